@@ -1,0 +1,22 @@
+"""Label-free node embeddings for very large graphs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from scalegcl.errors import InputError, ScaleGCLError
+from scalegcl.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from scalegcl.api import run
+    from scalegcl.exports.reading import Embeddings, load_embeddings
+
+__all__ = ["Embeddings", "InputError", "ScaleGCLError", "__version__", "load_embeddings", "run"]
+
+# Imported on first use, so that `scalegcl --help` does not wait for torch.
+_HOMES = {"run": "api", "Embeddings": "exports.reading", "load_embeddings": "exports.reading"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'scalegcl' has no attribute '{name}'")
+    return getattr(import_module(f"scalegcl.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from scalegcl.cli import main
+
+main()

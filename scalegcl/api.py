@@ -1,0 +1,60 @@
+"""The Python interface, and the choice of who does a job."""
+
+import os
+from typing import Any
+
+from scalegcl import config as configuration
+from scalegcl import pipeline
+from scalegcl.errors import explained
+from scalegcl.runs.job import Job
+from scalegcl.sources.prepare import data_root as find_data_root
+from scalegcl.sources.prepare import is_named
+from scalegcl.storage.location import Location, PathLike
+from scalegcl.team import Team
+
+
+def absolute(source: PathLike | None) -> str | None:
+    """Workers and later commands have other working directories."""
+    if source is None or (isinstance(source, str) and is_named(source)):
+        return source
+    return str(Location(source)) if "/" in os.fspath(source) or Location(source).exists() else os.fspath(source)
+
+
+def absolute_root(root: PathLike | None) -> str | None:
+    found = find_data_root(os.fspath(root) if root else None)
+    return str(found) if found else None
+
+
+def perform(job: Job) -> dict[str, Any]:
+    with explained():
+        return pipeline.execute(job, Team())
+
+
+def run(
+    source: Any,
+    out: PathLike,
+    *,
+    method: str | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    memory: str | int | None = None,
+    gpu_memory: str | int | None = None,
+    split: str | None = None,
+    controls: bool | None = None,
+    data_root: PathLike | None = None,
+    config: PathLike | None = None,
+    settings: dict[str, Any] | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Prepare, train, embed and evaluate, as `scalegcl run` does, and return the content of metrics.json.
+
+    `settings` stands for --set, as in `{"encoder.width": 128}`. Bad input raises InputError.
+    """
+    with explained():
+        overrides = configuration.gather(
+            os.fspath(config) if config else None, settings or {}, method=method, epochs=epochs, seed=seed,
+            device=device, workers=workers, memory=memory, gpu_memory=gpu_memory, split=split, controls=controls,
+        )  # fmt: skip
+        return perform(Job("run", str(Location(out)), absolute(source), absolute_root(data_root), overrides, overwrite))

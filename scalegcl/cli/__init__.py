@@ -1,0 +1,39 @@
+"""The command line. It only parses and prints, and imports torch only for the commands that need it."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from scalegcl.cli import graphs, runs
+from scalegcl.errors import Interrupted, ScaleGCLError, explained
+from scalegcl.version import VERSION
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (runs.run, graphs.prepare, runs.train, runs.embed, runs.evaluate):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _top(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Label-free node embeddings for very large graphs."""
+    if version:
+        print(VERSION)
+
+
+def _interrupt(*_: object) -> None:
+    raise Interrupted
+
+
+def main(arguments: list[str] | None = None) -> None:
+    before = {number: signal.signal(number, _interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with explained():
+            app(arguments, prog_name="scalegcl")
+    except ScaleGCLError as error:
+        print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

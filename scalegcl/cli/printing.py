@@ -1,0 +1,67 @@
+"""Results on standard output."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from scalegcl.evaluation.summary import percent, scored_rows
+
+Result = dict[str, Any]
+
+
+def show(result: Result, as_json: bool, describe: Callable[[Result, str], None], place: str) -> None:
+    if as_json:
+        print(json.dumps(result, indent=1))
+    else:
+        describe(result, place)
+    for warning in result.get("warnings", []):
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for number, title in enumerate(head):
+        grid.add_column(Text(title), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(str(cell)) for cell in row))  # Text, so that users' ids are never read as markup
+    Console(width=None if sys.stdout.isatty() else 400).print(grid)
+
+
+def metrics(result: Result, run: str) -> None:
+    graph, kind = result["graph"], "synthetic, " if result["synthetic"] else ""
+    print(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges), {result['steps']:,} steps")
+    if result["test"]:
+        scores = (("valid", "accuracy"), ("test", "accuracy"), ("test", "macro_f1"))
+        rows = [[name, *(percent(row[part][score]) for part, score in scores)] for name, row in scored_rows(result)]
+        table([f"Accuracy %, {result['split']['name']} split", "valid", "test", "Macro-F1"], rows)
+    seconds = (f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value is not None)
+    print(f"Seconds: {', '.join(seconds)}")
+    print(f"Embeddings: {run.rstrip('/')}/embeddings.npy")
+
+
+def model(result: Result, run: str) -> None:
+    steps, seconds = result["model"]["steps"], result["seconds"]["train"]
+    print(f"Trained for {steps:,} steps in {seconds:.1f} s: {run.rstrip('/')}/model.safetensors")
+
+
+def export(result: Result, place: str) -> None:
+    print(f"{result['rows']:,} × {result['width']} {result['precision']} embeddings are in {place}")
+
+
+def graph(result: Result, place: str) -> None:
+    shape, counts = result["shape"], result["counts"]
+    print(f"Prepared {result['name']} in {place}")
+    print(f"Nodes: {shape['nodes']:,}, of which {counts['isolated_nodes']:,} isolated")
+    print(
+        f"Edges: {shape['edges'] // 2:,} undirected, from {counts['edge_rows']:,} rows "
+        f"less {counts['duplicates']:,} duplicates and {counts['self_loops']:,} self loops"
+    )
+    print(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
+    print(f"Features: {shape['features']:,} columns")
+    print(f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes" if shape["labelled"] else "Labels: none")

@@ -1,0 +1,59 @@
+"""The commands that work on a run."""
+
+from typing import Any
+
+from typer import Context
+
+from scalegcl.cli import options as o
+from scalegcl.cli import printing
+from scalegcl.runs.job import Command, Export, Job
+
+
+def _perform(command: Command, run: str, context: Context, export: Export | None = None) -> dict[str, Any]:
+    from scalegcl import api
+    from scalegcl.storage.location import Location
+
+    given = context.params
+    source, root = api.absolute(given.get("source")), given.get("data_root")
+    root = api.absolute_root(root) if source or root else None
+    overwrite = given.get("overwrite", False)
+    return api.perform(Job(command, str(Location(run)), source, root, o.overrides(context), overwrite, export))
+
+
+def run(
+    context: Context, source: o.Source, out: o.Out, method: o.Method = None, epochs: o.Epochs = None,
+    seed: o.Seed = None, device: o.Device = None, workers: o.Workers = None, data_root: o.DataRoot = None,
+    memory: o.Memory = None, gpu_memory: o.GpuMemory = None, split: o.Split = None, controls: o.Controls = None,
+    precision: o.Precision = None, config: o.Config = None, assignments: o.Set = None,
+    overwrite: o.Overwrite = False, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Prepare, train, embed and evaluate. Run it again to resume."""
+    printing.show(_perform("run", out, context), as_json, printing.metrics, out)
+
+
+def train(
+    context: Context, source: o.Source, out: o.Out, method: o.Method = None, epochs: o.Epochs = None,
+    seed: o.Seed = None, device: o.Device = None, workers: o.Workers = None, data_root: o.DataRoot = None,
+    memory: o.Memory = None, gpu_memory: o.GpuMemory = None, split: o.Split = None, config: o.Config = None,
+    assignments: o.Set = None, overwrite: o.Overwrite = False, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Prepare and train, and stop at the model."""
+    printing.show(_perform("train", out, context), as_json, printing.model, out)
+
+
+def embed(
+    context: Context, run: o.Run, precision: o.Precision = None, device: o.Device = None, workers: o.Workers = None,
+    data_root: o.DataRoot = None, memory: o.Memory = None, gpu_memory: o.GpuMemory = None, config: o.Config = None,
+    assignments: o.Set = None, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Write a trained run's embeddings."""
+    printing.show(_perform("embed", run, context), as_json, printing.export, run)
+
+
+def evaluate(
+    context: Context, run: o.Run, split: o.Split = None, controls: o.Controls = None, device: o.Device = None,
+    workers: o.Workers = None, data_root: o.DataRoot = None, memory: o.Memory = None, gpu_memory: o.GpuMemory = None,
+    config: o.Config = None, assignments: o.Set = None, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Score a trained run's embeddings beside the controls."""
+    printing.show(_perform("evaluate", run, context), as_json, printing.metrics, run)

@@ -1,0 +1,1 @@
+"""Scoring embeddings beside controls that need no training."""

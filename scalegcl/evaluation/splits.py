@@ -1,0 +1,61 @@
+"""Which labelled nodes train the probe, choose its penalty, and test it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from scalegcl.errors import InputError
+from scalegcl.graph.source import SPLITS
+from scalegcl.graph.store import Graph
+from scalegcl.kernels import cpu
+from scalegcl.kernels.keys import Key
+from scalegcl.settings import EvaluateSettings
+
+DEGREE_CAP = 50
+TEST_NODES, VALID_NODES, PER_CLASS = 1000, 500, 20
+
+
+@dataclass(frozen=True)
+class Split:
+    """Nodes in ascending order."""
+
+    name: str
+    train: np.ndarray
+    valid: np.ndarray
+    test: np.ndarray
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {part: len(getattr(self, part)) for part in SPLITS}
+
+
+def check_split(graph: Graph, settings: EvaluateSettings) -> None:
+    if settings.split == "public" and graph.split is None:
+        raise InputError(f"{graph.name} has no public split. Use --split random.")
+
+
+def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
+    """It depends on the graph and on split_seed alone, so every method and seed is tested on the same nodes."""
+    assert graph.labels is not None
+    labelled = np.flatnonzero(graph.labels >= 0)
+    name = settings.split if settings.split != "auto" else "random" if graph.split is None else "public"
+    if name == "public":
+        assert graph.split is not None
+        return Split(name, *(labelled[graph.split[labelled] == part] for part in SPLITS.values()))
+
+    places = torch.arange(len(labelled), dtype=torch.int32)
+    nodes = labelled[cpu.permute(places, max(len(places), 1), Key.of(settings.split_seed).child("split")).numpy()]
+    if name == "random":
+        tenth = max(1, len(nodes) // 10)
+        return Split(name, *map(np.sort, np.split(nodes, [tenth, 2 * tenth])))
+
+    test = nodes[graph.degrees(nodes) < DEGREE_CAP][: min(TEST_NODES, len(nodes) // 2)]
+    rest = nodes[~np.isin(nodes, test)]
+    if name == "supervised":
+        valid, train = np.split(rest, [max(1, len(rest) // 10)])
+    else:
+        classes = graph.labels[rest]
+        train = np.concatenate([rest[:0], *(rest[classes == label][:PER_CLASS] for label in np.unique(classes))])
+        valid = rest[~np.isin(rest, train)][:VALID_NODES]
+    return Split(name, np.sort(train), np.sort(valid), np.sort(test))

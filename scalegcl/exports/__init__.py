@@ -1,0 +1,1 @@
+"""Embeddings as files: writing them whole, and reading them back."""

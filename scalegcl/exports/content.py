@@ -1,0 +1,64 @@
+"""What goes into an export: which rows, in which precision, and the record of what made them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from scalegcl.errors import InputError
+from scalegcl.graph.store import Graph
+from scalegcl.inference.embedding import Embedding
+from scalegcl.inference.tiles import Span
+from scalegcl.progress import track
+
+
+@dataclass(frozen=True)
+class Content:
+    embedding: Embedding
+    graph: Graph
+    precision: str
+    record: dict[str, Any]
+    nodes: np.ndarray | None = None  # in ascending order; None is all of them
+
+    @property
+    def blocks(self) -> list[Span]:
+        return [block for block in self.embedding.engine.blocks if self.position(block[0]) < self.position(block[1])]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.position(self.graph.num_nodes), self.embedding.width
+
+    def position(self, node: int) -> int:
+        """The number of exported rows before this node."""
+        return node if self.nodes is None else int(np.searchsorted(self.nodes, node))
+
+    def _within(self, block: Span) -> np.ndarray | None:
+        return None if self.nodes is None else self.nodes[self.position(block[0]) : self.position(block[1])] - block[0]
+
+    def ids(self, block: Span) -> pa.Array:
+        ids, only = self.graph.ids(*block), self._within(block)
+        return ids if only is None else ids.take(only)
+
+    def vectors(self, blocks: Sequence[Span]) -> Iterator[tuple[Span, np.ndarray]]:
+        total = sum(self.position(stop) - self.position(start) for start, stop in blocks)
+        with track("Exporting", total, "rows") as meter:
+            for block in blocks:
+                self.embedding.engine.team.check_stop()
+                only = self._within(block)
+                rows = self.embedding.block(block, None if only is None else torch.from_numpy(only))
+                rows = rows.to(getattr(torch, self.precision))
+                if not rows.abs().amax().isfinite():
+                    node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
+                    raise InputError(
+                        f"The embedding of node {node} is not finite in {self.precision}, so nothing was exported. "
+                        "Set embed.precision=float32, or train again with encoder.scaling=auto."
+                    )
+                yield block, rows.cpu().numpy()
+                meter.advance(len(rows))
+
+    def manifest(self, complete: bool = True, **files: object) -> dict[str, Any]:
+        rows, width = self.shape
+        return {"complete": complete, "rows": rows, "width": width, "precision": self.precision, **self.record, **files}

@@ -1,0 +1,1 @@
+"""The on-disk graph store, and building it in bounded memory."""

@@ -1,0 +1,155 @@
+"""A source to a store. The manifest is written last, so a store is whole or absent."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from scalegcl.errors import InputError
+from scalegcl.graph.csr import write_csr
+from scalegcl.graph.features import check_row_count, write_features
+from scalegcl.graph.source import SPLITS, Source
+from scalegcl.graph.store import MANIFEST, MAX_NODES, Graph, Shape
+from scalegcl.parallel import ordered_map, spans
+from scalegcl.resources import Resources
+from scalegcl.storage.formats import digest, read_manifest, write_manifest
+from scalegcl.storage.location import PARTIAL, Location
+from scalegcl.storage.locks import LOCK, waiting_lock
+from scalegcl.storage.npy import write_rows
+
+STAGING = f".graph{PARTIAL}"
+FILES = ("indptr.npy", "indices.npy", "features.npy", "columns.npy", "labels.npy", "split.npy", "ids.arrow")
+MAX_FEATURES = 2**17
+ID_BATCH = 2**16
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def check_sizes(name: str, nodes: int, features: int) -> None:
+    if not 0 < nodes <= MAX_NODES:
+        raise InputError(f"{name} has {nodes:,} nodes. A graph needs from 1 to {MAX_NODES:,} (2^31 - 1).")
+    if not 0 < features <= MAX_FEATURES:
+        raise InputError(f"{name} has {features:,} feature columns. The limit is 1 to {MAX_FEATURES:,}.")
+
+
+def check_target(target: Location) -> dict[str, Any] | None:
+    """Refuse a folder that is not ours, and return the manifest of the graph in it, if any."""
+    if target.is_file():
+        raise InputError(f"{target} is a file. Give a new or empty folder.")
+    manifest, names = read_manifest("graph", target / MANIFEST), set(target.names()) - {LOCK}
+    if names and manifest is None and STAGING not in names:
+        raise InputError(f"{target} is not empty and is not a scalegcl graph. Give a new or empty folder.")
+    return manifest
+
+
+def commit(
+    manifest: dict[str, Any], target: Location, overwrite: bool, place: Callable[[str], object]
+) -> None:
+    """Have `place` put each of the manifest's files in `target`."""
+    old = read_manifest("graph", target / MANIFEST)
+    if old and old["fingerprint"] != manifest["fingerprint"] and not overwrite:
+        raise InputError(f"{target} holds another graph ({old['name']}). Give a new folder, or add --overwrite.")
+    (target / STAGING / "committing").write_bytes(b"")
+    (target / MANIFEST).remove()
+    for name in FILES:
+        if name in manifest["files"]:
+            place(name)
+        else:
+            (target / name).remove()
+    write_manifest("graph", target / MANIFEST, manifest)
+    (target / STAGING).remove()
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A work folder inside `folder`, for one process at a time. A failure leaves nothing of it."""
+    target, existed = Location(folder), folder.exists()
+    check_target(target)
+    with waiting_lock(folder / LOCK, f"another process that is preparing {folder}"):
+        work = target / STAGING
+        if not (target / MANIFEST).exists():
+            for name in FILES:
+                (target / name).remove()
+        target.remove_partials()
+        os.mkdir(work)
+        try:
+            yield Path(work)
+        finally:
+            if (target / MANIFEST).exists() or not (work / "committing").exists():
+                work.remove()
+            if not existed and target.names() == [LOCK]:
+                with suppress(OSError):
+                    target.remove()
+
+
+def _write_labels(source: Source, folder: Path) -> dict[str, int]:
+    counts = {"labelled": 0, "fitted": 0, "classes": 0}
+    if source.labels is None:
+        return counts
+    check_row_count(source.label_file, write_rows(folder / "labels.npy", source.labels(), np.int32), source.num_nodes)
+    labels, split = np.load(folder / "labels.npy", mmap_mode="r"), None
+    if source.split is not None:
+        check_row_count("The split", write_rows(folder / "split.npy", source.split(), np.int8), source.num_nodes)
+        split = np.load(folder / "split.npy", mmap_mode="r")
+    for start, stop in spans(source.num_nodes, 2**22):
+        known = labels[start:stop] >= 0
+        fitted = known if split is None else known & np.isin(split[start:stop], [SPLITS["train"], SPLITS["valid"]])
+        counts["labelled"] += int(known.sum())
+        counts["fitted"] += int(fitted.sum())
+        counts["classes"] = max(counts["classes"], int(labels[start:stop].max()) + 1)
+    return counts
+
+
+def _write_ids(reader: pa.RecordBatchReader, path: Path) -> None:
+    """In batches of one size, so that the file depends on the ids alone."""
+    schema, held = pa.schema([("id", reader.schema.field(0).type)]), None
+    with pa.ipc.new_file(str(path), schema) as writer:
+        for batch in reader:
+            held = batch.column(0) if held is None else pa.concat_arrays([held, batch.column(0)])
+            while len(held) >= ID_BATCH:
+                writer.write_batch(pa.record_batch([pa.concat_arrays([held[:ID_BATCH]])], schema))
+                held = held[ID_BATCH:]
+        if held is not None and len(held):
+            writer.write_batch(pa.record_batch([pa.concat_arrays([held])], schema))
+
+
+def write_store(source: Source, work: Path, resources: Resources, overwrite: bool = False) -> Graph:
+    """Build the store in `work`, which `staging` gave, and move it to the folder around it."""
+    check_sizes(source.name, source.num_nodes, source.num_features)
+    counts = write_csr(source, work, resources)
+    feature_bytes = write_features(source, work, resources)
+    labels = _write_labels(source, work)
+    if source.ids is not None:
+        _write_ids(source.ids(), work / "ids.arrow")
+
+    paths = [work / name for name in FILES if (work / name).exists()]
+    digests = list(ordered_map(_sync_and_digest, paths, resources.threads))
+    shape = Shape(source.num_nodes, counts.pop("edges"), source.num_features, feature_bytes, recipe=source.recipe, **labels)
+    manifest = {
+        "name": source.name,
+        "fingerprint": digest(digests, source.feature_names, source.class_names),
+        "shape": asdict(shape),
+        "counts": counts,
+        "notes": source.notes,
+        "files": {path.name: path.stat().st_size for path in paths},
+        "class_names": source.class_names,
+        "feature_names": source.feature_names,
+    }
+    commit(manifest, Location(work.parent), overwrite, lambda name: os.replace(work / name, work.parent / name))
+    return Graph(work.parent)
+
+
+def _sync_and_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    return file_digest(path)

@@ -1,0 +1,117 @@
+"""Feature rows in chunks to features.npy, checked, with each column's statistics."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from numba import njit
+
+from scalegcl.errors import InputError
+from scalegcl.graph.source import Source
+from scalegcl.parallel import ordered_map
+from scalegcl.progress import track
+from scalegcl.resources import Resources
+from scalegcl.storage.npy import as_tensor, write_rows
+
+HALF_FROM_VALUES = 2**27
+BLOCK_VALUES = 2**20  # Statistics are merged from blocks of a fixed size, so no budget changes their bytes.
+
+
+class _NeedsSinglePrecision(Exception):
+    pass
+
+
+def stored_bytes(nodes: int, width: int) -> int:
+    return 2 if nodes * width >= HALF_FROM_VALUES else 4
+
+
+def _blocks(chunks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    held: list[np.ndarray] = []
+    for chunk in chunks:
+        while len(chunk) >= (missing := rows - sum(map(len, held))):
+            yield np.concatenate([*held, chunk[:missing]]) if held else chunk[:missing]
+            held, chunk = [], chunk[missing:]
+        if len(chunk):
+            held.append(chunk)
+    if held:
+        yield np.concatenate(held)
+
+
+@njit(cache=True, nogil=True)
+def _statistics(block: np.ndarray) -> np.ndarray:
+    """Each column's mean, summed squared deviation, minimum and maximum."""
+    rows, width = block.shape
+    total, squares = np.zeros(width), np.zeros(width)
+    origin, low, high = block[0].astype(np.float64), block[0].copy(), block[0].copy()
+    for i in range(rows):
+        for c in range(width):
+            step = block[i, c] - origin[c]
+            total[c] += step
+            squares[c] += step * step
+        for c in range(width):
+            low[c], high[c] = min(low[c], block[i, c]), max(high[c], block[i, c])
+    out = np.empty((4, width))
+    for c in range(width):
+        out[0, c], out[1, c] = origin[c] + total[c] / rows, max(squares[c] - total[c] ** 2 / rows, 0)
+        out[2, c], out[3, c] = low[c], high[c]
+    return out
+
+
+def _write(source: Source, path: Path, dtype: torch.dtype, threads: int) -> np.ndarray:
+    width = source.num_features
+    block_rows = max(1, BLOCK_VALUES // width)
+    merged = np.zeros((4, width))
+    merged[2], merged[3] = np.inf, -np.inf
+
+    def convert(item: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        with np.errstate(over="ignore"):
+            block = np.ascontiguousarray(item[1], np.float32)
+        statistics = _statistics(block)
+        if not np.isfinite(statistics).all():
+            row, column = np.argwhere(~np.isfinite(block))[0]
+            raise InputError(
+                f"{source.feature_file}, row {item[0] * block_rows + row + 1}, column {column + 1}: the value "
+                f"{item[1][row, column]} is NaN, infinite or beyond float32. Replace it with a finite number."
+            )
+        return as_tensor(block).to(dtype).numpy(), statistics
+
+    def checked() -> Iterator[np.ndarray]:
+        with track("Reading features", source.num_nodes, "rows") as meter:
+            for block, new in ordered_map(convert, enumerate(_blocks(source.features(), block_rows)), threads):
+                if dtype == torch.float16 and np.abs(new[2:]).max() > torch.finfo(dtype).max:
+                    raise _NeedsSinglePrecision
+                step, share = new[0] - merged[0], len(block) / (meter.done + len(block))
+                merged[0] += step * share
+                merged[1] += new[1] + step**2 * meter.done * share
+                merged[2], merged[3] = np.minimum(merged[2], new[2]), np.maximum(merged[3], new[3])
+                meter.advance(len(block))
+                yield block
+
+    rows = write_rows(path, checked(), f"f{dtype.itemsize}", (width,))
+    check_row_count(source.feature_file, rows, source.num_nodes)
+    merged[1] = np.sqrt(merged[1] / rows)
+    # Half precision keeps 11 bits, and fewer near zero. It must leave a column's spread well resolved.
+    blurred = (merged[1] > 0) & (merged[1] < np.maximum(np.abs(merged[0]) / 16, 1e-4))
+    if dtype == torch.float16 and blurred.any():
+        raise _NeedsSinglePrecision
+    return merged
+
+
+def check_row_count(file: str, rows: int, expected: int) -> None:
+    if rows != expected:
+        cause = "It is truncated, or belongs" if rows < expected else "It belongs"
+        raise InputError(f"{file} ends at row {rows}, but {expected} rows are expected. {cause} to another graph.")
+
+
+def write_features(source: Source, folder: Path, resources: Resources) -> int:
+    """Write features.npy and columns.npy, and return the bytes that a value takes."""
+    dtype = torch.float16 if stored_bytes(source.num_nodes, source.num_features) == 2 else torch.float32
+    threads = max(1, min(resources.threads, resources.memory // (32 * BLOCK_VALUES)))
+    try:
+        statistics = _write(source, folder / "features.npy", dtype, threads)
+    except _NeedsSinglePrecision:
+        dtype = torch.float32
+        statistics = _write(source, folder / "features.npy", dtype, threads)
+    write_rows(folder / "columns.npy", [statistics], np.float64, (source.num_features,))
+    return dtype.itemsize

@@ -1,0 +1,1 @@
+"""Exact layer-wise encoding, Âⁿ and export, for matrices of any size."""

@@ -1,0 +1,75 @@
+"""The final vectors, Z = H + ÂⁿH, and the two controls that need no encoder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scalegcl.inference.engine import Engine
+from scalegcl.inference.tiles import Span, Tiles
+from scalegcl.methods.encoder import Encoder
+from scalegcl.settings import EmbedSettings
+
+COLLAPSED_BELOW = 1e-5  # the mean squared distance of unit rows from their centre
+ONE_DIRECTION_ABOVE = 0.9999  # the share of their variance that lies along one line
+
+
+def unit_rows(rows: Tensor) -> Tensor:
+    """Zero rows stay zero. Dividing by the largest value first keeps the squares of huge rows finite."""
+    rows = rows / rows.abs().amax(1, keepdim=True).clamp(min=1e-30)
+    return rows.div_(rows.norm(dim=1, keepdim=True).clamp(min=1e-30))
+
+
+@dataclass(frozen=True)
+class Embedding:
+    engine: Engine
+    matrix: Tiles
+    normalised: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.matrix.width
+
+    def block(self, block: Span, only: Tensor | None = None) -> Tensor:
+        rows = self.engine.rows(self.matrix, block, only=only)
+        return unit_rows(rows) if self.normalised else rows
+
+    def take(self, nodes: np.ndarray) -> Tensor:
+        """The rows of these nodes, which are in ascending order."""
+        out = torch.empty(len(nodes), self.width)
+        for block in self.engine.blocks:
+            low, high = np.searchsorted(nodes, block)
+            if low < high:
+                out[low:high] = self.block(block, torch.from_numpy(nodes[low:high] - block[0]))
+        return out
+
+    def warnings(self) -> list[str]:
+        nodes = np.unique(np.linspace(0, self.engine.num_nodes - 1, 512).astype(np.int64))
+        rows = unit_rows(self.take(nodes)).nan_to_num_()
+        variances = torch.linalg.svdvals(rows - rows.mean(0)).square() / len(rows)
+        on_a_line = min(rows.shape) > 8 and variances[0] > ONE_DIRECTION_ABOVE * variances.sum()
+        if len(rows) > 1 and (variances.sum() < COLLAPSED_BELOW or on_a_line):
+            return [
+                "The embeddings have collapsed: they hardly differ, or differ along one line only. "
+                "Check that the features vary, and try encoder.scaling=auto or a lower train.learning_rate."
+            ]
+        return []
+
+
+def _with_hops(engine: Engine, matrix: Tiles, hops: int) -> Tiles:
+    return engine.hops(matrix, hops, "Propagating", residual=True) if hops else matrix
+
+
+def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings, order: Tensor | None = None) -> Embedding:
+    h = engine.encode(encoder.to(engine.device), x, order)
+    return Embedding(engine, _with_hops(engine, h, settings.hops), settings.unit_rows)
+
+
+def scaled_features(engine: Engine, encoder: Encoder, x: Tensor) -> Embedding:
+    return Embedding(engine, engine.features(x, encoder.scaling.affine(x)))
+
+
+def propagated_features(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
+    smoothed = engine.hops(scaled_features(engine, encoder, x).matrix, len(encoder.layers), "Smoothing features")
+    return Embedding(engine, _with_hops(engine, smoothed, settings.hops))

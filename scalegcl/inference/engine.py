@@ -1,0 +1,157 @@
+"""The two passes of inference: hops of Â, a panel at a time, and dense layers, a block at a time.
+
+With S = (D + I)^-1/2, a hop of Â on H is a plain mean over a node and its neighbours on S·H. The tiles hold S·H,
+so a hop reads no weights, and no value outgrows the largest input, which makes half precision safe at hubs.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from scalegcl import kernels
+from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles
+from scalegcl.kernels.ops import empty
+from scalegcl.kernels.topology import Affine, Topology, Weighting
+from scalegcl.methods.encoder import Encoder, Layer
+from scalegcl.parallel import spans
+from scalegcl.progress import track
+from scalegcl.resources import CPU, move
+from scalegcl.storage.location import Location
+from scalegcl.team import Team
+
+FINISHED = "finished"  # a file with the number of the last whole pass
+
+Target = MemoryTiles | FileTiles
+Written = Callable[[Span, Span], bool]
+
+
+class Engine:
+    """Every member of the team makes the same calls. `scratch` must be one that only these calls have used."""
+
+    def __init__(
+        self, topology: Topology, layout: Layout, device: torch.device, team: Team, scratch: Location
+    ) -> None:
+        self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
+        self.num_nodes, self.blocks = topology.num_nodes, spans(topology.num_nodes, layout.rows)
+        self._topology = topology if layout.streamed_edges else topology.to(device)
+        self._scale = self._topology.indptr.diff().float().add_(1).rsqrt_().to(device)
+        self._passes = 0
+
+    def panels(self, width: int) -> list[Span]:
+        return spans(width, self.layout.columns)
+
+    def _scale_for(self, weighting: Weighting) -> Tensor | None:
+        return self._scale if weighting == "gcn" else None
+
+    def features(self, x: Tensor, affine: Affine, weighting: Weighting = "gcn", order: Tensor | None = None) -> Tiles:
+        return FeatureTiles(x, affine, self._scale_for(weighting), self.device, order)
+
+    def rows(self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None) -> Tensor:
+        """A block of the matrix in float32 and without its scale, or just the rows `only` of the block."""
+        wanted = slice(None) if only is None else only
+        count = block[1] - block[0] if only is None else len(only)
+        out = empty((count, matrix.width), self._scale)
+        for panel in self.panels(matrix.width):
+            out[:, slice(*panel)] = matrix.read(block, panel, last_use)[wanted].to(self.device)
+        return out if matrix.scale is None else out.div_(matrix.scale[slice(*block)][wanted, None])
+
+    def _pass(
+        self, width: int, scale: Tensor | None, fill: Callable[[Target, Written], None], spent: list[Tiles]
+    ) -> Tiles:
+        """A new matrix. In files, whatever a killed run finished of it is kept."""
+        self._passes += 1
+        if self.layout.tiles != "disk":
+            held = MemoryTiles(width, scale, self.layout.dtype, self.device if self.layout.tiles == "gpu" else CPU)
+            fill(held, lambda *_: False)
+            return held
+        stored = FileTiles(width, scale, self.layout.dtype, self.scratch / f"pass-{self._passes}")
+        marker = self.scratch / FINISHED
+        if self.team.lead(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
+            return stored
+        with self.team.together():
+            names = set(stored.folder.names())
+            fill(stored, lambda rows, columns: stored.name(rows, columns) in names)
+
+        def finish() -> None:
+            marker.write_bytes(b"%d" % self._passes)
+            for matrix in spent:
+                matrix.discard()
+
+        self.team.lead(finish)
+        return stored
+
+    def _hopper(self, looped: bool) -> Callable[[Tensor, Tensor], None]:
+        left = self._topology.indptr.diff().float().add_(looped).clamp_(min=1).reciprocal_()
+        means = replace(self._topology, left=left, right=None, loops=looped)
+        visits = means.spans(self.layout.streamed_edges) if self.layout.streamed_edges else []
+
+        def hop(x: Tensor, out: Tensor) -> None:
+            if not visits:
+                kernels.backend(x).propagate(means, x, None, out)
+            for start, stop in visits:
+                part = means.rows(start, stop)
+                moved = {name: move(getattr(part, name), self.device) for name in ("indptr", "indices", "left")}
+                kernels.backend(x).propagate(replace(part, **moved), x, None, out[start:stop])
+
+        return hop
+
+    def hops(self, matrix: Tiles, count: int, label: str, residual: bool = False, keep: bool = False) -> Tiles:
+        """Âⁿ M, plus M if `residual`. An unscaled matrix gets GraphSAGE's mean over neighbours instead of Â."""
+
+        def fill(target: Target, written: Written) -> None:
+            panels = self.team.share(self.panels(matrix.width))
+            panels = [panel for panel in panels if not all(written(block, panel) for block in self.blocks)]
+            size = self.num_nodes * min(self.layout.columns, matrix.width) if panels else 0
+            buffers = [empty((size,), self._scale, self.layout.dtype) for _ in range(2)]
+            hop = self._hopper(matrix.scale is not None)
+            with track(label, len(panels) * count, "hops") as meter:
+                for panel in panels:
+                    width = panel[1] - panel[0]
+                    x, out = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
+                    for block in self.blocks:
+                        x[slice(*block)] = matrix.read(block, panel, not (keep or residual))
+                    for _ in range(count):
+                        self.team.check_stop()
+                        hop(x, out)
+                        x, out = out, x
+                        meter.advance()
+                    for block in self.blocks:
+                        tile = x[slice(*block)]
+                        if residual:
+                            tile = tile + matrix.read(block, panel, not keep).to(self.device)
+                        target.write(block, panel, tile)
+
+        return self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix])
+
+    def dense(self, layer: Layer, summed: Tiles, own: Tiles | None, weighting: Weighting, label: str) -> Tiles:
+        width, scale = len(layer.bias), self._scale_for(weighting)
+
+        def fill(target: Target, written: Written) -> None:
+            panels, blocks = self.panels(width), self.team.share(self.blocks)
+            blocks = [block for block in blocks if not all(written(block, panel) for panel in panels)]
+            with torch.no_grad(), track(label, sum(stop - start for start, stop in blocks), "rows") as meter:
+                for block in blocks:
+                    self.team.check_stop()
+                    h = layer(self.rows(summed, block, True), own and self.rows(own, block, True))
+                    h = h if scale is None else h.mul_(scale[slice(*block), None])
+                    for panel in panels:
+                        target.write(block, panel, h[:, slice(*panel)])
+                    meter.advance(len(h))
+
+        return self._pass(width, scale, fill, [summed] if own is None else [summed, own])
+
+    def encode(self, encoder: Encoder, x: Tensor, order: Tensor | None = None) -> Tiles:
+        """The encoder's exact output on the whole graph. The encoder must be on the engine's device."""
+        h = self.features(x, encoder.scaling.affine(x), encoder.weighting, order)
+        for number, layer in enumerate(encoder.layers, 1):
+            summed = self.hops(h, 1, f"Layer {number}, sums", keep=encoder.needs_own)
+            next_weighting = encoder.weighting if number < len(encoder.layers) else "gcn"
+            h = self.dense(layer, summed, h if encoder.needs_own else None, next_weighting, f"Layer {number}, dense")
+        return h
+
+
+def clear_scratch(scratch: Location) -> None:
+    (scratch / FINISHED).remove()  # First, or a kill halfway would leave it vouching for missing tiles.
+    scratch.remove()

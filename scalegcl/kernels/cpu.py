@@ -1,0 +1,109 @@
+"""The kernels on the CPU, on Numba's threads."""
+
+from math import prod
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from scalegcl.kernels import numba_code
+from scalegcl.kernels.keys import EdgeDrop, Key, feistel_sides
+from scalegcl.kernels.topology import Affine, Block, Topology
+
+_ABSENT = np.empty(0, np.float32)
+_SPREAD_TASKS = 64  # Fixed, so that the order of the partial sums does not depend on the threads.
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """NumPy asks for huge pages and torch does not; faulting in small ones costs as much as a product."""
+    size = prod(shape) * dtype.itemsize
+    if size < 2**22:
+        return torch.empty(shape, dtype=dtype)
+    raw = np.empty(size + numba_code.LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % numba_code.LINE_BYTES
+    return torch.empty(0, dtype=dtype).set_(torch.from_numpy(raw[start : start + size]).untyped_storage(), 0, shape)
+
+
+def _array(tensor: Tensor | None) -> np.ndarray:
+    if tensor is None:
+        return _ABSENT
+    array = tensor.detach().contiguous().numpy()
+    return array.view(np.uint16) if array.dtype == np.float16 else array
+
+
+def _adjacency(topology: Topology) -> tuple[object, ...]:
+    return *map(_array, (topology.indptr, topology.indices, topology.left, topology.right)), topology.loops
+
+
+def _coins(drop: EdgeDrop | None) -> tuple[np.uint64, int, float]:
+    return (np.uint64(0), 0, 1.0) if drop is None else (np.uint64(drop.key.word()), drop.threshold, drop.boost)
+
+
+def _index(block: Block) -> np.ndarray:
+    if block.index is None:
+        return np.arange(block.weight.numel(), dtype=np.int32).reshape(block.weight.shape)
+    return _array(block.index)
+
+
+def _slope(slope: Tensor | None) -> np.float32:
+    return np.float32(1 if slope is None else slope.item())
+
+
+def permute(ids: Tensor, size: int, key: Key) -> Tensor:
+    """The images of int32 `ids` under the key's bijection of range(size)."""
+    out = torch.empty(ids.shape, dtype=torch.int32)
+    numba_code.permute(_array(ids).ravel(), size, *feistel_sides(size), np.uint64(key.word()), _array(out).ravel())
+    return out
+
+
+def sample(topology: Topology, nodes: Tensor, k: int, key: Key, drop: EdgeDrop | None) -> tuple[Tensor, Tensor]:
+    """Node ids and weights, both [nodes, 1 + k], whose weighted sums estimate rows of the topology."""
+    index, weight = torch.empty(len(nodes), 1 + k, dtype=torch.int32), torch.empty(len(nodes), 1 + k)
+    word = np.uint64(key.word())
+    numba_code.sample(*_adjacency(topology), _array(nodes), word, *_coins(drop), _array(index), _array(weight))
+    return index, weight
+
+
+def deduplicate(index: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct nodes of a sample, and the sample as positions among them."""
+    positions = index.clone()
+    return torch.from_numpy(numba_code.deduplicate(_array(positions))), positions
+
+
+def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dtype: torch.dtype) -> Tensor:
+    """Weighted sums of scaled rows, straight out of the feature table."""
+    out = empty((len(index), x.shape[1]), torch.float32, x.device)
+    arrays = map(_array, (x, index, weight, affine.row_scale, affine.shift, affine.gain))
+    numba_code.gather_features(*arrays, numba.get_num_threads(), _array(out))
+    return out.to(dtype)
+
+
+def aggregate(x: Tensor, block: Block, slope: Tensor | None) -> Tensor:
+    """The block's sums of the rows of x, after a leaky ReLU if there is a slope."""
+    out = empty((len(block.weight), x.shape[1]), x.dtype, x.device)
+    numba_code.aggregate(_array(x), _index(block), _array(block.weight), _slope(slope), _array(out))
+    return out
+
+
+def spread(grad: Tensor, x: Tensor, block: Block, slope: Tensor | None, out: Tensor) -> tuple[Tensor, Tensor]:
+    """Write the gradient of `aggregate` for x to `out`. Return its column sums and the slope's gradient."""
+    transposed = numba_code.transpose_block(_index(block), _array(block.weight), len(x))
+    sums, slope_sums = torch.zeros(2, _SPREAD_TASKS, x.shape[1])
+    numba_code.spread(_array(grad), *transposed, _array(x), _slope(slope), *map(_array, (out, sums, slope_sums)))
+    return sums.sum(0), slope_sums.sum().view(1)
+
+
+def can_fuse(x: Tensor, block: Block) -> bool:
+    """Never: on a CPU, computing a layer again costs more than reading it back."""
+    return False
+
+
+def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor) -> Tensor:
+    """out = topology @ x, summed in float32."""
+    indptr = _array(topology.indptr)
+    bounds = np.searchsorted(indptr, np.linspace(0, indptr[-1], numba.get_num_threads() + 1).astype(np.int64))
+    bounds[-1] = topology.num_nodes
+    coins = *_coins(drop), drop is not None and drop.flipped
+    numba_code.propagate(*_adjacency(topology), topology.first, bounds, *coins, _array(x), _array(out))
+    return out

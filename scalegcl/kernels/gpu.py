@@ -1,0 +1,131 @@
+"""The kernels on the GPU, in Triton. `cpu` documents the functions that both have."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+
+from scalegcl.kernels import triton_code
+from scalegcl.kernels.keys import EdgeDrop, Key, feistel_sides
+from scalegcl.kernels.topology import Affine, Block, Topology
+
+WINDOW = 2048  # edges; rows longer than this are split between programs
+FUSED_INPUTS = 128  # The fused layer keeps a panel of weights this deep on the chip.
+FUSED_PROGRAMS = 512
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device=device)
+
+
+def _coins(drop: EdgeDrop | None, device: torch.device) -> tuple[Tensor | None, int, int]:
+    return (None, 0, 0) if drop is None else (drop.key.state.to(device), drop.key.salt, drop.threshold)
+
+
+def _row_tiles(rows: int, slots: int, width: int) -> tuple[tuple[int, int], dict[str, int]]:
+    columns = min(next_power_of_2(width), 256)
+    tile_rows = min(2048 // columns, 64)
+    sizes = {"WIDTH": width, "SLOTS": slots, "ROWS": tile_rows, "COLUMNS": columns}
+    return (cdiv(rows, tile_rows), cdiv(width, columns)), sizes
+
+
+def permute(ids: Tensor, size: int, key: Key) -> Tensor:
+    out, count = torch.empty(ids.shape, dtype=torch.int32, device=ids.device), ids.numel()
+    triton_code.permute[(cdiv(count, 512),)](
+        ids.contiguous(), out, count, size, *feistel_sides(size), key.state.to(ids.device), key.salt, BLOCK=512
+    )
+    return out
+
+
+def sample(topology: Topology, nodes: Tensor, k: int, key: Key, drop: EdgeDrop | None) -> tuple[Tensor, Tensor]:
+    device, count, slots = nodes.device, len(nodes), next_power_of_2(1 + k)
+    index, weight = (empty((count, 1 + k), dtype, device) for dtype in (torch.int32, torch.float32))
+    rows = max(1, 1024 // slots)
+    triton_code.sample[(cdiv(count, rows),)](
+        topology.indptr, topology.indices, topology.left, topology.right, nodes.contiguous(), index, weight, count,
+        key.state.to(device), key.salt, *_coins(drop, device), drop.boost if drop else 1.0,
+        LOOPS=topology.loops, K=k, SLOTS=slots, ROWS=rows,
+    )  # fmt: skip
+    return index, weight
+
+
+def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dtype: torch.dtype) -> Tensor:
+    out = empty((len(index), x.shape[1]), dtype, x.device)
+    grid, sizes = _row_tiles(len(index), index.shape[1], x.shape[1])
+    triton_code.aggregate[grid](
+        x, index.contiguous(), weight, None, affine.row_scale, affine.shift, affine.gain, out, len(out), **sizes
+    )
+    return out
+
+
+def aggregate(x: Tensor, block: Block, slope: Tensor | None) -> Tensor:
+    rows, slots = block.weight.shape
+    out = empty((rows, x.shape[1]), x.dtype, x.device)
+    grid, sizes = _row_tiles(rows, slots, x.shape[1])
+    triton_code.aggregate[grid](x.contiguous(), block.index, block.weight, slope, None, None, None, out, rows, **sizes)
+    return out
+
+
+def spread(grad: Tensor, x: Tensor, block: Block, slope: Tensor | None, out: Tensor) -> tuple[Tensor, Tensor]:
+    assert block.index is None, "the GPU's blocks are padded"
+    rows, slots = block.weight.shape
+    grid, sizes = _row_tiles(rows, slots, x.shape[1])
+    sums, slope_sums = empty((2, grid[0], x.shape[1]), torch.float32, x.device)
+    triton_code.spread[grid](grad.contiguous(), x.contiguous(), block.weight, slope, out, sums, slope_sums, rows, **sizes)
+    return sums.sum(0), slope_sums.sum().view(1)
+
+
+def can_fuse(x: Tensor, block: Block) -> bool:
+    return block.index is None and not x.requires_grad and x.shape[1] <= FUSED_INPUTS and x.itemsize == 2
+
+
+def _fused_sizes(matrix: Tensor, block: Block, columns: int) -> dict[str, int]:
+    inputs, width = matrix.shape
+    shape = {"INPUTS": inputs, "WIDTH": width, "SLOTS": block.weight.shape[1]}
+    return shape | {"ROWS": 64, "DEPTH": max(16, next_power_of_2(inputs)), "COLUMNS": columns}
+
+
+def fused_forward(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block) -> Tensor:
+    """aggregate(x @ matrix + bias, block, slope), without storing the product."""
+    rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 128)
+    out = empty((rows, width), x.dtype, x.device)
+    grid = (cdiv(rows, sizes["ROWS"]) * cdiv(width, sizes["COLUMNS"]),)
+    triton_code.fused_forward[grid](x, matrix, bias, slope, block.weight, out, rows, **sizes)
+    return out
+
+
+def fused_backward(
+    grad: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of `fused_forward` for its matrix, bias and slope. It computes the product again."""
+    rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 64)
+    panels = cdiv(width, sizes["COLUMNS"])
+    parts = max(1, min(cdiv(rows, sizes["ROWS"]), FUSED_PROGRAMS // panels))
+    matrix_sums = empty((parts, *matrix.shape), torch.float32, x.device)
+    sums, slope_sums = empty((2, parts, width), torch.float32, x.device)
+    triton_code.fused_backward[panels, parts](
+        grad.contiguous(), x, matrix, bias, slope, block.weight, matrix_sums, sums, slope_sums, rows,
+        num_warps=8, **sizes,
+    )  # fmt: skip
+    return matrix_sums.sum(0), sums.sum(0), slope_sums.sum().view(1)
+
+
+def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor) -> Tensor:
+    x, width, windows = x.contiguous(), x.shape[1], len(topology.indices) // WINDOW
+    columns = min(next_power_of_2(width), 256)
+    sizes: dict[str, Any] = {"WIDTH": width, "WINDOW": WINDOW, "COLUMNS": columns, "EDGES": min(1024 // columns, 32)}
+    sizes |= {"FLIPPED": drop is not None and drop.flipped, "num_warps": 1}
+    coins, panels = _coins(drop, x.device), cdiv(width, columns)
+    partial = empty((max(windows, 1), width), torch.float32, x.device)
+    if windows:
+        starts = torch.arange(windows, device=x.device) * WINDOW
+        window_rows = torch.searchsorted(topology.indptr, starts, right=True) - 1
+        triton_code.sum_windows[windows, panels](
+            topology.indptr, topology.indices, topology.right, x, window_rows, partial, topology.first, *coins, **sizes
+        )
+    triton_code.propagate[topology.num_nodes, panels](
+        topology.indptr, topology.indices, topology.left, topology.right, x, partial, out, topology.first,
+        drop.boost if drop else 1.0, *coins, LOOPS=topology.loops, **sizes,
+    )  # fmt: skip
+    return out

@@ -1,0 +1,105 @@
+"""What the kernels sum over: a weighted adjacency, or a table of sampled neighbours."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+Weighting = Literal["gcn", "mean"]
+
+
+@dataclass(frozen=True)
+class Topology:
+    """The matrix diag(left) (A + I) diag(right), or without I. Row v lists the nodes that v sums from.
+
+    A slice of rows starts at node `first`; its `left` is sliced too, and its `right` is not.
+    """
+
+    indptr: Tensor
+    indices: Tensor
+    left: Tensor
+    right: Tensor | None
+    loops: bool
+    undirected: bool
+    first: int = 0
+
+    @classmethod
+    def of(cls, indptr: Tensor, indices: Tensor, weighting: Weighting = "gcn", undirected: bool = True) -> Self:
+        degree = indptr.diff().float()
+        if weighting == "mean":
+            return cls(indptr, indices, degree.clamp_(min=1).reciprocal_(), None, False, undirected)
+        scale = degree.add_(1).rsqrt_()
+        return cls(indptr, indices, scale, scale, True, undirected)
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def device(self) -> torch.device:
+        return self.indptr.device
+
+    @property
+    def weighting(self) -> Weighting:
+        return "gcn" if self.loops else "mean"
+
+    def to(self, device: torch.device) -> "Topology":
+        left = self.left.to(device)
+        right = left if self.right is self.left else None if self.right is None else self.right.to(device)
+        indptr, indices = self.indptr.to(device), self.indices.to(device)
+        return replace(self, indptr=indptr, indices=indices, left=left, right=right)
+
+    def rows(self, start: int, stop: int) -> "Topology":
+        indptr = self.indptr[start : stop + 1]
+        low, high = int(indptr[0]), int(indptr[-1])
+        indices, left = self.indices[low:high], self.left[start:stop]
+        return replace(self, indptr=indptr - low, indices=indices, left=left, first=self.first + start)
+
+    def spans(self, size: int) -> list[tuple[int, int]]:
+        """Runs of rows that hold about `size` edges and at most `size` rows each. No row is cut."""
+        edge_marks = torch.arange(0, len(self.indices), size, device=self.device)
+        cuts = {*torch.searchsorted(self.indptr, edge_marks).tolist(), *range(0, self.num_nodes, size)}
+        bounds = sorted(cuts | {self.num_nodes})
+        return list(zip(bounds, bounds[1:], strict=False))
+
+    def edge_rows(self) -> Tensor:
+        """The row of each entry of `indices`."""
+        return torch.repeat_interleave(self.indptr.diff(), output_size=len(self.indices)) + self.first
+
+    @cached_property
+    def transposed(self) -> "Topology":
+        indptr, indices = self.indptr, self.indices
+        if not self.undirected:
+            columns, order = torch.sort(self.indices, stable=True)
+            nodes = torch.arange(self.num_nodes + 1, dtype=columns.dtype, device=self.device)
+            indptr, indices = torch.searchsorted(columns, nodes), self.edge_rows()[order].int()
+        left = torch.ones_like(self.left) if self.right is None else self.right
+        return Topology(indptr, indices, left, self.left, self.loops, self.undirected)
+
+
+@dataclass(frozen=True)
+class Block:
+    """One layer's sample: output row i is the sum over j of weight[i, j] times input row index[i, j].
+
+    Slot 0 is the node itself, and an empty slot has weight 0. A padded block has no `index`: every slot has
+    an input row of its own, in order.
+    """
+
+    weight: Tensor
+    index: Tensor | None = None
+
+    def own(self, x: Tensor) -> Tensor:
+        """The input rows of the output's own nodes."""
+        rows, slots = self.weight.shape
+        return x[::slots] if self.index is None else x[:rows]
+
+
+@dataclass(frozen=True)
+class Affine:
+    """Input row u counts as (row_scale[u] * x[u] - shift) * gain."""
+
+    shift: Tensor
+    gain: Tensor
+    row_scale: Tensor | None = None

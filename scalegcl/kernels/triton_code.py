@@ -1,0 +1,287 @@
+"""The GPU's kernels. They use no atomics and no shapes that depend on data, so a CUDA graph can replay them.
+
+Triton's interpreter runs them in CI. It needs `while` for loaded bounds, and a conversion after each load.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from scalegcl.kernels import keys
+
+GOLDEN, MIX_1, MIX_2 = tl.constexpr(keys.GOLDEN), tl.constexpr(keys.MIX_1), tl.constexpr(keys.MIX_2)
+COIN_SHIFT, FEISTEL_ROUNDS = tl.constexpr(64 - keys.COIN_BITS), tl.constexpr(keys.FEISTEL_ROUNDS)
+
+
+@triton.jit
+def _mix(z: Any) -> Any:
+    z = (z ^ (z >> 30)) * tl.full((), MIX_1, tl.uint64)
+    z = (z ^ (z >> 27)) * tl.full((), MIX_2, tl.uint64)
+    return z ^ (z >> 31)
+
+
+@triton.jit
+def _key(state: Any, salt: Any) -> Any:
+    return _mix(tl.load(state).to(tl.uint64) + tl.cast(salt, tl.uint64) * tl.full((), GOLDEN, tl.uint64))
+
+
+@triton.jit
+def _draw(key: Any, first: Any, second: Any) -> Any:
+    counter = (tl.cast(first, tl.uint64) << 32) | tl.cast(second, tl.uint64)
+    return _mix(key + counter * tl.full((), GOLDEN, tl.uint64))
+
+
+@triton.jit
+def _below(bits: Any, limit: Any) -> Any:
+    return (((bits >> 32) * tl.cast(limit, tl.uint64)) >> 32).to(tl.int32)
+
+
+@triton.jit
+def _survives(key: Any, v: Any, u: Any, threshold: Any) -> Any:
+    return (_draw(key, v, u) >> COIN_SHIFT).to(tl.int32) >= threshold
+
+
+@triton.jit
+def _span(axis: tl.constexpr, SIZE: tl.constexpr) -> Any:
+    return tl.program_id(axis).to(tl.int64) * SIZE + tl.arange(0, SIZE)
+
+
+@triton.jit(do_not_specialize=["count", "size", "rows", "columns", "salt"])
+def permute(
+    ids: Any, out: Any, count: Any, size: Any, rows: Any, columns: Any, state: Any, salt: Any, BLOCK: tl.constexpr
+) -> None:  # fmt: skip
+    i = _span(0, BLOCK)
+    key = _key(state, salt)
+    value = tl.load(ids + i, mask=i < count, other=0)
+    row, column = value // columns, value % columns
+    walking = i < count
+    while tl.max(walking.to(tl.int32), axis=0) > 0:
+        for turn in tl.static_range(FEISTEL_ROUNDS):
+            moved = row + _below(_draw(key, 2 * turn, column), rows)
+            row = tl.where(walking, tl.where(moved >= rows, moved - rows, moved), row)
+            moved = column + _below(_draw(key, 2 * turn + 1, row), columns)
+            column = tl.where(walking, tl.where(moved >= columns, moved - columns, moved), column)
+        walking = walking & (row.to(tl.int64) * columns + column >= size)
+    tl.store(out + i, row * columns + column, mask=i < count)
+
+
+@triton.jit(do_not_specialize=["count", "salt", "drop_salt", "threshold"])
+def sample(
+    indptr: Any, indices: Any, left: Any, right: Any, nodes: Any, index: Any, weight: Any, count: Any,
+    state: Any, salt: Any, drop_state: Any, drop_salt: Any, threshold: Any, boost: Any,
+    LOOPS: tl.constexpr, K: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr,
+) -> None:  # fmt: skip
+    i = _span(0, ROWS)
+    key = _key(state, salt)
+    v = tl.load(nodes + i, mask=i < count, other=0)
+    start = tl.load(indptr + v)
+    degree = (tl.load(indptr + v + 1) - start).to(tl.int32)
+    slot = tl.arange(0, SLOTS)[None, :]
+
+    position = tl.full((ROWS, SLOTS), -1, tl.int32)
+    for j in range(K):  # Floyd's algorithm: K distinct positions in K draws
+        top = tl.maximum(degree - K, 0) + j
+        pick = _below(_draw(key, v, j), top + 1)
+        seen = tl.max((position == pick[:, None]).to(tl.int32), axis=1) > 0
+        position = tl.where(slot == j + 1, tl.where(seen | (degree <= K), top, pick)[:, None], position)
+
+    taken = tl.minimum(degree, K)
+    drawn = (slot >= 1) & (slot <= taken[:, None])
+    u = tl.load(indices + start[:, None] + position, mask=drawn, other=0)
+    if drop_state is not None:
+        drawn = drawn & _survives(_key(drop_state, drop_salt), v[:, None], u, threshold)
+    u = tl.where(drawn, u, v[:, None])
+    own = tl.load(left + v)
+    share = own * degree.to(tl.float32) / tl.maximum(taken, 1).to(tl.float32) * boost
+    w = tl.where(drawn, share[:, None], 0.0)
+    if LOOPS:
+        w = tl.where(slot == 0, own[:, None], w)
+    if right is not None:
+        w *= tl.load(right + u)
+    cell, inside = i[:, None] * (K + 1) + slot, (i < count)[:, None] & (slot <= K)
+    tl.store(index + cell, u, mask=inside)
+    tl.store(weight + cell, w, mask=inside)
+
+
+@triton.jit(do_not_specialize=["count"])
+def aggregate(
+    x: Any, index: Any, weight: Any, slope: Any, row_scale: Any, shift: Any, gain: Any, out: Any, count: Any,
+    WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    i, c = _span(0, ROWS), _span(1, COLUMNS)
+    total, mass = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS,), tl.float32)
+    for j in range(SLOTS):
+        u = i * SLOTS + j
+        w = tl.load(weight + u, mask=i < count, other=0.0)
+        if index is not None:
+            u = tl.load(index + u, mask=i < count, other=0).to(tl.int64)
+        wanted = (w != 0)[:, None] & (c < WIDTH)[None, :]
+        row = tl.load(x + u[:, None] * WIDTH + c[None, :], mask=wanted, other=0.0).to(tl.float32)
+        if slope is not None:
+            row = tl.where(row > 0, row, row * tl.load(slope))
+        mass += w
+        if row_scale is not None:
+            w *= tl.load(row_scale + u)
+        total += w[:, None] * row
+    if shift is not None:
+        total -= mass[:, None] * tl.load(shift + c, mask=c < WIDTH, other=0.0)[None, :]
+        total *= tl.load(gain + c, mask=c < WIDTH, other=0.0)[None, :]
+    inside = (i < count)[:, None] & (c < WIDTH)[None, :]
+    tl.store(out + i[:, None] * WIDTH + c[None, :], total.to(out.dtype.element_ty), mask=inside)
+
+
+@triton.jit(do_not_specialize=["count"])
+def spread(
+    grad: Any, x: Any, weight: Any, slope: Any, out: Any, sums: Any, slope_sums: Any, count: Any,
+    WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    i, c = _span(0, ROWS), _span(1, COLUMNS)
+    inside = (i < count)[:, None] & (c < WIDTH)[None, :]
+    g = tl.load(grad + i[:, None] * WIDTH + c[None, :], mask=inside, other=0.0).to(tl.float32)
+    total, slope_total = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
+    for j in range(SLOTS):
+        u = i * SLOTS + j
+        cell = u[:, None] * WIDTH + c[None, :]
+        share = g * tl.load(weight + u, mask=i < count, other=0.0)[:, None]
+        if slope is not None:
+            row = tl.load(x + cell, mask=inside, other=0.0).to(tl.float32)
+            slope_total += share * tl.minimum(row, 0.0)
+            share = tl.where(row > 0, share, share * tl.load(slope))
+        total += share
+        tl.store(out + cell, share.to(out.dtype.element_ty), mask=inside)
+    partial = tl.program_id(0).to(tl.int64) * WIDTH + c
+    tl.store(sums + partial, tl.sum(total, axis=0), mask=c < WIDTH)
+    tl.store(slope_sums + partial, tl.sum(slope_total, axis=0), mask=c < WIDTH)
+
+
+@triton.jit
+def _tile(matrix: Any, rows: Any, count: Any, columns: Any, WIDTH: tl.constexpr) -> Any:
+    inside = (rows < count)[:, None] & (columns < WIDTH)[None, :]
+    return tl.load(matrix + rows[:, None] * WIDTH + columns[None, :], mask=inside, other=0.0)
+
+
+@triton.jit(do_not_specialize=["count"])
+def fused_forward(
+    x: Any, matrix: Any, bias: Any, slope: Any, weight: Any, out: Any, count: Any,
+    INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
+    ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    # Programs that share rows of x are neighbours in the grid, so all but one find them in L2.
+    panels: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
+    i = (tl.program_id(0) // panels).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    c, f = tl.program_id(0) % panels * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, DEPTH)
+    panel = _tile(matrix, f, INPUTS, c, WIDTH)
+    offset, leak = tl.load(bias + c, mask=c < WIDTH, other=0.0), tl.load(slope)
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for j in range(SLOTS):
+        u = i * SLOTS + j
+        pre = tl.dot(_tile(x, u, count * SLOTS, f, INPUTS), panel) + offset[None, :]
+        total += tl.load(weight + u, mask=i < count, other=0.0)[:, None] * tl.where(pre > 0, pre, pre * leak)
+    inside = (i < count)[:, None] & (c < WIDTH)[None, :]
+    tl.store(out + i[:, None] * WIDTH + c[None, :], total.to(out.dtype.element_ty), mask=inside)
+
+
+@triton.jit(do_not_specialize=["count"])
+def fused_backward(
+    grad: Any, x: Any, matrix: Any, bias: Any, slope: Any, weight: Any,
+    matrix_sums: Any, sums: Any, slope_sums: Any, count: Any,
+    INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
+    ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    c, f = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, DEPTH)
+    panel = _tile(matrix, f, INPUTS, c, WIDTH)
+    offset, leak = tl.load(bias + c, mask=c < WIDTH, other=0.0), tl.load(slope)
+    matrix_total = tl.zeros((DEPTH, COLUMNS), tl.float32)
+    total, slope_total = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
+    first = tl.program_id(1) * ROWS
+    while first < count:
+        i = first.to(tl.int64) + tl.arange(0, ROWS)
+        g = _tile(grad, i, count, c, WIDTH).to(tl.float32)
+        for j in range(SLOTS):
+            u = i * SLOTS + j
+            rows = _tile(x, u, count * SLOTS, f, INPUTS)
+            pre = tl.dot(rows, panel) + offset[None, :]
+            share = g * tl.load(weight + u, mask=i < count, other=0.0)[:, None]
+            slope_total += share * tl.minimum(pre, 0.0)
+            share = tl.where(pre > 0, share, share * leak)
+            total += share
+            matrix_total = tl.dot(tl.trans(rows), share.to(rows.dtype), matrix_total)
+        first += tl.num_programs(1) * ROWS
+    part = tl.program_id(1)
+    inside = (f < INPUTS)[:, None] & (c < WIDTH)[None, :]
+    tl.store(matrix_sums + (part * INPUTS + f[:, None]) * WIDTH + c[None, :], matrix_total, mask=inside)
+    tl.store(sums + part * WIDTH + c, tl.sum(total, axis=0), mask=c < WIDTH)
+    tl.store(slope_sums + part * WIDTH + c, tl.sum(slope_total, axis=0), mask=c < WIDTH)
+
+
+@triton.jit
+def _add_edges(
+    total: Any, start: Any, stop: Any, v: Any, c: Any, indices: Any, right: Any, x: Any,
+    drop_state: Any, drop_salt: Any, threshold: Any, FLIPPED: tl.constexpr, WIDTH: tl.constexpr, EDGES: tl.constexpr,
+) -> Any:  # fmt: skip
+    while start < stop:
+        e = start + tl.arange(0, EDGES)
+        wanted = e < stop
+        u = tl.load(indices + e, mask=wanted, other=0).to(tl.int64)
+        if drop_state is not None:
+            if FLIPPED:
+                wanted = wanted & _survives(_key(drop_state, drop_salt), u, v, threshold)
+            else:
+                wanted = wanted & _survives(_key(drop_state, drop_salt), v, u, threshold)
+        inside = wanted[:, None] & (c < WIDTH)[None, :]
+        rows = tl.load(x + u[:, None] * WIDTH + c[None, :], mask=inside, other=0.0).to(tl.float32)
+        if right is not None:
+            rows *= tl.load(right + u)[:, None]
+        total += rows
+        start += EDGES
+    return total
+
+
+@triton.jit(do_not_specialize=["first", "drop_salt", "threshold"])
+def sum_windows(
+    indptr: Any, indices: Any, right: Any, x: Any, window_rows: Any, partial: Any, first: Any,
+    drop_state: Any, drop_salt: Any, threshold: Any, FLIPPED: tl.constexpr,
+    WIDTH: tl.constexpr, WINDOW: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Sum each aligned window of edges that lies within one row, so that a hub is many programs' work."""
+    window, c = tl.program_id(0).to(tl.int64), _span(1, COLUMNS)
+    row, start = tl.load(window_rows + window), window * WINDOW
+    if tl.load(indptr + row + 1) >= start + WINDOW:
+        total = _add_edges(
+            tl.zeros((EDGES, COLUMNS), tl.float32), start, start + WINDOW, first + row, c,
+            indices, right, x, drop_state, drop_salt, threshold, FLIPPED, WIDTH, EDGES,
+        )  # fmt: skip
+        tl.store(partial + window * WIDTH + c, tl.sum(total, axis=0), mask=c < WIDTH)
+
+
+@triton.jit(do_not_specialize=["first", "drop_salt", "threshold"])
+def propagate(
+    indptr: Any, indices: Any, left: Any, right: Any, x: Any, partial: Any, out: Any, first: Any, boost: Any,
+    drop_state: Any, drop_salt: Any, threshold: Any, FLIPPED: tl.constexpr, LOOPS: tl.constexpr,
+    WIDTH: tl.constexpr, WINDOW: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    row, c = tl.program_id(0).to(tl.int64), _span(1, COLUMNS)
+    v, start, stop = first + row, tl.load(indptr + row), tl.load(indptr + row + 1)
+    total = tl.zeros((EDGES, COLUMNS), tl.float32)
+    window, last = (start + WINDOW - 1) // WINDOW, stop // WINDOW
+    if window < last:
+        total = _add_edges(
+            total, start, window * WINDOW, v, c,
+            indices, right, x, drop_state, drop_salt, threshold, FLIPPED, WIDTH, EDGES,
+        )  # fmt: skip
+        start = last * WINDOW
+        while window < last:
+            total += _tile(partial, window + tl.arange(0, EDGES), last, c, WIDTH)
+            window += EDGES
+    total = _add_edges(
+        total, start, stop, v, c, indices, right, x, drop_state, drop_salt, threshold, FLIPPED, WIDTH, EDGES
+    )
+    result = tl.sum(total, axis=0) * boost
+    if LOOPS:
+        own = tl.load(x + v * WIDTH + c, mask=c < WIDTH, other=0.0).to(tl.float32)
+        if right is not None:
+            own *= tl.load(right + v)
+        result += own
+    result *= tl.load(left + row)
+    tl.store(out + row * WIDTH + c, result.to(out.dtype.element_ty), mask=c < WIDTH)

@@ -1,0 +1,1 @@
+"""The encoder, and one file for each training method. `registry` lists them."""

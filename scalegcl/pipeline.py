@@ -1,0 +1,105 @@
+"""A job from start to end. Every member of a team runs this; stages whose results are current are skipped."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scalegcl import config
+from scalegcl.errors import InputError
+from scalegcl.evaluation.splits import check_split
+from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.planning.inference import plan_inference
+from scalegcl.planning.training import plan_training
+from scalegcl.resources import Resources
+from scalegcl.runs.embed import embed_run
+from scalegcl.runs.evaluate import evaluate
+from scalegcl.runs.folder import RunFolder, embedding_key, metrics_key
+from scalegcl.runs.job import Job
+from scalegcl.runs.train import train
+from scalegcl.runs.workspace import Workspace
+from scalegcl.settings import Settings
+from scalegcl.sources import prepare
+from scalegcl.storage.formats import read_manifest
+from scalegcl.storage.locks import exclusive
+from scalegcl.team import Team
+
+
+def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -> Graph:
+    known = run.trained()["graph"]
+    if (Path(known["folder"]) / MANIFEST).exists() and not data_root:
+        graph = Graph(Path(known["folder"]))
+    else:
+        graph = prepare.load(prepare.find(known["source"], data_root or known["data_root"]), resources)
+    if graph.fingerprint != known["fingerprint"]:
+        raise InputError(f"{known['source']} has changed since {run.root} was trained on it. Restore it, or train again.")
+    return graph
+
+
+def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> Graph:
+    with team.together():
+        if job.source is None:
+            graph = _graph_of_run(run, job.data_root, resources)
+        else:
+            graph = prepare.load(prepare.find(job.source, job.data_root), resources)
+    if len(set(team.collect(graph.fingerprint))) > 1:
+        raise InputError(f"The workers read different graphs from {job.source}. Put one copy where all of them see it.")
+    return graph
+
+
+def _shared_resources(job: Job, team: Team) -> Resources:
+    """Budgets are the smallest of any worker, so that all cut their matrices alike."""
+    with team.together():
+        own = Resources.of(config.resources_of(job.overrides), team.neighbours)
+        own.apply()
+    memory, gpu_memory = map(min, zip(*team.collect((own.memory, own.gpu_memory)), strict=True))
+    return replace(own, memory=memory, gpu_memory=gpu_memory)
+
+
+def pending(job: Job, run: RunFolder, settings: Settings, steps: int) -> list[str]:
+    """The stages that the job still has to do."""
+    wanted = {"train": ["train"], "embed": ["train", "embed"]}.get(job.command, ["train", "embed", "evaluate"])
+    manifest = run.started()
+    if not manifest["model"] or manifest["model"]["steps"] != steps or not run.model.exists():
+        return wanted
+    if not run.embeddings.current(embedding_key(manifest["model"]["id"], manifest["graph"]["fingerprint"], settings)):
+        return wanted[1:]
+    metrics = read_manifest("metrics", run.metrics)
+    return [] if metrics and metrics["key"] == metrics_key(manifest, settings) else wanted[2:]
+
+
+def result(job: Job) -> dict[str, Any]:
+    """What a finished job has to show."""
+    run = RunFolder(job.run)
+    if job.command == "train":
+        return {"model": run.trained()["model"], "seconds": run.trained()["seconds"]}
+    kind, file = ("embeddings", run.embeddings.manifest) if job.command == "embed" else ("metrics", run.metrics)
+    return read_manifest(kind, file) or {}
+
+
+def execute(job: Job, team: Team) -> dict[str, Any]:
+    run, resources = RunFolder(job.run), _shared_resources(job, team)
+    team.lead(run.trained if job.source is None else run.manifest)
+    with exclusive(run.root, team):
+        started = time.monotonic()
+        graph = _load_graph(job, run, resources, team)
+        prepare_seconds = time.monotonic() - started
+        tree, afresh = team.lead(lambda: _plain(*run.settings_for(job, graph)))
+        settings = config.validate(tree)
+        stages = team.lead(lambda: ["train", "embed", "evaluate"] if afresh else pending(job, run, settings, settings.steps(graph.num_nodes)))
+        check_split(graph, settings.evaluate)
+        with team.together():
+            if "train" in stages:
+                plan_training(graph.shape, settings, resources, team.neighbours)
+            plan_inference(graph.shape, settings, resources, team.size)
+        team.lead(lambda: run.begin(job, graph, settings, afresh, prepare_seconds))
+
+        space = Workspace(graph, settings, resources, team, run.scratch)
+        for stage in stages[: 1 if job.command == "train" else None]:
+            {"train": train, "embed": embed_run, "evaluate": evaluate}[stage](space, run)
+        team.lead(run.finish)
+        return team.lead(lambda: result(job))
+
+
+def _plain(settings: Settings, afresh: bool) -> tuple[config.Tree, bool]:
+    return settings.model_dump(), afresh

@@ -1,0 +1,1 @@
+"""Where things go and what they will take, worked out from sizes alone."""

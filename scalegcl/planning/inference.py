@@ -1,0 +1,66 @@
+"""How inference cuts its matrices, and where it keeps the tiles."""
+
+from dataclasses import dataclass
+
+import torch
+
+from scalegcl.graph.store import Shape
+from scalegcl.inference.tiles import Layout, Where
+from scalegcl.planning.sizes import Usage, require
+from scalegcl.planning.training import graph_bytes
+from scalegcl.resources import Resources
+from scalegcl.settings import Settings
+
+MOST_ROWS, MOST_COLUMNS = 2**16, 256
+GOOD_ROW_BYTES = 128  # A narrower panel wastes most of each random read.
+BYTES_PER_NODE = 20  # the scales, and the degrees that they are made from
+BLOCK_COPIES = 5  # of a block of rows, in float32, that a dense layer holds at once
+MOST_STREAMED_EDGES = 2**26
+
+
+@dataclass(frozen=True)
+class InferencePlan:
+    layout: Layout
+    usage: Usage
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_size: int = 1) -> InferencePlan:
+    on_gpu, dtype, encoder = resources.device.type == "cuda", getattr(torch, settings.embed.precision), settings.encoder
+    budget, flag = (resources.gpu_memory, "--gpu-memory") if on_gpu else (resources.memory, "--memory")
+    width, column = max(shape.features, *encoder.widths), shape.nodes * dtype.itemsize
+    row_bytes = 4 * BLOCK_COPIES * width
+    rows = min(_power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // team_size))
+    fixed = rows * row_bytes + BYTES_PER_NODE * shape.nodes
+    widest = min(-(-width // team_size), MOST_COLUMNS)
+    good = 2 * column * min(widest, GOOD_ROW_BYTES // dtype.itemsize)
+
+    streamed = 0
+    if on_gpu:
+        windows = shape.edges * widest // 512  # the partial sums of long rows
+        if fixed + good + graph_bytes(shape) + windows > budget:
+            streamed = min(max(budget // 256, 64), MOST_STREAMED_EDGES)
+        fixed += 32 * streamed if streamed else graph_bytes(shape) + windows
+
+    matrices = column * width * (2 if encoder.skip or encoder.kind == "sage" else 1)
+    host_room = resources.memory - (BYTES_PER_NODE * shape.nodes + rows * row_bytes if on_gpu else fixed + good)
+    tiles: Where = "gpu" if on_gpu and fixed + good + matrices <= budget else "host" if matrices <= host_room else "disk"
+    if team_size > 1:
+        tiles = "disk"  # Files are what workers on different hosts can share.
+    elif settings.resources.tiles != "auto":
+        tiles = settings.resources.tiles
+    fixed += matrices * (tiles == ("gpu" if on_gpu else "host"))
+
+    advice = f"Raise {flag}" + (", or set embed.precision=float16" if dtype.itemsize > 2 else "")
+    advice += ", or set resources.tiles=auto" if settings.resources.tiles != "auto" else ""
+    require("Inference", fixed + 2 * column, budget, "GPU memory" if on_gpu else "RAM", advice)
+    fitting = (budget - fixed) // (2 * column)
+    columns = widest if fitting >= widest else _power_of_two(fitting)
+    peak = fixed + 2 * column * columns
+    disk = (matrices + column * width) * (tiles == "disk")
+    ram = BYTES_PER_NODE * shape.nodes + rows * row_bytes + matrices * (tiles == "host") if on_gpu else peak
+    require("Inference", ram, resources.memory, "RAM", "Raise --memory, or set resources.tiles=disk")
+    return InferencePlan(Layout(rows, columns, tiles, dtype, streamed), Usage(peak * on_gpu, ram, disk))

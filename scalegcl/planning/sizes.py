@@ -1,0 +1,28 @@
+"""Sizes for people, and the refusal of what does not fit."""
+
+from dataclasses import dataclass
+
+from scalegcl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Peak bytes. RAM is a process's private memory beyond the interpreter's; mapped files do not count."""
+
+    gpu: int = 0
+    ram: int = 0
+    disk: int = 0
+
+
+def human(size: float) -> str:
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size / 1e3:.0f} kB"
+
+
+def require(what: str, needed: int, available: int, resource: str, advice: str) -> None:
+    if needed > available:
+        raise InputError(
+            f"{what} needs {needed:,} bytes ({human(needed)}) of {resource}, and has {human(available)}. {advice}."
+        )

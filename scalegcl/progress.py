@@ -1,0 +1,62 @@
+"""Progress on standard error: bars on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+LOG_EVERY_SECONDS = 10.0
+muted = False  # Set on every worker but the first, so that a team speaks with one voice.
+
+
+def say(message: str) -> None:
+    if not muted:
+        print(message, file=sys.stderr, flush=True)
+
+
+class Meter:
+    def __init__(self, total: int | None, unit: str, done: int) -> None:
+        self.total, self.unit, self.done, self.note = total, unit, done, ""
+        self._first, self._started = done, time.monotonic()
+        self.show: Callable[[], object] = lambda: None
+
+    def advance(self, amount: int = 1) -> None:
+        self.done += amount
+        self.show()
+
+    def __str__(self) -> str:
+        rate = (self.done - self._first) / max(time.monotonic() - self._started, 1e-9)
+        share = f"{self.done:,}" if self.total is None else f"{self.done:,}/{self.total:,}"
+        parts = [f"{share} {self.unit}", f"{rate:,.{0 if rate >= 100 else 2}f}/s"]
+        if self.total is not None and self.done < self.total and rate > 0:
+            parts.append(f"{timedelta(seconds=round((self.total - self.done) / rate))} left")
+        return ", ".join(filter(None, [*parts, self.note]))
+
+
+@contextmanager
+def track(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[Meter]:
+    meter = Meter(total, unit, done)
+    if sys.stderr.isatty() and not muted:
+        columns = TextColumn("{task.description:<24}", markup=False), BarColumn(20)
+        with Progress(*columns, TextColumn("{task.fields[meter]}"), console=Console(stderr=True)) as bars:
+            task = bars.add_task(label, total=total, completed=done, meter=meter)
+            meter.show = lambda: bars.update(task, completed=meter.done)
+            yield meter
+            bars.update(task, total=meter.done, completed=meter.done, meter=str(meter))
+        return
+
+    logged = time.monotonic()
+
+    def log_now_and_then() -> None:
+        nonlocal logged
+        if time.monotonic() - logged >= LOG_EVERY_SECONDS:
+            logged = time.monotonic()
+            say(f"{label}: {meter}")
+
+    meter.show = log_now_and_then
+    yield meter
+    say(f"{label}: {meter}")

@@ -1,0 +1,74 @@
+"""The evaluation stage: the run's embeddings and the three controls, through the same probe."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from scalegcl.evaluation.classification import Rows, classify
+from scalegcl.evaluation.splits import choose_split
+from scalegcl.evaluation.summary import CONTROLS
+from scalegcl.exports.reading import read_rows, whole_manifest
+from scalegcl.inference import embedding
+from scalegcl.inference.engine import Engine
+from scalegcl.methods.model_file import Model
+from scalegcl.progress import say
+from scalegcl.runs.folder import RunFolder, metrics_key
+from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.formats import write_manifest
+
+STAGES = ("prepare", "train", "embed", "evaluate")
+
+
+def _score_controls(space: Workspace, run: RunFolder, score: Callable[[Rows], Any]) -> dict[str, Any]:
+    with space.team.together():
+        initial = Model.read(run.initial)
+    encoder, x, settings = initial.encoder, space.graph.x, space.settings.embed
+    makers: dict[str, Callable[[Engine], embedding.Embedding]] = {
+        "features": lambda engine: embedding.scaled_features(engine, encoder, x),
+        "propagated": lambda engine: embedding.propagated_features(engine, encoder, x, settings),
+        "untrained": lambda engine: embedding.embed(engine, encoder, x, settings),
+    }
+    scores = {}
+    for name, make in makers.items():
+        say(f"Control: {name}")
+        with space.engine((name, initial.id, settings.model_dump())) as engine:
+            scores[name] = space.team.lead(partial(score, make(engine).take))
+    return scores
+
+
+def evaluate(space: Workspace, run: RunFolder) -> None:
+    started, graph, settings = time.monotonic(), space.graph, space.settings.evaluate
+    metrics: dict[str, Any] = dict.fromkeys(("split", "valid", "test", "probe", "fairness"))
+    metrics |= {"controls": dict.fromkeys(CONTROLS), "warnings": []}
+
+    split = choose_split(graph, settings) if settings.enabled and graph.labels is not None else None
+    if split and min(split.sizes.values()) > 0:
+
+        def score(rows: Rows) -> dict[str, Any]:
+            return classify(rows, graph, split, space.resources.device)[0]
+
+        metrics |= space.team.lead(lambda: score(partial(read_rows, run.embeddings.vectors)))
+        metrics["split"] = {"name": split.name, **split.sizes}
+        if settings.controls:
+            metrics["controls"] = _score_controls(space, run, score)
+        if not all(each["probe"]["converged"] for each in (metrics, *metrics["controls"].values()) if each):
+            metrics["warnings"].append("A probe stopped short of convergence, so its accuracy may be understated.")
+    elif split:
+        metrics["warnings"].append(f"Too few labelled nodes for the {split.name} split, so accuracy is not measured.")
+
+    def write() -> None:
+        manifest = run.add_seconds("evaluate", time.monotonic() - started)
+        metrics["warnings"] += whole_manifest(run.embeddings.manifest, run.root)["warnings"]
+        about = {
+            "key": metrics_key(manifest, space.settings),
+            "method": space.settings.method,
+            "seed": space.settings.seed,
+            "graph": {"name": graph.name, "nodes": graph.num_nodes, "edges": graph.shape.edges // 2},
+            "synthetic": graph.manifest["notes"].get("synthetic", False),
+            "steps": manifest["model"]["steps"],
+            "seconds": {stage: manifest["seconds"].get(stage) for stage in STAGES},
+        }
+        write_manifest("metrics", run.metrics, about | metrics)
+
+    space.team.lead(write)

@@ -1,0 +1,26 @@
+"""What a user has asked for. It is small and plain, so that it can travel to workers."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Command = Literal["run", "train", "embed", "evaluate"]
+
+
+@dataclass(frozen=True)
+class Export:
+    """Embeddings written somewhere other than the run's own embeddings.npy."""
+
+    out: str
+    format: Literal["npy", "parquet"] = "npy"
+    ids: str | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Command
+    run: str
+    source: str | None = None
+    data_root: str | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)
+    overwrite: bool = False
+    export: Export | None = None

@@ -1,0 +1,99 @@
+"""The training stage: from a run's checkpoint, or from nothing, to its model."""
+
+import copy
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scalegcl.config import options_of
+from scalegcl.inference.tiles import Where
+from scalegcl.kernels import cpu
+from scalegcl.methods.base import Context
+from scalegcl.methods.encoder import Encoder
+from scalegcl.methods.model_file import Model
+from scalegcl.methods.registry import METHODS
+from scalegcl.planning.training import plan_training
+from scalegcl.progress import say
+from scalegcl.resources import CPU, compute_dtype
+from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.workspace import Workspace
+from scalegcl.sampling.inputs import Inputs
+from scalegcl.storage.location import cache_root
+from scalegcl.storage.npy import as_tensor, raw
+from scalegcl.training.loop import fit
+from scalegcl.training.trainer import Trainer
+
+
+def place(mapped: Tensor, where: Where, device: torch.device) -> Tensor:
+    if where == "host":
+        return cpu.empty(mapped.shape, mapped.dtype, CPU).copy_(mapped)
+    return mapped.to(device) if where == "gpu" else mapped
+
+
+def _keeper(where: Where, device: torch.device) -> Callable[[Iterator[Tensor], int], Tensor]:
+    def keep(chunks: Iterator[Tensor], length: int) -> Tensor:
+        if where == "disk" and length:
+            cache_root().mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=cache_root()) as file:  # It has no name, so a kill leaves nothing.
+                file.writelines(raw(chunk.cpu().numpy()) for chunk in chunks)
+                file.flush()
+                return as_tensor(np.memmap(file, np.int32, "r"))
+        out, done = torch.empty(length, dtype=torch.int32, device=device if where == "gpu" else CPU), 0
+        for chunk in chunks:
+            out[done : done + len(chunk)] = chunk
+            done += len(chunk)
+        return out
+
+    return keep
+
+
+def new_encoder(space: Workspace) -> Encoder:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(space.settings.seed)
+        encoder = Encoder(space.settings.encoder, space.graph.shape.features)
+    encoder.scaling.fit(space.graph)
+    return encoder
+
+
+def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
+    graph, settings, device = space.graph, space.settings, space.resources.device
+    plan = plan_training(graph.shape, settings, space.resources, space.team.neighbours)
+    mapped = graph.topology(encoder.weighting)
+    arrays = {name: place(getattr(mapped, name), plan.graph, device) for name in ("indptr", "indices")}
+    topology = replace(mapped, **arrays).to(arrays["indptr"].device)  # type: ignore[arg-type]
+    x = place(graph.x, plan.features, device)
+    inputs = Inputs(topology, x, encoder.scaling.affine(x), device, compute_dtype(device), device.type == "cuda")
+
+    def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
+        with space.engine(Model(encoder, None).id, topology, plan.resident) as engine:
+            matrix = engine.encode(encoder, x)
+            for block in space.team.share(engine.blocks):
+                yield block[0], engine.rows(matrix, block, last_use=True)
+
+    context = Context(graph, settings, inputs, space.team, encode, _keeper(plan.graph, device))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed ^ 0x5EED)
+        return Trainer(METHODS[settings.method](copy.deepcopy(encoder), options_of(settings), context))
+
+
+def train(space: Workspace, run: RunFolder) -> None:
+    team, names = space.team, space.graph.manifest["feature_names"]
+    steps = space.settings.steps(space.graph.num_nodes)
+    team.lead(lambda: run.initial.exists() or Model(new_encoder(space), names).write(run.initial))
+    with team.together():
+        trainer = new_trainer(space, Model.read(run.initial).encoder)
+        if run.checkpoint.exists():
+            trainer.load(run.checkpoint)
+            say(f"Resuming at step {trainer.step} of {steps}")
+    fit(trainer, steps, run.checkpoint, lambda *_: None)
+
+    def finish() -> None:
+        model = Model(trainer.method.encoder, names)
+        model.write(run.model)
+        run.add_seconds("train", trainer.seconds, model={"id": model.id, "steps": steps})
+
+    team.lead(finish)

@@ -1,0 +1,46 @@
+"""What every stage of a job works with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, replace
+
+from scalegcl.graph.store import Graph
+from scalegcl.inference.engine import Engine, clear_scratch
+from scalegcl.kernels.topology import Topology
+from scalegcl.planning.inference import plan_inference
+from scalegcl.planning.sizes import Usage
+from scalegcl.resources import Resources
+from scalegcl.settings import Settings
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location
+from scalegcl.team import Team
+
+
+@dataclass(frozen=True)
+class Workspace:
+    graph: Graph
+    settings: Settings
+    resources: Resources
+    team: Team
+    scratch: Location
+
+    @contextmanager
+    def engine(self, content: object, topology: Topology | None = None, taken: Usage | None = None) -> Iterator[Engine]:
+        """An engine for the matrix that `content` identifies, within the budgets less what is `taken`.
+
+        Its files outlive a failure, so that the same call can go on from them. Any other call removes them.
+        """
+        resources = self.resources if taken is None else self.resources.less(taken.gpu, taken.ram)
+        layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size).layout
+        if topology is not None and topology.device == resources.device:
+            layout = replace(layout, streamed_edges=0)
+        own = self.scratch / "tiles" / digest(content, self.graph.fingerprint, str(astuple(layout)))
+
+        def clear_others() -> None:
+            for name in set(own.parent.names()) - {own.name}:
+                clear_scratch(own.parent / name)
+
+        self.team.lead(clear_others)
+        yield Engine(topology or self.graph.topology(), layout, resources.device, self.team, own)
+        self.team.collect(None)  # Nobody may still be reading.
+        self.team.lead(lambda: clear_scratch(own))

@@ -1,0 +1,1 @@
+"""Seeds to batches, and the views that a method takes of a batch."""

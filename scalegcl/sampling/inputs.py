@@ -1,0 +1,70 @@
+"""The graph and the features where training keeps them. Each kernel runs where its data is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from scalegcl.kernels.topology import Affine, Topology
+
+SPARSE_BELOW = 0.12  # the share of non-zero values below which skipping zeros beats a CPU's dense product
+
+Bags = tuple[Tensor, Tensor, Tensor]
+
+
+def _bags(x: Tensor) -> Bags:
+    rows, columns = x.nonzero(as_tuple=True)
+    return columns, torch.searchsorted(rows.contiguous(), torch.arange(len(x))), x[rows, columns].float()
+
+
+def _times(bags: Bags, matrix: Tensor) -> Tensor:
+    columns, offsets, values = bags
+    return embedding_bag(columns, matrix.detach().contiguous(), offsets, mode="sum", per_sample_weights=values)
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor, bags: Bags, transposed: Bags) -> Tensor:
+        ctx.transposed = transposed
+        return _times(bags, matrix)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return _times(ctx.transposed, grad), None, None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    topology: Topology
+    x: Tensor
+    affine: Affine
+    device: torch.device  # the model's
+    dtype: torch.dtype = torch.float32
+    padded: bool = False
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.x)
+
+    @cached_property
+    def _whole(self) -> Tensor | tuple[Bags, Bags]:
+        x = self.x.float()
+        x = x if self.affine.row_scale is None else x * self.affine.row_scale[:, None]
+        if x.is_cuda or x.count_nonzero() > SPARSE_BELOW * x.numel():
+            return x - self.affine.shift
+        return _bags(x), _bags(x.T)
+
+    def project(self, gain: Tensor, matrix: Tensor) -> Tensor:
+        """All the scaled features times a matrix."""
+        matrix = matrix * gain[:, None]
+        if isinstance(self._whole, Tensor):
+            return self._whole @ matrix
+        product = _SparseProduct.apply(matrix, *self._whole)
+        return product - self.affine.shift @ matrix if self._shifted else product
+
+    @cached_property
+    def _shifted(self) -> bool:
+        return bool(self.affine.shift.any())

@@ -1,0 +1,92 @@
+"""Batches as a function of the step. Each worker takes its slice of the batch that one worker would take."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from scalegcl import kernels
+from scalegcl.kernels.keys import EdgeDrop, Key, key_state
+from scalegcl.kernels.topology import Topology
+from scalegcl.sampling.inputs import Inputs
+from scalegcl.sampling.neighbors import NeighborSampler
+from scalegcl.sampling.views import FullView, SampledView, View
+from scalegcl.settings import Settings
+from scalegcl.team import Team
+
+
+class _Gather(torch.autograd.Function):
+    """A sum of zero-padded slices, which unlike all_gather takes slices of different lengths."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, team: Team, count: int) -> Tensor:
+        ctx.team, ctx.own = team, team.slice(count)
+        whole = rows.new_zeros(count, *rows.shape[1:])
+        whole[ctx.own] = rows
+        return team.add_up(whole)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return ctx.team.add_up(grad.clone(memory_format=torch.contiguous_format))[ctx.own], None, None
+
+
+@dataclass
+class Batch:
+    """The loss of a step is the sum of the workers' losses."""
+
+    inputs: Inputs
+    sampler: NeighborSampler | None
+    team: Team
+    key: Key
+    seeds: Tensor  # this worker's
+    count: int  # the whole team's
+    views: int = 0
+
+    @property
+    def own(self) -> slice:
+        """Where this worker's rows stand in what `gather` returns."""
+        return self.team.slice(self.count)
+
+    def view(self, feature_drop: float = 0, edge_drop: float = 0, topology: Topology | None = None) -> View:
+        """Each call gives an independent view."""
+        self.views += 1
+        key, gain = self.key.child("view", self.views), self.inputs.affine.gain
+        if feature_drop:
+            gain = gain * (key.child("mask").uniform(torch.arange(len(gain), device=gain.device)) >= feature_drop)
+        drop = EdgeDrop(key.child("drop"), edge_drop) if edge_drop else None
+        topology = topology or self.inputs.topology
+        if self.sampler is None:
+            return FullView(inputs=self.inputs, key=key, gain=gain, topology=topology, drop=drop, seeds=self.own)
+        sample = self.sampler(topology, self.seeds, key.child("sample"), drop)
+        return SampledView(inputs=self.inputs, key=key, gain=gain, sample=sample)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """This worker's share of the mean over all seeds. A scalar counts as the value of every seed."""
+        return values.expand(len(self.seeds)).sum() / self.count
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """Every worker's rows, in the batch's order, with gradients."""
+        return rows if self.team.size == 1 else _Gather.apply(rows, self.team, self.count)
+
+
+class Loader:
+    def __init__(self, inputs: Inputs, settings: Settings, team: Team) -> None:
+        self.inputs, self.team, self.seed = inputs, team, settings.seed
+        self.batch_size = settings.batch_size(inputs.num_nodes)
+        self.steps_per_epoch = settings.steps_per_epoch(inputs.num_nodes)
+        self.sampler = None if settings.sampler.full_batch else NeighborSampler(inputs, settings.fan_outs)
+        self._key = Key.of(self.seed, device=inputs.topology.device)
+
+    def batch(self, step: int) -> Batch:
+        """Batches share the key's tensor, which a CUDA graph reads, so only the newest one is valid."""
+        epoch, position = divmod(step, self.steps_per_epoch)
+        start, device = position * self.batch_size, self.inputs.topology.device
+        count = min(self.batch_size, self.inputs.num_nodes - start)
+        own = self.team.slice(count)
+        seeds = torch.arange(start + own.start, start + own.stop, dtype=torch.int32, device=device)
+        if self.sampler is not None:
+            order = Key.of(self.seed, epoch, device).child("order")
+            seeds = kernels.backend(seeds).permute(seeds, self.inputs.num_nodes, order)
+        self._key.state.fill_(key_state(self.seed, step))
+        return Batch(self.inputs, self.sampler, self.team, self._key, seeds, count)

@@ -1,0 +1,41 @@
+"""Seeds to the tables of neighbours that each layer sums over."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from scalegcl import kernels
+from scalegcl.kernels import cpu
+from scalegcl.kernels.keys import EdgeDrop, Key
+from scalegcl.kernels.topology import Block, Topology
+from scalegcl.resources import move
+from scalegcl.sampling.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first layer's table holds node ids: its frontier, the largest, is never copied or renumbered."""
+
+    index: Tensor
+    weight: Tensor
+    blocks: list[Block]  # for the other layers, in order
+
+
+class NeighborSampler:
+    def __init__(self, inputs: Inputs, fan_outs: list[int]) -> None:
+        self.inputs, self.fan_outs = inputs, fan_outs
+
+    def __call__(self, topology: Topology, seeds: Tensor, key: Key, drop: EdgeDrop | None) -> Sample:
+        nodes, blocks = seeds, []
+        for hop, k in enumerate(self.fan_outs):
+            index, weight = kernels.backend(nodes).sample(topology, nodes, k, key.child(hop), drop)
+            if hop < len(self.fan_outs) - 1:
+                nodes, block = self.next_frontier(index, weight)
+                blocks.append(block)
+        return Sample(move(index, self.inputs.x.device), move(weight, self.inputs.x.device), blocks[::-1])
+
+    def next_frontier(self, index: Tensor, weight: Tensor) -> tuple[Tensor, Block]:
+        if self.inputs.padded:
+            return index.flatten(), Block(move(weight, self.inputs.device))
+        nodes, positions = cpu.deduplicate(index)
+        return nodes, Block(weight, positions)

@@ -1,0 +1,37 @@
+"""A source that has been found but not read, and the key under which its store is cached."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from scalegcl.graph.builder import file_digest
+from scalegcl.graph.source import Source
+from scalegcl.graph.store import Shape
+from scalegcl.resources import Resources
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location, cache_root
+
+REMEMBER_FROM_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Origin:
+    key: Callable[[], str]
+    read: Callable[[Path, Resources], Source]  # given a work folder that is removed afterwards
+    shape: Callable[[], Shape] | None = None  # for a plan, where the sizes are known without reading
+
+
+def _remembered_digest(path: Path) -> str:
+    """Hashing 60 GB on every run would cost more than training. Any write changes a file's ctime."""
+    status = path.stat()
+    if status.st_size < REMEMBER_FROM_BYTES:
+        return file_digest(path)
+    identity = str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    note = Location(cache_root() / "digests" / digest(identity))
+    if not note.exists():
+        note.write_bytes(file_digest(path).encode())
+    return note.read_bytes().decode()
+
+
+def content_key(name: str, files: Iterable[Path]) -> str:
+    return digest(name, [_remembered_digest(path) for path in files])

@@ -1,0 +1,99 @@
+"""From what a user typed to a prepared graph on this host."""
+
+import os
+from pathlib import Path
+
+from scalegcl.errors import InputError, suggestion
+from scalegcl.graph.builder import check_target, commit, staging, write_store
+from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.progress import track
+from scalegcl.resources import Resources
+from scalegcl.sources import ogb, pyg, synthetic
+from scalegcl.sources.origin import Origin
+from scalegcl.storage.formats import VERSIONS, digest, read_manifest
+from scalegcl.storage.location import Location, cache_root, is_url
+
+NAMES = (*ogb.NAMES, *pyg.FOLDERS, *synthetic.SPECS)
+
+
+def is_named(source: str) -> bool:
+    """A name wins over a folder of that name; write ./cora for the folder."""
+    name = source.lower()
+    return name in map(str.lower, NAMES) or name.startswith(("synthetic:", "demo@"))
+
+
+def data_root(given: str | None) -> Path | None:
+    root = given or os.environ.get("SCALEGCL_DATA")
+    if root and is_url(root):
+        raise InputError(f"--data-root {root} must be a folder. Prepare the graph once, and give its URL as SOURCE.")
+    return Path(root).expanduser().absolute() if root else None
+
+
+def find(source: str, root: str | None = None) -> Origin | Location:
+    """The origin of a named graph, or the place of a prepared one."""
+    name = source.lower()
+    if name in pyg.FOLDERS:
+        return pyg.find(name, data_root(root))
+    for known in ogb.NAMES:
+        if name == known.lower():
+            return ogb.find(known, data_root(root))
+    if is_named(source):
+        return synthetic.find(source)
+    location = Location(source)
+    if not location.exists():
+        advice = "Check the path." if "/" in source else suggestion(source, NAMES)
+        raise InputError(f"{source} is neither a known graph nor a folder. {advice}")
+    if not (location / MANIFEST).exists():
+        raise InputError(f"{source} is not a prepared graph: it has no {MANIFEST}. Make one with scalegcl prepare.")
+    return location
+
+
+def cached_at(found: Origin | Location) -> Path:
+    """Where this host keeps the graph, once it is prepared."""
+    if isinstance(found, Origin):
+        return cache_root() / "graphs" / digest(VERSIONS["graph"], found.key())
+    if not found.remote:
+        return Path(found)
+    manifest = read_manifest("graph", found / MANIFEST)
+    return cache_root() / "graphs" / digest(manifest)
+
+
+def _copy(source: Location, target: Location, overwrite: bool) -> None:
+    manifest = read_manifest("graph", source / MANIFEST)
+    assert manifest is not None
+    with track("Copying the graph", sum(manifest["files"].values()), "bytes") as meter:
+
+        def place(name: str) -> None:
+            (source / name).copy_to(target / name)
+            meter.advance(manifest["files"][name])
+
+        commit(manifest, target, overwrite, place)
+
+
+def load(found: Origin | Location, resources: Resources) -> Graph:
+    """Open the graph. The first time that this host sees its content, build or copy it into the cache."""
+    folder = cached_at(found)
+    if not (folder / MANIFEST).exists():
+        with staging(folder) as work:
+            if (folder / MANIFEST).exists():
+                pass  # Another worker made it while we waited.
+            elif isinstance(found, Origin):
+                write_store(found.read(work, resources), work, resources)
+            else:
+                _copy(found, Location(folder), overwrite=False)
+    return Graph(folder)
+
+
+def prepare(found: Origin | Location, out: Location, resources: Resources, overwrite: bool) -> Graph:
+    """Write the graph to a folder or URL of the user's choice."""
+    check_target(out)
+    if isinstance(found, Origin) and not out.remote:
+        with staging(Path(out)) as work:
+            return write_store(found.read(work, resources), work, resources, overwrite)
+    graph = load(found, resources)
+    if out.remote:
+        _copy(Location(graph.folder), out, overwrite)
+    elif Path(out).resolve() != graph.folder.resolve():
+        with staging(Path(out)):
+            _copy(Location(graph.folder), out, overwrite)
+    return graph

@@ -1,0 +1,43 @@
+""".npy files, streamed. Plain writes turn a full disk into an error; through a map it would be a SIGBUS."""
+
+import io
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib import format as npy_format
+from numpy.typing import DTypeLike
+
+
+def header(shape: tuple[int, ...], dtype: DTypeLike) -> bytes:
+    buffer = io.BytesIO()
+    fields = {"descr": npy_format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(buffer, fields)
+    return buffer.getvalue()
+
+
+def raw(array: np.ndarray) -> Any:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def write_rows(path: Path, chunks: Iterable[np.ndarray], dtype: DTypeLike, row_shape: tuple[int, ...] = ()) -> int:
+    """Write chunks of rows whose total is not known beforehand, and return it."""
+    rows = 0
+    with path.open("wb") as file:
+        file.write(header((0, *row_shape), dtype))  # NumPy pads a header so that its first axis can grow.
+        for chunk in chunks:
+            file.write(raw(chunk.astype(dtype, copy=False)))
+            rows += len(chunk)
+        file.seek(0)
+        file.write(header((rows, *row_shape), dtype))
+    return rows
+
+
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    """Share a read-only map with torch. The caller must not write to it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(np.asarray(array))

@@ -1,0 +1,52 @@
+"""The training loop, for one process or many, on a CPU or a GPU."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from scalegcl.errors import Interrupted
+from scalegcl.progress import say, track
+from scalegcl.signals import deferred
+from scalegcl.storage.location import Location
+from scalegcl.training.trainer import Trainer
+
+GPU_STEPS_BETWEEN_LOOKS = 32  # Each look at the loss drains the GPU's queue.
+
+
+def fit(trainer: Trainer, steps: int, checkpoint: Location, report: Callable[[int, float, float], None]) -> None:
+    """Train up to `steps`, and leave a checkpoint. `report` takes a step, its loss and the seeds per second."""
+    context = trainer.method.context
+    team, device, every = context.team, context.inputs.device, context.settings.checkpoint
+    stride = GPU_STEPS_BETWEEN_LOOKS if device.type == "cuda" else 1
+    looked = saved = time.monotonic()
+    seeds = 0
+
+    try:
+        with deferred(team.stop), track("Training", steps, "steps", trainer.step) as meter:
+            while trainer.step < steps:
+                seeds += trainer.advance()
+                due = every.steps > 0 and trainer.step % every.steps == 0
+                if trainer.step % stride and trainer.step < steps and not due:
+                    continue
+                trainer.read_losses()
+                now = time.monotonic()
+                trainer.seconds += now - looked
+                report(trainer.step, trainer.losses[-1], seeds / (now - looked))
+                meter.note = f"loss {trainer.losses[-1]:.4f}"
+                meter.advance(trainer.step - meter.done)
+                looked, seeds = now, 0
+
+                # Clocks and signals differ between workers, so they vote.
+                votes = torch.tensor([team.stop.is_set(), due or now - saved >= every.seconds], device=device)
+                stop, due = team.add_up(votes.int()).tolist()
+                if stop:
+                    raise Interrupted
+                if due and trainer.step < steps:
+                    team.lead(lambda: trainer.save(checkpoint))
+                    saved = time.monotonic()
+    except Interrupted:
+        team.lead(lambda: trainer.save(checkpoint))
+        say(f"Saved a checkpoint at step {trainer.step}")
+        raise Interrupted from None
+    team.lead(lambda: trainer.save(checkpoint))
