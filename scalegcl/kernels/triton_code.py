@@ -3,7 +3,6 @@
 Triton's interpreter runs them in CI. It needs `while` for loaded bounds, and a conversion after each load.
 """
 
-from typing import Any
 
 import triton
 import triton.language as tl
@@ -15,41 +14,41 @@ COIN_SHIFT, FEISTEL_ROUNDS = tl.constexpr(64 - keys.COIN_BITS), tl.constexpr(key
 
 
 @triton.jit
-def _mix(z: Any) -> Any:
+def _mix(z: tl.tensor) -> tl.tensor:
     z = (z ^ (z >> 30)) * tl.full((), MIX_1, tl.uint64)
     z = (z ^ (z >> 27)) * tl.full((), MIX_2, tl.uint64)
     return z ^ (z >> 31)
 
 
 @triton.jit
-def _key(state: Any, salt: Any) -> Any:
+def _key(state: tl.tensor, salt: tl.tensor) -> tl.tensor:
     return _mix(tl.load(state).to(tl.uint64) + tl.cast(salt, tl.uint64) * tl.full((), GOLDEN, tl.uint64))
 
 
 @triton.jit
-def _draw(key: Any, first: Any, second: Any) -> Any:
+def _draw(key: tl.tensor, first: tl.tensor, second: tl.tensor) -> tl.tensor:
     counter = (tl.cast(first, tl.uint64) << 32) | tl.cast(second, tl.uint64)
     return _mix(key + counter * tl.full((), GOLDEN, tl.uint64))
 
 
 @triton.jit
-def _below(bits: Any, limit: Any) -> Any:
+def _below(bits: tl.tensor, limit: tl.tensor) -> tl.tensor:
     return (((bits >> 32) * tl.cast(limit, tl.uint64)) >> 32).to(tl.int32)
 
 
 @triton.jit
-def _survives(key: Any, v: Any, u: Any, threshold: Any) -> Any:
+def _survives(key: tl.tensor, v: tl.tensor, u: tl.tensor, threshold: tl.tensor) -> tl.tensor:
     return (_draw(key, v, u) >> COIN_SHIFT).to(tl.int32) >= threshold
 
 
 @triton.jit
-def _span(axis: tl.constexpr, SIZE: tl.constexpr) -> Any:
+def _span(axis: tl.constexpr, SIZE: tl.constexpr) -> tl.tensor:
     return tl.program_id(axis).to(tl.int64) * SIZE + tl.arange(0, SIZE)
 
 
 @triton.jit(do_not_specialize=["count", "size", "rows", "columns", "salt"])
 def permute(
-    ids: Any, out: Any, count: Any, size: Any, rows: Any, columns: Any, state: Any, salt: Any, BLOCK: tl.constexpr
+    ids: tl.tensor, out: tl.tensor, count: tl.tensor, size: tl.tensor, rows: tl.tensor, columns: tl.tensor, state: tl.tensor, salt: tl.tensor, BLOCK: tl.constexpr
 ) -> None:  # fmt: skip
     i = _span(0, BLOCK)
     key = _key(state, salt)
@@ -68,8 +67,8 @@ def permute(
 
 @triton.jit(do_not_specialize=["count", "salt", "drop_salt", "threshold"])
 def sample(
-    indptr: Any, indices: Any, left: Any, right: Any, nodes: Any, index: Any, weight: Any, count: Any,
-    state: Any, salt: Any, drop_state: Any, drop_salt: Any, threshold: Any, boost: Any,
+    indptr: tl.tensor, indices: tl.tensor, left: tl.tensor, right: tl.tensor, nodes: tl.tensor, index: tl.tensor, weight: tl.tensor, count: tl.tensor,
+    state: tl.tensor, salt: tl.tensor, drop_state: tl.tensor, drop_salt: tl.tensor, threshold: tl.tensor, boost: tl.tensor,
     LOOPS: tl.constexpr, K: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
     i = _span(0, ROWS)
@@ -106,7 +105,7 @@ def sample(
 
 @triton.jit(do_not_specialize=["count"])
 def aggregate(
-    x: Any, index: Any, weight: Any, slope: Any, row_scale: Any, shift: Any, gain: Any, out: Any, count: Any,
+    x: tl.tensor, index: tl.tensor, weight: tl.tensor, slope: tl.tensor, row_scale: tl.tensor, shift: tl.tensor, gain: tl.tensor, out: tl.tensor, count: tl.tensor,
     WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     i, c = _span(0, ROWS), _span(1, COLUMNS)
@@ -133,7 +132,7 @@ def aggregate(
 
 @triton.jit(do_not_specialize=["count"])
 def spread(
-    grad: Any, x: Any, weight: Any, slope: Any, out: Any, sums: Any, slope_sums: Any, count: Any,
+    grad: tl.tensor, x: tl.tensor, weight: tl.tensor, slope: tl.tensor, out: tl.tensor, sums: tl.tensor, slope_sums: tl.tensor, count: tl.tensor,
     WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     i, c = _span(0, ROWS), _span(1, COLUMNS)
@@ -156,14 +155,14 @@ def spread(
 
 
 @triton.jit
-def _tile(matrix: Any, rows: Any, count: Any, columns: Any, WIDTH: tl.constexpr) -> Any:
+def _tile(matrix: tl.tensor, rows: tl.tensor, count: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     inside = (rows < count)[:, None] & (columns < WIDTH)[None, :]
     return tl.load(matrix + rows[:, None] * WIDTH + columns[None, :], mask=inside, other=0.0)
 
 
 @triton.jit(do_not_specialize=["count"])
 def fused_forward(
-    x: Any, matrix: Any, bias: Any, slope: Any, weight: Any, out: Any, count: Any,
+    x: tl.tensor, matrix: tl.tensor, bias: tl.tensor, slope: tl.tensor, weight: tl.tensor, out: tl.tensor, count: tl.tensor,
     INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
     ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -184,8 +183,8 @@ def fused_forward(
 
 @triton.jit(do_not_specialize=["count"])
 def fused_backward(
-    grad: Any, x: Any, matrix: Any, bias: Any, slope: Any, weight: Any,
-    matrix_sums: Any, sums: Any, slope_sums: Any, count: Any,
+    grad: tl.tensor, x: tl.tensor, matrix: tl.tensor, bias: tl.tensor, slope: tl.tensor, weight: tl.tensor,
+    matrix_sums: tl.tensor, sums: tl.tensor, slope_sums: tl.tensor, count: tl.tensor,
     INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
     ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -217,9 +216,9 @@ def fused_backward(
 
 @triton.jit
 def _add_edges(
-    total: Any, start: Any, stop: Any, v: Any, c: Any, indices: Any, right: Any, x: Any,
-    drop_state: Any, drop_salt: Any, threshold: Any, FLIPPED: tl.constexpr, WIDTH: tl.constexpr, EDGES: tl.constexpr,
-) -> Any:  # fmt: skip
+    total: tl.tensor, start: tl.tensor, stop: tl.tensor, v: tl.tensor, c: tl.tensor, indices: tl.tensor, right: tl.tensor, x: tl.tensor,
+    drop_state: tl.tensor, drop_salt: tl.tensor, threshold: tl.tensor, FLIPPED: tl.constexpr, WIDTH: tl.constexpr, EDGES: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     while start < stop:
         e = start + tl.arange(0, EDGES)
         wanted = e < stop
@@ -240,8 +239,8 @@ def _add_edges(
 
 @triton.jit(do_not_specialize=["first", "drop_salt", "threshold"])
 def sum_windows(
-    indptr: Any, indices: Any, right: Any, x: Any, window_rows: Any, partial: Any, first: Any,
-    drop_state: Any, drop_salt: Any, threshold: Any, FLIPPED: tl.constexpr,
+    indptr: tl.tensor, indices: tl.tensor, right: tl.tensor, x: tl.tensor, window_rows: tl.tensor, partial: tl.tensor, first: tl.tensor,
+    drop_state: tl.tensor, drop_salt: tl.tensor, threshold: tl.tensor, FLIPPED: tl.constexpr,
     WIDTH: tl.constexpr, WINDOW: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Sum each aligned window of edges that lies within one row, so that a hub is many programs' work."""
@@ -257,8 +256,8 @@ def sum_windows(
 
 @triton.jit(do_not_specialize=["first", "drop_salt", "threshold"])
 def propagate(
-    indptr: Any, indices: Any, left: Any, right: Any, x: Any, partial: Any, out: Any, first: Any, boost: Any,
-    drop_state: Any, drop_salt: Any, threshold: Any, FLIPPED: tl.constexpr, LOOPS: tl.constexpr,
+    indptr: tl.tensor, indices: tl.tensor, left: tl.tensor, right: tl.tensor, x: tl.tensor, partial: tl.tensor, out: tl.tensor, first: tl.tensor, boost: tl.tensor,
+    drop_state: tl.tensor, drop_salt: tl.tensor, threshold: tl.tensor, FLIPPED: tl.constexpr, LOOPS: tl.constexpr,
     WIDTH: tl.constexpr, WINDOW: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row, c = tl.program_id(0).to(tl.int64), _span(1, COLUMNS)

@@ -1,0 +1,44 @@
+"""What every benchmark records and prints."""
+
+import json
+import platform
+import sys
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from scalegcl.resources import host_cores, host_memory
+
+
+def machine() -> dict[str, Any]:
+    info = Path("/proc/cpuinfo")
+    names = [line.partition(":")[2].strip() for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    return {
+        "command": " ".join(sys.argv),
+        "cpu": names[0] if names else platform.processor(),
+        "cores": host_cores(),
+        "ram_bytes": host_memory(),
+        "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
+        "versions": {name: version(name) for name in ("torch", "numba", "torch-geometric")},
+    }
+
+
+def timed(work: Callable[[], object], repeats: int = 1) -> float:
+    """Seconds for all the repeats, with the GPU's queue drained at both ends."""
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    started = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    wait()
+    return time.perf_counter() - started
+
+
+def save(path: Path, results: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"machine": machine(), **results}, indent=1) + "\n")
+    print(f"Wrote {path}")

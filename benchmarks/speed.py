@@ -1,0 +1,140 @@
+"""Our training epoch beside the stock and library baselines, and our hop of Â beside torch's CSR product.
+
+The model is the benchmark model: a GCN without skips, a projector of one layer, and no augmentation.
+"""
+
+import argparse
+import gc
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import baselines
+import torch
+from common import save, timed
+
+from scalegcl import config, kernels, progress
+from scalegcl.cli.printing import table
+from scalegcl.kernels.topology import Topology
+from scalegcl.planning.training import feature_bytes, graph_bytes
+from scalegcl.resources import Resources
+from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.runs.workspace import Workspace
+from scalegcl.sources import prepare
+from scalegcl.storage.location import Location, cache_root
+from scalegcl.team import Team
+
+WARM_STEPS = 4
+BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-loader": baselines.StockWithLoader}
+
+
+def workspace(options: argparse.Namespace, method: str) -> Workspace:
+    model = {"encoder": {"layers": 3, "width": options.width, "skip": False}, "sampler.full_batch": False}
+    own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0}} if method == "ggd" else {}
+    given = config.gather(None, options.set, method=method, device=options.device, epochs=1)
+    overrides = config.merge({} if options.recipe else model | own, given)
+    resources = Resources.of(config.resources_of(overrides))
+    resources.apply()
+    graph = prepare.load(prepare.find(options.source, options.data_root), resources)
+    return Workspace(graph, config.resolve(overrides, graph.shape), resources, Team(), Location(cache_root() / "scratch"))
+
+
+def epoch(space: Workspace, start: Callable[[], Callable[[], object]], most_steps: int) -> dict[str, Any]:
+    """Warm up on one model, then time a fresh one from its first step. `start` gives a function that takes a step."""
+    whole, on_gpu = space.settings.steps_per_epoch(space.graph.num_nodes), space.resources.device.type == "cuda"
+    steps, warm_up = min(whole, most_steps or whole), timed(start(), WARM_STEPS)
+    gc.collect()
+    if on_gpu:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    step = start()
+    seconds = timed(step, steps)
+    result = {"warm_up_seconds": warm_up, "steps_timed": steps, "steps": whole, "epoch_seconds": seconds * whole / steps}
+    if on_gpu:
+        result["gpu_peak_bytes"] = torch.cuda.max_memory_reserved()
+        result["graph_and_feature_bytes"] = graph_bytes(space.graph.shape) + feature_bytes(space.graph.shape)
+    return result
+
+
+def start_ours(space: Workspace) -> Callable[[], object]:
+    return new_trainer(space, new_encoder(space)).advance
+
+
+def start_baseline(space: Workspace, name: str) -> Callable[[], object]:
+    loader, settings, device = new_trainer(space, new_encoder(space)).loader, space.settings, space.resources.device
+    model = BASELINES[name](loader, [space.graph.shape.features, *settings.encoder.widths], settings.fan_outs)
+    return model.to(device).steps(half=name == "library" and device.type == "cuda").__next__
+
+
+def torch_csr(topology: Topology, dtype: torch.dtype) -> torch.Tensor:
+    """Â with 32-bit indices, which torch multiplies fastest."""
+    nodes = torch.arange(topology.num_nodes, device=topology.device)
+    keys = torch.cat([topology.edge_rows() << 32 | topology.indices, nodes << 32 | nodes]).sort().values
+    values = (topology.left[keys >> 32] * topology.left[keys.int()]).to(dtype)
+    indptr = topology.indptr + torch.arange(topology.num_nodes + 1, device=topology.device)
+    with warnings.catch_warnings(action="ignore"):
+        return torch.sparse_csr_tensor(indptr.int(), keys.int(), values, (topology.num_nodes,) * 2)
+
+
+def hops(space: Workspace, columns: int) -> dict[str, Any]:
+    device = space.resources.device
+    topology, dtype = space.graph.topology().to(device), torch.float16 if device.type == "cuda" else torch.float32
+    x = torch.randn(topology.num_nodes, columns, device=device, dtype=dtype)
+    products = {"ours": partial(kernels.backend(x).propagate, topology, x, None, torch.empty_like(x))}
+    if space.graph.shape.edges + topology.num_nodes < 2**31:
+        products["torch"] = partial(torch.mm, torch_csr(topology, dtype), x)
+    results = {name: {"warm_up_seconds": timed(work), "seconds": timed(work, 10) / 10} for name, work in products.items()}
+    if "torch" in products:
+        torch.testing.assert_close(products["ours"]()[:1000], products["torch"]()[:1000], atol=2e-2, rtol=2e-2)
+    return {"columns": columns, "dtype": str(dtype), "products": results}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("--data-root")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--width", type=int, default=256)
+    parser.add_argument("--methods", default="ggd", help="ours to time; ratios are to the first")
+    parser.add_argument("--baselines", default="library,stock", help=f"any of {', '.join(BASELINES)}, or ''")
+    parser.add_argument("--baseline-steps", type=int, default=20, help="steps to time of each; 0 is an epoch")
+    parser.add_argument("--steps", type=int, default=0, help="steps to time of ours; 0 is an epoch")
+    parser.add_argument("--hop-columns", type=int, default=256, help="0 skips the hop")
+    parser.add_argument("--recipe", action="store_true", help="time the shipped recipe, not the benchmark model")
+    parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
+    parser.add_argument("--out", type=Path, default=Path("results/speed.json"))
+    options = parser.parse_args()
+    progress.muted = True
+
+    spaces = {method: workspace(options, method) for method in options.methods.split(",")}
+    space = next(iter(spaces.values()))
+    epochs = {method: epoch(own, partial(start_ours, own), options.steps) for method, own in spaces.items()}
+    for name in filter(None, options.baselines.split(",")):
+        epochs[name] = epoch(space, partial(start_baseline, space, name), options.baseline_steps)
+    ours = next(iter(epochs.values()))["epoch_seconds"]
+    print(f"{space.graph.name}, {space.settings.encoder.layers} × {space.settings.encoder.width}, {space.resources.device}")
+    table(
+        ["Epoch", "seconds", "× ours", "steps timed", "warm-up seconds"],
+        [
+            [name, f"{row['epoch_seconds']:.2f}", f"{row['epoch_seconds'] / ours:.2f}", f"{row['steps_timed']}/{row['steps']}", f"{row['warm_up_seconds']:.2f}"]
+            for name, row in epochs.items()
+        ],
+    )
+
+    hop = hops(space, options.hop_columns) if options.hop_columns else None
+    if hop:
+        ours = hop["products"]["ours"]["seconds"]
+        table(
+            [f"Hop, {hop['columns']} columns of {hop['dtype']}", "ms", "× ours", "warm-up seconds"],
+            [
+                [name, f"{1e3 * row['seconds']:.1f}", f"{row['seconds'] / ours:.2f}", f"{row['warm_up_seconds']:.2f}"]
+                for name, row in hop["products"].items()
+            ],
+        )
+    save(options.out, {"graph": space.graph.name, "settings": space.settings.model_dump(), "epochs": epochs, "hop": hop})
+
+
+if __name__ == "__main__":
+    main()

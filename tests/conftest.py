@@ -1,0 +1,82 @@
+import os
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+from scalegcl import kernels
+from scalegcl.cli import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["SCALEGCL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """A test that would reach for the network fails before it looks a name up."""
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        if host not in (None, "", "localhost", "127.0.0.1", "::1", socket.gethostname()):
+            pytest.fail(f"a test tried to reach {host}")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device; run make test-gpu on a machine with one")
+
+
+@pytest.fixture
+def triton_device(monkeypatch):
+    """Where the Triton kernels run: a real card, or else the CPU, in the interpreter."""
+    pytest.importorskip("triton")
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    from scalegcl.kernels import gpu
+
+    monkeypatch.setattr(kernels, "backend", lambda _: gpu)
+    return torch.device("cpu")
+
+
+@pytest.fixture(params=["numba", "triton"])
+def device(request):
+    return request.getfixturevalue("triton_device") if request.param == "triton" else torch.device("cpu")
+
+
+@pytest.fixture
+def datasets():
+    """Finds a real data set's folder, or skips."""
+
+    def find(name):
+        folder = Path(os.environ.get("SCALEGCL_DATA", "missing")) / name
+        if not folder.is_dir():
+            pytest.skip(f"set SCALEGCL_DATA to a folder that holds {name}")
+        return folder
+
+    return find
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, checks its exit status, and returns what it printed."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        print(printed.err, file=sys.stderr)
+        assert stopped.value.code == status
+        return printed
+
+    return run

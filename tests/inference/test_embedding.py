@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+
+from scalegcl.inference import embedding
+from scalegcl.inference.engine import Engine
+from scalegcl.inference.tiles import Layout
+from scalegcl.resources import CPU
+from scalegcl.runs.train import new_encoder
+from tests.sampling.test_views import ENCODERS
+from tests.support import close, dense, dense_encode, normalised, perturbed, scaled, small_graph, store, workspace
+
+
+def engine_for(space, layout, device=CPU):
+    return Engine(space.graph.topology(), layout, device, space.team, space.scratch)
+
+
+def dense_z(space, encoder):
+    a = dense(space.graph)
+    h = dense_encode(encoder, normalised(a, encoder.weighting), scaled(encoder, space.graph.features))
+    z = h + normalised(a).matrix_power(space.settings.embed.hops) @ h if space.settings.embed.hops else h
+    return torch.nn.functional.normalize(z) if space.settings.embed.unit_rows else z
+
+
+def assert_exact(space, layout, device=CPU, tolerance=2e-5):
+    encoder = perturbed(new_encoder(space))
+    z = embedding.embed(engine_for(space, layout, device), encoder, space.graph.x, space.settings.embed)
+    close(z.take(np.arange(space.graph.num_nodes)), dense_z(space, encoder), tolerance)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS, ids=str)
+@pytest.mark.parametrize(
+    "layout", [Layout(64, 64, "host"), Layout(7, 3, "host"), Layout(16, 1, "disk"), Layout(9, 5, "host", streamed_edges=20)]
+)
+def test_z_is_exact_whatever_the_chunks(encoder, layout):
+    assert_exact(workspace(small_graph(), {"encoder": encoder, "embed": {"hops": 3, "unit_rows": False}}), layout)
+
+
+@pytest.mark.parametrize("hops", [0, 2])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float16, 3e-3)])
+def test_z_on_both_devices_and_in_both_precisions(device, hops, dtype, tolerance):
+    space = workspace(small_graph(nodes=10, edges=20), {"embed.hops": hops})
+    assert_exact(space, Layout(4, 8, "gpu", dtype, streamed_edges=10 * hops), device, tolerance)
+
+
+def test_the_controls_are_the_scaled_and_the_propagated_features():
+    space = workspace(small_graph(), {"embed.hops": 3})
+    encoder, engine, nodes = new_encoder(space), engine_for(space, Layout(7, 4, "host")), np.array([1, 8, 9, 39])
+    x, a_hat = scaled(encoder, space.graph.features), normalised(dense(space.graph))
+    close(embedding.scaled_features(engine, encoder, space.graph.x).take(nodes), x[nodes])
+    expected = (a_hat.matrix_power(2) + a_hat.matrix_power(5)) @ x
+    close(embedding.propagated_features(engine, encoder, space.graph.x, space.settings.embed).take(nodes), expected[nodes])
+
+
+def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():
+    leaves = np.arange(1, 1_000_001)
+    x = np.random.default_rng(0).uniform(500, 1000, (len(leaves) + 1, 4)).astype(np.float32)
+    space = workspace(store(np.stack([0 * leaves, leaves], 1), x), {"encoder.scaling": "none", "embed.hops": 2})
+    encoder, rows = new_encoder(space), []
+    for dtype in (torch.float16, torch.float32):
+        engine = engine_for(space, Layout(2**16, 8, "host", dtype))
+        rows.append(embedding.embed(engine, encoder, space.graph.x, space.settings.embed).take(np.arange(100)))
+    close(*rows, 5e-3)

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+
+from scalegcl import kernels
+from scalegcl.kernels import cpu, ops
+from scalegcl.kernels.keys import EdgeDrop, Key
+from scalegcl.kernels.topology import Affine, Block, Topology
+from tests.support import adjacency, close, normalised, random_edges, topology_of
+
+
+def normal(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def outputs_and_gradients(function, tensors):
+    tensors = [tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in tensors]
+    out = function(*tensors)
+    probe = normal(*out.shape, seed=9).to(out)
+    return out, *torch.autograd.grad(out, [tensor for tensor in tensors if tensor.requires_grad], probe)
+
+
+def assert_same(fast, plain, tensors, device, tolerance=2e-5):
+    actual = outputs_and_gradients(fast, [tensor.to(device) for tensor in tensors])
+    expected = outputs_and_gradients(plain, [tensor.double() for tensor in tensors])
+    for one, other in zip(actual, expected, strict=True):
+        close(one, other, tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("width", [1, 13, 300])
+def test_gather_features(device, dtype, width):
+    x, index, weight = normal(20, width).to(dtype), (normal(7, 4).abs() * 5).int(), normal(7, 4, seed=1).relu()
+    shift, gain, row_scale = normal(width, seed=2), normal(width, seed=3), normal(20, seed=4)
+    expected = (weight[..., None] * ((x.double() * row_scale[:, None] - shift) * gain)[index.long()]).sum(1)
+    x, index, weight, *affine = (tensor.to(device) for tensor in (x, index, weight, shift, gain, row_scale))
+    close(kernels.backend(x).gather_features(x, index, weight, Affine(*affine), torch.float32), expected)
+
+
+def plain_layer_sum(weight):
+    def function(x, matrix, bias, slope):
+        h = torch.nn.functional.prelu(x @ matrix + bias, slope)
+        return (h.view(*weight.shape, -1) * weight[..., None]).sum(1)
+
+    return function
+
+
+@pytest.mark.parametrize("width", [5, 300])
+def test_layer_sum_and_its_gradients(device, width):
+    weight = normal(70, 3).relu()
+    tensors = [normal(210, 6), normal(6, width), normal(width), torch.tensor([-0.3])]
+    tensors = [tensor.requires_grad_() for tensor in tensors]
+    block = Block(weight.to(device))
+    assert_same(lambda *inputs: ops.layer_sum(*inputs, block), plain_layer_sum(weight), tensors, device)
+
+
+@pytest.mark.parametrize(("inputs", "width"), [(5, 7), (100, 140), (128, 256)])
+def test_the_fused_first_layer_and_its_gradients(triton_device, monkeypatch, inputs, width):
+    from scalegcl.kernels import gpu
+
+    monkeypatch.setattr(gpu, "FUSED_PROGRAMS", 4)  # so that a program loops over several tiles
+    weight, x = normal(150, 3).relu(), normal(450, inputs).half()
+    parameters = [normal(inputs, width).half().float(), normal(width), torch.tensor([0.25])]
+    block = Block(weight.to(triton_device))
+    assert gpu.can_fuse(x, block)
+    tensors = [x, *(parameter.requires_grad_() for parameter in parameters)]
+    assert_same(lambda *each: ops.layer_sum(*each, block), plain_layer_sum(weight), tensors, triton_device, 5e-3)
+
+
+@pytest.mark.parametrize("undirected", [True, False])
+@pytest.mark.parametrize(("weighting", "rate"), [("gcn", 0), ("gcn", 0.4), ("mean", 0.4)])
+def test_propagate_and_its_transpose(device, undirected, weighting, rate):
+    a = adjacency(random_edges(14, 50), 14, undirected)
+    drop, matrix = EdgeDrop(Key.of(4), rate) if rate else None, normalised(a, weighting)
+    if drop:
+        # The sampler's coins at full fan-out, which full batch must share.
+        index, weight = cpu.sample(topology_of(a, weighting), torch.arange(14).int(), 13, Key.of(0), drop)
+        survivors = torch.zeros(14, 14).scatter_add_(1, index.long(), weight) > 0
+        assert 0 < (survivors * a).sum() < a.sum()
+        matrix = torch.where(a > 0, survivors * matrix / (1 - rate), matrix)
+    topology = topology_of(a, weighting, device)
+    assert_same(lambda x: ops.propagate(topology, x, drop), matrix.matmul, [normal(14, 11).requires_grad_()], device)
+
+
+def test_long_rows_and_slices_of_rows(device, monkeypatch):
+    if kernels.backend(torch.empty(0, device=device)) is not cpu:
+        monkeypatch.setattr("scalegcl.kernels.gpu.WINDOW", 4)
+    a, x = adjacency(random_edges(24, 200), 24), normal(24, 9).to(device)
+    topology, out = topology_of(a, device=device), torch.empty_like(x)
+    for start, stop in topology.spans(50):
+        kernels.backend(x).propagate(topology.rows(start, stop), x, None, out[start:stop])
+    close(out, normalised(a) @ x.cpu().double())
+
+
+def test_a_long_row_is_summed_without_drift():
+    leaves = 1_000_000
+    indptr, indices = torch.tensor([0, leaves, leaves]), torch.ones(leaves, dtype=torch.int32)
+    means = Topology.of(indptr, indices, "mean")
+    out = cpu.propagate(means, torch.full((2, 8), 0.1), None, torch.empty(2, 8))
+    assert np.allclose(out[0], 0.1, rtol=1e-4)

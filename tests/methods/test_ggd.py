@@ -1,0 +1,32 @@
+import math
+
+import pytest
+import torch
+
+from scalegcl.sources import prepare
+from tests.support import RESOURCES, close, small_graph, trainer_for
+
+
+@pytest.mark.parametrize("projector_layers", [0, 1, 4])
+def test_the_loss_and_its_gradients_are_the_papers(projector_layers):
+    trainer = trainer_for(small_graph(), {"ggd.projector_layers": projector_layers})
+    method, parameters = trainer.method, trainer.gradients.parameters
+    view = trainer.loader.batch(0).view(feature_drop=0.2)
+    logits = torch.cat([method.projector(each.encode(method.encoder)).sum(1) for each in (view, view.corrupted())])
+    expected = torch.nn.functional.binary_cross_entropy_with_logits(logits.double(), (torch.arange(80) < 40).double())
+    actual = method.loss(trainer.loader.batch(0))
+    close(actual, expected)
+    for one, other in zip(*(torch.autograd.grad(loss, parameters) for loss in (actual, expected)), strict=True):
+        close(one, other, 1e-4)
+
+
+@pytest.mark.parametrize("full_batch", [False, True])
+def test_the_groups_differ_and_the_loss_falls_well_below_ln_2(full_batch):
+    settings = {"sampler": {"full_batch": full_batch, "batch_size": 256}, "encoder.width": 64, "train.learning_rate": 0.01}
+    trainer = trainer_for(prepare.load(prepare.find("demo"), RESOURCES), settings)
+    view, encoder = trainer.loader.batch(0).view(), trainer.method.encoder
+    assert ((view.encode(encoder) - view.corrupted().encode(encoder)).abs().amax(1) > 1e-3).float().mean() > 0.99
+    for _ in range(150):
+        trainer.advance()
+    trainer.read_losses()
+    assert sum(trainer.losses[-10:]) / 10 < 0.7 * math.log(2)

@@ -1,0 +1,80 @@
+import pytest
+import torch
+
+from scalegcl import kernels
+from scalegcl.kernels import cpu
+from scalegcl.team import Team
+from tests.support import close, dense, dense_encode, normalised, random_edges, scaled, small_graph, store, trainer_for
+
+ENCODERS = [
+    {"layers": 1, "scaling": "row"},
+    {"layers": 3},
+    {"layers": 3, "skip": True, "activation": "relu", "hidden_ratio": 2},
+    {"layers": 2, "skip": True, "layer_norm": True, "scaling": "standardize"},
+    {"layers": 2, "kind": "sage", "scaling": "center"},
+]
+
+
+def with_gradients(out, encoder):
+    probe = torch.randn(out.shape, generator=torch.Generator().manual_seed(0)).to(out)
+    return out, *torch.autograd.grad(out, [each for each in encoder.parameters() if each.requires_grad], probe)
+
+
+def assert_equals_dense_maths(graph, trainer):
+    encoder, batch = trainer.method.encoder, trainer.loader.batch(0)
+    view = batch.view(feature_drop=0.3).corrupted()
+    moved = view.feature_rows(torch.arange(graph.num_nodes, dtype=torch.int32, device=batch.seeds.device))
+    x = scaled(encoder, graph.features)[moved.long().cpu()] * (view.gain != 0).cpu()
+    expected = dense_encode(encoder, normalised(dense(graph), encoder.weighting), x)[batch.seeds.long().cpu()]
+    for one, other in zip(with_gradients(view.encode(encoder), encoder), with_gradients(expected, encoder), strict=True):
+        close(one, other, 1e-4)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS, ids=str)
+@pytest.mark.parametrize("full_batch", [False, True])
+def test_full_fan_out_gives_the_dense_output_and_gradients(device, encoder, full_batch):
+    graph = small_graph(nodes=12, edges=20)
+    sampler = {"full_batch": full_batch, "batch_size": 5, "num_neighbors": graph.manifest["counts"]["max_degree"]}
+    padded = kernels.backend(torch.empty(0, device=device)) is not cpu
+    assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}, device, padded=padded))
+
+
+@pytest.mark.parametrize("scaling", ["row", "auto"])
+def test_full_batch_on_sparse_features_gives_the_dense_output_and_gradients(scaling):
+    x = (torch.rand(30, 50, generator=torch.Generator().manual_seed(0)) < 0.05).float().numpy()
+    graph = store(random_edges(30, 60), x)
+    trainer = trainer_for(graph, {"sampler.full_batch": True, "encoder": {"scaling": scaling, "skip": True}})
+    assert_equals_dense_maths(graph, trainer)
+    assert isinstance(trainer.loader.inputs._whole, tuple)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS[1:], ids=str)
+def test_padded_equals_deduplicated(encoder):
+    graph, results = small_graph(edges=300), []
+    for padded in (False, True):
+        trainer = trainer_for(graph, {"encoder": encoder, "sampler": {"batch_size": 9, "num_neighbors": 3}}, padded=padded)
+        view = trainer.loader.batch(2).view(edge_drop=0.2)
+        assert (view.sample.blocks[0].index is None) == padded
+        results.append(with_gradients(view.encode(trainer.method.encoder), trainer.method.encoder))
+    for one, other in zip(*results, strict=True):
+        close(one, other)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_every_node_is_a_seed_exactly_once_an_epoch(workers):
+    graph = small_graph(nodes=41)
+    loaders = [trainer_for(graph, {"sampler.batch_size": 8}, team=Team(rank, workers)).loader for rank in range(workers)]
+    epochs = [
+        torch.cat([loader.batch(step).seeds for step in range(first, first + 6) for loader in loaders]).tolist()
+        for first in (0, 6)
+    ]
+    assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(41))
+    assert epochs[0] != epochs[1]
+
+
+def test_views_differ_within_a_step_and_between_steps():
+    loader = trainer_for(small_graph(edges=400, features=64), {"sampler.num_neighbors": 2}).loader
+    first = loader.batch(0)
+    gains = [first.view(0.5).gain, first.view(0.5).gain, loader.batch(1).view(0.5).gain]
+    assert len({tuple(gain.tolist()) for gain in gains}) == 3
+    assert torch.equal(loader.batch(0).view(0.5).gain, gains[0])

@@ -1,0 +1,142 @@
+"""Small graphs, and the plain dense float64 maths that the fast paths are held to."""
+
+import gzip
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from scalegcl import config
+from scalegcl.graph.builder import staging, write_store
+from scalegcl.graph.source import Source
+from scalegcl.kernels.topology import Topology
+from scalegcl.resources import CPU, Resources
+from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.location import Location, cache_root
+from scalegcl.team import Team
+
+RESOURCES = Resources(CPU, 2, 4 * 10**9, 0)
+
+
+def random_edges(nodes, edges, seed=0):
+    """Skewed degrees, with duplicates and self loops. The last node is isolated."""
+    return (np.random.default_rng(seed).random((edges, 2)) ** 2 * (nodes - 1)).astype(np.int64)
+
+
+def adjacency(edges, nodes, undirected=True):
+    a = torch.zeros(nodes, nodes, dtype=torch.float64)
+    a[edges[:, 0], edges[:, 1]] = 1
+    return (torch.maximum(a, a.T) if undirected else a).fill_diagonal_(0)
+
+
+def normalised(a, weighting="gcn"):
+    if weighting == "mean":
+        return a / a.sum(1, keepdim=True).clamp(min=1)
+    scale = (a.sum(1) + 1).rsqrt()
+    return scale[:, None] * (a + torch.eye(len(a))) * scale
+
+
+def topology_of(a, weighting="gcn", device=CPU):
+    indptr = torch.cat([torch.zeros(1), a.sum(1).cumsum(0)]).long()
+    return Topology.of(indptr, a.nonzero()[:, 1].int(), weighting, torch.equal(a, a.T)).to(device)
+
+
+def dense(topology):
+    """The adjacency of a graph or a topology."""
+    indptr, indices = (torch.tensor(array.tolist()).long() for array in (topology.indptr, topology.indices))
+    a = torch.zeros(len(indptr) - 1, len(indptr) - 1, dtype=torch.float64)
+    return a.index_put_((torch.repeat_interleave(indptr.diff()), indices), torch.ones(1).double(), accumulate=True)
+
+
+def dense_encode(encoder, a_hat, x):
+    """x is already scaled. Gradients reach the encoder's own parameters."""
+    h = x.double()
+    for layer in encoder.layers:
+        weights = {name: value.cpu().double() for name, value in layer.named_parameters()}
+        out = a_hat @ h @ weights["matrix"] + weights["bias"]
+        if "root" in weights:
+            out = out + h @ weights["root"]
+        if "norm.weight" in weights:
+            out = torch.layer_norm(out, out.shape[1:], weights["norm.weight"], weights["norm.bias"])
+        out = torch.where(out > 0, out, out * weights["slope"])
+        h = out + h @ weights["skip"] + weights["skip_bias"] if "skip" in weights else out
+    return h
+
+
+def scaled(encoder, x):
+    x, scaling = torch.tensor(np.array(x)).double(), encoder.scaling
+    if scaling.mode == "row":
+        x = x / x.abs().sum(1, keepdim=True).clamp(min=1e-30)
+    return (x - scaling.shift.cpu()) * scaling.gain.cpu()
+
+
+def close(actual, expected, tolerance=2e-5):
+    """Equal to within a share of the largest expected value."""
+    actual, expected = (torch.as_tensor(np.array(each) if isinstance(each, np.ndarray) else each) for each in (actual, expected))
+    actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * max(float(expected.abs().max()), 1e-3))
+
+
+def temporary_folder():
+    cache_root().mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(dir=cache_root()))
+
+
+def store(edges, x, labels=None, folder=None, resources=RESOURCES):
+    source = Source("test", len(x), x.shape[1], lambda: [(edges[:, 0], edges[:, 1])], lambda: [x])
+    source.labels = None if labels is None else lambda: [labels]
+    with staging(folder or temporary_folder()) as work:
+        return write_store(source, work, resources)
+
+
+def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(1, 2, (nodes, features)).astype(np.float32)
+    return store(random_edges(nodes, edges, seed), x, (x[:, 0] > 1).astype(np.int32) if labelled else None)
+
+
+def workspace(graph, settings=None, device=CPU, team=None):
+    overrides = config.merge({"encoder": {"width": 8, "layers": 2}, "train.epochs": 1}, settings or {})
+    resources = replace(RESOURCES, device=device, gpu_memory=4 * 10**9 * (device.type == "cuda"))
+    return Workspace(graph, config.resolve(overrides, graph.shape), resources, team or Team(), Location(temporary_folder()))
+
+
+def perturbed(encoder):
+    """Biases start at zero, where a fault in their handling would not show."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for name, parameter in encoder.named_parameters():
+            if "bias" in name or "norm" in name:
+                parameter += 0.3 * torch.randn(parameter.shape, generator=generator)
+    return encoder
+
+
+def trainer_for(graph, settings=None, device=CPU, team=None, **inputs):
+    """`inputs` overrides how batches are laid out: `padded`, `dtype`."""
+    space = workspace(graph, settings, device, team)
+    trainer = new_trainer(space, perturbed(new_encoder(space)))
+    for name, value in ({"dtype": torch.float32} | inputs).items():
+        object.__setattr__(trainer.loader.inputs, name, value)
+    return trainer
+
+
+def write_csv(path, rows, fmt="%d"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with gzip.open(path, "wt") as file:
+        np.savetxt(file, rows, fmt=fmt, delimiter=",")
+
+
+def write_ogb(root, edges, x, name="ogbn_arxiv", split="time"):
+    """A graph in OGB's text layout. Node i has class i mod 2, and is in part i mod 3 of the split."""
+    folder, nodes = root / name, np.arange(len(x))
+    write_csv(folder / "raw/edge.csv.gz", edges)
+    write_csv(folder / "raw/node-feat.csv.gz", x, "%.9g")
+    write_csv(folder / "raw/node-label.csv.gz", nodes % 2)
+    write_csv(folder / "raw/num-node-list.csv.gz", [len(x)])
+    write_csv(folder / "raw/num-edge-list.csv.gz", [len(edges)])
+    for number, part in enumerate(("train", "valid", "test")):
+        write_csv(folder / "split" / split / f"{part}.csv.gz", nodes[number::3])
+    return folder
