@@ -87,7 +87,9 @@ class Stock(Baseline):
         self.convolutions = nn.ModuleList(GCNConv(*pair, normalize=False) for pair in pairwise(widths))
 
     def encode(self, h: Tensor, layers: list[tuple[Tensor, Tensor, int]]) -> Tensor:
-        for (edges, weight, rows), convolve, activation in zip(layers, self.convolutions, self.activations, strict=True):
+        for (edges, weight, rows), convolve, activation in zip(
+            layers, self.convolutions, self.activations, strict=True
+        ):
             h = activation(convolve(h, edges, weight)[:rows])
         return h
 

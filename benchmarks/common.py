@@ -16,7 +16,11 @@ from scalegcl.resources import host_cores, host_memory
 
 def machine() -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
-    names = [line.partition(":")[2].strip() for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    names = (
+        [line.partition(":")[2].strip() for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
     return {
         "command": " ".join(sys.argv),
         "cpu": names[0] if names else platform.processor(),

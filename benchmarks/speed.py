@@ -25,6 +25,7 @@ from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.team import Team
+from scalegcl.training.allocator import reusing_memory
 
 WARM_STEPS = 4
 BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-loader": baselines.StockWithLoader}
@@ -38,7 +39,9 @@ def workspace(options: argparse.Namespace, method: str) -> Workspace:
     resources = Resources.of(config.resources_of(overrides))
     resources.apply()
     graph = prepare.load(prepare.find(options.source, options.data_root), resources)
-    return Workspace(graph, config.resolve(overrides, graph.shape), resources, Team(), Location(cache_root() / "scratch"))
+    return Workspace(
+        graph, config.resolve(overrides, graph.shape), resources, Team(), Location(cache_root() / "scratch")
+    )
 
 
 def epoch(space: Workspace, start: Callable[[], Callable[[], object]], most_steps: int) -> dict[str, Any]:
@@ -49,9 +52,14 @@ def epoch(space: Workspace, start: Callable[[], Callable[[], object]], most_step
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    step = start()
-    seconds = timed(step, steps)
-    result = {"warm_up_seconds": warm_up, "steps_timed": steps, "steps": whole, "epoch_seconds": seconds * whole / steps}
+    with reusing_memory():  # Our loop runs under this, so the baselines get it too.
+        seconds = timed(start(), steps)
+    result = {
+        "warm_up_seconds": warm_up,
+        "steps_timed": steps,
+        "steps": whole,
+        "epoch_seconds": seconds * whole / steps,
+    }
     if on_gpu:
         result["gpu_peak_bytes"] = torch.cuda.max_memory_reserved()
         result["graph_and_feature_bytes"] = graph_bytes(space.graph.shape) + feature_bytes(space.graph.shape)
@@ -85,7 +93,9 @@ def hops(space: Workspace, columns: int) -> dict[str, Any]:
     products = {"ours": partial(kernels.backend(x).propagate, topology, x, None, torch.empty_like(x))}
     if space.graph.shape.edges + topology.num_nodes < 2**31:
         products["torch"] = partial(torch.mm, torch_csr(topology, dtype), x)
-    results = {name: {"warm_up_seconds": timed(work), "seconds": timed(work, 10) / 10} for name, work in products.items()}
+    results = {
+        name: {"warm_up_seconds": timed(work), "seconds": timed(work, 10) / 10} for name, work in products.items()
+    }
     if "torch" in products:
         torch.testing.assert_close(products["ours"]()[:1000], products["torch"]()[:1000], atol=2e-2, rtol=2e-2)
     return {"columns": columns, "dtype": str(dtype), "products": results}
@@ -114,11 +124,18 @@ def main() -> None:
     for name in filter(None, options.baselines.split(",")):
         epochs[name] = epoch(space, partial(start_baseline, space, name), options.baseline_steps)
     ours = next(iter(epochs.values()))["epoch_seconds"]
-    print(f"{space.graph.name}, {space.settings.encoder.layers} × {space.settings.encoder.width}, {space.resources.device}")
+    encoder = space.settings.encoder
+    print(f"{space.graph.name}, {encoder.layers} × {encoder.width}, {space.resources.device}")
     table(
         ["Epoch", "seconds", "× ours", "steps timed", "warm-up seconds"],
         [
-            [name, f"{row['epoch_seconds']:.2f}", f"{row['epoch_seconds'] / ours:.2f}", f"{row['steps_timed']}/{row['steps']}", f"{row['warm_up_seconds']:.2f}"]
+            [
+                name,
+                f"{row['epoch_seconds']:.2f}",
+                f"{row['epoch_seconds'] / ours:.2f}",
+                f"{row['steps_timed']}/{row['steps']}",
+                f"{row['warm_up_seconds']:.2f}",
+            ]
             for name, row in epochs.items()
         ],
     )
@@ -133,7 +150,9 @@ def main() -> None:
                 for name, row in hop["products"].items()
             ],
         )
-    save(options.out, {"graph": space.graph.name, "settings": space.settings.model_dump(), "epochs": epochs, "hop": hop})
+    save(
+        options.out, {"graph": space.graph.name, "settings": space.settings.model_dump(), "epochs": epochs, "hop": hop}
+    )
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -
     else:
         graph = prepare.load(prepare.find(known["source"], data_root or known["data_root"]), resources)
     if graph.fingerprint != known["fingerprint"]:
-        raise InputError(f"{known['source']} has changed since {run.root} was trained on it. Restore it, or train again.")
+        raise InputError(
+            f"{known['source']} has changed since {run.root} was trained on it. Restore it, or train again."
+        )
     return graph
 
 
@@ -86,7 +88,13 @@ def execute(job: Job, team: Team) -> dict[str, Any]:
         prepare_seconds = time.monotonic() - started
         tree, afresh = team.lead(lambda: _plain(*run.settings_for(job, graph)))
         settings = config.validate(tree)
-        stages = team.lead(lambda: ["train", "embed", "evaluate"] if afresh else pending(job, run, settings, settings.steps(graph.num_nodes)))
+        stages = team.lead(
+            lambda: (
+                ["train", "embed", "evaluate"]
+                if afresh
+                else pending(job, run, settings, settings.steps(graph.num_nodes))
+            )
+        )
         check_split(graph, settings.evaluate)
         with team.together():
             if "train" in stages:

@@ -15,6 +15,7 @@ from scalegcl.errors import InputError
 from scalegcl.settings import ResourceSettings
 
 CPU = torch.device("cpu")
+MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 CGROUP = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 # The rest is for the page cache behind the mapped store, and for CUDA's own context.
@@ -39,7 +40,7 @@ def host_memory() -> int:
 
 def host_cores() -> int:
     quotas = [math.ceil(int(quota) / int(period)) for quota, period in _cgroup_values("cpu.max") if quota != "max"]
-    return min([numba.config.NUMBA_NUM_THREADS, *quotas])
+    return min([MOST_THREADS, *quotas])
 
 
 def choose_device(name: str) -> torch.device:
@@ -75,7 +76,7 @@ class Resources:
         threads = max(1, host_cores() // neighbours) if settings.threads == "auto" else settings.threads
         if settings.threads == "auto" and neighbours == 1 and os.environ.get("OMP_NUM_THREADS", "").isdigit():
             threads = max(1, min(threads, int(os.environ["OMP_NUM_THREADS"])))
-        return cls(device, min(threads, numba.config.NUMBA_NUM_THREADS), memory, gpu_memory)
+        return cls(device, min(threads, MOST_THREADS), memory, gpu_memory)
 
     def less(self, gpu_memory: int, memory: int) -> "Resources":
         return replace(self, gpu_memory=self.gpu_memory - gpu_memory, memory=self.memory - memory)

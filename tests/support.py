@@ -75,7 +75,9 @@ def scaled(encoder, x):
 
 def close(actual, expected, tolerance=2e-5):
     """Equal to within a share of the largest expected value."""
-    actual, expected = (torch.as_tensor(np.array(each) if isinstance(each, np.ndarray) else each) for each in (actual, expected))
+    actual, expected = (
+        torch.as_tensor(np.array(each) if isinstance(each, np.ndarray) else each) for each in (actual, expected)
+    )
     actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * max(float(expected.abs().max()), 1e-3))
 
@@ -101,7 +103,9 @@ def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False):
 def workspace(graph, settings=None, device=CPU, team=None):
     overrides = config.merge({"encoder": {"width": 8, "layers": 2}, "train.epochs": 1}, settings or {})
     resources = replace(RESOURCES, device=device, gpu_memory=4 * 10**9 * (device.type == "cuda"))
-    return Workspace(graph, config.resolve(overrides, graph.shape), resources, team or Team(), Location(temporary_folder()))
+    return Workspace(
+        graph, config.resolve(overrides, graph.shape), resources, team or Team(), Location(temporary_folder())
+    )
 
 
 def perturbed(encoder):

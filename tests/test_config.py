@@ -35,7 +35,9 @@ def test_a_wrong_setting_is_explained(assignment, message):
         config.gather(None, [assignment])
 
 
-@pytest.mark.parametrize(("text", "size"), [("4GB", 4 * 10**9), ("1.5 gib", 3 * 2**29), ("512M", 512 * 10**6), (77, 77)])
+@pytest.mark.parametrize(
+    ("text", "size"), [("4GB", 4 * 10**9), ("1.5 gib", 3 * 2**29), ("512M", 512 * 10**6), (77, 77)]
+)
 def test_sizes(text, size):
     assert config.resources_of(config.gather(None, [], memory=text)).memory == size
 

@@ -64,4 +64,6 @@ def graph(result: Result, place: str) -> None:
     )
     print(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
     print(f"Features: {shape['features']:,} columns")
-    print(f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes" if shape["labelled"] else "Labels: none")
+    print(
+        f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes" if shape["labelled"] else "Labels: none"
+    )

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import ExitStack
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
     start, row_bytes = header(content.shape, content.precision), content.shape[1] * np.dtype(content.precision).itemsize
     folder = files.vectors.parent
 
-    def publish(stack: ExitStack) -> dict[str, int]:
+    def publish(stack: ExitStack) -> dict[str, Any]:
         """Write the ids, and mark the export as changing just before `stack` swaps the files in."""
         sizes = {"id_bytes": _write_ids(content, stack.enter_context(files.ids.writing()))}
         sizes["vector_bytes"] = len(start) + content.shape[0] * row_bytes
@@ -52,8 +52,8 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
         os.makedirs(folder, exist_ok=True)
         for file in (files.vectors, files.ids, files.manifest):
             folder.remove_partials(f"{file.name}.")
-        with open(partial := files.vectors.partial(), "wb") as file:
-            file.write(start)
+        with open(partial := files.vectors.partial(), "wb") as stream:
+            stream.write(start)
         return partial.name
 
     def swap() -> None:

@@ -32,7 +32,7 @@ ID_BATCH = 2**16
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def check_sizes(name: str, nodes: int, features: int) -> None:
@@ -52,9 +52,7 @@ def check_target(target: Location) -> dict[str, Any] | None:
     return manifest
 
 
-def commit(
-    manifest: dict[str, Any], target: Location, overwrite: bool, place: Callable[[str], object]
-) -> None:
+def commit(manifest: dict[str, Any], target: Location, overwrite: bool, place: Callable[[str], object]) -> None:
     """Have `place` put each of the manifest's files in `target`."""
     old = read_manifest("graph", target / MANIFEST)
     if old and old["fingerprint"] != manifest["fingerprint"] and not overwrite:
@@ -134,7 +132,9 @@ def write_store(source: Source, work: Path, resources: Resources, overwrite: boo
 
     paths = [work / name for name in FILES if (work / name).exists()]
     digests = list(ordered_map(_sync_and_digest, paths, resources.threads))
-    shape = Shape(source.num_nodes, counts.pop("edges"), source.num_features, feature_bytes, recipe=source.recipe, **labels)
+    shape = Shape(
+        source.num_nodes, counts.pop("edges"), source.num_features, feature_bytes, recipe=source.recipe, **labels
+    )
     manifest = {
         "name": source.name,
         "fingerprint": digest(digests, source.feature_names, source.class_names),

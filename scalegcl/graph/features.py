@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numba import njit
 
 from scalegcl.errors import InputError
 from scalegcl.graph.source import Source
+from scalegcl.kernels.numba_code import serial
 from scalegcl.parallel import ordered_map
 from scalegcl.progress import track
 from scalegcl.resources import Resources
@@ -38,7 +38,7 @@ def _blocks(chunks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
         yield np.concatenate(held)
 
 
-@njit(cache=True, nogil=True)
+@serial
 def _statistics(block: np.ndarray) -> np.ndarray:
     """Each column's mean, summed squared deviation, minimum and maximum."""
     rows, width = block.shape

@@ -11,7 +11,7 @@ from scalegcl.inference.tiles import Span, Tiles
 from scalegcl.methods.encoder import Encoder
 from scalegcl.settings import EmbedSettings
 
-COLLAPSED_BELOW = 1e-5  # the mean squared distance of unit rows from their centre
+COLLAPSED_BELOW = 2e-3  # the mean squared distance of unit rows from their centre
 ONE_DIRECTION_ABOVE = 0.9999  # the share of their variance that lies along one line
 
 
@@ -61,7 +61,9 @@ def _with_hops(engine: Engine, matrix: Tiles, hops: int) -> Tiles:
     return engine.hops(matrix, hops, "Propagating", residual=True) if hops else matrix
 
 
-def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings, order: Tensor | None = None) -> Embedding:
+def embed(
+    engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings, order: Tensor | None = None
+) -> Embedding:
     h = engine.encode(encoder.to(engine.device), x, order)
     return Embedding(engine, _with_hops(engine, h, settings.hops), settings.unit_rows)
 

@@ -30,9 +30,7 @@ Written = Callable[[Span, Span], bool]
 class Engine:
     """Every member of the team makes the same calls. `scratch` must be one that only these calls have used."""
 
-    def __init__(
-        self, topology: Topology, layout: Layout, device: torch.device, team: Team, scratch: Location
-    ) -> None:
+    def __init__(self, topology: Topology, layout: Layout, device: torch.device, team: Team, scratch: Location) -> None:
         self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
         self.num_nodes, self.blocks = topology.num_nodes, spans(topology.num_nodes, layout.rows)
         self._topology = topology if layout.streamed_edges else topology.to(device)
@@ -92,8 +90,9 @@ class Engine:
                 kernels.backend(x).propagate(means, x, None, out)
             for start, stop in visits:
                 part = means.rows(start, stop)
-                moved = {name: move(getattr(part, name), self.device) for name in ("indptr", "indices", "left")}
-                kernels.backend(x).propagate(replace(part, **moved), x, None, out[start:stop])
+                indptr, indices, left = (move(each, self.device) for each in (part.indptr, part.indices, part.left))
+                part = replace(part, indptr=indptr, indices=indices, left=left)
+                kernels.backend(x).propagate(part, x, None, out[start:stop])
 
         return hop
 

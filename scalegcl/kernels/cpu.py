@@ -9,7 +9,7 @@ from torch import Tensor
 
 from scalegcl.kernels import numba_code
 from scalegcl.kernels.keys import EdgeDrop, Key, feistel_sides
-from scalegcl.kernels.topology import Affine, Block, Topology
+from scalegcl.kernels.topology import Activation, Affine, Block, Topology
 
 _ABSENT = np.empty(0, np.float32)
 _SPREAD_TASKS = 64  # Fixed, so that the order of the partial sums does not depend on the threads.
@@ -22,7 +22,8 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
         return torch.empty(shape, dtype=dtype)
     raw = np.empty(size + numba_code.LINE_BYTES, np.uint8)
     start = -raw.ctypes.data % numba_code.LINE_BYTES
-    return torch.empty(0, dtype=dtype).set_(torch.from_numpy(raw[start : start + size]).untyped_storage(), 0, shape)
+    storage = torch.from_numpy(raw[start : start + size]).untyped_storage()
+    return torch.empty(0, dtype=dtype).set_(storage).resize_(shape)  # Autograd forbids writing to a view.
 
 
 def _array(tensor: Tensor | None) -> np.ndarray:
@@ -46,8 +47,10 @@ def _index(block: Block) -> np.ndarray:
     return _array(block.index)
 
 
-def _slope(slope: Tensor | None) -> np.float32:
-    return np.float32(1 if slope is None else slope.item())
+def _activation(activation: Activation | None, width: int) -> tuple[np.ndarray, np.float32]:
+    if activation is None:
+        return np.zeros(width, np.float32), np.float32(1)
+    return _array(activation.bias), np.float32(activation.slope.item())
 
 
 def permute(ids: Tensor, size: int, key: Key) -> Tensor:
@@ -79,18 +82,18 @@ def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dt
     return out.to(dtype)
 
 
-def aggregate(x: Tensor, block: Block, slope: Tensor | None) -> Tensor:
-    """The block's sums of the rows of x, after a leaky ReLU if there is a slope."""
-    out = empty((len(block.weight), x.shape[1]), x.dtype, x.device)
-    numba_code.aggregate(_array(x), _index(block), _array(block.weight), _slope(slope), _array(out))
+def aggregate(x: Tensor, block: Block, activation: Activation | None) -> Tensor:
+    """The block's sums of the activated rows of x."""
+    out, applied = empty((len(block.weight), x.shape[1]), x.dtype, x.device), _activation(activation, x.shape[1])
+    numba_code.aggregate(_array(x), _index(block), _array(block.weight), *applied, _array(out))
     return out
 
 
-def spread(grad: Tensor, x: Tensor, block: Block, slope: Tensor | None, out: Tensor) -> tuple[Tensor, Tensor]:
-    """Write the gradient of `aggregate` for x to `out`. Return its column sums and the slope's gradient."""
+def spread(grad: Tensor, x: Tensor, block: Block, activation: Activation | None, out: Tensor) -> tuple[Tensor, Tensor]:
+    """Write the gradient of `aggregate` for x to `out`, and return those for the bias and the slope."""
     transposed = numba_code.transpose_block(_index(block), _array(block.weight), len(x))
-    sums, slope_sums = torch.zeros(2, _SPREAD_TASKS, x.shape[1])
-    numba_code.spread(_array(grad), *transposed, _array(x), _slope(slope), *map(_array, (out, sums, slope_sums)))
+    (sums, slope_sums), applied = torch.zeros(2, _SPREAD_TASKS, x.shape[1]), _activation(activation, x.shape[1])
+    numba_code.spread(_array(grad), *transposed, _array(x), *applied, *map(_array, (out, sums, slope_sums)))
     return sums.sum(0), slope_sums.sum().view(1)
 
 

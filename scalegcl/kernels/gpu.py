@@ -8,7 +8,7 @@ from triton import cdiv, next_power_of_2
 
 from scalegcl.kernels import triton_code
 from scalegcl.kernels.keys import EdgeDrop, Key, feistel_sides
-from scalegcl.kernels.topology import Affine, Block, Topology
+from scalegcl.kernels.topology import Activation, Affine, Block, Topology
 
 WINDOW = 2048  # edges; rows longer than this are split between programs
 FUSED_INPUTS = 128  # The fused layer keeps a panel of weights this deep on the chip.
@@ -21,6 +21,10 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
 
 def _coins(drop: EdgeDrop | None, device: torch.device) -> tuple[Tensor | None, int, int]:
     return (None, 0, 0) if drop is None else (drop.key.state.to(device), drop.key.salt, drop.threshold)
+
+
+def _applied(activation: Activation | None) -> tuple[Tensor | None, Tensor | None]:
+    return (None, None) if activation is None else (activation.bias, activation.slope)
 
 
 def _row_tiles(rows: int, slots: int, width: int) -> tuple[tuple[int, int], dict[str, int]]:
@@ -54,25 +58,29 @@ def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dt
     out = empty((len(index), x.shape[1]), dtype, x.device)
     grid, sizes = _row_tiles(len(index), index.shape[1], x.shape[1])
     triton_code.aggregate[grid](
-        x, index.contiguous(), weight, None, affine.row_scale, affine.shift, affine.gain, out, len(out), **sizes
+        x, index.contiguous(), weight, None, None, affine.row_scale, affine.shift, affine.gain, out, len(out), **sizes
     )
     return out
 
 
-def aggregate(x: Tensor, block: Block, slope: Tensor | None) -> Tensor:
+def aggregate(x: Tensor, block: Block, activation: Activation | None) -> Tensor:
     rows, slots = block.weight.shape
     out = empty((rows, x.shape[1]), x.dtype, x.device)
     grid, sizes = _row_tiles(rows, slots, x.shape[1])
-    triton_code.aggregate[grid](x.contiguous(), block.index, block.weight, slope, None, None, None, out, rows, **sizes)
+    triton_code.aggregate[grid](
+        x.contiguous(), block.index, block.weight, *_applied(activation), None, None, None, out, rows, **sizes
+    )
     return out
 
 
-def spread(grad: Tensor, x: Tensor, block: Block, slope: Tensor | None, out: Tensor) -> tuple[Tensor, Tensor]:
+def spread(grad: Tensor, x: Tensor, block: Block, activation: Activation | None, out: Tensor) -> tuple[Tensor, Tensor]:
     assert block.index is None, "the GPU's blocks are padded"
     rows, slots = block.weight.shape
     grid, sizes = _row_tiles(rows, slots, x.shape[1])
     sums, slope_sums = empty((2, grid[0], x.shape[1]), torch.float32, x.device)
-    triton_code.spread[grid](grad.contiguous(), x.contiguous(), block.weight, slope, out, sums, slope_sums, rows, **sizes)
+    triton_code.spread[grid](
+        grad.contiguous(), x.contiguous(), block.weight, *_applied(activation), out, sums, slope_sums, rows, **sizes
+    )
     return sums.sum(0), slope_sums.sum().view(1)
 
 
@@ -87,7 +95,7 @@ def _fused_sizes(matrix: Tensor, block: Block, columns: int) -> dict[str, int]:
 
 
 def fused_forward(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block) -> Tensor:
-    """aggregate(x @ matrix + bias, block, slope), without storing the product."""
+    """aggregate(x @ matrix, block, Activation(bias, slope)), without storing the product."""
     rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 128)
     out = empty((rows, width), x.dtype, x.device)
     grid = (cdiv(rows, sizes["ROWS"]) * cdiv(width, sizes["COLUMNS"]),)

@@ -11,8 +11,8 @@ from numba.extending import intrinsic
 from scalegcl.kernels.keys import COIN_BITS, FEISTEL_ROUNDS, GOLDEN, MIX_1, MIX_2
 
 Array = np.ndarray
-serial = njit(cache=True, nogil=True, fastmath={"contract"})
-parallel = njit(cache=True, nogil=True, parallel=True, fastmath={"contract"})
+serial: Any = njit(cache=True, nogil=True, fastmath={"contract"})
+parallel: Any = njit(cache=True, nogil=True, parallel=True, fastmath={"contract"})
 
 LANES = 8
 LINE_BYTES = 64
@@ -21,7 +21,9 @@ LONG_ROW = 1024  # Longer rows are summed in pieces, or rounding would grow with
 
 
 def _cell(context: Any, builder: Any, kind: Any, array: Any, row: Any, column: Any) -> Any:
-    return cgutils.get_item_pointer(context, builder, kind, context.make_array(kind)(context, builder, array), [row, column])
+    return cgutils.get_item_pointer(
+        context, builder, kind, context.make_array(kind)(context, builder, array), [row, column]
+    )
 
 
 def _lane_adder(lanes: int) -> Any:
@@ -127,8 +129,12 @@ def shuffled(value: int, size: int, rows: int, columns: int, key: int) -> int:
 
 @parallel
 def permute(ids: Array, size: int, rows: int, columns: int, key: int, out: Array) -> None:
+    # With more ids than the range has, most are repeats, and looking them up is cheaper.
+    images = np.empty(size if 2 * size <= len(ids) else 0, np.int32)
+    for i in prange(len(images)):
+        images[i] = shuffled(np.int32(i), size, rows, columns, key)
     for i in prange(len(ids)):
-        out[i] = shuffled(ids[i], size, rows, columns, key)
+        out[i] = images[ids[i]] if len(images) else shuffled(ids[i], size, rows, columns, key)
 
 
 @parallel
@@ -208,7 +214,7 @@ def gather_features(
 
 
 @parallel
-def aggregate(x: Array, index: Array, weight: Array, slope: float, out: Array) -> None:
+def aggregate(x: Array, index: Array, weight: Array, bias: Array, slope: float, out: Array) -> None:
     rows, slots = index.shape
     for i in prange(rows):
         out[i] = 0
@@ -220,7 +226,8 @@ def aggregate(x: Array, index: Array, weight: Array, slope: float, out: Array) -
             if w != 0:
                 leak = w * slope
                 for c in range(x.shape[1]):
-                    out[i, c] += x[u, c] * (w if x[u, c] > 0 else leak)
+                    value = x[u, c] + bias[c]
+                    out[i, c] += value * (w if value > 0 else leak)
 
 
 @serial
@@ -242,7 +249,7 @@ def transpose_block(index: Array, weight: Array, inputs: int) -> tuple[Array, Ar
 
 @parallel
 def spread(
-    grad: Array, offsets: Array, rows: Array, weights: Array, x: Array, slope: float,
+    grad: Array, offsets: Array, rows: Array, weights: Array, x: Array, bias: Array, slope: float,
     out: Array, sums: Array, slope_sums: Array,
 ) -> None:  # fmt: skip
     """`out` may be `x`. `sums` and `slope_sums` take one row of partial sums for each task."""
@@ -255,8 +262,9 @@ def spread(
                 _prefetch_row(grad, rows[min(e + 4, len(rows) - 1)])
                 _add_row(total, grad, rows[e], weights[e])
             for c in range(width):
-                slope_sums[task, c] += total[0, c] * (np.float32(0) if x[u, c] > 0 else x[u, c])
-                total[0, c] *= np.float32(1) if x[u, c] > 0 else slope
+                value = x[u, c] + bias[c]
+                slope_sums[task, c] += total[0, c] * (np.float32(0) if value > 0 else value)
+                total[0, c] *= np.float32(1) if value > 0 else slope
             for c in range(width):
                 sums[task, c] += total[0, c]
                 out[u, c] = total[0, c]

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.autograd.graph import increment_version
 
 from scalegcl import kernels
 from scalegcl.kernels.keys import EdgeDrop
-from scalegcl.kernels.topology import Block, Topology
+from scalegcl.kernels.topology import Activation, Block, Topology
 
 
 def empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -17,13 +18,19 @@ def empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None
 
 
 def block_sum(x: Tensor, block: Block) -> Tensor:
-    return _BlockSum.apply(x, block)
+    return _BlockSum.apply(x, None, None, block, False)
+
+
+def activate(x: Tensor, bias: Tensor, slope: Tensor) -> Tensor:
+    """prelu(x + bias, slope), in one pass each way."""
+    return _BlockSum.apply(x, bias, slope, Block(torch.ones(len(x), 1, device=x.device)), False)
 
 
 def layer_sum(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block) -> Tensor:
-    """block_sum(prelu(x @ matrix + bias, slope), block), without storing the activations."""
-    function = _FusedLayerSum if kernels.backend(x).can_fuse(x, block) else _LayerSum
-    return function.apply(x, matrix, bias, slope, block)
+    """block_sum(activate(x @ matrix, bias, slope), block), without storing the activations."""
+    if kernels.backend(x).can_fuse(x, block):
+        return _FusedLayerSum.apply(x, matrix, bias, slope, block)
+    return _BlockSum.apply(x @ matrix.to(x.dtype), bias, slope, block, True)
 
 
 def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None = None) -> Tensor:
@@ -32,37 +39,19 @@ def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None = None) -> Te
 
 class _BlockSum(Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, block: Block) -> Tensor:
+    def forward(ctx: Any, x: Tensor, bias: Any, slope: Any, block: Block, disposable: bool) -> Tensor:
         ctx.save_for_backward(x)
-        ctx.block = block
-        return kernels.backend(x).aggregate(x, block, None)
+        ctx.block, ctx.disposable = block, disposable
+        ctx.activation = None if bias is None else Activation(bias.detach(), slope.detach())
+        return kernels.backend(x).aggregate(x, block, ctx.activation)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         (x,) = ctx.saved_tensors
-        out = empty(x.shape, x)
-        kernels.backend(x).spread(grad, x, ctx.block, None, out)
-        return out, None
-
-
-class _LayerSum(Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block) -> Tensor:
-        matrix = matrix.to(x.dtype)
-        ctx.product = torch.addmm(bias.to(x.dtype), x, matrix, out=empty((len(x), matrix.shape[1]), x))
-        ctx.save_for_backward(x, matrix, slope)
-        ctx.block = block
-        return kernels.backend(x).aggregate(ctx.product, block, slope)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        x, matrix, slope = ctx.saved_tensors
-        # The product's gradient overwrites the product, so a second backward pass must fail, not reuse it.
-        product = ctx.product
-        del ctx.product
-        bias_grad, slope_grad = kernels.backend(x).spread(grad, product, ctx.block, slope, product)
-        x_grad = torch.mm(product, matrix.T, out=empty(x.shape, x)) if ctx.needs_input_grad[0] else None
-        return x_grad, (x.T @ product).float(), bias_grad, slope_grad, None
+        out = x.detach() if ctx.disposable else empty(x.shape, x)
+        gradients = kernels.backend(x).spread(grad, x, ctx.block, ctx.activation, out)
+        increment_version(out)  # If x was overwritten, a second backward pass must fail, not read it.
+        return out, *(gradients if ctx.activation else (None, None)), None, None
 
 
 class _FusedLayerSum(Function):

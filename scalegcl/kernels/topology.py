@@ -103,3 +103,11 @@ class Affine:
     shift: Tensor
     gain: Tensor
     row_scale: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Activation:
+    """Input row u counts as prelu(x[u] + bias, slope). The slope is a single number."""
+
+    bias: Tensor
+    slope: Tensor

@@ -3,9 +3,9 @@
 Triton's interpreter runs them in CI. It needs `while` for loaded bounds, and a conversion after each load.
 """
 
-
 import triton
 import triton.language as tl
+from triton.language import tensor
 
 from scalegcl.kernels import keys
 
@@ -14,41 +14,42 @@ COIN_SHIFT, FEISTEL_ROUNDS = tl.constexpr(64 - keys.COIN_BITS), tl.constexpr(key
 
 
 @triton.jit
-def _mix(z: tl.tensor) -> tl.tensor:
+def _mix(z: tensor) -> tensor:
     z = (z ^ (z >> 30)) * tl.full((), MIX_1, tl.uint64)
     z = (z ^ (z >> 27)) * tl.full((), MIX_2, tl.uint64)
     return z ^ (z >> 31)
 
 
 @triton.jit
-def _key(state: tl.tensor, salt: tl.tensor) -> tl.tensor:
+def _key(state: tensor, salt: tensor) -> tensor:
     return _mix(tl.load(state).to(tl.uint64) + tl.cast(salt, tl.uint64) * tl.full((), GOLDEN, tl.uint64))
 
 
 @triton.jit
-def _draw(key: tl.tensor, first: tl.tensor, second: tl.tensor) -> tl.tensor:
+def _draw(key: tensor, first: tensor, second: tensor) -> tensor:
     counter = (tl.cast(first, tl.uint64) << 32) | tl.cast(second, tl.uint64)
     return _mix(key + counter * tl.full((), GOLDEN, tl.uint64))
 
 
 @triton.jit
-def _below(bits: tl.tensor, limit: tl.tensor) -> tl.tensor:
+def _below(bits: tensor, limit: tensor) -> tensor:
     return (((bits >> 32) * tl.cast(limit, tl.uint64)) >> 32).to(tl.int32)
 
 
 @triton.jit
-def _survives(key: tl.tensor, v: tl.tensor, u: tl.tensor, threshold: tl.tensor) -> tl.tensor:
+def _survives(key: tensor, v: tensor, u: tensor, threshold: tensor) -> tensor:
     return (_draw(key, v, u) >> COIN_SHIFT).to(tl.int32) >= threshold
 
 
 @triton.jit
-def _span(axis: tl.constexpr, SIZE: tl.constexpr) -> tl.tensor:
+def _span(axis: tl.constexpr, SIZE: tl.constexpr) -> tensor:
     return tl.program_id(axis).to(tl.int64) * SIZE + tl.arange(0, SIZE)
 
 
 @triton.jit(do_not_specialize=["count", "size", "rows", "columns", "salt"])
 def permute(
-    ids: tl.tensor, out: tl.tensor, count: tl.tensor, size: tl.tensor, rows: tl.tensor, columns: tl.tensor, state: tl.tensor, salt: tl.tensor, BLOCK: tl.constexpr
+    ids: tensor, out: tensor, count: tensor, size: tensor, rows: tensor, columns: tensor, state: tensor, salt: tensor,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     i = _span(0, BLOCK)
     key = _key(state, salt)
@@ -67,8 +68,8 @@ def permute(
 
 @triton.jit(do_not_specialize=["count", "salt", "drop_salt", "threshold"])
 def sample(
-    indptr: tl.tensor, indices: tl.tensor, left: tl.tensor, right: tl.tensor, nodes: tl.tensor, index: tl.tensor, weight: tl.tensor, count: tl.tensor,
-    state: tl.tensor, salt: tl.tensor, drop_state: tl.tensor, drop_salt: tl.tensor, threshold: tl.tensor, boost: tl.tensor,
+    indptr: tensor, indices: tensor, left: tensor, right: tensor, nodes: tensor, index: tensor, weight: tensor,
+    count: tensor, state: tensor, salt: tensor, drop_state: tensor, drop_salt: tensor, threshold: tensor, boost: tensor,
     LOOPS: tl.constexpr, K: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr,
 ) -> None:  # fmt: skip
     i = _span(0, ROWS)
@@ -105,8 +106,9 @@ def sample(
 
 @triton.jit(do_not_specialize=["count"])
 def aggregate(
-    x: tl.tensor, index: tl.tensor, weight: tl.tensor, slope: tl.tensor, row_scale: tl.tensor, shift: tl.tensor, gain: tl.tensor, out: tl.tensor, count: tl.tensor,
-    WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    x: tensor, index: tensor, weight: tensor, bias: tensor, slope: tensor, row_scale: tensor, shift: tensor,
+    gain: tensor, out: tensor, count: tensor, WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     i, c = _span(0, ROWS), _span(1, COLUMNS)
     total, mass = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS,), tl.float32)
@@ -118,6 +120,7 @@ def aggregate(
         wanted = (w != 0)[:, None] & (c < WIDTH)[None, :]
         row = tl.load(x + u[:, None] * WIDTH + c[None, :], mask=wanted, other=0.0).to(tl.float32)
         if slope is not None:
+            row += tl.load(bias + c, mask=c < WIDTH, other=0.0)[None, :]
             row = tl.where(row > 0, row, row * tl.load(slope))
         mass += w
         if row_scale is not None:
@@ -132,8 +135,8 @@ def aggregate(
 
 @triton.jit(do_not_specialize=["count"])
 def spread(
-    grad: tl.tensor, x: tl.tensor, weight: tl.tensor, slope: tl.tensor, out: tl.tensor, sums: tl.tensor, slope_sums: tl.tensor, count: tl.tensor,
-    WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    grad: tensor, x: tensor, weight: tensor, bias: tensor, slope: tensor, out: tensor, sums: tensor, slope_sums: tensor,
+    count: tensor, WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     i, c = _span(0, ROWS), _span(1, COLUMNS)
     inside = (i < count)[:, None] & (c < WIDTH)[None, :]
@@ -145,6 +148,7 @@ def spread(
         share = g * tl.load(weight + u, mask=i < count, other=0.0)[:, None]
         if slope is not None:
             row = tl.load(x + cell, mask=inside, other=0.0).to(tl.float32)
+            row += tl.load(bias + c, mask=c < WIDTH, other=0.0)[None, :]
             slope_total += share * tl.minimum(row, 0.0)
             share = tl.where(row > 0, share, share * tl.load(slope))
         total += share
@@ -155,16 +159,16 @@ def spread(
 
 
 @triton.jit
-def _tile(matrix: tl.tensor, rows: tl.tensor, count: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+def _tile(matrix: tensor, rows: tensor, count: tensor, columns: tensor, WIDTH: tl.constexpr) -> tensor:
     inside = (rows < count)[:, None] & (columns < WIDTH)[None, :]
     return tl.load(matrix + rows[:, None] * WIDTH + columns[None, :], mask=inside, other=0.0)
 
 
 @triton.jit(do_not_specialize=["count"])
 def fused_forward(
-    x: tl.tensor, matrix: tl.tensor, bias: tl.tensor, slope: tl.tensor, weight: tl.tensor, out: tl.tensor, count: tl.tensor,
-    INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
-    ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr,
+    x: tensor, matrix: tensor, bias: tensor, slope: tensor, weight: tensor, out: tensor, count: tensor,
+    INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     # Programs that share rows of x are neighbours in the grid, so all but one find them in L2.
     panels: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
@@ -183,9 +187,8 @@ def fused_forward(
 
 @triton.jit(do_not_specialize=["count"])
 def fused_backward(
-    grad: tl.tensor, x: tl.tensor, matrix: tl.tensor, bias: tl.tensor, slope: tl.tensor, weight: tl.tensor,
-    matrix_sums: tl.tensor, sums: tl.tensor, slope_sums: tl.tensor, count: tl.tensor,
-    INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
+    grad: tensor, x: tensor, matrix: tensor, bias: tensor, slope: tensor, weight: tensor, matrix_sums: tensor,
+    sums: tensor, slope_sums: tensor, count: tensor, INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
     ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     c, f = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, DEPTH)
@@ -216,9 +219,10 @@ def fused_backward(
 
 @triton.jit
 def _add_edges(
-    total: tl.tensor, start: tl.tensor, stop: tl.tensor, v: tl.tensor, c: tl.tensor, indices: tl.tensor, right: tl.tensor, x: tl.tensor,
-    drop_state: tl.tensor, drop_salt: tl.tensor, threshold: tl.tensor, FLIPPED: tl.constexpr, WIDTH: tl.constexpr, EDGES: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
+    total: tensor, start: tensor, stop: tensor, v: tensor, c: tensor, indices: tensor, right: tensor, x: tensor,
+    drop_state: tensor, drop_salt: tensor, threshold: tensor, FLIPPED: tl.constexpr, WIDTH: tl.constexpr,
+    EDGES: tl.constexpr,
+) -> tensor:  # fmt: skip
     while start < stop:
         e = start + tl.arange(0, EDGES)
         wanted = e < stop
@@ -239,9 +243,9 @@ def _add_edges(
 
 @triton.jit(do_not_specialize=["first", "drop_salt", "threshold"])
 def sum_windows(
-    indptr: tl.tensor, indices: tl.tensor, right: tl.tensor, x: tl.tensor, window_rows: tl.tensor, partial: tl.tensor, first: tl.tensor,
-    drop_state: tl.tensor, drop_salt: tl.tensor, threshold: tl.tensor, FLIPPED: tl.constexpr,
-    WIDTH: tl.constexpr, WINDOW: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
+    indptr: tensor, indices: tensor, right: tensor, x: tensor, window_rows: tensor, partial: tensor, first: tensor,
+    drop_state: tensor, drop_salt: tensor, threshold: tensor, FLIPPED: tl.constexpr, WIDTH: tl.constexpr,
+    WINDOW: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Sum each aligned window of edges that lies within one row, so that a hub is many programs' work."""
     window, c = tl.program_id(0).to(tl.int64), _span(1, COLUMNS)
@@ -256,9 +260,9 @@ def sum_windows(
 
 @triton.jit(do_not_specialize=["first", "drop_salt", "threshold"])
 def propagate(
-    indptr: tl.tensor, indices: tl.tensor, left: tl.tensor, right: tl.tensor, x: tl.tensor, partial: tl.tensor, out: tl.tensor, first: tl.tensor, boost: tl.tensor,
-    drop_state: tl.tensor, drop_salt: tl.tensor, threshold: tl.tensor, FLIPPED: tl.constexpr, LOOPS: tl.constexpr,
-    WIDTH: tl.constexpr, WINDOW: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
+    indptr: tensor, indices: tensor, left: tensor, right: tensor, x: tensor, partial: tensor, out: tensor,
+    first: tensor, boost: tensor, drop_state: tensor, drop_salt: tensor, threshold: tensor, FLIPPED: tl.constexpr,
+    LOOPS: tl.constexpr, WIDTH: tl.constexpr, WINDOW: tl.constexpr, EDGES: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row, c = tl.program_id(0).to(tl.int64), _span(1, COLUMNS)
     v, start, stop = first + row, tl.load(indptr + row), tl.load(indptr + row + 1)

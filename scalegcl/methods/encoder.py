@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import prelu
+from torch.nn.functional import layer_norm
 
+from scalegcl.kernels.ops import activate
 from scalegcl.kernels.topology import Weighting
 from scalegcl.methods.scaling import Scaling
 from scalegcl.settings import EncoderSettings
@@ -37,13 +38,13 @@ class Layer(nn.Module):
         return self.finish(summed @ self.matrix.to(summed.dtype), lambda matrix: own @ matrix.to(own.dtype))
 
     def finish(self, product: Tensor, own_times: Callable[[Tensor], Tensor]) -> Tensor:
-        """The rest of the layer, given summed @ matrix, which it overwrites."""
-        h, dtype = product.add_(self.bias.to(product.dtype)), product.dtype
+        """The rest of the layer, given summed @ matrix."""
+        h, bias, dtype = product, self.bias, product.dtype
         if self.root is not None:
             h = h + own_times(self.root)
         if self.norm is not None:
-            h = self.norm(h.float()).to(dtype)
-        h = prelu(h, self.slope.to(dtype)) if self.slope.requires_grad else h.relu()
+            h = layer_norm(h.float() + bias, bias.shape, self.norm.weight).to(dtype)
+        h = activate(h, bias if self.norm is None else self.norm.bias, self.slope)
         return h if self.skip is None else h + own_times(self.skip) + self.skip_bias.to(dtype)
 
 

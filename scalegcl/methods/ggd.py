@@ -1,5 +1,7 @@
 """Graph Group Discrimination (Zheng, Pan, Lee, Zheng and Yu, NeurIPS 2022)."""
 
+from typing import Any
+
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
@@ -19,7 +21,7 @@ class GGD(Method):
     def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
         super().__init__(encoder, options, context)
         width = encoder.width
-        self.projector = nn.Sequential(*(nn.Linear(width, width) for _ in range(options.projector_layers)))
+        self.projector: Any = nn.Sequential(*(nn.Linear(width, width) for _ in range(options.projector_layers)))
 
     def loss(self, batch: Batch) -> Tensor:
         view = batch.view(feature_drop=self.options.feature_drop, edge_drop=self.options.edge_drop)

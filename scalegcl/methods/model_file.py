@@ -27,7 +27,9 @@ def read(kind: str, file: Location) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         tensors = safetensors.torch.load(data)
     except SafetensorError as error:
-        raise InputError(f"{file} is damaged ({first_line(error)}). Restore it, or restart with --overwrite.") from error
+        raise InputError(
+            f"{file} is damaged ({first_line(error)}). Restore it, or restart with --overwrite."
+        ) from error
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     return tensors, parse(kind, header.get("__metadata__", {}).get("scalegcl", "{}"), file)
 

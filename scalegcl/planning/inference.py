@@ -47,7 +47,9 @@ def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_
 
     matrices = column * width * (2 if encoder.skip or encoder.kind == "sage" else 1)
     host_room = resources.memory - (BYTES_PER_NODE * shape.nodes + rows * row_bytes if on_gpu else fixed + good)
-    tiles: Where = "gpu" if on_gpu and fixed + good + matrices <= budget else "host" if matrices <= host_room else "disk"
+    tiles: Where = (
+        "gpu" if on_gpu and fixed + good + matrices <= budget else "host" if matrices <= host_room else "disk"
+    )
     if team_size > 1:
         tiles = "disk"  # Files are what workers on different hosts can share.
     elif settings.resources.tiles != "auto":

@@ -62,8 +62,9 @@ class RunFolder:
         return self.update(seconds=self.started()["seconds"] | {stage: round(seconds, 3)}, **changes)
 
     def conflicts(self, manifest: dict[str, Any], job: Job, fingerprint: str, name: str) -> list[str]:
-        if fingerprint != manifest["graph"]["fingerprint"]:
-            return [f"its graph is {manifest['graph']['name']} ({manifest['graph']['fingerprint'][:8]}), not {name} ({fingerprint[:8]})"]
+        known = manifest["graph"]
+        if fingerprint != known["fingerprint"]:
+            return [f"its graph is {known['name']} ({known['fingerprint'][:8]}), not {name} ({fingerprint[:8]})"]
         return config.training_differences(manifest["settings"], job.overrides)
 
     def settings_for(self, job: Job, graph: Graph) -> tuple[Settings, bool]:
@@ -96,9 +97,15 @@ class RunFolder:
 
     def begin(self, job: Job, graph: Graph, settings: Settings, afresh: bool, prepare_seconds: float) -> None:
         tree = settings.model_dump()
+        state: dict[str, Any]
         if afresh:
             restart = _identity(settings, graph) if job.overwrite else None
-            state = {"model": None, "restart": restart, "clearing": True, "seconds": {"prepare": round(prepare_seconds, 3)}}
+            state = {
+                "model": None,
+                "restart": restart,
+                "clearing": True,
+                "seconds": {"prepare": round(prepare_seconds, 3)},
+            }
         else:
             model = self.started()["model"]
             state = {"model": model if model and model["steps"] == settings.steps(graph.num_nodes) else None}

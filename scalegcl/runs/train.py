@@ -83,7 +83,8 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
 def train(space: Workspace, run: RunFolder) -> None:
     team, names = space.team, space.graph.manifest["feature_names"]
     steps = space.settings.steps(space.graph.num_nodes)
-    team.lead(lambda: run.initial.exists() or Model(new_encoder(space), names).write(run.initial))
+    if not team.lead(run.initial.exists):
+        team.lead(lambda: Model(new_encoder(space), names).write(run.initial))
     with team.together():
         trainer = new_trainer(space, Model.read(run.initial).encoder)
         if run.checkpoint.exists():

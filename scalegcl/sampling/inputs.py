@@ -10,7 +10,7 @@ from torch.nn.functional import embedding_bag
 
 from scalegcl.kernels.topology import Affine, Topology
 
-SPARSE_BELOW = 0.12  # the share of non-zero values below which skipping zeros beats a CPU's dense product
+SPARSE_BELOW = 0.04  # the share of non-zero values below which skipping zeros beats a CPU's dense product
 
 Bags = tuple[Tensor, Tensor, Tensor]
 

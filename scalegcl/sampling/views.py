@@ -86,5 +86,5 @@ class FullView(View):
         times = self._features_times
         for layer in encoder.layers:
             h = layer.finish(propagate(self.topology, times(layer.matrix), self.drop), times)
-            times = partial(torch.matmul, h)  # type: ignore[assignment]
+            times = partial(torch.matmul, h)
         return h if self.seeds.stop - self.seeds.start == len(h) else h[self.seeds]

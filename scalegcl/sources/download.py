@@ -40,7 +40,9 @@ def _explained(name: str, by_hand: str) -> Iterator[None]:
     try:
         yield
     except (aiohttp.ClientError, FileNotFoundError, TimeoutError, zipfile.BadZipFile) as error:
-        raise InputError(f"{name} is not on this machine, and downloading it failed ({first_line(error)}).\n{by_hand}") from error
+        raise InputError(
+            f"{name} is not on this machine, and downloading it failed ({first_line(error)}).\n{by_hand}"
+        ) from error
 
 
 def find_or_fetch(name: str, root: Path | None, fetch: Callable[[Path], Path], by_hand: Callable[[Path], str]) -> Path:
@@ -52,7 +54,9 @@ def find_or_fetch(name: str, root: Path | None, fetch: Callable[[Path], Path], b
     for folder in filter(None, (root, fallback)):
         if any((folder / name / "raw").glob("*")):
             return folder / name
-    usable = root is not None and not (root / name).exists() and os.access(root if root.exists() else root.parent, os.W_OK)
+    usable = (
+        root is not None and not (root / name).exists() and os.access(root if root.exists() else root.parent, os.W_OK)
+    )
     target = (root if root and usable else fallback) / name
     work = target.with_name(f".{name}{PARTIAL}")
     with waiting_lock(fallback / f".{name}.lock", f"another download of {name}"):

@@ -41,7 +41,8 @@ class Member:
             raise InputError(f"{self.path} has no array named {self.name}. Download it again.") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
             raise InputError(
-                f"{self}, row {self._row + 1}: the file is truncated or damaged ({first_line(error)}). Download it again."
+                f"{self}, row {self._row + 1}: the file is truncated or damaged ({first_line(error)}). "
+                "Download it again."
             ) from error
 
     def _values(self, start: int, rows: int, width: int) -> Iterator[np.ndarray]:

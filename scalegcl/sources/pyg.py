@@ -25,7 +25,9 @@ def _loader(name: str) -> Any:
 
 
 def _raw_files(name: str, root: Path | None) -> list[Path]:
-    files = [f"amazon_electronics_{name}.npz"] if name in _AMAZON else [f"ind.{name}.{part}" for part in _PLANETOID_PARTS]
+    files = (
+        [f"amazon_electronics_{name}.npz"] if name in _AMAZON else [f"ind.{name}.{part}" for part in _PLANETOID_PARTS]
+    )
 
     def fetch(work: Path) -> Path:
         for file in files:

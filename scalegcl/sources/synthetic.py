@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from scalegcl.errors import InputError, suggestion
 from scalegcl.graph.builder import check_sizes
@@ -18,7 +18,7 @@ from scalegcl.graph.features import stored_bytes
 from scalegcl.graph.source import UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.keys import feistel_sides, mix
-from scalegcl.kernels.numba_code import draw, shuffled
+from scalegcl.kernels.numba_code import draw, serial, shuffled
 from scalegcl.parallel import ordered_map, spans
 from scalegcl.resources import Resources
 from scalegcl.sources.origin import Origin
@@ -51,12 +51,12 @@ SPECS = {
 }
 
 
-@njit(cache=True, nogil=True)
+@serial
 def _unit(key: int, first: int, second: int) -> float:
     return np.float64(draw(key, first, second) >> uint64(11)) / 2.0**53
 
 
-@njit(cache=True, nogil=True)
+@serial
 def _edges(start: int, stop: int, nodes: int, rows: int, columns: int, classes: int) -> np.ndarray:
     out = np.empty((2, stop - start), np.int64)
     for e in range(start, stop):
@@ -70,7 +70,7 @@ def _edges(start: int, stop: int, nodes: int, rows: int, columns: int, classes: 
     return out
 
 
-@njit(cache=True, nogil=True)
+@serial
 def _classes(nodes: int, rows: int, columns: int, classes: int) -> np.ndarray:
     out = np.empty(nodes, np.uint8)
     for rank in range(nodes):
@@ -78,7 +78,7 @@ def _classes(nodes: int, rows: int, columns: int, classes: int) -> np.ndarray:
     return out
 
 
-@njit(cache=True, nogil=True)
+@serial
 def noise(key: int, seeds: np.ndarray, width: int) -> np.ndarray:
     """A row for each seed, near enough to standard normal: every value is a sum of four uniform ones."""
     out = np.empty((len(seeds), width), np.float32)
@@ -92,7 +92,7 @@ def noise(key: int, seeds: np.ndarray, width: int) -> np.ndarray:
     return out
 
 
-@njit(cache=True, nogil=True)
+@serial
 def _parts(start: int, stop: int, limits: np.ndarray) -> np.ndarray:
     out = np.empty(stop - start, np.int8)
     for node in range(start, stop):

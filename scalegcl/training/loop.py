@@ -9,6 +9,7 @@ from scalegcl.errors import Interrupted
 from scalegcl.progress import say, track
 from scalegcl.signals import deferred
 from scalegcl.storage.location import Location
+from scalegcl.training.allocator import reusing_memory
 from scalegcl.training.trainer import Trainer
 
 GPU_STEPS_BETWEEN_LOOKS = 32  # Each look at the loss drains the GPU's queue.
@@ -23,7 +24,7 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, report: Callable[[in
     seeds = 0
 
     try:
-        with deferred(team.stop), track("Training", steps, "steps", trainer.step) as meter:
+        with deferred(team.stop), reusing_memory(), track("Training", steps, "steps", trainer.step) as meter:
             while trainer.step < steps:
                 seeds += trainer.advance()
                 due = every.steps > 0 and trainer.step % every.steps == 0

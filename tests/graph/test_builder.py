@@ -41,7 +41,9 @@ def test_a_tiny_budget_gives_the_same_store_even_with_a_hub_and_one_edge_repeate
     np.testing.assert_allclose(tiny.column_statistics, [exact.mean(0), exact.std(0), x.min(0), x.max(0)])
 
 
-@pytest.mark.parametrize(("column", "dtype"), [(X[:, 0], "f2"), (X[:, 0] * 1e5, "f4"), (X[:, 0] + 2000, "f4"), (X[:, 0] * 1e-7, "f4")])
+@pytest.mark.parametrize(
+    ("column", "dtype"), [(X[:, 0], "f2"), (X[:, 0] * 1e5, "f4"), (X[:, 0] + 2000, "f4"), (X[:, 0] * 1e-7, "f4")]
+)
 def test_large_features_are_half_precision_only_when_that_keeps_them(monkeypatch, column, dtype):
     monkeypatch.setattr(features, "HALF_FROM_VALUES", 100)
     x = np.column_stack([X, column])

@@ -30,7 +30,8 @@ def assert_exact(space, layout, device=CPU, tolerance=2e-5):
 
 @pytest.mark.parametrize("encoder", ENCODERS, ids=str)
 @pytest.mark.parametrize(
-    "layout", [Layout(64, 64, "host"), Layout(7, 3, "host"), Layout(16, 1, "disk"), Layout(9, 5, "host", streamed_edges=20)]
+    "layout",
+    [Layout(64, 64, "host"), Layout(7, 3, "host"), Layout(16, 1, "disk"), Layout(9, 5, "host", streamed_edges=20)],
 )
 def test_z_is_exact_whatever_the_chunks(encoder, layout):
     assert_exact(workspace(small_graph(), {"encoder": encoder, "embed": {"hops": 3, "unit_rows": False}}), layout)
@@ -49,7 +50,9 @@ def test_the_controls_are_the_scaled_and_the_propagated_features():
     x, a_hat = scaled(encoder, space.graph.features), normalised(dense(space.graph))
     close(embedding.scaled_features(engine, encoder, space.graph.x).take(nodes), x[nodes])
     expected = (a_hat.matrix_power(2) + a_hat.matrix_power(5)) @ x
-    close(embedding.propagated_features(engine, encoder, space.graph.x, space.settings.embed).take(nodes), expected[nodes])
+    close(
+        embedding.propagated_features(engine, encoder, space.graph.x, space.settings.embed).take(nodes), expected[nodes]
+    )
 
 
 def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():

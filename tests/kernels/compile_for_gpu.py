@@ -8,7 +8,7 @@ from triton.runtime.jit import mangle_type
 
 from scalegcl.kernels import gpu, triton_code
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.topology import Affine, Block, Topology
+from scalegcl.kernels.topology import Activation, Affine, Block, Topology
 
 HOPPER, SHARED_BYTES = GPUTarget("cuda", 90, 32), 99 * 1024  # the least shared memory of any card with bfloat16
 
@@ -16,7 +16,9 @@ HOPPER, SHARED_BYTES = GPUTarget("cuda", 90, 32), 99 * 1024  # the least shared 
 def compile_instead(kernel):
     def run(*args, grid, warmup, num_warps=4, **named):
         values = dict(zip(kernel.arg_names, args, strict=False)) | named
-        fixed = {each.name: values[each.name] for each in kernel.params if each.is_constexpr or values[each.name] is None}
+        fixed = {
+            each.name: values[each.name] for each in kernel.params if each.is_constexpr or values[each.name] is None
+        }
         signature = {name: "constexpr" if name in fixed else mangle_type(values[name]) for name in kernel.arg_names}
         aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind[0] == "*"}
         compiled = triton.compile(ASTSource(kernel, signature, fixed, aligned), HOPPER, {"num_warps": num_warps})
@@ -42,5 +44,5 @@ for inputs in (100, 128):
     summed = gpu.gather_features(torch.ones(2, inputs).half(), index, weight, affine, torch.bfloat16)
     layer = summed, torch.ones(inputs, 256).bfloat16(), bias, slope, block
     gpu.fused_backward(gpu.fused_forward(*layer), *layer)
-for leak in (slope, None):
+for leak in (Activation(bias, slope), None):
     gpu.spread(gpu.aggregate(hidden, block, leak), hidden, block, leak, hidden)

@@ -63,6 +63,7 @@ def test_permute_is_a_bijection_and_the_same_on_both_devices(device, size):
     images = kernels.backend(ids.to(device)).permute(ids.to(device), size, Key.of(3)).cpu()
     assert sorted(images.tolist()) == ids.tolist()
     assert torch.equal(images, cpu.permute(ids, size, Key.of(3)))
+    assert torch.equal(images.repeat(3), cpu.permute(ids.repeat(3), size, Key.of(3)))
 
 
 def test_permute_stays_in_range_at_the_largest_size(device):

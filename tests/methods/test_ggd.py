@@ -22,7 +22,11 @@ def test_the_loss_and_its_gradients_are_the_papers(projector_layers):
 
 @pytest.mark.parametrize("full_batch", [False, True])
 def test_the_groups_differ_and_the_loss_falls_well_below_ln_2(full_batch):
-    settings = {"sampler": {"full_batch": full_batch, "batch_size": 256}, "encoder.width": 64, "train.learning_rate": 0.01}
+    settings = {
+        "sampler": {"full_batch": full_batch, "batch_size": 256},
+        "encoder.width": 64,
+        "train.learning_rate": 0.01,
+    }
     trainer = trainer_for(prepare.load(prepare.find("demo"), RESOURCES), settings)
     view, encoder = trainer.loader.batch(0).view(), trainer.method.encoder
     assert ((view.encode(encoder) - view.corrupted().encode(encoder)).abs().amax(1) > 1e-3).float().mean() > 0.99

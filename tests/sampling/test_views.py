@@ -26,7 +26,9 @@ def assert_equals_dense_maths(graph, trainer):
     moved = view.feature_rows(torch.arange(graph.num_nodes, dtype=torch.int32, device=batch.seeds.device))
     x = scaled(encoder, graph.features)[moved.long().cpu()] * (view.gain != 0).cpu()
     expected = dense_encode(encoder, normalised(dense(graph), encoder.weighting), x)[batch.seeds.long().cpu()]
-    for one, other in zip(with_gradients(view.encode(encoder), encoder), with_gradients(expected, encoder), strict=True):
+    for one, other in zip(
+        with_gradients(view.encode(encoder), encoder), with_gradients(expected, encoder), strict=True
+    ):
         close(one, other, 1e-4)
 
 
@@ -36,7 +38,9 @@ def test_full_fan_out_gives_the_dense_output_and_gradients(device, encoder, full
     graph = small_graph(nodes=12, edges=20)
     sampler = {"full_batch": full_batch, "batch_size": 5, "num_neighbors": graph.manifest["counts"]["max_degree"]}
     padded = kernels.backend(torch.empty(0, device=device)) is not cpu
-    assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}, device, padded=padded))
+    assert_equals_dense_maths(
+        graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}, device, padded=padded)
+    )
 
 
 @pytest.mark.parametrize("scaling", ["row", "auto"])
@@ -52,7 +56,9 @@ def test_full_batch_on_sparse_features_gives_the_dense_output_and_gradients(scal
 def test_padded_equals_deduplicated(encoder):
     graph, results = small_graph(edges=300), []
     for padded in (False, True):
-        trainer = trainer_for(graph, {"encoder": encoder, "sampler": {"batch_size": 9, "num_neighbors": 3}}, padded=padded)
+        trainer = trainer_for(
+            graph, {"encoder": encoder, "sampler": {"batch_size": 9, "num_neighbors": 3}}, padded=padded
+        )
         view = trainer.loader.batch(2).view(edge_drop=0.2)
         assert (view.sample.blocks[0].index is None) == padded
         results.append(with_gradients(view.encode(trainer.method.encoder), trainer.method.encoder))
@@ -63,7 +69,9 @@ def test_padded_equals_deduplicated(encoder):
 @pytest.mark.parametrize("workers", [1, 3])
 def test_every_node_is_a_seed_exactly_once_an_epoch(workers):
     graph = small_graph(nodes=41)
-    loaders = [trainer_for(graph, {"sampler.batch_size": 8}, team=Team(rank, workers)).loader for rank in range(workers)]
+    loaders = [
+        trainer_for(graph, {"sampler.batch_size": 8}, team=Team(rank, workers)).loader for rank in range(workers)
+    ]
     epochs = [
         torch.cat([loader.batch(step).seeds for step in range(first, first + 6) for loader in loaders]).tolist()
         for first in (0, 6)

@@ -20,8 +20,12 @@ def write_papers(root, order="C", edges=EDGES, x=X):
     folder = write_ogb(root, edges, x, "ogbn_papers100M")
     for table in (folder / "raw").iterdir():
         table.unlink()
-    np.savez_compressed(folder / "raw/data.npz", edge_index=np.array(edges.T, order=order), node_feat=np.array(x, order=order))
-    np.savez_compressed(folder / "raw/node-label.npz", node_label=np.where(np.arange(30) < 20, np.arange(30) % 2, np.nan)[:, None])
+    np.savez_compressed(
+        folder / "raw/data.npz", edge_index=np.array(edges.T, order=order), node_feat=np.array(x, order=order)
+    )
+    np.savez_compressed(
+        folder / "raw/node-label.npz", node_label=np.where(np.arange(30) < 20, np.arange(30) % 2, np.nan)[:, None]
+    )
     return folder
 
 
