@@ -9,7 +9,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/scalegcl run demo --out runs/demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # The same kernel tests, compiled for the card instead of interpreted, and the whole job.
 test-gpu: $(VENV)/.dev

@@ -5,6 +5,8 @@ from typing import Any
 
 from scalegcl import config as configuration
 from scalegcl import pipeline
+from scalegcl.distributed import in_cluster, require_ray
+from scalegcl.distributed.train import launch
 from scalegcl.errors import explained
 from scalegcl.runs.job import Job
 from scalegcl.sources.prepare import data_root as find_data_root
@@ -26,8 +28,15 @@ def absolute_root(root: PathLike | None) -> str | None:
 
 
 def perform(job: Job) -> dict[str, Any]:
+    """Do the job here, or on Ray workers if it asks for several or we are in a cluster."""
     with explained():
-        return pipeline.execute(job, Team())
+        clustered = in_cluster()
+        if not clustered and configuration.resources_of(job.overrides).workers == 1:
+            return pipeline.execute(job, Team())
+        if pipeline.finished(job, data_is_here=not clustered):
+            return pipeline.result(job)
+        require_ray()
+        return launch(job)
 
 
 def run(

@@ -16,13 +16,16 @@ from scalegcl.runs.embed import embed_run
 from scalegcl.runs.evaluate import evaluate
 from scalegcl.runs.folder import RunFolder, embedding_key, metrics_key
 from scalegcl.runs.job import Job
+from scalegcl.runs.sharing import exclusive
 from scalegcl.runs.train import train
 from scalegcl.runs.workspace import Workspace
 from scalegcl.settings import Settings
-from scalegcl.sources import prepare
+from scalegcl.sources import prepare, synthetic
 from scalegcl.storage.formats import read_manifest
-from scalegcl.storage.locks import exclusive
+from scalegcl.storage.location import Location
 from scalegcl.team import Team
+
+STAGES = {"train": train, "embed": embed_run, "evaluate": evaluate}
 
 
 def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -> Graph:
@@ -58,11 +61,16 @@ def _shared_resources(job: Job, team: Team) -> Resources:
     return replace(own, memory=memory, gpu_memory=gpu_memory)
 
 
-def pending(job: Job, run: RunFolder, settings: Settings, steps: int) -> list[str]:
+def _stages(job: Job) -> list[str]:
+    names = list(STAGES)
+    return names[: names.index(job.command) + 1] if job.command in names else names
+
+
+def pending(job: Job, run: RunFolder, settings: Settings, nodes: int) -> list[str]:
     """The stages that the job still has to do."""
-    wanted = {"train": ["train"], "embed": ["train", "embed"]}.get(job.command, ["train", "embed", "evaluate"])
+    wanted = _stages(job)
     manifest = run.started()
-    if not manifest["model"] or manifest["model"]["steps"] != steps or not run.model.exists():
+    if not manifest["model"] or manifest["model"]["steps"] != settings.steps(nodes) or not run.model.exists():
         return wanted
     if not run.embeddings.current(embedding_key(manifest["model"]["id"], manifest["graph"]["fingerprint"], settings)):
         return wanted[1:]
@@ -79,35 +87,58 @@ def result(job: Job) -> dict[str, Any]:
     return read_manifest(kind, file) or {}
 
 
+def finished(job: Job, data_is_here: bool) -> bool:
+    """Whether there is nothing to do, as far as can be told without preparing the graph or starting workers."""
+    if job.command == "prepare" or job.overwrite or job.export or not (manifest := RunFolder(job.run).manifest()):
+        return False
+    run, known = RunFolder(job.run), manifest["graph"]
+    if job.source is not None:
+        named = prepare.is_named(job.source)
+        if named and not (data_is_here or synthetic.is_generated(job.source)):
+            return False
+        store = Location(prepare.cached_at(prepare.find(job.source, job.data_root)) if named else job.source)
+        if (read_manifest("graph", store / MANIFEST) or {}).get("fingerprint") != known["fingerprint"]:
+            return False
+    if config.training_differences(manifest["settings"], job.overrides):
+        return False
+    return not pending(job, run, config.resume(manifest["settings"], job.overrides), known["nodes"])
+
+
+def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, list[str]]:
+    """The job's settings, whether it starts afresh, and the stages to do."""
+    settings, afresh = run.settings_for(job, graph)
+    stages = _stages(job) if afresh else pending(job, run, settings, graph.num_nodes)
+    return settings.model_dump(), afresh, stages
+
+
+def _prepare(job: Job, resources: Resources) -> dict[str, Any]:
+    assert job.source is not None
+    return prepare.prepare(
+        prepare.find(job.source, job.data_root), Location(job.run), resources, job.overwrite
+    ).manifest
+
+
 def execute(job: Job, team: Team) -> dict[str, Any]:
     run, resources = RunFolder(job.run), _shared_resources(job, team)
+    if job.command == "prepare":
+        return team.lead(lambda: _prepare(job, resources))
     team.lead(run.trained if job.source is None else run.manifest)
     with exclusive(run.root, team):
         started = time.monotonic()
         graph = _load_graph(job, run, resources, team)
         prepare_seconds = time.monotonic() - started
-        tree, afresh = team.lead(lambda: _plain(*run.settings_for(job, graph)))
+        tree, afresh, stages = team.lead(lambda: _decide(job, run, graph))
         settings = config.validate(tree)
-        stages = team.lead(
-            lambda: (
-                ["train", "embed", "evaluate"]
-                if afresh
-                else pending(job, run, settings, settings.steps(graph.num_nodes))
-            )
-        )
         check_split(graph, settings.evaluate)
         with team.together():
             if "train" in stages:
                 plan_training(graph.shape, settings, resources, team.neighbours)
-            plan_inference(graph.shape, settings, resources, team.size)
+            if "embed" in stages or "evaluate" in stages:
+                plan_inference(graph.shape, settings, resources, team.size)
         team.lead(lambda: run.begin(job, graph, settings, afresh, prepare_seconds))
 
         space = Workspace(graph, settings, resources, team, run.scratch)
-        for stage in stages[: 1 if job.command == "train" else None]:
-            {"train": train, "embed": embed_run, "evaluate": evaluate}[stage](space, run)
+        for stage in stages:
+            STAGES[stage](space, run)
         team.lead(run.finish)
         return team.lead(lambda: result(job))
-
-
-def _plain(settings: Settings, afresh: bool) -> tuple[config.Tree, bool]:
-    return settings.model_dump(), afresh

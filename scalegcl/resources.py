@@ -71,7 +71,9 @@ class Resources:
         memory = int(ceiling * AUTO_MEMORY_SHARE) if settings.memory == "auto" else min(settings.memory, ceiling)
         gpu_memory = 0
         if device.type == "cuda":
-            gpu_memory = int(torch.cuda.get_device_properties(device).total_memory * AUTO_GPU_SHARE)
+            gpu_memory = int(
+                torch.cuda.get_device_properties(device).total_memory * settings.gpus_per_worker * AUTO_GPU_SHARE
+            )
             gpu_memory = gpu_memory if settings.gpu_memory == "auto" else min(settings.gpu_memory, gpu_memory)
         threads = max(1, host_cores() // neighbours) if settings.threads == "auto" else settings.threads
         if settings.threads == "auto" and neighbours == 1 and os.environ.get("OMP_NUM_THREADS", "").isdigit():

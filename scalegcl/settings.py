@@ -83,6 +83,9 @@ class CheckpointSettings(Section):
 class ResourceSettings(Section):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     workers: Count = 1
+    gpus_per_worker: Annotated[float, Field(gt=0, le=1)] = 1.0
+    retries: Whole = 3
+    wait_seconds: Positive = 900.0
     threads: Count | Literal["auto"] = "auto"
     memory: Size = "auto"
     gpu_memory: Size = "auto"

@@ -22,6 +22,7 @@ class Team:
     stop: Event = field(default_factory=Event)
     publish: Callable[[dict[str, float]], None] = lambda _: None
     exchanges: int = 0
+    barred: ScaleGCLError | None = None  # set when another job has taken our folder over
 
     @property
     def leads(self) -> bool:
@@ -68,6 +69,8 @@ class Team:
         """Have the first member do the work, and give everyone its result."""
         result: Any = None
         with self.together():
+            if self.barred:
+                raise self.barred
             if self.leads:
                 result = work()
         return self.collect(result)[0]

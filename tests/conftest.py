@@ -1,5 +1,6 @@
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,11 +12,44 @@ if not torch.cuda.is_available():
 
 from scalegcl import kernels
 from scalegcl.cli import main
+from scalegcl.distributed.cluster import PRIVATE
+from scalegcl.storage.location import Location
+from tests.processes import SECRET, free_port, listening, wait_for
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ["SCALEGCL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def private_environment(tmp_path_factory):
+    """No test sees the user's cache, cluster or credentials, and neither Ray nor boto probes for a cloud."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    for name in [name for name in os.environ if name.startswith(("RAY_", "AWS_"))]:
+        del os.environ[name]
+    os.environ |= PRIVATE | {
+        "HOME": str(home),
+        "SCALEGCL_CACHE": str(tmp_path_factory.mktemp("cache")),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    }
+
+
+@pytest.fixture(scope="session")
+def bucket(private_environment):
+    """The URL of a bucket on an S3 server on loopback. The environment holds its credentials."""
+    port = free_port()
+    server = subprocess.Popen(["moto_server", "-H", "127.0.0.1", "-p", str(port)], stderr=subprocess.DEVNULL)
+    os.environ |= {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    try:
+        wait_for(lambda: listening(port), "the S3 server")
+        Location("s3://bucket").fs.mkdir("bucket")
+        yield "s3://bucket"
+    finally:
+        server.terminate()
+        server.wait()
 
 
 @pytest.fixture(autouse=True)

@@ -103,9 +103,11 @@ def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False):
 def workspace(graph, settings=None, device=CPU, team=None):
     overrides = config.merge({"encoder": {"width": 8, "layers": 2}, "train.epochs": 1}, settings or {})
     resources = replace(RESOURCES, device=device, gpu_memory=4 * 10**9 * (device.type == "cuda"))
-    return Workspace(
-        graph, config.resolve(overrides, graph.shape), resources, team or Team(), Location(temporary_folder())
+    team = team or Team()
+    scratch = Location(
+        team.collect(temporary_folder())[0] if torch.distributed.is_initialized() else temporary_folder()
     )
+    return Workspace(graph, config.resolve(overrides, graph.shape), resources, team, scratch)
 
 
 def perturbed(encoder):

@@ -2,17 +2,20 @@
 
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
-from scalegcl.cli import graphs, runs
+from scalegcl.cli import graphs, jobs, runs
 from scalegcl.errors import Interrupted, ScaleGCLError, explained
 from scalegcl.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (runs.run, graphs.prepare, runs.train, runs.embed, runs.evaluate):
+for command in (runs.run, graphs.prepare, runs.train, runs.embed, runs.evaluate, jobs.submit):
     app.command()(command)
+app.add_typer(jobs.app, name="jobs")
 
 
 @app.callback(invoke_without_command=True)
@@ -26,14 +29,21 @@ def _interrupt(*_: object) -> None:
     raise Interrupted
 
 
-def main(arguments: list[str] | None = None) -> None:
+@contextmanager
+def exit_statuses() -> Iterator[None]:
+    """Our errors, and signals, become a line or two and an exit status."""
     before = {number: signal.signal(number, _interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         with explained():
-            app(arguments, prog_name="scalegcl")
+            yield
     except ScaleGCLError as error:
         print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with exit_statuses():
+        app(arguments, prog_name="scalegcl")

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from rich import box
@@ -11,15 +12,16 @@ from rich.table import Table
 from rich.text import Text
 
 from scalegcl.evaluation.summary import percent, scored_rows
+from scalegcl.runs.job import Job
 
 Result = dict[str, Any]
 
 
-def show(result: Result, as_json: bool, describe: Callable[[Result, str], None], place: str) -> None:
+def outcome(job: Job, result: Result, as_json: bool) -> None:
     if as_json:
         print(json.dumps(result, indent=1))
     else:
-        describe(result, place)
+        {"prepare": graph, "train": model, "embed": export}.get(job.command, metrics)(result, job.run)
     for warning in result.get("warnings", []):
         print(f"Warning: {warning}", file=sys.stderr)
 
@@ -67,3 +69,20 @@ def graph(result: Result, place: str) -> None:
     print(
         f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes" if shape["labelled"] else "Labels: none"
     )
+
+
+def jobs(summaries: list[Result], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summaries, indent=1))
+        return
+    starts = [
+        f"{datetime.fromtimestamp(each['started']):%Y-%m-%d %H:%M}" if each["started"] else "" for each in summaries
+    ]
+    rows = [
+        [each["id"], each["status"], start, each["out"] or ""] for each, start in zip(summaries, starts, strict=True)
+    ]
+    table(["Job", "status", "started", "out"], rows)
+
+
+def job(summary: Result, as_json: bool) -> None:
+    print(json.dumps(summary, indent=1) if as_json else f"{summary['id']} {summary['status']}: {summary['message']}")

@@ -1,7 +1,5 @@
 """The commands that work on a run."""
 
-from typing import Any
-
 from typer import Context
 
 from scalegcl.cli import options as o
@@ -9,15 +7,15 @@ from scalegcl.cli import printing
 from scalegcl.runs.job import Command, Export, Job
 
 
-def _perform(command: Command, run: str, context: Context, export: Export | None = None) -> dict[str, Any]:
+def perform(command: Command, run: str, context: Context, export: Export | None = None) -> None:
     from scalegcl import api
     from scalegcl.storage.location import Location
 
     given = context.params
     source, root = api.absolute(given.get("source")), given.get("data_root")
     root = api.absolute_root(root) if source or root else None
-    overwrite = given.get("overwrite", False)
-    return api.perform(Job(command, str(Location(run)), source, root, o.overrides(context), overwrite, export))
+    job = Job(command, str(Location(run)), source, root, o.overrides(context), given.get("overwrite", False), export)
+    printing.outcome(job, api.perform(job), given["as_json"])
 
 
 def run(
@@ -28,7 +26,7 @@ def run(
     overwrite: o.Overwrite = False, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Prepare, train, embed and evaluate. Run it again to resume."""
-    printing.show(_perform("run", out, context), as_json, printing.metrics, out)
+    perform("run", out, context)
 
 
 def train(
@@ -38,7 +36,7 @@ def train(
     assignments: o.Set = None, overwrite: o.Overwrite = False, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Prepare and train, and stop at the model."""
-    printing.show(_perform("train", out, context), as_json, printing.model, out)
+    perform("train", out, context)
 
 
 def embed(
@@ -47,7 +45,7 @@ def embed(
     assignments: o.Set = None, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Write a trained run's embeddings."""
-    printing.show(_perform("embed", run, context), as_json, printing.export, run)
+    perform("embed", run, context)
 
 
 def evaluate(
@@ -56,4 +54,4 @@ def evaluate(
     config: o.Config = None, assignments: o.Set = None, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Score a trained run's embeddings beside the controls."""
-    printing.show(_perform("evaluate", run, context), as_json, printing.metrics, run)
+    perform("evaluate", run, context)

@@ -111,7 +111,7 @@ class RunFolder:
             state = {"model": model if model and model["steps"] == settings.steps(graph.num_nodes) else None}
         if job.source is not None:
             place = {"source": job.source, "data_root": job.data_root, "folder": str(graph.folder)}
-            state["graph"] = {"name": graph.name, "fingerprint": graph.fingerprint, **place}
+            state["graph"] = {"name": graph.name, "fingerprint": graph.fingerprint, "nodes": graph.num_nodes, **place}
         if self.update(release=VERSION, files=FILES, settings=tree, **state)["clearing"]:
             for file in (self.checkpoint, self.initial, self.tensorboard, self.metrics, self.report):
                 file.remove()

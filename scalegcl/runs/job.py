@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Command = Literal["run", "train", "embed", "evaluate"]
+Command = Literal["prepare", "run", "train", "embed", "evaluate"]
 
 
 @dataclass(frozen=True)
 class Export:
     """Embeddings written somewhere other than the run's own embeddings.npy."""
+
+    __pydantic_config__ = {"extra": "forbid"}
 
     out: str
     format: Literal["npy", "parquet"] = "npy"
@@ -18,7 +20,7 @@ class Export:
 @dataclass(frozen=True)
 class Job:
     command: Command
-    run: str
+    run: str  # or the graph that `prepare` writes
     source: str | None = None
     data_root: str | None = None
     overrides: dict[str, Any] = field(default_factory=dict)

@@ -25,6 +25,7 @@ from scalegcl.sampling.inputs import Inputs
 from scalegcl.storage.location import cache_root
 from scalegcl.storage.npy import as_tensor, raw
 from scalegcl.training.loop import fit
+from scalegcl.training.telemetry import Telemetry
 from scalegcl.training.trainer import Trainer
 
 
@@ -90,7 +91,7 @@ def train(space: Workspace, run: RunFolder) -> None:
         if run.checkpoint.exists():
             trainer.load(run.checkpoint)
             say(f"Resuming at step {trainer.step} of {steps}")
-    fit(trainer, steps, run.checkpoint, lambda *_: None)
+    fit(trainer, steps, run.checkpoint, Telemetry(run.tensorboard, team, space.resources.device))
 
     def finish() -> None:
         model = Model(trainer.method.encoder, names)

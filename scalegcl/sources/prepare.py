@@ -18,8 +18,7 @@ NAMES = (*ogb.NAMES, *pyg.FOLDERS, *synthetic.SPECS)
 
 def is_named(source: str) -> bool:
     """A name wins over a folder of that name; write ./cora for the folder."""
-    name = source.lower()
-    return name in map(str.lower, NAMES) or name.startswith(("synthetic:", "demo@"))
+    return source.lower() in map(str.lower, NAMES) or synthetic.is_generated(source)
 
 
 def data_root(given: str | None) -> Path | None:

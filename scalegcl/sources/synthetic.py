@@ -127,6 +127,10 @@ def generate(name: str, spec: Spec, threads: int) -> Source:
     )  # fmt: skip
 
 
+def is_generated(source: str) -> bool:
+    return source.lower().partition("@")[0] == "demo" or source.lower().startswith("synthetic:")
+
+
 def parse(text: str) -> Spec:
     name, scaled, fraction = text.partition("@")
     spec = {known.lower(): spec for known, spec in SPECS.items()}.get(name.lower())

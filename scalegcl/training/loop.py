@@ -1,7 +1,6 @@
 """The training loop, for one process or many, on a CPU or a GPU."""
 
 import time
-from collections.abc import Callable
 
 import torch
 
@@ -10,18 +9,23 @@ from scalegcl.progress import say, track
 from scalegcl.signals import deferred
 from scalegcl.storage.location import Location
 from scalegcl.training.allocator import reusing_memory
+from scalegcl.training.telemetry import Telemetry
 from scalegcl.training.trainer import Trainer
 
 GPU_STEPS_BETWEEN_LOOKS = 32  # Each look at the loss drains the GPU's queue.
 
 
-def fit(trainer: Trainer, steps: int, checkpoint: Location, report: Callable[[int, float, float], None]) -> None:
-    """Train up to `steps`, and leave a checkpoint. `report` takes a step, its loss and the seeds per second."""
+def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry) -> None:
+    """Train up to `steps`, and leave a checkpoint."""
     context = trainer.method.context
     team, device, every = context.team, context.inputs.device, context.settings.checkpoint
     stride = GPU_STEPS_BETWEEN_LOOKS if device.type == "cuda" else 1
     looked = saved = time.monotonic()
     seeds = 0
+
+    def save() -> None:
+        trainer.save(checkpoint)
+        telemetry.flush()
 
     try:
         with deferred(team.stop), reusing_memory(), track("Training", steps, "steps", trainer.step) as meter:
@@ -33,7 +37,7 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, report: Callable[[in
                 trainer.read_losses()
                 now = time.monotonic()
                 trainer.seconds += now - looked
-                report(trainer.step, trainer.losses[-1], seeds / (now - looked))
+                telemetry.record(trainer.step, trainer.losses[-1], seeds / (now - looked), trainer.step == steps)
                 meter.note = f"loss {trainer.losses[-1]:.4f}"
                 meter.advance(trainer.step - meter.done)
                 looked, seeds = now, 0
@@ -44,10 +48,10 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, report: Callable[[in
                 if stop:
                     raise Interrupted
                 if due and trainer.step < steps:
-                    team.lead(lambda: trainer.save(checkpoint))
+                    team.lead(save)
                     saved = time.monotonic()
     except Interrupted:
-        team.lead(lambda: trainer.save(checkpoint))
+        team.lead(save)
         say(f"Saved a checkpoint at step {trainer.step}")
         raise Interrupted from None
-    team.lead(lambda: trainer.save(checkpoint))
+    team.lead(save)

@@ -1,0 +1,19 @@
+"""Ray Train and Ray Jobs. This is the only package that imports ray, and only a job that needs it does."""
+
+import os
+import sys
+from importlib.util import find_spec
+
+from scalegcl.errors import InputError
+
+
+def in_cluster() -> bool:
+    """Whether this process is a Ray job or driver. An http:// RAY_ADDRESS only says where to submit jobs."""
+    address = os.environ.get("RAY_ADDRESS", "")
+    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return connected or (address not in ("", "local") and not address.startswith(("http://", "https://")))
+
+
+def require_ray() -> None:
+    if find_spec("ray") is None:
+        raise InputError('Workers and jobs need Ray. In a checkout of scalegcl, run: pip install ".[ray]"')

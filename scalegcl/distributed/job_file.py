@@ -1,0 +1,78 @@
+"""Job files. docs/ray.md describes their schema."""
+
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from scalegcl import config
+from scalegcl.errors import InputError, suggestion
+from scalegcl.runs.job import Command, Export, Job
+from scalegcl.settings import Section
+from scalegcl.sources.prepare import find, is_named
+from scalegcl.storage.location import Location, check_url, is_url
+
+VERSION = 1
+PLACEHOLDER = "YOUR-BUCKET"
+
+
+class JobFile(Section):
+    version: Literal[1]
+    command: Command = "run"
+    source: str | None = None
+    out: str
+    data_root: str | None = None
+    overwrite: bool = False
+    export: Export | None = None
+    settings: dict[str, Any] = {}
+
+
+def _check_path(key: str, path: str | None) -> None:
+    if path is None:
+        return
+    if PLACEHOLDER in path:
+        raise InputError(f"{key} = {path} is a placeholder. Put your own bucket in the job file.")
+    if is_url(path):
+        check_url(path)
+    elif not path.startswith(("/", "~/")) or path.startswith("/tmp/ray/"):
+        fate = "would vanish with" if key.endswith("out") else "would be looked for in"
+        raise InputError(
+            f"{key} = {path} {fate} the job's working directory. "
+            "Use an s3:// or gs:// URL, or an absolute path that every node shares."
+        )
+
+
+def _parse(tree: dict[str, Any], file: Location) -> JobFile:
+    if isinstance(tree.get("version"), int) and tree["version"] > VERSION:
+        raise InputError(
+            f"{file} has version {tree['version']}, newer than this release's {VERSION}. Upgrade scalegcl."
+        )
+    for key in tree.keys() - JobFile.model_fields.keys():
+        advice = "Put it under [settings]." if key in config.FLAGS else suggestion(key, JobFile.model_fields)
+        raise InputError(f"{file}: a job file has no key {key}. {advice}")
+    try:
+        return JobFile(**tree)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{file}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+
+
+def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> Job:
+    """The file's job, checked as far as it can be without the cluster."""
+    spec = _parse(config.read_toml(file) | ({"out": out} if out else {}), file)
+    if spec.source is None and spec.command in ("run", "train", "prepare"):
+        raise InputError(f"{file}: the command {spec.command} needs a source.")
+    if spec.export and spec.command not in ("run", "embed"):
+        raise InputError(f"{file}: [export] goes with the command run or embed.")
+    if spec.source and (spec.command == "evaluate" or (spec.command == "embed" and not spec.export)):
+        raise InputError(f"{file}: the command {spec.command} uses the run's own graph. Remove source.")
+    if spec.source and is_named(spec.source):
+        find(spec.source)
+    else:
+        _check_path("source", spec.source)
+    _check_path("out", spec.out)
+    _check_path("data_root", spec.data_root)
+    if spec.export:
+        _check_path("export.out", spec.export.out)
+        _check_path("export.ids", spec.export.ids)
+    settings = config.gather(None, config.merge(spec.settings, overrides))
+    return Job(spec.command, spec.out, spec.source, spec.data_root, settings, spec.overwrite, spec.export)

@@ -1,0 +1,137 @@
+"""Ray's Jobs API: submitting, following, listing and stopping."""
+
+import json
+import logging
+import os
+import shlex
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
+
+from scalegcl.errors import InputError, Interrupted, first_line
+from scalegcl.progress import say
+from scalegcl.runs.job import Job
+from scalegcl.storage.location import check_url
+
+DEFAULT_ADDRESS = "http://127.0.0.1:8265"
+TIMEOUT = 10, 60  # seconds to connect, and to answer
+STOP_SECONDS, START_SECONDS = 30, 90
+
+
+class _Client(JobSubmissionClient):
+    def _do_request(self, *arguments: Any, **options: Any) -> Any:
+        return super()._do_request(*arguments, timeout=TIMEOUT, **options)  # Ray's own would wait for ever.
+
+
+def copy_package(folder: Path) -> Path:
+    """Our source and data files and nothing else, whatever else lies in the checkout or the installation."""
+    package = Path(__file__).resolve().parents[1]
+    for pattern in ("**/*.py", "recipes/*.toml", "**/*.html"):
+        for file in package.glob(pattern):
+            target = folder / package.name / file.relative_to(package)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target)
+    return folder / package.name
+
+
+def entrypoint(job: Job) -> str:
+    """`exec`, so that Ray waits for the job's checkpoint when it stops it, not for a shell that has gone."""
+    return shlex.join(["exec", "python", "-m", "scalegcl.distributed.entry", json.dumps(asdict(job))])
+
+
+class Jobs:
+    def __init__(self, address: str | None) -> None:
+        candidates = (os.environ.get(name, "") for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"))
+        address = address or next((each for each in candidates if each.startswith("http")), DEFAULT_ADDRESS)
+        self.address = (address if "://" in address else f"http://{address}").rstrip("/")
+        check_url(self.address)
+        if not self.address.startswith(("http://", "https://")):
+            raise InputError(f"--address {address} must be the dashboard's URL, such as {DEFAULT_ADDRESS}.")
+        logging.getLogger("ray.dashboard").setLevel(logging.WARNING)
+        logging.getLogger("ray._private.runtime_env").setLevel(logging.WARNING)
+        for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"):
+            os.environ.pop(name, None)  # Ray's client would let them beat --address.
+        with self._explained():
+            self.client = _Client(self.address)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except AuthenticationError:
+            raise InputError(
+                f"The cluster at {self.address} refused us: its token is missing or wrong. "
+                "Set RAY_AUTH_TOKEN to it, or put it in ~/.ray/auth_token."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"No Ray cluster answers at {self.address} ({type(error).__name__}). "
+                "Start one, or forward its dashboard's port, and check --address."
+            ) from error
+        except RuntimeError as error:
+            raise InputError(f"The cluster at {self.address} says: {first_line(error)}") from error
+
+    def submit(self, job: Job) -> str:
+        with self._explained(), tempfile.TemporaryDirectory() as folder:
+            environment = {
+                "py_modules": [str(copy_package(Path(folder)))],
+                "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
+            }
+            metadata = {"scalegcl": job.command, "out": job.run}
+            return self.client.submit_job(entrypoint=entrypoint(job), runtime_env=environment, metadata=metadata)
+
+    def status(self, job_id: str) -> dict[str, Any]:
+        with self._explained():
+            return _summary(self.client.get_job_info(job_id))
+
+    def all(self) -> list[dict[str, Any]]:
+        with self._explained():
+            jobs = [_summary(job) for job in self.client.list_jobs() if job.submission_id]
+        return sorted(jobs, key=lambda job: job["started"] or 0)
+
+    def logs(self, job_id: str) -> str:
+        with self._explained():
+            return self.client.get_job_logs(job_id)
+
+    def follow(self, job_id: str, write: Callable[[str], object], until: Callable[[str], bool]) -> int | None:
+        """Pass the log on as it grows. Return the job's exit status, or None if `until` accepts the log first."""
+        shown = 0
+        while True:
+            status, log = self.status(job_id), self.logs(job_id)
+            write(log[shown:])
+            shown = len(log)
+            if status["ended"]:
+                return status["exit_status"]
+            if until(log):
+                return None
+            time.sleep(1)
+
+    def stop(self, job_id: str) -> dict[str, Any]:
+        with self._explained():
+            self.client.stop_job(job_id)
+        say(f"Waiting up to {STOP_SECONDS + 10} s for {job_id} to save a checkpoint and stop")
+        deadline = time.monotonic() + STOP_SECONDS + 10
+        self.follow(job_id, len, lambda _: time.monotonic() > deadline)
+        return self.status(job_id)
+
+
+def _summary(job: Any) -> dict[str, Any]:
+    state = job.status.value
+    exit_status = {"SUCCEEDED": 0, "STOPPED": Interrupted.exit_status, "FAILED": max(job.driver_exit_code or 1, 1)}
+    return {
+        "id": job.submission_id,
+        "status": state,
+        "ended": state in exit_status,
+        "exit_status": exit_status.get(state),
+        "started": job.start_time and job.start_time / 1000,
+        "out": (job.metadata or {}).get("out"),
+        "message": (job.message or "").partition("\n")[0],
+    }

@@ -1,0 +1,125 @@
+"""The driver of a job on Ray Train. It needs no GPU and opens no graph."""
+
+import logging
+import tempfile
+import threading
+import time
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from typing import Any
+
+from scalegcl import config
+from scalegcl.distributed.cluster import capacity, connection
+from scalegcl.errors import InputError, Interrupted, ScaleGCLError
+from scalegcl.progress import say
+from scalegcl.runs.job import Job
+from scalegcl.settings import ResourceSettings
+from scalegcl.signals import deferred
+from scalegcl.storage.locks import WAIT_SECONDS
+
+STOP_SECONDS = 22  # Schedulers commonly allow 30 between SIGTERM and SIGKILL.
+REMIND_SECONDS = 30
+ACCEPTED = "Waiting up to"  # `submit` looks for this in the log, to know that the cluster can take the job.
+
+
+def worker_needs(asked: ResourceSettings, most: dict[str, float]) -> dict[str, float]:
+    """What to reserve for each worker, given the most that the cluster can have."""
+    if ":" in asked.device:
+        raise InputError(f"Ray chooses each worker's GPU, so --device {asked.device} cannot hold. Use --device cuda.")
+    on_gpu = asked.device == "cuda" or (asked.device == "auto" and most["GPU"] > 0)
+    needs: dict[str, float] = {"GPU": asked.gpus_per_worker} if on_gpu else {}
+    needs["CPU"] = 1
+    for name, each in needs.items():
+        if (total := each * asked.workers) > most[name]:
+            fix = "Lower --workers, or add nodes" + (", or use --device cpu" if name == "GPU" else "")
+            raise InputError(
+                f"The job needs {total:g} {name}s, and this cluster can have at most {most[name]:g}. {fix}."
+            )
+    return needs
+
+
+def _fit(job: Job, asked: ResourceSettings, needs: dict[str, float], mailbox: Any, storage: str) -> None:
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.torch import TorchConfig, TorchTrainer
+
+    from scalegcl.distributed.worker import work
+
+    logging.getLogger("ray.train").setLevel(logging.WARNING)
+    on_gpu = "GPU" in needs
+    overrides = config.merge(job.overrides, {"resources.device": "cuda" if on_gpu else "cpu"})
+    TorchTrainer(
+        work,
+        train_loop_config={"job": replace(job, overrides=overrides), "mailbox": mailbox},
+        # NCCL refuses two processes on one card.
+        torch_config=TorchConfig(backend="nccl" if needs.get("GPU") == 1 else "gloo", timeout_s=WAIT_SECONDS),
+        scaling_config=ScalingConfig(
+            num_workers=asked.workers, use_gpu=on_gpu, resources_per_worker=needs,
+            placement_strategy="PACK" if on_gpu else "SPREAD",
+        ),
+        # Ray gets a fresh folder, so it never resumes by itself: a retry finds its place from the run's own files.
+        run_config=RunConfig(storage_path=storage, failure_config=FailureConfig(max_failures=asked.retries)),
+    ).fit()  # fmt: skip
+
+
+def _watch(fitting: "Future[None]", mailbox: Any, asked: ResourceSettings) -> dict[str, Any]:
+    import ray
+
+    stop, stopped_at, reminded = threading.Event(), None, time.monotonic()
+    with deferred(stop):
+        while True:
+            ended = bool(wait([fitting], 0.25).done)
+            silence, outcome = ray.get(mailbox.state.remote())
+            if isinstance(outcome, ScaleGCLError):
+                wait([fitting], 5)
+                raise outcome
+            if ended:
+                if outcome is None:
+                    cause = str(fitting.exception()).strip().splitlines()[-1]
+                    raise ScaleGCLError(f"The workers failed {asked.retries + 1} times; the last cause: {cause}")
+                return outcome
+            if stop.is_set():
+                stopped_at = stopped_at or time.monotonic()
+                mailbox.stop.remote()
+                if silence > 5 or time.monotonic() - stopped_at > STOP_SECONDS:
+                    raise Interrupted
+            if silence > asked.wait_seconds:
+                raise ScaleGCLError(
+                    f"No workers started within {asked.wait_seconds:g} s. Free or add nodes, or raise "
+                    "resources.wait_seconds, then run the same command to resume."
+                )
+            if silence > REMIND_SECONDS and time.monotonic() - reminded > REMIND_SECONDS:
+                reminded = time.monotonic()
+                say(f"Waiting for {asked.workers} workers to start; {asked.wait_seconds - silence:.0f} s left")
+
+
+def launch(job: Job) -> dict[str, Any]:
+    asked = config.resources_of(job.overrides)
+    for output in (job.run, job.export.out if job.export else ""):
+        if "/runtime_resources/working_dir_files/" in output:
+            raise InputError(f"{output} would vanish with the job's working directory. Use a shared path or a URL.")
+
+    with connection(asked.workers), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        from scalegcl.distributed.worker import Mailbox
+
+        needs = worker_needs(asked, capacity())
+        say(f"{ACCEPTED} {asked.wait_seconds:g} s for {asked.workers} {'GPU' if 'GPU' in needs else 'CPU'} workers")
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
+        fitting: Future[None] = Future()
+
+        def fit() -> None:
+            try:
+                _fit(job, asked, needs, mailbox, storage)
+                fitting.set_result(None)
+            except Exception as error:
+                fitting.set_exception(error)
+
+        # Off the main thread, Ray Train leaves Ctrl-C to us. Its own handler would abort without a checkpoint.
+        threading.Thread(target=fit, daemon=True).start()
+        try:
+            return _watch(fitting, mailbox, asked)
+        finally:
+            ray.kill(mailbox)

@@ -1,0 +1,77 @@
+"""What runs on each Ray Train worker, and the mailbox through which it talks to the driver."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import ray
+import ray.train
+from ray.util.metrics import Gauge
+
+from scalegcl import pipeline, progress
+from scalegcl.errors import ScaleGCLError, explained
+from scalegcl.runs.job import Job
+from scalegcl.team import Team
+
+POLL_SECONDS = 0.5
+
+
+class Mailbox:
+    """An actor beside the driver. Ray Train's own `report` is a barrier, and carries nothing without a checkpoint."""
+
+    def __init__(self) -> None:
+        self.stopping = False
+        self.heard = time.monotonic()
+        self.outcome: dict[str, Any] | ScaleGCLError | None = None
+
+    def poll(self) -> bool:
+        self.heard = time.monotonic()
+        return self.stopping
+
+    def stop(self) -> None:
+        self.stopping = True
+
+    def finish(self, outcome: dict[str, Any] | ScaleGCLError) -> None:
+        self.outcome = outcome
+
+    def state(self) -> tuple[float, dict[str, Any] | ScaleGCLError | None]:
+        """The seconds since a worker was last heard from, and the job's outcome, if it has one."""
+        return time.monotonic() - self.heard, self.outcome
+
+
+def _listen(mailbox: Any, stop: threading.Event, done: threading.Event) -> None:
+    with suppress(ray.exceptions.RayError):  # Without its driver, a job stops.
+        while not done.is_set():
+            if ray.get(mailbox.poll.remote()):
+                stop.set()
+            done.wait(POLL_SECONDS)
+    stop.set()
+
+
+def work(message: dict[str, Any]) -> None:
+    job: Job = message["job"]
+    mailbox, context, done = message["mailbox"], ray.train.get_context(), threading.Event()
+    gauges: dict[str, Gauge] = {}
+
+    def publish(values: dict[str, float]) -> None:
+        for name, value in values.items():
+            if name not in gauges:
+                gauges[name] = Gauge(f"scalegcl_{name}", tag_keys=("run",))
+            gauges[name].set(value, {"run": job.run})
+
+    team = Team(context.get_world_rank(), context.get_world_size(), context.get_local_world_size(), publish=publish)
+    progress.muted = not team.leads
+    os.environ.pop("OMP_NUM_THREADS", None)  # Ray sets it to the one CPU that reserves a worker's place.
+    threading.Thread(target=_listen, args=(mailbox, team.stop, done), daemon=True).start()
+    outcome: dict[str, Any] | ScaleGCLError
+    try:
+        with explained():
+            outcome = pipeline.execute(job, team)
+    except ScaleGCLError as error:
+        outcome = error  # Raising it would make Ray retry.
+    finally:
+        done.set()
+    if team.leads or isinstance(outcome, ScaleGCLError):
+        ray.get(mailbox.finish.remote(outcome))

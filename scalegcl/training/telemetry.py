@@ -1,0 +1,50 @@
+"""Loss, speed and memory, for TensorBoard and for Ray's metrics."""
+
+import struct
+import time
+
+import psutil
+import torch
+
+from scalegcl.storage.location import Location
+from scalegcl.team import Team
+
+SECONDS_BETWEEN_POINTS = 0.2
+
+
+class Telemetry:
+    """Events are written whole with each checkpoint, so they can go to an object store, and none is ever redone."""
+
+    def __init__(self, folder: Location, team: Team, device: torch.device) -> None:
+        self.folder, self.team, self.device = folder, team, device
+        self.file = folder / f"events.out.tfevents.{time.time_ns()}.scalegcl"
+        self.points: list[tuple[float, int, dict[str, float]]] = []
+        self.records = bytearray()
+        self.last = 0.0
+
+    def record(self, step: int, loss: float, seeds_per_second: float, final: bool) -> None:
+        if not self.team.leads or (time.time() - self.last < SECONDS_BETWEEN_POINTS and not final):
+            return
+        self.last, memory = time.time(), psutil.Process().memory_info()
+        values = {"loss": loss, "seeds_per_second": seeds_per_second}
+        values["memory_bytes"] = memory.rss - getattr(memory, "shared", 0)
+        if self.device.type == "cuda":
+            values["gpu_memory_bytes"] = torch.cuda.max_memory_reserved(self.device)
+        self.team.publish(values)
+        self.points.append((self.last, step, values))
+
+    def flush(self) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.record_writer import masked_crc32c
+
+        events = [] if self.records else [Event(wall_time=time.time(), file_version="brain.Event:2")]
+        for moment, step, values in self.points:
+            summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
+            events.append(Event(wall_time=moment, step=step, summary=summary))
+        for event in events:
+            data = event.SerializeToString()
+            for part in (struct.pack("<Q", len(data)), data):
+                self.records += part + struct.pack("<I", masked_crc32c(part))
+        self.points.clear()
+        self.folder.remove_partials()
+        self.file.write_bytes(bytes(self.records))

@@ -1,0 +1,108 @@
+"""The shipped job files and cluster manifests. These are validated, not deployed."""
+
+import gzip
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import pytest
+import ray
+import yaml
+
+from scalegcl import InputError, config
+from scalegcl.distributed.job_file import read_job
+from scalegcl.distributed.jobs import copy_package, entrypoint
+from scalegcl.distributed.train import worker_needs
+from scalegcl.graph.store import Shape
+from scalegcl.runs.job import Job
+from scalegcl.settings import ResourceSettings
+from scalegcl.storage.location import Location
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.name)
+def test_shipped_jobs_are_valid_and_grow_the_batch_with_their_gpus(tmp_path, path):
+    (tmp_path / "job.toml").write_text(path.read_text().replace("YOUR-BUCKET", "bucket"))
+    job = read_job(Location(tmp_path / "job.toml"), {})
+    settings = config.resolve(job.overrides, Shape(10**6, 10**7, 100, recipe="ogbn-products"))
+    assert settings.sampler.batch_size == 2048 * (
+        settings.resources.workers if settings.resources.device == "cuda" else 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('version = 2\nnovelty = 1', "newer than this release"),
+        ('source = "demo"\nout = "/x"', "version: Field required"),
+        ('version = 1\nsource = "demo"\nout = "runs/x"', "would vanish"),
+        ('version = 1\nsource = "demo"\nout = "/x"\nexport.out = "z.npy"', "export.out = z.npy would vanish"),
+        ('version = 1\nsource = "graphs/mine"\nout = "/x"', "would be looked for"),
+        ('version = 1\nsource = "demo"\nout = "s3://YOUR-BUCKET/x"', "placeholder"),
+        ('version = 1\nsource = "demo"\nout = "s3://key:secret@bucket/x"', "credentials"),
+        ('version = 1\nsorce = "demo"\nout = "/x"', "Did you mean source?"),
+        ('version = 1\nsource = "demo"\nout = "/x"\nworkers = 2', "under [settings]"),
+        ('version = 1\nsource = "demo"\nout = "/x"\nsettings.train.epoch = 2', "Did you mean train.epochs?"),
+        ('version = 1\nout = "/x"', "needs a source"),
+        ('version = ', "not valid"),
+    ],
+)  # fmt: skip
+def test_a_bad_job_is_refused_before_anything_is_sent(cli, tmp_path, text, message):
+    (tmp_path / "job.toml").write_text(text)
+    assert message in cli("submit", tmp_path / "job.toml", "--address", "unused://", status=2).err
+
+
+def test_a_users_text_stays_one_argument_of_the_entrypoint():
+    out = '/runs/it\'s $(echo x); `y` "z"'
+    command = entrypoint(Job("run", out, "demo")).replace("exec python -m scalegcl.distributed.entry", "printf %s")
+    assert len(shlex.split(command)) == 3
+    assert json.loads(subprocess.check_output(command, shell=True))["run"] == out
+
+
+def test_only_the_package_is_shipped(tmp_path):
+    files = [path for path in copy_package(tmp_path).rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} <= {".py", ".toml", ".html"}
+    assert tmp_path / "scalegcl/recipes/ggd.toml" in files and [path.name for path in tmp_path.iterdir()] == [
+        "scalegcl"
+    ]
+
+
+def test_workers_are_planned_from_the_cluster_not_the_driver():
+    assert worker_needs(ResourceSettings(workers=2), {"CPU": 8, "GPU": 2}) == {"GPU": 1, "CPU": 1}
+    assert worker_needs(ResourceSettings(workers=2), {"CPU": 8, "GPU": 0}) == {"CPU": 1}
+    with pytest.raises(InputError, match="needs 3 GPUs, and this cluster can have at most 2"):
+        worker_needs(ResourceSettings(workers=3), {"CPU": 8, "GPU": 2})
+
+
+def closed(schema):
+    """Kubernetes drops unknown fields without a word, so a test must refuse them."""
+    if isinstance(schema, dict):
+        schema = {key: closed(value) for key, value in schema.items()}
+        if schema.get("type") == "object" and "properties" in schema:
+            schema.setdefault("additionalProperties", False)
+    return schema
+
+
+@pytest.mark.parametrize(("file", "kind"), [("ray-cluster.yaml", "rayclusters"), ("ray-job.yaml", "rayjobs")])
+def test_kuberay_manifests(file, kind):
+    path = Path(os.environ.get("KUBERAY_SCHEMAS", "missing")) / f"kuberay-v1.7.0-{kind}.json.gz"
+    if not path.exists():
+        pytest.skip(f"set KUBERAY_SCHEMAS to a folder that holds {path.name}")
+    manifest = yaml.safe_load((ROOT / "cluster" / file).read_text())
+    jsonschema.Draft4Validator(closed(json.loads(gzip.decompress(path.read_bytes())))).validate(manifest)
+    cluster = manifest["spec"].get("rayClusterSpec", manifest["spec"])
+    assert cluster["authOptions"]["mode"] == "token" and cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
+    assert cluster["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
+    assert "--out s3://" in manifest["spec"].get("entrypoint", "--out s3://")
+
+
+def test_the_cluster_launcher_file():
+    launcher = yaml.safe_load((ROOT / "cluster/launcher-aws.yaml").read_text())
+    jsonschema.validate(
+        launcher, json.loads(Path(ray.__file__).with_name("autoscaler").joinpath("ray-schema.json").read_text())
+    )
+    assert "--dashboard-host=127.0.0.1" in launcher["head_start_ray_commands"][-1]

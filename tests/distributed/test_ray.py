@@ -1,0 +1,222 @@
+"""Real Ray processes. One cluster serves most tests: a head without CPUs, and nodes that can be removed."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import urllib.request
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from safetensors.torch import load_file
+
+import scalegcl
+from scalegcl.storage.location import Location
+from tests.processes import SECRET, checkpoint_step, finish, free_port, listening, start, wait_for
+from tests.support import close
+
+pytestmark = pytest.mark.ray
+TOKEN = "0123456789abcdef" * 4
+# 513 nodes in batches of 64 leave a last batch with fewer seeds than workers.
+GRAPH = "demo@0.1026"
+SETTINGS = {
+    "encoder.width": 16, "sampler.batch_size": 64, "evaluate.controls": False, "checkpoint.steps": 20,
+    "resources.threads": 1, "resources.device": "cpu",
+}  # fmt: skip
+FLAGS = [f"--set={key}={json.dumps(value)}" for key, value in SETTINGS.items()]
+
+
+def end(process):
+    """Kill a process that we started, and all that it started."""
+    with suppress(psutil.NoSuchProcess):
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.port, dashboard, self.nodes = Path(folder), free_port(), free_port(), []
+        self.url, self.address = f"http://127.0.0.1:{dashboard}", f"127.0.0.1:{self.port}"
+        self.environment = {"RAY_AUTH_TOKEN": TOKEN, "RAY_TMPDIR": folder}
+        self.log = (self.folder / "log").open("w")
+        script = Path(__file__).parents[2] / "cluster/local-head.sh"
+        self._start(script, f"--port={self.port}", f"--dashboard-port={dashboard}", "--num-cpus=0")
+        wait_for(lambda: listening(dashboard), "the head")
+
+    def _start(self, *command):
+        metrics, started = free_port(), (self.folder / "log").read_text().count("Ray runtime started")
+        ports = f"--metrics-export-port={metrics}", f"--dashboard-agent-listen-port={free_port()}"
+        environment = (
+            os.environ | self.environment | {"RAY_AUTH_MODE": "token", "RAY_metrics_report_interval_ms": "1000"}
+        )
+        node = subprocess.Popen([*command, *ports], env=environment, stdout=self.log, stderr=self.log)
+        node.metrics = metrics
+        self.nodes.append(node)
+        wait_for(lambda: (self.folder / "log").read_text().count("Ray runtime started") > started, "a node")
+        return node
+
+    def add_node(self):
+        size = "--num-cpus=2", "--object-store-memory=100000000"
+        return self._start("ray", "start", "--block", f"--address={self.address}", *size)
+
+    def workers(self, node):
+        members = psutil.Process(node.pid).children(recursive=True)
+        return [each for each in members if each.is_running() and "RayTrainWorker" in " ".join(title(each))]
+
+
+def title(process):
+    with suppress(psutil.Error):
+        return process.cmdline()
+    return []
+
+
+@pytest.fixture(scope="module")
+def cluster(bucket):
+    folder = tempfile.mkdtemp(prefix="ray")  # Its sockets' paths must be short.
+    made = Cluster.__new__(Cluster)
+    try:
+        made.__init__(folder)
+        made.add_node()
+        yield made
+    finally:
+        for node in made.nodes:
+            end(node)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def client(cluster, tmp_path, bucket):
+    """Runs a job command as a user who has the token, and no credentials for the bucket."""
+
+    def run(*arguments, status=0, token=TOKEN):
+        environment = {"AWS_SECRET_ACCESS_KEY": SECRET[::-1]} | ({"RAY_AUTH_TOKEN": token} if token else {})
+        process = start(*arguments, "--address", cluster.url, log=tmp_path / "client.log", **environment)
+        return finish(process, tmp_path / "client.log", status)
+
+    return run
+
+
+def job_file(folder, source, out, **settings):
+    lines = [f"{key} = {json.dumps(value)}" for key, value in (SETTINGS | settings).items()]
+    (folder / "job.toml").write_text(
+        "\n".join(["version = 1", f'source = "{source}"', f'out = "{out}"', "[settings]", *lines])
+    )
+    return folder / "job.toml"
+
+
+def one_worker(folder, epochs):
+    scalegcl.run(GRAPH, folder / "one", epochs=epochs, settings=SETTINGS)
+    return folder / "one"
+
+
+def assert_same_run(run, other, tolerance):
+    close(scalegcl.load_embeddings(run).vectors, scalegcl.load_embeddings(other).vectors, tolerance)
+    for name, tensor in load_file(other / "model.safetensors").items():
+        close(load_file(run / "model.safetensors")[name], tensor, tolerance)
+
+
+def test_two_workers_on_a_private_ray_give_one_workers_result(tmp_path):
+    job, log = ("run", GRAPH, *FLAGS, "--epochs", 3, "--workers", 2, "--out", tmp_path / "two"), tmp_path / "log"
+    process = start(*job, log=log)
+    wait_for(lambda: "CPU workers" in log.read_text() or process.poll() is not None, "Ray to start")
+    started = psutil.Process(process.pid).children(recursive=True)
+    assert "Starting a local Ray" in finish(process, log)
+    assert_same_run(tmp_path / "two", one_worker(tmp_path, 3), 1e-4)
+    wait_for(lambda: not any(map(title, started)), "our Ray to end", 60)
+    assert "Ray" not in finish(start(*job, log=log), log)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("share", [0.5])
+def test_two_workers_share_one_gpu_over_gloo(tmp_path, share):
+    flags = *FLAGS, "--epochs", 3, "--device", "cuda", f"--set=resources.gpus_per_worker={share}"
+    for workers in (1, 2):
+        job = "run", GRAPH, *flags, "--workers", workers, "--out", tmp_path / str(workers)
+        finish(start(*job, log=tmp_path / "log"), tmp_path / "log")
+    assert_same_run(tmp_path / "2", tmp_path / "1", 5e-2)
+
+
+def test_a_killed_worker_and_a_removed_node_change_nothing(cluster, tmp_path):
+    doomed, out, log = cluster.add_node(), tmp_path / "run", tmp_path / "log"
+    job = "run", GRAPH, *FLAGS, "--epochs", 60, "--workers", 2, "--out", out
+    process = start(*job, log=log, RAY_ADDRESS=cluster.address, **cluster.environment)
+    try:
+        wait_for(lambda: checkpoint_step(out) >= 20, "the first checkpoint")
+        cluster.workers(doomed)[0].send_signal(signal.SIGKILL)
+        wait_for(lambda: "Resuming" in log.read_text() or process.poll() is not None, "Ray to retry")
+        reached = checkpoint_step(out)
+        wait_for(lambda: checkpoint_step(out) > reached, "another checkpoint")
+        assert cluster.workers(doomed)
+    finally:
+        end(doomed)
+        text = finish(process, log)
+    assert len(re.findall("Resuming at step", text)) == 2
+    assert_same_run(out, one_worker(tmp_path, 60), 1e-3)
+
+
+def test_a_job_from_s3_to_s3_is_followed_and_leaks_no_secret(cli, cluster, client, bucket, tmp_path):
+    cli("prepare", GRAPH, "--out", f"{bucket}/jobs/graph")
+    log = client("submit", job_file(tmp_path, f"{bucket}/jobs/graph", f"{bucket}/jobs/run"), "--follow", "--epochs", 2)
+    assert "GGD, trained" in log and "for 1 CPU workers" in log
+    close(
+        scalegcl.load_embeddings(f"{bucket}/jobs/run").vectors,
+        scalegcl.load_embeddings(one_worker(tmp_path, 2)).vectors,
+    )
+
+    request = urllib.request.Request(f"{cluster.url}/api/jobs/", headers={"Authorization": f"Bearer {TOKEN}"})
+    files = [path for path in cluster.folder.rglob("*") if path.is_file()]
+    assert any("py_modules_files" in str(path) for path in files)
+    store = Location(bucket).fs
+    seen = [log.encode(), urllib.request.urlopen(request).read(), *store.cat(store.find(f"{bucket}/jobs")).values()]
+    for path in files:
+        with suppress(FileNotFoundError):
+            seen += [path.read_bytes()]
+            seen += map((archive := zipfile.ZipFile(path)).read, archive.namelist()) if path.suffix == ".zip" else []
+    assert not any(secret.encode() in content for content in seen for secret in (SECRET, SECRET[::-1]))
+
+
+def test_a_stopped_job_resumes_when_it_is_submitted_again(cluster, client, tmp_path):
+    job = job_file(tmp_path, GRAPH, out := tmp_path / "run", **{"checkpoint.steps": 0, "checkpoint.seconds": 1})
+    job_id = re.search(r"raysubmit_\w+", client("submit", job, "--epochs", 10**6))[0]
+    wait_for(lambda: checkpoint_step(out), "a checkpoint")
+
+    def gauges():
+        url, headers = f"http://127.0.0.1:{cluster.nodes[1].metrics}", {"Authorization": f"Bearer {TOKEN}"}
+        text = urllib.request.urlopen(urllib.request.Request(url, headers=headers)).read().decode()
+        return all(f"ray_scalegcl_{name}" in text for name in ("loss", "seeds_per_second", "memory_bytes"))
+
+    wait_for(gauges, "Ray's metrics", 90)
+    assert "RUNNING" in client("jobs", "status", job_id)
+    assert "STOPPED" in client("jobs", "stop", job_id)
+    step = checkpoint_step(out)
+    assert f"Saved a checkpoint at step {step}" in client("jobs", "logs", job_id)
+    assert re.search(f"{job_id} +STOPPED", client("jobs", "list"))
+    assert f"Resuming at step {step} " in client("submit", job, "--follow", "--epochs", step // 9 + 1)
+    assert scalegcl.load_embeddings(out).vectors.shape == (513, 16)
+
+
+def test_plain_ray_job_submit_works_and_bad_input_is_not_retried(cluster, tmp_path):
+    diverging = "--set=train.learning_rate=1e30", "--out", tmp_path / "run"
+    command = "ray", "job", "submit", "--address", cluster.url, "--", "scalegcl", "run", GRAPH, *FLAGS[:2], *diverging
+    done = subprocess.run(command, env=os.environ | cluster.environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode and "exit code 2" in done.stdout and "The loss is not finite" in done.stdout, done.stdout
+    assert "Traceback" not in done.stdout and "RETRY" not in done.stdout
+
+
+def test_what_cannot_work_is_said_promptly(cli, client, tmp_path):
+    job = job_file(tmp_path, GRAPH, tmp_path / "run")
+    assert "needs 8 GPUs, and this cluster can have at most 0" in client(
+        "submit", job, "--device=cuda", "--workers=8", status=2
+    )
+    assert "token is missing or wrong" in client("jobs", "list", token=None, status=2)
+    assert "token is missing or wrong" in client("jobs", "list", token="wrong", status=2)
+    assert "does not exist" in client("jobs", "status", "nobody", status=2)
+    assert "No Ray cluster answers" in cli("submit", job, "--address", f"127.0.0.1:{free_port()}", status=2).err

@@ -1,0 +1,187 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import scalegcl
+from scalegcl.storage.formats import VERSIONS
+from scalegcl.training.trainer import Trainer
+from tests.processes import checkpoint_step, finish, start, wait_for
+
+SETTINGS = "encoder.width=16", "sampler.batch_size=64", "checkpoint.steps=3", "resources.threads=1"
+COMMON = "--no-controls", "--device", "cpu", "--memory", "2MB", *(f"--set={each}" for each in SETTINGS)
+JOB = "run", "demo@0.1", *COMMON, "--set=resources.tiles=disk", "--epochs", 2
+
+# Kills its own process on the nth call of a function, or of os.replace for a file with that ending.
+KILLER = """
+import os, pkgutil, signal, sys
+from scalegcl.cli import main
+import scalegcl.api
+
+target, count, *arguments = sys.argv[1:]
+owner, _, name = ("os:replace" if ":" not in target else target).rpartition(":")
+owner, calls = pkgutil.resolve_name(owner), []
+original = getattr(owner, name)
+
+def fatal(*args, **kwargs):
+    if ":" in target or os.fspath(args[1]).endswith(target):
+        calls.append(None)
+    if len(calls) == int(count):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return original(*args, **kwargs)
+
+setattr(owner, name, fatal)
+main(arguments)
+"""
+
+
+def kill_at(target, count, *arguments):
+    done = subprocess.run([sys.executable, "-c", KILLER, *map(str, (target, count, *arguments))], capture_output=True)
+    assert done.returncode == -signal.SIGKILL, done.stderr.decode()
+
+
+@pytest.fixture
+def reference(cli, tmp_path):
+    cli(*JOB, "--out", tmp_path / "reference")
+    return (tmp_path / "reference/embeddings.npy").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("target", "count", "resumed", "absent"),
+    [
+        ("scalegcl.graph.builder:write_features", 1, "Reading edges", "Resuming"),
+        ("indices.npy", 1, "Reading edges", "Resuming"),
+        ("scalegcl.training.trainer.Trainer:advance", 12, "Resuming at step 9 of 16", "Reading edges"),
+        ("checkpoint.safetensors", 2, "Resuming at step 3 of 16", "Reading edges"),
+        ("scalegcl.kernels.cpu:propagate", 5, "Propagating", "Layer 2"),
+        ("scalegcl.exports.npy:raw", 1, "Exporting", "Propagating"),
+        ("/embeddings.npy", 1, "Exporting", "Propagating"),
+    ],
+)
+def test_a_killed_run_resumes_to_the_same_bytes(cli, tmp_path, monkeypatch, reference, target, count, resumed, absent):
+    monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "cache"))
+    kill_at(target, count, *JOB, "--out", out := tmp_path / "run")
+    with pytest.raises(scalegcl.InputError, match="no finished embeddings|was interrupted"):
+        scalegcl.load_embeddings(out)
+    assert not (out / "embeddings.npy").exists()
+    log = cli(*JOB, "--out", out).err
+    assert resumed in log and absent not in log
+    assert (out / "embeddings.npy").read_bytes() == reference
+    assert sorted(os.listdir(out)) == sorted(os.listdir(tmp_path / "reference"))
+    assert not list(tmp_path.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_checkpoints_first_and_a_second_job_is_refused(cli, tmp_path, number):
+    out, log = tmp_path / "run", tmp_path / "log"
+    job = "run", "demo@0.1", *COMMON, "--set=checkpoint.steps=0", "--set=checkpoint.seconds=0.5", "--out", out
+    process = start(*job, "--epochs", 10**6, log=log)
+    try:
+        wait_for(lambda: checkpoint_step(out), "a checkpoint by the clock")
+        assert "Another job is writing" in cli(*job, status=2).err
+    finally:
+        process.send_signal(number)
+    text = finish(process, log, 130)
+    assert f"Saved a checkpoint at step {checkpoint_step(out)}\n" in text and "Traceback" not in text
+
+
+def test_stages_are_redone_only_when_their_own_settings_change(cli, tmp_path, reference):
+    job = *JOB[:-2], "--out", (out := tmp_path / "run")
+    cli(*job, "--epochs", 1)
+    assert cli(*job, "--epochs", 1, "--memory", "1GB").err == ""
+    assert "Resuming at step 8 of 16" in cli(*job, "--epochs", 2).err
+    assert (out / "embeddings.npy").read_bytes() == reference
+    assert cli("run", "demo@0.1", "--out", out).err == ""  # The saved settings hold.
+    log = cli(*job, "--split", "random").err
+    assert "probe" in log and "Exporting" not in log
+    log = cli(*job, "--set", "embed.hops=1").err
+    assert "Exporting" in log and "Training" not in log
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (("demo@0.1", "--seed", 1), "seed is 0, not 1"),
+        (("demo@0.1", "--set", "encoder.width=8"), "encoder.width is 16, not 8"),
+        (("demo@0.1", "--set", "ggd.edge_drop=0.5"), "ggd.edge_drop is 0.0, not 0.5"),
+        (("demo@0.1", "--epochs", 1), "has trained for 16 steps"),
+        (("demo@0.2",), "its graph is demo@0.1"),
+    ],
+)
+def test_another_run_in_the_same_folder_is_refused(cli, tmp_path, reference, change, message):
+    files = {path: path.read_bytes() for path in (tmp_path / "reference").glob("*.*")}
+    assert message in cli("run", *change, "--out", tmp_path / "reference", status=2).err
+    assert files == {path: path.read_bytes() for path in (tmp_path / "reference").glob("*.*")}
+
+
+def test_overwrite_restarts_once_and_keeps_the_old_export_until_the_end(cli, tmp_path, monkeypatch, reference):
+    out, advance = tmp_path / "run", Trainer.advance
+    cli(*JOB, "--out", out, "--seed", 9)
+    (out / "notes.txt").write_text("mine")
+    old = scalegcl.load_embeddings(out).vectors.copy()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "advance", lambda self: advance(self) if self.step < 7 else 1 / 0)
+        cli(*JOB, "--out", out, "--overwrite")
+    assert (scalegcl.load_embeddings(out).vectors == old).all()
+    assert "has not finished" in cli("embed", out, status=2).err
+    assert "Resuming at step 6" in cli(*JOB, "--out", out, "--overwrite").err
+    assert (out / "embeddings.npy").read_bytes() == reference and (out / "notes.txt").exists()
+    log = cli(*JOB, "--out", out, "--overwrite").err
+    assert "Training" in log and "Resuming" not in log
+
+
+@pytest.mark.parametrize("file", ["run.json", "metrics.json", "embeddings.manifest.json"])
+def test_a_newer_format_is_refused(cli, tmp_path, reference, file):
+    path = tmp_path / "reference" / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": max(VERSIONS.values()) + 1}))
+    assert "Upgrade scalegcl" in cli(*JOB, "--out", path.parent, status=2).err
+
+
+FULL_DISK = """
+import os, shutil, subprocess, sys
+from scalegcl.cli import main
+disk, *job = sys.argv[1:]
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk], check=True)
+
+def attempt(free, *extra):
+    with open(f"{disk}/filler", "wb") as filler:
+        filler.write(bytes(max(0, shutil.disk_usage(disk).free - free)))
+    try:
+        main([*job, "--out", f"{disk}/run", *extra])
+    except SystemExit as end:
+        print("status", end.code, file=sys.stderr)
+
+attempt(10**9, "--epochs", "1")
+old = open(f"{disk}/run/embeddings.npy", "rb").read()
+for free in (12_288, 40_960):  # room for the manifests; then for a checkpoint, but not for the tiles
+    attempt(free)
+    assert open(f"{disk}/run/embeddings.npy", "rb").read() == old
+attempt(10**9)
+shutil.copy(f"{disk}/run/embeddings.npy", f"{disk}.npy")
+"""
+
+
+def test_a_full_disk_is_explained_and_loses_nothing(tmp_path, reference):
+    private = ["unshare", "--map-root-user", "--mount"]
+    if sys.platform != "linux" or subprocess.run([*private, "true"]).returncode:
+        pytest.skip("needs a mount namespace for a small disk")
+    (disk := tmp_path / "disk").mkdir()
+    done = subprocess.run(
+        [*private, sys.executable, "-c", FULL_DISK, disk, *map(str, JOB)], capture_output=True, text=True
+    )
+    assert [line[-1] for line in done.stderr.splitlines() if line.startswith("status")] == list("0220"), done.stderr
+    assert done.stderr.count("The disk is full") == 2 and "Resuming at step 8" in done.stderr
+    assert (tmp_path / "disk.npy").read_bytes() == reference
+
+
+def test_tensorboard_reads_the_training_curves(tmp_path, reference):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(tmp_path / "reference/tensorboard")).Reload()
+    assert set(events.Tags()["scalars"]) == {"loss", "seeds_per_second", "memory_bytes"}
+    last = events.Scalars("loss")[-1]
+    assert last.step == 16 and 0 < last.value < 2 and last.wall_time <= time.time()

@@ -1,0 +1,75 @@
+"""Several workers against one, over gloo. tests/distributed does the same through Ray."""
+
+import json
+
+import pytest
+import torch
+
+import scalegcl
+from scalegcl import config, pipeline
+from scalegcl.methods.registry import METHODS
+from scalegcl.runs.job import Job
+from scalegcl.team import Team
+from tests.processes import in_team
+from tests.support import close, small_graph, trainer_for
+
+# 41 nodes in batches of 8 leave a last batch of one seed for three workers.
+SETTINGS = {
+    "encoder.width": 8,
+    "sampler": {"batch_size": 8, "num_neighbors": 3, "full_batch": False},
+    "train.epochs": 2,
+}
+CASES = [(method, full_batch) for method in METHODS for full_batch in (False, True)]
+
+
+def gradients(graph, team, method, full_batch):
+    """At a whole batch and at the short one, early and late in training, all from the initial weights."""
+    trainer, steps = trainer_for(graph, SETTINGS | {"method": method, "sampler.full_batch": full_batch}, team=team), []
+    for step in (0, 5, 6, 11):
+        trainer.method.before_step(step)
+        steps.append(team.add_up(trainer.gradients.flat(trainer.loader.batch(step))))
+    return steps
+
+
+def job(graph, out, method):
+    return Job(
+        "run", str(out), str(graph.folder), None, config.merge(SETTINGS, {"method": method, "resources.device": "cpu"})
+    )
+
+
+def work(team, graph, folder):
+    results = {case: gradients(graph, team, *case) for case in CASES}
+    for method in METHODS:
+        pipeline.execute(job(graph, folder / method, method), team)
+    try:
+        pipeline.execute(job(graph, folder / f"unshared-{team.rank}", "ggd"), team)
+    except scalegcl.InputError as error:
+        (folder / f"error-{team.rank}").write_text(str(error))
+    if team.leads:
+        torch.save(results, folder / "gradients")
+
+
+@pytest.fixture(scope="module")
+def three_workers(tmp_path_factory):
+    graph, folder = small_graph(nodes=41, edges=250, labelled=True), tmp_path_factory.mktemp("team")
+    in_team(3, work, graph, folder)
+    return graph, folder
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_three_workers_give_one_workers_gradients(three_workers, case):
+    graph, folder = three_workers
+    for shared, alone in zip(torch.load(folder / "gradients")[case], gradients(graph, Team(), *case), strict=True):
+        close(shared, alone, 1e-4)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_three_workers_give_one_workers_embeddings_and_controls(three_workers, tmp_path, method):
+    graph, folder = three_workers
+    alone = pipeline.execute(job(graph, tmp_path, method), Team())
+    close(scalegcl.load_embeddings(folder / method).vectors, scalegcl.load_embeddings(tmp_path).vectors, 2e-3)
+    assert json.loads((folder / method / "metrics.json").read_text())["controls"] == alone["controls"]
+
+
+def test_workers_that_do_not_share_the_run_all_say_so(three_workers):
+    assert all("cannot see what worker" in (three_workers[1] / f"error-{rank}").read_text() for rank in range(3))
