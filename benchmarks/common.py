@@ -3,6 +3,7 @@
 import json
 import platform
 import sys
+import threading
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 
-from scalegcl.resources import host_cores, host_memory
+from scalegcl.resources import host_cores, host_memory, private_memory
 
 
 def machine() -> dict[str, Any]:
@@ -40,6 +41,24 @@ def timed(work: Callable[[], object], repeats: int = 1) -> float:
         work()
     wait()
     return time.perf_counter() - started
+
+
+class PeakMemory:
+    """The most private memory that this process holds within a block, beyond what it held before."""
+
+    def __enter__(self) -> "PeakMemory":
+        self.peak, self._before, self._done = 0, private_memory(), threading.Event()
+        self._watcher = threading.Thread(target=self._watch)
+        self._watcher.start()
+        return self
+
+    def _watch(self) -> None:
+        while not self._done.wait(0.02):
+            self.peak = max(self.peak, private_memory() - self._before)
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._watcher.join()
 
 
 def save(path: Path, results: dict[str, Any]) -> None:

@@ -13,10 +13,12 @@ from typing import Any
 
 import baselines
 import torch
-from common import save, timed
+from common import PeakMemory, save, timed
 
 from scalegcl import config, kernels, progress
 from scalegcl.cli.printing import table
+from scalegcl.comparison import overrides_for
+from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
 from scalegcl.planning.training import feature_bytes, graph_bytes
 from scalegcl.resources import Resources
@@ -32,9 +34,12 @@ BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-load
 
 
 def workspace(options: argparse.Namespace, method: str) -> Workspace:
-    model = {"encoder": {"layers": 3, "width": options.width, "skip": False}, "sampler.full_batch": False}
+    model = {
+        "encoder": {"layers": 3, "width": options.width, "skip": False, "layer_norm": False},
+        "sampler.full_batch": False,
+    }
     own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0}} if method == "ggd" else {}
-    given = config.gather(None, options.set, method=method, device=options.device, epochs=1)
+    given = overrides_for(method, config.gather(None, options.set, checked=False, device=options.device, epochs=1))
     overrides = config.merge({} if options.recipe else model | own, given)
     resources = Resources.of(config.resources_of(overrides))
     resources.apply()
@@ -52,7 +57,7 @@ def epoch(space: Workspace, start: Callable[[], Callable[[], object]], most_step
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    with reusing_memory():  # Our loop runs under this, so the baselines get it too.
+    with reusing_memory(), PeakMemory() as memory:  # Our loop reuses memory, so the baselines do too.
         seconds = timed(start(), steps)
     result = {
         "warm_up_seconds": warm_up,
@@ -60,10 +65,23 @@ def epoch(space: Workspace, start: Callable[[], Callable[[], object]], most_step
         "steps": whole,
         "epoch_seconds": seconds * whole / steps,
     }
+    result["ram_peak_bytes"] = memory.peak
     if on_gpu:
         result["gpu_peak_bytes"] = torch.cuda.max_memory_reserved()
         result["graph_and_feature_bytes"] = graph_bytes(space.graph.shape) + feature_bytes(space.graph.shape)
     return result
+
+
+def refresh_cost(space: Workspace) -> dict[str, float]:
+    """One of GRADE's refreshes, after another that compiles its kernels."""
+    method = new_trainer(space, new_encoder(space)).method
+    method.refresh(Key.of(0))
+    method.topologies = []
+    with reusing_memory():
+        pass  # On leaving, it returns the first refresh's memory to the system.
+    with PeakMemory() as memory:
+        seconds = timed(partial(method.refresh, Key.of(1)))
+    return {"seconds": seconds, "ram_peak_bytes": memory.peak}
 
 
 def start_ours(space: Workspace) -> Callable[[], object]:
@@ -120,6 +138,7 @@ def main() -> None:
 
     spaces = {method: workspace(options, method) for method in options.methods.split(",")}
     space = next(iter(spaces.values()))
+    refresh = refresh_cost(spaces["grade"]) if "grade" in spaces else None
     epochs = {method: epoch(own, partial(start_ours, own), options.steps) for method, own in spaces.items()}
     for name in filter(None, options.baselines.split(",")):
         epochs[name] = epoch(space, partial(start_baseline, space, name), options.baseline_steps)
@@ -140,6 +159,9 @@ def main() -> None:
         ],
     )
 
+    if refresh:
+        print(f"One refresh of GRADE takes {refresh['seconds']:.2f} s. Its epoch includes its refreshes.")
+
     hop = hops(space, options.hop_columns) if options.hop_columns else None
     if hop:
         ours = hop["products"]["ours"]["seconds"]
@@ -151,7 +173,14 @@ def main() -> None:
             ],
         )
     save(
-        options.out, {"graph": space.graph.name, "settings": space.settings.model_dump(), "epochs": epochs, "hop": hop}
+        options.out,
+        {
+            "graph": space.graph.name,
+            "settings": space.settings.model_dump(),
+            "epochs": epochs,
+            "refresh": refresh,
+            "hop": hop,
+        },
     )
 
 

@@ -61,14 +61,15 @@ def _assignment(text: str) -> Tree:
         return {key.strip(): value.strip()}
 
 
-def gather(config: str | None, assignments: Iterable[str] | Tree, **flags: Any) -> Tree:
+def gather(config: str | None, assignments: Iterable[str] | Tree, checked: bool = True, **flags: Any) -> Tree:
     """Everything that the user has said, in one tree."""
     assigned = [assignments] if isinstance(assignments, dict) else map(_assignment, assignments)
     given = {FLAGS[name]: value for name, value in flags.items() if value is not None}
     tree = merge(read_toml(Location(config)) if config else {}, *assigned, given)
     if isinstance(tree.get("method"), str):
         tree["method"] = tree["method"].lower()
-    check(tree)
+    if checked:
+        check(tree)
     return tree
 
 
@@ -129,9 +130,12 @@ def _recipes(name: str) -> Tree:
 def resolve(overrides: Tree, shape: Shape) -> Settings:
     """The settings of a new run."""
     method = overrides.get("method", Settings().method)
-    shared, own = _recipes("graphs"), _recipes(method)
-    layers = [shared.get(shape.recipe, {}), own.get("all", {}), own.get(shape.recipe, {})]
-    settings = validate(merge(*layers, overrides))
+    # A method inherits the recipes of those that it extends.
+    family = [name for name, other in METHODS.items() if issubclass(METHODS[method], other)]
+    tables = [_recipes(name).get(table, {}) for name in family for table in ("all", shape.recipe)]
+    recipe = merge(_recipes("graphs").get(shape.recipe, {}), *tables)
+    recipe[method] = recipe.pop("options", {})
+    settings = validate(merge(recipe, overrides))
     options = METHODS[method].resolve(options_of(settings), settings, shape)
     return settings.model_copy(update={method: options})
 

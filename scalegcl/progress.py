@@ -18,6 +18,17 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For work inside other work, whose bar already shows."""
+    global muted
+    before, muted = muted, True
+    try:
+        yield
+    finally:
+        muted = before
+
+
 class Meter:
     def __init__(self, total: int | None, unit: str, done: int) -> None:
         self.total, self.unit, self.done, self.note = total, unit, done, ""

@@ -38,6 +38,12 @@ def host_memory() -> int:
     return min([psutil.virtual_memory().total, *limits])
 
 
+def private_memory(pid: int | None = None) -> int:
+    """A process's resident memory, less the mapped files, which the kernel can drop."""
+    memory = psutil.Process(pid).memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
+
+
 def host_cores() -> int:
     quotas = [math.ceil(int(quota) / int(period)) for quota, period in _cgroup_values("cpu.max") if quota != "max"]
     return min([MOST_THREADS, *quotas])

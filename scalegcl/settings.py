@@ -73,6 +73,7 @@ class EvaluateSettings(Section):
     controls: bool = True
     split: Split = "auto"
     split_seed: Whole = 0
+    tail_threshold: Count | Literal["auto"] = "auto"
 
 
 class CheckpointSettings(Section):

@@ -38,7 +38,11 @@ class Team:
         """Sum over the team, in place."""
         if self.size > 1:
             self.exchanges += 1
-            dist.all_reduce(tensor)
+            if tensor.is_cuda or dist.get_backend() != "nccl":
+                dist.all_reduce(tensor)
+            else:  # NCCL reaches only the card.
+                for part in tensor.view(-1).split(2**26):
+                    part.copy_(self.add_up(part.cuda()))
         return tensor
 
     def collect(self, value: Value) -> list[Value]:

@@ -12,7 +12,7 @@ _SOURCES = (
 Source = Annotated[str, Argument(help=_SOURCES)]
 Run = Annotated[str, Argument(help="A run's folder or URL.")]
 Out = Annotated[str, Option(help="The folder or URL to write.")]
-Method = Annotated[str | None, Option(help="The training method. [default: ggd]")]
+Method = Annotated[str | None, Option(help="ggd, grade or grace. [default: ggd]")]
 Epochs = Annotated[int | None, Option(help="Exactly this many epochs. [default: the recipe's]")]
 Seed = Annotated[int | None, Option(help="Decides every random choice. [default: 0]")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
@@ -29,10 +29,10 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the folder 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
-def overrides(context: Context) -> dict[str, Any]:
+def overrides(context: Context, checked: bool = True) -> dict[str, Any]:
     """The settings that the command's options give."""
     from scalegcl import config
 
     given = context.params
     flags = {name: given.get(name) for name in config.FLAGS}
-    return config.gather(given.get("config"), given.get("assignments") or [], **flags)
+    return config.gather(given.get("config"), given.get("assignments") or [], checked, **flags)

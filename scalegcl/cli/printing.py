@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from scalegcl.evaluation.summary import percent, scored_rows
+from scalegcl.evaluation.summary import comparison_table, score_tables
 from scalegcl.runs.job import Job
 
 Result = dict[str, Any]
@@ -39,9 +39,8 @@ def metrics(result: Result, run: str) -> None:
     graph, kind = result["graph"], "synthetic, " if result["synthetic"] else ""
     print(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges), {result['steps']:,} steps")
     if result["test"]:
-        scores = (("valid", "accuracy"), ("test", "accuracy"), ("test", "macro_f1"))
-        rows = [[name, *(percent(row[part][score]) for part, score in scores)] for name, row in scored_rows(result)]
-        table([f"Accuracy %, {result['split']['name']} split", "valid", "test", "Macro-F1"], rows)
+        for head, rows in score_tables(result):
+            table(head, rows)
     seconds = (f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value is not None)
     print(f"Seconds: {', '.join(seconds)}")
     print(f"Embeddings: {run.rstrip('/')}/embeddings.npy")
@@ -86,3 +85,13 @@ def jobs(summaries: list[Result], as_json: bool) -> None:
 
 def job(summary: Result, as_json: bool) -> None:
     print(json.dumps(summary, indent=1) if as_json else f"{summary['id']} {summary['status']}: {summary['message']}")
+
+
+def comparison(summary: Result, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary, indent=1))
+        return
+    print(f"{summary['graph']['name']}: mean ± standard deviation over {summary['seeds']} seeds")
+    table(*comparison_table(summary))
+    if summary["winner"]:
+        print(f"Best on validation data: {summary['winner']}")

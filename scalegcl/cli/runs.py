@@ -1,6 +1,8 @@
 """The commands that work on a run."""
 
-from typer import Context
+from typing import Annotated
+
+from typer import Context, Option
 
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
@@ -55,3 +57,20 @@ def evaluate(
 ) -> None:  # fmt: skip
     """Score a trained run's embeddings beside the controls."""
     perform("evaluate", run, context)
+
+
+def compare(
+    context: Context, source: o.Source, out: o.Out,
+    methods: Annotated[str, Option(help="The methods, separated by commas.")] = "ggd,grade",
+    seeds: Annotated[int, Option(help="The number of seeds for each method.")] = 3,
+    epochs: o.Epochs = None, seed: o.Seed = None, device: o.Device = None, workers: o.Workers = None,
+    data_root: o.DataRoot = None, memory: o.Memory = None, gpu_memory: o.GpuMemory = None, split: o.Split = None,
+    controls: o.Controls = None, config: o.Config = None, assignments: o.Set = None,
+    overwrite: o.Overwrite = False, as_json: o.Json = False,
+) -> None:  # fmt: skip
+    """Run several methods over several seeds, beside the controls. Run it again to resume."""
+    from scalegcl import api, comparison
+
+    overrides, names = o.overrides(context, checked=False), methods.lower().replace(",", " ").split()
+    template = Job("run", out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite)
+    printing.comparison(comparison.compare(template, names, seeds, api.perform), as_json)

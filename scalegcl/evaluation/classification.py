@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from scalegcl.evaluation.fairness import fairness
 from scalegcl.evaluation.probe import fit_probe
 from scalegcl.evaluation.splits import Split
 from scalegcl.graph.store import Graph
@@ -31,8 +32,7 @@ def ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray) -> float:
     return float(Evaluator(name).eval({"y_true": truth[:, None], "y_pred": predicted[:, None]})["acc"])
 
 
-def classify(rows: Rows, graph: Graph, split: Split, device: torch.device) -> tuple[dict[str, Any], np.ndarray]:
-    """The scores, and whether each test node was classified correctly."""
+def classify(rows: Rows, graph: Graph, split: Split, tail_threshold: int, device: torch.device) -> dict[str, Any]:
     assert graph.labels is not None
     truth = {part: np.array(graph.labels[getattr(split, part)], np.int64) for part in split.sizes}
     valid = rows(split.valid)
@@ -48,4 +48,5 @@ def classify(rows: Rows, graph: Graph, split: Split, device: torch.device) -> tu
     for part, guess in predicted.items():
         accuracy = ogb_accuracy(ogb_name, truth[part], guess) if ogb_name else float(np.mean(guess == truth[part]))
         scores[part] = {"accuracy": accuracy, "macro_f1": macro_f1(truth[part], guess)}
-    return scores, predicted["test"] == truth["test"]
+    scores["fairness"] = fairness(graph.degrees(split.test), predicted["test"] == truth["test"], tail_threshold)
+    return scores

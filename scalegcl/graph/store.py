@@ -32,6 +32,11 @@ class Shape:
     classes: int = 0
     recipe: str = "default"
 
+    @property
+    def tail_threshold(self) -> int:
+        """A degree that leaves nodes on both sides of it, in a sparse graph or a dense one."""
+        return max(2, round(self.edges / self.nodes))
+
 
 class Graph:
     def __init__(self, folder: Path) -> None:

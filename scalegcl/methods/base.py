@@ -24,8 +24,8 @@ class Context:
     team: Team
     # An encoder's exact output on the clean graph, as (first node, rows), for this worker's share of the nodes.
     encode: Callable[[Encoder], Iterator[tuple[int, Tensor]]]
-    # A tensor as long as the edge list, placed as the graph is, from chunks of the given total length.
-    keep: Callable[[Iterator[Tensor], int], Tensor]
+    # Joins int32 chunks into a tensor as long as an edge list, placed as the graph is.
+    keep: Callable[[Iterator[Tensor]], Tensor]
 
 
 class Method(nn.Module):

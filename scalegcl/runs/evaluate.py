@@ -15,7 +15,9 @@ from scalegcl.methods.model_file import Model
 from scalegcl.progress import say
 from scalegcl.runs.folder import RunFolder, metrics_key
 from scalegcl.runs.workspace import Workspace
-from scalegcl.storage.formats import write_manifest
+from scalegcl.storage.formats import digest, read_manifest, write_manifest
+from scalegcl.storage.location import Location, cache_root
+from scalegcl.version import VERSION
 
 STAGES = ("prepare", "train", "embed", "evaluate")
 
@@ -29,12 +31,24 @@ def _score_controls(space: Workspace, run: RunFolder, score: Callable[[Rows], An
         "propagated": lambda engine: embedding.propagated_features(engine, encoder, x, settings),
         "untrained": lambda engine: embedding.embed(engine, encoder, x, settings),
     }
-    scores = {}
+    scaling = [encoder.scaling.mode, encoder.scaling.shift.tolist(), encoder.scaling.gain.tolist()]
+    depends_on = {
+        "features": [scaling],
+        "propagated": [scaling, len(encoder.layers), settings.hops, settings.precision],
+        "untrained": [initial.id, encoder.settings.model_dump(), settings.model_dump()],
+    }
+    scores: dict[str, Any] = {}
     for name, make in makers.items():
-        say(f"Control: {name}")
-        with space.engine((name, initial.id, settings.model_dump())) as engine:
-            scores[name] = space.team.lead(partial(score, make(engine).take))
-    return scores
+        # Runs that differ in seed, method or epochs share some of their controls.
+        key = digest(VERSION, name, depends_on[name], space.graph.fingerprint, space.settings.evaluate.model_dump())
+        memo = Location(cache_root()) / "controls" / f"{key}.json"
+        scores[name] = space.team.lead(partial(read_manifest, "metrics", memo))
+        if scores[name] is None:
+            say(f"Control: {name}")
+            with space.engine(key) as engine:
+                scores[name] = space.team.lead(partial(score, make(engine).take))
+            space.team.lead(partial(write_manifest, "metrics", memo, scores[name]))
+    return {name: {key: own[key] for key in own if key not in ("format", "version")} for name, own in scores.items()}
 
 
 def evaluate(space: Workspace, run: RunFolder) -> None:
@@ -46,7 +60,8 @@ def evaluate(space: Workspace, run: RunFolder) -> None:
     if split and min(split.sizes.values()) > 0:
 
         def score(rows: Rows) -> dict[str, Any]:
-            return classify(rows, graph, split, space.resources.device)[0]
+            threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
+            return classify(rows, graph, split, threshold, space.resources.device)
 
         metrics |= space.team.lead(lambda: score(partial(read_rows, run.embeddings.vectors)))
         metrics["split"] = {"name": split.name, **split.sizes}
@@ -67,6 +82,7 @@ def evaluate(space: Workspace, run: RunFolder) -> None:
             "graph": {"name": graph.name, "nodes": graph.num_nodes, "edges": graph.shape.edges // 2},
             "synthetic": graph.manifest["notes"].get("synthetic", False),
             "steps": manifest["model"]["steps"],
+            "training_memory": manifest["memory"],
             "seconds": {stage: manifest["seconds"].get(stage) for stage in STAGES},
         }
         write_manifest("metrics", run.metrics, about | metrics)

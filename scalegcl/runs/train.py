@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from scalegcl.methods.encoder import Encoder
 from scalegcl.methods.model_file import Model
 from scalegcl.methods.registry import METHODS
 from scalegcl.planning.training import plan_training
-from scalegcl.progress import say
+from scalegcl.progress import quiet, say
 from scalegcl.resources import CPU, compute_dtype
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.workspace import Workspace
@@ -35,21 +35,16 @@ def place(mapped: Tensor, where: Where, device: torch.device) -> Tensor:
     return mapped.to(device) if where == "gpu" else mapped
 
 
-def _keeper(where: Where, device: torch.device) -> Callable[[Iterator[Tensor], int], Tensor]:
-    def keep(chunks: Iterator[Tensor], length: int) -> Tensor:
-        if where == "disk" and length:
-            cache_root().mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=cache_root()) as file:  # It has no name, so a kill leaves nothing.
-                file.writelines(raw(chunk.cpu().numpy()) for chunk in chunks)
-                file.flush()
-                return as_tensor(np.memmap(file, np.int32, "r"))
-        out, done = torch.empty(length, dtype=torch.int32, device=device if where == "gpu" else CPU), 0
-        for chunk in chunks:
-            out[done : done + len(chunk)] = chunk
-            done += len(chunk)
-        return out
+def _keep_mapped(chunks: Iterator[Tensor]) -> Tensor:
+    cache_root().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_root()) as file:  # It has no name, so a kill leaves nothing.
+        file.writelines(raw(chunk.numpy()) for chunk in chunks)
+        file.flush()
+        return as_tensor(np.memmap(file, np.int32, "r") if file.tell() else np.empty(0, np.int32))
 
-    return keep
+
+def _keep_whole(chunks: Iterator[Tensor]) -> Tensor:
+    return torch.cat(list(chunks))
 
 
 def new_encoder(space: Workspace) -> Encoder:
@@ -70,12 +65,14 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
     inputs = Inputs(topology, x, encoder.scaling.affine(x), device, compute_dtype(device), device.type == "cuda")
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
-        with space.engine(Model(encoder, None).id, topology, plan.resident) as engine:
+        with quiet(), space.engine(Model(encoder, None).id, topology, plan.resident) as engine:
             matrix = engine.encode(encoder, x)
             for block in space.team.share(engine.blocks):
                 yield block[0], engine.rows(matrix, block, last_use=True)
 
-    context = Context(graph, settings, inputs, space.team, encode, _keeper(plan.graph, device))
+    context = Context(
+        graph, settings, inputs, space.team, encode, _keep_mapped if plan.graph == "disk" else _keep_whole
+    )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed ^ 0x5EED)
         return Trainer(METHODS[settings.method](copy.deepcopy(encoder), options_of(settings), context))
@@ -86,16 +83,17 @@ def train(space: Workspace, run: RunFolder) -> None:
     steps = space.settings.steps(space.graph.num_nodes)
     if not team.lead(run.initial.exists):
         team.lead(lambda: Model(new_encoder(space), names).write(run.initial))
+    telemetry = Telemetry(run.tensorboard, team, space.resources.device)
     with team.together():
         trainer = new_trainer(space, Model.read(run.initial).encoder)
         if run.checkpoint.exists():
             trainer.load(run.checkpoint)
             say(f"Resuming at step {trainer.step} of {steps}")
-    fit(trainer, steps, run.checkpoint, Telemetry(run.tensorboard, team, space.resources.device))
+    fit(trainer, steps, run.checkpoint, telemetry)
 
     def finish() -> None:
         model = Model(trainer.method.encoder, names)
         model.write(run.model)
-        run.add_seconds("train", trainer.seconds, model={"id": model.id, "steps": steps})
+        run.add_seconds("train", trainer.seconds, model={"id": model.id, "steps": steps}, memory=telemetry.peaks)
 
     team.lead(finish)

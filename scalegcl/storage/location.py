@@ -73,14 +73,12 @@ class Location:
         return Location(self.url.rpartition("/")[0] or "/")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, may_be_missing: bool = True) -> Iterator[None]:
         """Drivers raise exceptions of their own for missing credentials and unreachable servers."""
         try:
             yield
-        except FileNotFoundError:
-            raise
         except Exception as error:
-            if not self.remote:
+            if not self.remote or (may_be_missing and isinstance(error, FileNotFoundError)):
                 raise
             advice = "Check the URL, and the credentials in the environment."
             raise InputError(f"Cannot reach {self}: {first_line(error)}. {advice}") from error
@@ -126,7 +124,7 @@ class Location:
     def writing(self) -> Iterator[IO[bytes]]:
         """The old content stays until the block has ended without an error."""
         if self.remote:
-            with self._explained():
+            with self._explained(may_be_missing=False):
                 upload = self.fs.open(self.url, "wb", autocommit=False)
             try:
                 yield upload
@@ -135,7 +133,7 @@ class Location:
                     upload.close()
                     upload.discard()
                 raise
-            with self._explained():
+            with self._explained(may_be_missing=False):
                 upload.close()
                 upload.commit()
             return

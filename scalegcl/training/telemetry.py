@@ -3,9 +3,9 @@
 import struct
 import time
 
-import psutil
 import torch
 
+from scalegcl.resources import private_memory
 from scalegcl.storage.location import Location
 from scalegcl.team import Team
 
@@ -20,16 +20,19 @@ class Telemetry:
         self.file = folder / f"events.out.tfevents.{time.time_ns()}.scalegcl"
         self.points: list[tuple[float, int, dict[str, float]]] = []
         self.records = bytearray()
-        self.last = 0.0
+        self.last, self.before = 0.0, private_memory()
+        self.peaks: dict[str, int | None] = {"ram_bytes": 0, "gpu_bytes": None}  # RAM beyond what was in use before
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
 
     def record(self, step: int, loss: float, seeds_per_second: float, final: bool) -> None:
         if not self.team.leads or (time.time() - self.last < SECONDS_BETWEEN_POINTS and not final):
             return
-        self.last, memory = time.time(), psutil.Process().memory_info()
-        values = {"loss": loss, "seeds_per_second": seeds_per_second}
-        values["memory_bytes"] = memory.rss - getattr(memory, "shared", 0)
+        self.last, memory = time.time(), private_memory()
+        values = {"loss": loss, "seeds_per_second": seeds_per_second, "memory_bytes": memory}
+        self.peaks["ram_bytes"] = max(self.peaks["ram_bytes"] or 0, memory - self.before)
         if self.device.type == "cuda":
-            values["gpu_memory_bytes"] = torch.cuda.max_memory_reserved(self.device)
+            values["gpu_memory_bytes"] = self.peaks["gpu_bytes"] = torch.cuda.max_memory_reserved(self.device)
         self.team.publish(values)
         self.points.append((self.last, step, values))
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import urllib.request
 import zipfile
@@ -18,7 +19,7 @@ from safetensors.torch import load_file
 
 import scalegcl
 from scalegcl.storage.location import Location
-from tests.processes import SECRET, checkpoint_step, finish, free_port, listening, start, wait_for
+from tests.processes import SECRET, checkpoint_step, finish, free_port, start, wait_for
 from tests.support import close
 
 pytestmark = pytest.mark.ray
@@ -41,31 +42,46 @@ def end(process):
     process.wait()
 
 
+# `ray start --address` refuses to run while Ray is kept on loopback, so a node starts as ray.cluster_utils does it.
+NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+parameters = RayParams(
+    gcs_address=sys.argv[1], node_ip_address="127.0.0.1", num_cpus=2, num_gpus=0, object_store_memory=10**8,
+    metrics_export_port=int(sys.argv[2]), dashboard_agent_listen_port=0, min_worker_port=0, max_worker_port=0,
+)
+node = Node(parameters, head=False)
+print("Ray runtime started")
+signal.pause()
+"""
+
+
 class Cluster:
     def __init__(self, folder):
-        self.folder, self.port, dashboard, self.nodes = Path(folder), free_port(), free_port(), []
-        self.url, self.address = f"http://127.0.0.1:{dashboard}", f"127.0.0.1:{self.port}"
+        self.folder, self.port, self.dashboard, self.nodes = Path(folder), free_port(), free_port(), []
+        self.url, self.address = f"http://127.0.0.1:{self.dashboard}", f"127.0.0.1:{self.port}"
         self.environment = {"RAY_AUTH_TOKEN": TOKEN, "RAY_TMPDIR": folder}
-        self.log = (self.folder / "log").open("w")
-        script = Path(__file__).parents[2] / "cluster/local-head.sh"
-        self._start(script, f"--port={self.port}", f"--dashboard-port={dashboard}", "--num-cpus=0")
-        wait_for(lambda: listening(dashboard), "the head")
 
     def _start(self, *command):
-        metrics, started = free_port(), (self.folder / "log").read_text().count("Ray runtime started")
-        ports = f"--metrics-export-port={metrics}", f"--dashboard-agent-listen-port={free_port()}"
-        environment = (
-            os.environ | self.environment | {"RAY_AUTH_MODE": "token", "RAY_metrics_report_interval_ms": "1000"}
-        )
-        node = subprocess.Popen([*command, *ports], env=environment, stdout=self.log, stderr=self.log)
-        node.metrics = metrics
+        log = self.folder / f"node-{len(self.nodes)}.log"
+        extra = {"RAY_AUTH_MODE": "token", "RAY_metrics_report_interval_ms": "1000", "PYTHONUNBUFFERED": "1"}
+        with log.open("w") as file:
+            node = subprocess.Popen(command, env=os.environ | self.environment | extra, stdout=file, stderr=file)
         self.nodes.append(node)
-        wait_for(lambda: (self.folder / "log").read_text().count("Ray runtime started") > started, "a node")
+        wait_for(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None, "a node", 120)
+        assert node.poll() is None, log.read_text()
         return node
 
+    def add_head(self):
+        script = Path(__file__).parents[2] / "cluster/local-head.sh"
+        self._start(script, f"--port={self.port}", f"--dashboard-port={self.dashboard}", "--num-cpus=0")
+
     def add_node(self):
-        size = "--num-cpus=2", "--object-store-memory=100000000"
-        return self._start("ray", "start", "--block", f"--address={self.address}", *size)
+        node = self._start(sys.executable, "-c", NODE, self.address, str(metrics := free_port()))
+        node.metrics = metrics
+        return node
 
     def workers(self, node):
         members = psutil.Process(node.pid).children(recursive=True)
@@ -81,9 +97,9 @@ def title(process):
 @pytest.fixture(scope="module")
 def cluster(bucket):
     folder = tempfile.mkdtemp(prefix="ray")  # Its sockets' paths must be short.
-    made = Cluster.__new__(Cluster)
+    made = Cluster(folder)
     try:
-        made.__init__(folder)
+        made.add_head()
         made.add_node()
         yield made
     finally:
@@ -135,9 +151,8 @@ def test_two_workers_on_a_private_ray_give_one_workers_result(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("share", [0.5])
-def test_two_workers_share_one_gpu_over_gloo(tmp_path, share):
-    flags = *FLAGS, "--epochs", 3, "--device", "cuda", f"--set=resources.gpus_per_worker={share}"
+def test_two_workers_share_one_gpu_over_gloo(tmp_path):
+    flags = *FLAGS, "--epochs", 3, "--device", "cuda", "--set=resources.gpus_per_worker=0.5"
     for workers in (1, 2):
         job = "run", GRAPH, *flags, "--workers", workers, "--out", tmp_path / str(workers)
         finish(start(*job, log=tmp_path / "log"), tmp_path / "log")

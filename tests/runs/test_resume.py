@@ -8,6 +8,7 @@ import time
 import pytest
 
 import scalegcl
+from scalegcl.methods.registry import METHODS
 from scalegcl.storage.formats import VERSIONS
 from scalegcl.training.trainer import Trainer
 from tests.processes import checkpoint_step, finish, start, wait_for
@@ -176,6 +177,28 @@ def test_a_full_disk_is_explained_and_loses_nothing(tmp_path, reference):
     assert [line[-1] for line in done.stderr.splitlines() if line.startswith("status")] == list("0220"), done.stderr
     assert done.stderr.count("The disk is full") == 2 and "Resuming at step 8" in done.stderr
     assert (tmp_path / "disk.npy").read_bytes() == reference
+
+
+@pytest.mark.parametrize("full_batch", [False, True])
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_resumes_exactly_at_any_step(tmp_path, monkeypatch, method, full_batch):
+    """GRADE refreshes at steps 4 and 7 here, so it resumes in its warm-up, at a refresh, and between two."""
+    settings = {"encoder.width": 8, "sampler": {"batch_size": 64, "full_batch": full_batch}, "checkpoint.steps": 1}
+    settings |= {"train.max_steps": 9, "evaluate.enabled": False} | (
+        {"grade.refresh_steps": 3} if method == "grade" else {}
+    )
+    advance = Trainer.advance
+
+    def run(name):
+        scalegcl.run("demo@0.05", tmp_path / name, method=method, epochs=9, device="cpu", settings=settings)
+        return (tmp_path / name / "embeddings.npy").read_bytes()
+
+    for stop in (2, 4, 6, 8):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(Trainer, "advance", lambda self, stop=stop: advance(self) if self.step < stop else 1 / 0)
+            run("interrupted")
+        assert checkpoint_step(tmp_path / "interrupted") == stop
+    assert run("interrupted") == run("whole")
 
 
 def test_tensorboard_reads_the_training_curves(tmp_path, reference):

@@ -64,7 +64,8 @@ def test_three_workers_give_one_workers_gradients(three_workers, case):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_three_workers_give_one_workers_embeddings_and_controls(three_workers, tmp_path, method):
+def test_three_workers_give_one_workers_embeddings_and_controls(three_workers, tmp_path, monkeypatch, method):
+    monkeypatch.setenv("SCALEGCL_CACHE", f"{tmp_path}-cache")  # or the controls would be remembered
     graph, folder = three_workers
     alone = pipeline.execute(job(graph, tmp_path, method), Team())
     close(scalegcl.load_embeddings(folder / method).vectors, scalegcl.load_embeddings(tmp_path).vectors, 2e-3)

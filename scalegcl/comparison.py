@@ -1,0 +1,89 @@
+"""Several methods over several seeds on one graph. Each is an ordinary run, so a comparison resumes."""
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+from scalegcl import config
+from scalegcl.errors import InputError
+from scalegcl.evaluation.summary import CONTROLS
+from scalegcl.methods.registry import METHODS
+from scalegcl.progress import say
+from scalegcl.runs.job import Job
+from scalegcl.storage.formats import read_manifest, write_manifest
+from scalegcl.storage.location import PARTIAL, Location
+
+MANIFEST = "comparison.json"
+SCORES = {
+    "valid": ("valid", "accuracy"),
+    "test": ("test", "accuracy"),
+    "macro_f1": ("test", "macro_f1"),
+    "link_valid": ("link_prediction", "valid", "auc"),
+    "link_test": ("link_prediction", "test", "auc"),
+    **{name: ("fairness", name) for name in ("tail_accuracy", "head_accuracy", "group_mean", "bias", "slope")},
+    "train_seconds": ("seconds", "train"),
+    "ram_bytes": ("training_memory", "ram_bytes"),
+    "gpu_bytes": ("training_memory", "gpu_bytes"),
+}
+
+
+def _spread(results: list[dict[str, Any]], path: tuple[str, ...]) -> dict[str, Any] | None:
+    values: list[Any] = results
+    for key in path:
+        values = [value.get(key) for value in values if value]
+    if not values or None in values:
+        return None
+    return {
+        "mean": statistics.fmean(values),
+        "deviation": statistics.stdev(values) if values[1:] else None,
+        "values": values,
+    }
+
+
+def _row(name: str, method: str, control: str | None, results: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"name": name, "method": method, "control": control} | {
+        key: _spread(results, path) for key, path in SCORES.items()
+    }
+
+
+def summarise(results: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    """Controls follow a method's scaling, depth and hops, so each method brings its own. Equal ones show once."""
+    rows, seen = [_row(method, method, None, runs) for method, runs in results.items()], []
+    for control, title in CONTROLS.items():
+        for method, runs in results.items():
+            scores = [run["controls"][control] for run in runs]
+            if all(scores) and scores not in seen:
+                seen.append(scores)
+                rows.append(_row(f"{title} ({method})", method, control, scores))
+    deciding = "valid" if rows[0]["valid"] else "link_valid"
+    scored = [row for row in rows if row[deciding]]
+    winner = max(scored, key=lambda row: row[deciding]["mean"])["name"] if scored else None
+    return {"graph": next(iter(results.values()))[0]["graph"], "winner": winner, "rows": rows}
+
+
+def overrides_for(method: str, overrides: config.Tree) -> config.Tree:
+    """The shared settings and the method's own, without the other methods'."""
+    own = {key: value for key, value in overrides.items() if key == method or key not in METHODS}
+    return config.gather(None, own, method=method)
+
+
+def compare(template: Job, methods: list[str], seeds: int, perform: Callable[[Job], dict[str, Any]]) -> dict[str, Any]:
+    """`template.run` is the folder for all the runs."""
+    folder, settings = Location(template.run), {method: overrides_for(method, template.overrides) for method in methods}
+    if not methods or seeds < 1:
+        raise InputError("A comparison needs at least one method and one seed, as in --methods ggd,grade --seeds 3.")
+    if read_manifest("comparison", folder / MANIFEST) is None:
+        if folder.is_file() or any(not name.endswith(PARTIAL) for name in folder.names()):
+            raise InputError(f"{folder} is not empty and is not a scalegcl comparison. Choose a new or empty folder.")
+        write_manifest("comparison", folder / MANIFEST, {"rows": []})
+
+    results: dict[str, list[dict[str, Any]]] = {method: [] for method in methods}
+    first = settings[methods[0]].get("seed", 0)
+    for method, seed in ((method, seed) for method in settings for seed in range(first, first + seeds)):
+        say(f"{method}, seed {seed}")
+        out, overrides = folder / f"{method}-{seed}", settings[method] | {"seed": seed}
+        job = Job("run", str(out), template.source, template.data_root, overrides, template.overwrite)
+        results[method].append(perform(job))
+    summary = summarise(results) | {"seeds": seeds}
+    write_manifest("comparison", folder / MANIFEST, summary)
+    return summary

@@ -1,0 +1,103 @@
+"""GRADE (Wang, Wang, Shi and Song, NeurIPS 2022): GRACE on views that enlarge tails and purify heads."""
+
+import copy
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from scalegcl.errors import InputError
+from scalegcl.graph.store import Shape
+from scalegcl.kernels.keys import Key
+from scalegcl.kernels.topology import Topology
+from scalegcl.methods.base import Context
+from scalegcl.methods.encoder import Encoder
+from scalegcl.methods.grace import GRACE, ContrastOptions
+from scalegcl.sampling.loader import Batch
+from scalegcl.sampling.rewiring import SPAN_BYTES, Rewiring, Rule
+from scalegcl.sampling.views import View
+from scalegcl.settings import Count, Settings, Whole
+
+EXACT_UP_TO = 2**25  # values in the encoder's output
+NEAREST_UP_TO = 50_000  # nodes
+REFRESHES_PER_EPOCH = 4
+
+
+class GradeOptions(ContrastOptions):
+    threshold: Count | Literal["auto"] = "auto"
+    warmup_steps: Whole | Literal["auto"] = "auto"
+    refresh_steps: Count | Literal["auto"] = "auto"
+    sketch_width: Whole | Literal["auto"] = "auto"
+    partner_draws: Count = 1
+    random_interpolation: bool = True
+    random_deletion: bool = True
+
+
+class GRADE(GRACE):
+    Options = GradeOptions
+
+    def __init__(self, encoder: Encoder, options: GradeOptions, context: Context) -> None:
+        super().__init__(encoder, options, context)
+        # The weights of the last refresh. With them a resumed run draws the same topologies again.
+        self.refresher = copy.deepcopy(encoder).requires_grad_(False)
+        self.refreshed_at: int | None = None
+        self.topologies: list[Topology] = []
+
+    @classmethod
+    def resolve(cls, options: Any, settings: Settings, shape: Shape) -> GradeOptions:
+        if not options.random_interpolation and shape.nodes > NEAREST_UP_TO:
+            raise InputError(
+                f"grade.random_interpolation=false compares all pairs of nodes, so it stops at {NEAREST_UP_TO:,}. "
+                "For similar partners on a large graph, raise grade.partner_draws."
+            )
+        small = shape.nodes * settings.encoder.width <= EXACT_UP_TO
+        automatic = {
+            "threshold": shape.tail_threshold,
+            "warmup_steps": settings.steps(shape.nodes) // 2,
+            "refresh_steps": -(-settings.steps_per_epoch(shape.nodes) // REFRESHES_PER_EPOCH),
+            "sketch_width": 0 if small else 64 if shape.nodes <= 5_000_000 else 32,
+        }
+        return options.model_copy(update={key: automatic[key] for key in automatic if getattr(options, key) == "auto"})
+
+    @classmethod
+    def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:
+        row = 2 * options.sketch_width or 4 * settings.encoder.width
+        refresh = shape.nodes * (row + 2 * 12) + SPAN_BYTES * min(shape.edges + shape.nodes, 2**20)
+        # A view has about as many edges as the graph. A third is in the making during a refresh.
+        return super().extra_bytes(options, settings, shape)[0] + refresh, 3 * 4 * shape.edges
+
+    def before_step(self, step: int) -> None:
+        if step < self.options.warmup_steps:
+            return
+        due = step - (step - self.options.warmup_steps) % self.options.refresh_steps
+        if due != self.refreshed_at:
+            if due == step:
+                self.refresher.load_state_dict(self.encoder.state_dict())
+            self.refresh(Key.of(self.context.settings.seed, due).child("refresh"))
+            self.refreshed_at = due
+
+    def refresh(self, key: Key) -> None:
+        options, context = self.options, self.context
+        self.topologies, self.phase = [], self.phase + 1
+        rule = Rule(
+            options.threshold, options.edge_drop, options.partner_draws,
+            options.random_interpolation, options.random_deletion,
+        )  # fmt: skip
+        rewiring = Rewiring(context.inputs.topology, self.directions(key), rule)
+        self.topologies = [rewiring.draw(key.child(view), context.team, context.keep) for view in range(2)]
+
+    def directions(self, key: Key) -> Tensor:
+        """Unit rows whose products are the similarities: exact, or from a random projection in half precision."""
+        inputs, width, sketch = self.context.inputs, self.encoder.width, self.options.sketch_width
+        dtype = torch.float16 if sketch else torch.float32
+        out = torch.zeros(inputs.num_nodes, sketch or width, dtype=dtype, device=inputs.topology.device)
+        signs = (key.child("sketch").uniform(torch.arange(width * sketch)) - 0.5).sign().view(width, sketch)
+        for first, rows in self.context.encode(self.refresher):
+            out[first : first + len(rows)] = normalize(rows @ signs.to(rows.device) if sketch else rows)
+        return self.context.team.add_up(out)
+
+    def two_views(self, batch: Batch) -> list[View]:
+        if not self.topologies:
+            return super().two_views(batch)
+        return [batch.view(self.options.feature_drop, topology=topology) for topology in self.topologies]

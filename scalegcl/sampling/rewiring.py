@@ -1,0 +1,142 @@
+"""GRADE's directed views in O(N + E): tails borrow a partner's neighbours, and heads keep their similar ones.
+
+Every draw is keyed by node ids, so a view does not depend on how its rows are cut up or shared out.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from scalegcl.kernels.keys import Key
+from scalegcl.kernels.topology import Topology
+from scalegcl.team import Team
+
+MOST_TRIES = 256
+TINY = 1e-6  # added to a head's similarities, so that it can always keep its share
+SPAN_EDGES, SPAN_BYTES = 2**20, 200  # edges redrawn at once, and the working memory of each
+PAIR_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Rule:
+    threshold: int
+    deletion: float
+    partner_draws: int = 1
+    random_interpolation: bool = True
+    random_deletion: bool = True
+
+
+def _largest(rows: Tensor, scores: Tensor, quotas: Tensor) -> Tensor:
+    """A mask of each row's `quotas[row]` largest scores. Rows are in order, and scores are not negative."""
+    # Such floats sort as their bits do, so one sort of integers orders the scores within all rows.
+    order = (rows << 32 | (2**31 - 1 - scores.view(torch.int32))).argsort(stable=True)
+    starts = torch.searchsorted(rows, torch.arange(len(quotas), device=rows.device))
+    chosen = torch.arange(len(rows), device=rows.device) - starts[rows] < quotas[rows]
+    return torch.empty_like(chosen).scatter_(0, order, chosen)
+
+
+class Rewiring:
+    def __init__(self, graph: Topology, directions: Tensor, rule: Rule) -> None:
+        self.graph, self.directions, self.rule = graph, directions, rule
+        degrees = graph.indptr.diff().int()
+        self.head_degrees = degrees[degrees >= rule.threshold]
+        self._scale = 16 if graph.device.type == "cuda" else 1
+
+    def similarity(self, v: Tensor, u: Tensor) -> Tensor:
+        size = max(1, self._scale * PAIR_VALUES // self.directions.shape[1])
+        cosines = [
+            (self.directions.index_select(0, a).float() * self.directions.index_select(0, b).float()).sum(1)
+            for a, b in zip(v.split(size), u.split(size), strict=True)
+        ]
+        return torch.cat(cosines).clamp_(0, 1).masked_fill_(v == u, 0)
+
+    def partners(self, tails: Tensor, key: Key) -> tuple[Tensor, Tensor]:
+        """Each tail's partner, and their similarity. A similarity of 0 means that none was found."""
+        if not self.rule.random_interpolation:
+            return self._nearest(tails)
+        best, likeness = tails.clone(), torch.zeros(len(tails), device=tails.device)
+        for draw in range(self.rule.partner_draws):
+            pending = torch.arange(len(tails), device=tails.device)
+            # Accepting a uniform proposal with probability S, which is at most 1, draws in proportion to S.
+            for attempt in range(draw * MOST_TRIES, (draw + 1) * MOST_TRIES):
+                if not len(pending):
+                    break
+                nodes = tails[pending]
+                proposed = key.child("propose").below(self.graph.num_nodes, nodes, attempt)
+                found = self.similarity(nodes, proposed)
+                accepted = key.child("accept").uniform(nodes, attempt) < found
+                better = accepted & (found > likeness[pending])
+                best[pending[better]], likeness[pending[better]] = proposed[better], found[better]
+                pending = pending[~accepted]
+        return best, likeness
+
+    def _nearest(self, tails: Tensor) -> tuple[Tensor, Tensor]:
+        directions, found = self.directions.float(), []
+        for nodes in tails.split(max(1, 4 * PAIR_VALUES // len(directions))):
+            found.append((directions[nodes] @ directions.T).scatter_(1, nodes[:, None], -2.0).argmax(1))
+        return (best := torch.cat(found)), self.similarity(tails, best)
+
+    def _neighbours(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The nodes' degrees; and for all their edges, the node's position and the neighbour."""
+        starts = self.graph.indptr[nodes]
+        degrees = self.graph.indptr[nodes + 1] - starts
+        owners = torch.repeat_interleave(degrees)
+        places = torch.arange(len(owners), device=nodes.device) + (starts - degrees.cumsum(0) + degrees)[owners]
+        return degrees, owners, self.graph.indices[places].long()
+
+    def rows(self, start: int, stop: int, key: Key) -> tuple[Tensor, Tensor]:
+        """The new neighbourhoods of a run of nodes: their sizes, and their members."""
+        rule, nodes = self.rule, torch.arange(start, stop, device=self.graph.device)
+        degrees, rows, members = self._neighbours(nodes)
+        is_tail = degrees < rule.threshold
+        partner, likeness = self.partners(nodes[is_tail], key)
+        mixed, partner = (nodes[is_tail] - start)[likeness > 0], partner[likeness > 0]
+        mixing = torch.zeros(len(nodes), device=nodes.device).index_put_(
+            (mixed,), likeness[likeness > 0].clamp(max=0.5)
+        )
+
+        quotas = torch.where(is_tail, degrees, (degrees.double() * (1 - rule.deletion) + 1e-9).long())
+        if len(self.head_degrees):
+            quotas[mixed] = self.head_degrees[key.child("size").below(len(self.head_degrees), nodes[mixed])].long()
+        else:
+            quotas[mixed] = rule.threshold
+
+        weights, of_head = ((1 - mixing) / degrees.clamp(min=1))[rows], ~is_tail[rows]
+        weights[of_head] = self.similarity(rows[of_head] + start, members[of_head]) + TINY
+        lent, owners, borrowed = self._neighbours(partner)
+        takers, others = mixed[owners], borrowed != nodes[mixed[owners]]
+        pairs = torch.cat([rows << 32 | members, (takers << 32 | borrowed)[others]])
+        weights = torch.cat([weights, (mixing[takers] / lent[owners])[others]])
+        pairs, merged = pairs.unique(return_inverse=True)
+        weights = weights.new_zeros(len(pairs)).index_add_(0, merged, weights)
+
+        # Drawing without replacement in proportion to weight is taking the largest of weight / Exp(1).
+        rows, members = pairs >> 32, pairs & (2**32 - 1)
+        scores = weights / -key.child("race").uniform(rows + start, members).log()
+        if not rule.random_deletion:
+            scores = torch.where(is_tail[rows], scores, weights)
+        chosen = _largest(rows, scores, quotas)
+        return rows[chosen].bincount(minlength=len(nodes)), members[chosen].int()
+
+    def draw(self, key: Key, team: Team, keep: Callable[[Iterator[Tensor]], Tensor]) -> Topology:
+        """One view. The workers take turns at runs of rows, and all end up with the whole of it."""
+        graph = self.graph
+        spans = graph.spans(min(self._scale * SPAN_EDGES, max(len(graph.indices), graph.num_nodes) // team.size + 1))
+        indptr = torch.zeros(graph.num_nodes + 1, dtype=torch.int64, device=graph.device)
+
+        def chunks() -> Iterator[Tensor]:
+            for turn in range(0, len(spans), team.size):
+                together = spans[turn : turn + team.size]
+                with team.together():
+                    team.check_stop()
+                    if team.rank < len(together):
+                        start, stop = together[team.rank]
+                        indptr[start + 1 : stop + 1], own = self.rows(start, stop, key)
+                for rank, (start, stop) in enumerate(together):
+                    total = int(team.add_up(indptr[start + 1 : stop + 1]).sum())
+                    yield team.add_up(own if rank == team.rank else graph.indices.new_zeros(total))
+
+        indices = keep(chunks())
+        return Topology.of(indptr.cumsum_(0), indices, graph.weighting, undirected=False)
