@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -43,22 +44,28 @@ def timed(work: Callable[[], object], repeats: int = 1) -> float:
     return time.perf_counter() - started
 
 
-class PeakMemory:
-    """The most private memory that this process holds within a block, beyond what it held before."""
+class Peak:
+    """The most that a reading rises within a block."""
 
-    def __enter__(self) -> "PeakMemory":
-        self.peak, self._before, self._done = 0, private_memory(), threading.Event()
+    def __init__(self, read: Callable[[], int]) -> None:
+        self._read = read
+
+    def __enter__(self) -> "Peak":
+        self.peak, self._before, self._done = 0, self._read(), threading.Event()
         self._watcher = threading.Thread(target=self._watch)
         self._watcher.start()
         return self
 
     def _watch(self) -> None:
         while not self._done.wait(0.02):
-            self.peak = max(self.peak, private_memory() - self._before)
+            self.peak = max(self.peak, self._read() - self._before)
 
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._watcher.join()
+
+
+PeakMemory = partial(Peak, private_memory)
 
 
 def save(path: Path, results: dict[str, Any]) -> None:

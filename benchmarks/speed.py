@@ -4,7 +4,6 @@ The model is the benchmark model: a GCN without skips, a projector of one layer,
 """
 
 import argparse
-import gc
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -27,7 +26,7 @@ from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.team import Team
-from scalegcl.training.allocator import reusing_memory
+from scalegcl.training.allocator import release_memory, reusing_memory
 
 WARM_STEPS = 4
 BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-loader": baselines.StockWithLoader}
@@ -53,7 +52,7 @@ def epoch(space: Workspace, start: Callable[[], Callable[[], object]], most_step
     """Warm up on one model, then time a fresh one from its first step. `start` gives a function that takes a step."""
     whole, on_gpu = space.settings.steps_per_epoch(space.graph.num_nodes), space.resources.device.type == "cuda"
     steps, warm_up = min(whole, most_steps or whole), timed(start(), WARM_STEPS)
-    gc.collect()
+    release_memory()
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
@@ -77,8 +76,7 @@ def refresh_cost(space: Workspace) -> dict[str, float]:
     method = new_trainer(space, new_encoder(space)).method
     method.refresh(Key.of(0))
     method.topologies = []
-    with reusing_memory():
-        pass  # On leaving, it returns the first refresh's memory to the system.
+    release_memory()
     with PeakMemory() as memory:
         seconds = timed(partial(method.refresh, Key.of(1)))
     return {"seconds": seconds, "ram_peak_bytes": memory.peak}

@@ -9,8 +9,7 @@ from scalegcl import config
 from scalegcl.errors import InputError
 from scalegcl.evaluation.splits import check_split
 from scalegcl.graph.store import MANIFEST, Graph
-from scalegcl.planning.inference import plan_inference
-from scalegcl.planning.training import plan_training
+from scalegcl.planning.job import check_disk, plan_prepare, plan_stages, shape_before_preparing
 from scalegcl.resources import Resources
 from scalegcl.runs.embed import embed_run
 from scalegcl.runs.evaluate import evaluate
@@ -21,9 +20,11 @@ from scalegcl.runs.train import train
 from scalegcl.runs.workspace import Workspace
 from scalegcl.settings import Settings
 from scalegcl.sources import prepare, synthetic
+from scalegcl.sources.origin import Origin
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location
 from scalegcl.team import Team
+from scalegcl.training.allocator import release_memory
 
 STAGES = {"train": train, "embed": embed_run, "evaluate": evaluate}
 
@@ -41,12 +42,26 @@ def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -
     return graph
 
 
+def _refuse_before_preparing(
+    job: Job, run: RunFolder, found: Origin | Location, resources: Resources, team: Team
+) -> None:
+    shape = shape_before_preparing(found)
+    if shape is None or (run.manifest() and not job.overwrite):
+        return
+    settings = config.resolve(job.overrides, shape)
+    plans = plan_stages(shape, settings, resources, team, ["prepare", *_stages(job)])
+    if not ((store := prepare.cached_at(found)) / MANIFEST).exists():
+        check_disk(plans, shape, settings, store, run.root)
+
+
 def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> Graph:
     with team.together():
         if job.source is None:
             graph = _graph_of_run(run, job.data_root, resources)
         else:
-            graph = prepare.load(prepare.find(job.source, job.data_root), resources)
+            found = prepare.find(job.source, job.data_root)
+            _refuse_before_preparing(job, run, found, resources, team)
+            graph = prepare.load(found, resources)
     if len(set(team.collect(graph.fingerprint))) > 1:
         raise InputError(f"The workers read different graphs from {job.source}. Put one copy where all of them see it.")
     return graph
@@ -113,9 +128,10 @@ def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, 
 
 def _prepare(job: Job, resources: Resources) -> dict[str, Any]:
     assert job.source is not None
-    return prepare.prepare(
-        prepare.find(job.source, job.data_root), Location(job.run), resources, job.overwrite
-    ).manifest
+    found, out = prepare.find(job.source, job.data_root), Location(job.run)
+    if not out.remote and (shape := shape_before_preparing(found)):
+        check_disk({"prepare": plan_prepare(shape, resources)}, shape, None, Path(out), out)
+    return prepare.prepare(found, out, resources, job.overwrite).manifest
 
 
 def execute(job: Job, team: Team) -> dict[str, Any]:
@@ -131,14 +147,13 @@ def execute(job: Job, team: Team) -> dict[str, Any]:
         settings = config.validate(tree)
         check_split(graph, settings.evaluate)
         with team.together():
-            if "train" in stages:
-                plan_training(graph.shape, settings, resources, team.neighbours)
-            if "embed" in stages or "evaluate" in stages:
-                plan_inference(graph.shape, settings, resources, team.size)
+            plans = plan_stages(graph.shape, settings, resources, team, stages)
+            check_disk(plans, graph.shape, settings, graph.folder, run.root)
         team.lead(lambda: run.begin(job, graph, settings, afresh, prepare_seconds))
 
         space = Workspace(graph, settings, resources, team, run.scratch)
         for stage in stages:
+            release_memory()
             STAGES[stage](space, run)
         team.lead(run.finish)
         return team.lead(lambda: result(job))

@@ -16,15 +16,18 @@ from scalegcl.distributed.cluster import PRIVATE
 from scalegcl.storage.location import Location
 from tests.processes import SECRET, free_port, listening, wait_for
 
+# Before any test module imports Ray, which reads these once.
+for name in [name for name in os.environ if name.startswith(("RAY_", "AWS_"))]:
+    del os.environ[name]
+os.environ |= PRIVATE
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """No test sees the user's cache, cluster or credentials, and neither Ray nor boto probes for a cloud."""
     home = tmp_path_factory.mktemp("home")
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    for name in [name for name in os.environ if name.startswith(("RAY_", "AWS_"))]:
-        del os.environ[name]
-    os.environ |= PRIVATE | {
+    os.environ |= {
         "HOME": str(home),
         "SCALEGCL_CACHE": str(tmp_path_factory.mktemp("cache")),
         "AWS_EC2_METADATA_DISABLED": "true",

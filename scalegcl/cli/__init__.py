@@ -13,7 +13,16 @@ from scalegcl.errors import Interrupted, ScaleGCLError, explained
 from scalegcl.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (runs.run, graphs.prepare, runs.train, runs.embed, runs.evaluate, runs.compare, jobs.submit):
+for command in (
+    runs.run,
+    graphs.prepare,
+    runs.train,
+    runs.embed,
+    runs.evaluate,
+    runs.compare,
+    graphs.plan,
+    jobs.submit,
+):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
 

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from scalegcl.evaluation.summary import comparison_table, score_tables
+from scalegcl.planning.sizes import human
 from scalegcl.runs.job import Job
 
 Result = dict[str, Any]
@@ -95,3 +96,21 @@ def comparison(summary: Result, as_json: bool) -> None:
     table(*comparison_table(summary))
     if summary["winner"]:
         print(f"Best on validation data: {summary['winner']}")
+
+
+def plan(result: Result, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result, indent=1))
+        return
+    tile, budgets = result["tile"], result["budgets"]
+    places = {"gpu": "on the GPU", "host": "in RAM", "disk": "on disk"}
+    print(f"{result['nodes']:,} nodes, {result['edges'] // 2:,} edges, {result['steps']:,} steps on {result['device']}")
+    print("Placement: " + ", ".join(f"{name} {places[place]}" for name, place in result["placement"].items()))
+    streamed = ", with the graph streamed through the GPU" if tile["graph_streamed"] else ""
+    print(f"Inference: tiles of {tile['rows']:,} rows × {tile['columns']} columns{streamed}")
+    rows = [[name, *map(human, usage.values())] for name, usage in result["stages"].items()]
+    table(
+        ["Peak", "GPU", "RAM", "new disk"],
+        [*rows, ["budget", human(budgets["gpu_memory"]), human(budgets["memory"]), ""]],
+    )
+    print(f"Kept on disk: the store, {human(result['store_bytes'])}, and the export, {human(result['export_bytes'])}")

@@ -23,6 +23,7 @@ PRIVATE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, this keeps a node on loopback everywhere.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_worker_niceness": "0",  # By default any other process starves the workers.
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }

@@ -10,6 +10,7 @@ from typing import Any
 
 from scalegcl import config
 from scalegcl.distributed.cluster import capacity, connection
+from scalegcl.distributed.mailbox import Mailbox
 from scalegcl.errors import InputError, Interrupted, ScaleGCLError
 from scalegcl.progress import say
 from scalegcl.runs.job import Job
@@ -65,10 +66,15 @@ def _watch(fitting: "Future[None]", mailbox: Any, asked: ResourceSettings) -> di
     import ray
 
     stop, stopped_at, reminded = threading.Event(), None, time.monotonic()
+    answered = reminded
     with deferred(stop):
         while True:
             ended = bool(wait([fitting], 0.25).done)
-            silence, outcome = ray.get(mailbox.state.remote())
+            try:
+                silence, outcome = ray.get(mailbox.state.remote(), timeout=5)
+                answered = time.monotonic()
+            except ray.exceptions.GetTimeoutError:
+                silence, outcome, ended = time.monotonic() - answered, None, False
             if isinstance(outcome, ScaleGCLError):
                 wait([fitting], 5)
                 raise outcome
@@ -101,8 +107,6 @@ def launch(job: Job) -> dict[str, Any]:
     with connection(asked.workers), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-        from scalegcl.distributed.worker import Mailbox
 
         needs = worker_needs(asked, capacity())
         say(f"{ACCEPTED} {asked.wait_seconds:g} s for {asked.workers} {'GPU' if 'GPU' in needs else 'CPU'} workers")

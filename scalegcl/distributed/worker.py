@@ -1,8 +1,7 @@
-"""What runs on each Ray Train worker, and the mailbox through which it talks to the driver."""
+"""What runs on each Ray Train worker."""
 
 import os
 import threading
-import time
 from contextlib import suppress
 from typing import Any
 
@@ -10,35 +9,12 @@ import ray
 import ray.train
 from ray.util.metrics import Gauge
 
-from scalegcl import pipeline, progress
+from scalegcl import progress
 from scalegcl.errors import ScaleGCLError, explained
 from scalegcl.runs.job import Job
 from scalegcl.team import Team
 
 POLL_SECONDS = 0.5
-
-
-class Mailbox:
-    """An actor beside the driver. Ray Train's own `report` is a barrier, and carries nothing without a checkpoint."""
-
-    def __init__(self) -> None:
-        self.stopping = False
-        self.heard = time.monotonic()
-        self.outcome: dict[str, Any] | ScaleGCLError | None = None
-
-    def poll(self) -> bool:
-        self.heard = time.monotonic()
-        return self.stopping
-
-    def stop(self) -> None:
-        self.stopping = True
-
-    def finish(self, outcome: dict[str, Any] | ScaleGCLError) -> None:
-        self.outcome = outcome
-
-    def state(self) -> tuple[float, dict[str, Any] | ScaleGCLError | None]:
-        """The seconds since a worker was last heard from, and the job's outcome, if it has one."""
-        return time.monotonic() - self.heard, self.outcome
 
 
 def _listen(mailbox: Any, stop: threading.Event, done: threading.Event) -> None:
@@ -51,6 +27,8 @@ def _listen(mailbox: Any, stop: threading.Event, done: threading.Event) -> None:
 
 
 def work(message: dict[str, Any]) -> None:
+    from scalegcl import pipeline  # Not at the top, or Ray Train's controller would load it all too.
+
     job: Job = message["job"]
     mailbox, context, done = message["mailbox"], ray.train.get_context(), threading.Event()
     gauges: dict[str, Gauge] = {}

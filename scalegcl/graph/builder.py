@@ -105,6 +105,7 @@ def _write_labels(source: Source, folder: Path) -> dict[str, int]:
         counts["labelled"] += int(known.sum())
         counts["fitted"] += int(fitted.sum())
         counts["classes"] = max(counts["classes"], int(labels[start:stop].max()) + 1)
+    counts["fitted"] //= 5 if split is None else 1  # A random split fits on a fifth.
     return counts
 
 

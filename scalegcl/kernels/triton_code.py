@@ -250,7 +250,7 @@ def sum_windows(
     """Sum each aligned window of edges that lies within one row, so that a hub is many programs' work."""
     window, c = tl.program_id(0).to(tl.int64), _span(1, COLUMNS)
     row, start = tl.load(window_rows + window), window * WINDOW
-    if tl.load(indptr + row + 1) >= start + WINDOW:
+    if (row >= 0) & (tl.load(indptr + row + 1) >= start + WINDOW):
         total = _add_edges(
             tl.zeros((EDGES, COLUMNS), tl.float32), start, start + WINDOW, first + row, c,
             indices, right, x, drop_state, drop_salt, threshold, FLIPPED, WIDTH, EDGES,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from scalegcl.evaluation.probe import MOST_BLOCK_VALUES
 from scalegcl.graph.store import Shape
 from scalegcl.inference.tiles import Layout, Where
 from scalegcl.planning.sizes import Usage, require
@@ -12,6 +13,7 @@ from scalegcl.resources import Resources
 from scalegcl.settings import Settings
 
 MOST_ROWS, MOST_COLUMNS = 2**16, 256
+CPU_BLOCK_VALUES = 2**22  # Larger blocks miss the cache, and the allocator faults each one in afresh.
 GOOD_ROW_BYTES = 128  # A narrower panel wastes most of each random read.
 BYTES_PER_NODE = 20  # the scales, and the degrees that they are made from
 BLOCK_COPIES = 5  # of a block of rows, in float32, that a dense layer holds at once
@@ -22,6 +24,7 @@ MOST_STREAMED_EDGES = 2**26
 class InferencePlan:
     layout: Layout
     usage: Usage
+    held: Usage  # by the finished matrix, while it is exported or probed
 
 
 def _power_of_two(most: int) -> int:
@@ -34,6 +37,7 @@ def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_
     width, column = max(shape.features, *encoder.widths), shape.nodes * dtype.itemsize
     row_bytes = 4 * BLOCK_COPIES * width
     rows = min(_power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // team_size))
+    rows = rows if on_gpu else min(rows, _power_of_two(max(CPU_BLOCK_VALUES // width, shape.nodes // 256)))
     fixed = rows * row_bytes + BYTES_PER_NODE * shape.nodes
     widest = min(-(-width // team_size), MOST_COLUMNS)
     good = 2 * column * min(widest, GOOD_ROW_BYTES // dtype.itemsize)
@@ -46,7 +50,8 @@ def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_
         fixed += 32 * streamed if streamed else graph_bytes(shape) + windows
 
     matrices = column * width * (2 if encoder.skip or encoder.kind == "sage" else 1)
-    host_room = resources.memory - (BYTES_PER_NODE * shape.nodes + rows * row_bytes if on_gpu else fixed + good)
+    beside = BYTES_PER_NODE * shape.nodes + rows * row_bytes if on_gpu else fixed + good
+    host_room = resources.memory - max(beside, probe_bytes(shape, settings) * settings.evaluate.controls)
     tiles: Where = (
         "gpu" if on_gpu and fixed + good + matrices <= budget else "host" if matrices <= host_room else "disk"
     )
@@ -65,4 +70,26 @@ def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_
     disk = (matrices + column * width) * (tiles == "disk")
     ram = BYTES_PER_NODE * shape.nodes + rows * row_bytes + matrices * (tiles == "host") if on_gpu else peak
     require("Inference", ram, resources.memory, "RAM", "Raise --memory, or set resources.tiles=disk")
-    return InferencePlan(Layout(rows, columns, tiles, dtype, streamed), Usage(peak * on_gpu, ram, disk))
+    held = Usage(*(column * encoder.width * (tiles == place) for place in ("gpu", "host", "disk")))
+    return InferencePlan(Layout(rows, columns, tiles, dtype, streamed), Usage(peak * on_gpu, ram, disk), held)
+
+
+def probe_bytes(shape: Shape, settings: Settings) -> int:
+    if not settings.evaluate.enabled or not shape.labelled:
+        return 0
+    split, width = settings.evaluate.split, max(settings.encoder.width, shape.features * settings.evaluate.controls)
+    rows = {"random": shape.labelled // 5, "supervised": shape.labelled}.get(split, shape.fitted)
+    solver = min(shape.classes * min(width, rows) ** 2, MOST_BLOCK_VALUES) + 4 * width * min(width, rows)
+    return 4 * (rows * (2 * width + 4 * shape.classes) + solver) + 40 * shape.labelled + shape.nodes
+
+
+def plan_probe(shape: Shape, settings: Settings, resources: Resources, held: Usage) -> Usage:
+    """The probe runs on the card if it fits there, beside a control's tiles."""
+    size, held = probe_bytes(shape, settings), held if settings.evaluate.controls else Usage()
+    if not size:
+        return Usage()
+    if size + held.gpu + graph_bytes(shape) <= resources.gpu_memory:
+        return Usage(size + held.gpu, size // 2 + held.ram)
+    advice = "Raise --memory, add --no-controls, or set evaluate.enabled=false"
+    require("The probe", size + held.ram, resources.memory, "RAM", advice)
+    return Usage(0, size + held.ram)

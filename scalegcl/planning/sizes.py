@@ -18,7 +18,7 @@ def human(size: float) -> str:
     for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if size >= factor:
             return f"{size / factor:.1f} {unit}"
-    return f"{size / 1e3:.0f} kB"
+    return f"{size / 1e3:.0f} kB" if size else "0"
 
 
 def require(what: str, needed: int, available: int, resource: str, advice: str) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
+
 from scalegcl.evaluation.classification import Rows, classify
 from scalegcl.evaluation.splits import choose_split
 from scalegcl.evaluation.summary import CONTROLS
@@ -12,14 +14,20 @@ from scalegcl.exports.reading import read_rows, whole_manifest
 from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
 from scalegcl.methods.model_file import Model
+from scalegcl.planning.inference import plan_inference, plan_probe
+from scalegcl.planning.job import STAGES
 from scalegcl.progress import say
+from scalegcl.resources import CPU
 from scalegcl.runs.folder import RunFolder, metrics_key
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.formats import digest, read_manifest, write_manifest
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.version import VERSION
 
-STAGES = ("prepare", "train", "embed", "evaluate")
+
+def _probe_device(space: Workspace) -> torch.device:
+    sizes = space.graph.shape, space.settings, space.resources
+    return space.resources.device if plan_probe(*sizes, plan_inference(*sizes, space.team.size).held).gpu else CPU
 
 
 def _score_controls(space: Workspace, run: RunFolder, score: Callable[[Rows], Any]) -> dict[str, Any]:
@@ -61,7 +69,7 @@ def evaluate(space: Workspace, run: RunFolder) -> None:
 
         def score(rows: Rows) -> dict[str, Any]:
             threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
-            return classify(rows, graph, split, threshold, space.resources.device)
+            return classify(rows, graph, split, threshold, _probe_device(space))
 
         metrics |= space.team.lead(lambda: score(partial(read_rows, run.embeddings.vectors)))
         metrics["split"] = {"name": split.name, **split.sizes}

@@ -45,15 +45,20 @@ def _explained(name: str, by_hand: str) -> Iterator[None]:
         ) from error
 
 
+def present(name: str, root: Path | None) -> Path | None:
+    """The data set's folder, in the data root or among our own downloads."""
+    folders = (folder / name for folder in (root, cache_root() / "data") if folder)
+    return next((folder for folder in folders if any((folder / "raw").glob("*"))), None)
+
+
 def find_or_fetch(name: str, root: Path | None, fetch: Callable[[Path], Path], by_hand: Callable[[Path], str]) -> Path:
     """The data set's folder `name`. If it is missing, `fetch` fills a work folder and says what to keep of it.
 
     A download goes to the data root, or to the cache if there is none or it is read-only.
     """
     fallback = cache_root() / "data"
-    for folder in filter(None, (root, fallback)):
-        if any((folder / name / "raw").glob("*")):
-            return folder / name
+    if found := present(name, root):
+        return found
     usable = (
         root is not None and not (root / name).exists() and os.access(root if root.exists() else root.parent, os.W_OK)
     )

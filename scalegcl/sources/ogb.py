@@ -6,6 +6,7 @@ ogb's own data set classes fail on current torch, prompt on stdin and need over 
 import csv
 import zipfile
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from scalegcl.errors import InputError
 from scalegcl.graph.builder import check_sizes
 from scalegcl.graph.features import check_row_count
 from scalegcl.graph.source import SPLITS, UNLABELLED, EdgeChunk, Source
-from scalegcl.resources import Resources
-from scalegcl.sources.download import download, find_or_fetch, require
+from scalegcl.graph.store import Shape
+from scalegcl.resources import CPU, Resources
+from scalegcl.sources import synthetic
+from scalegcl.sources.download import download, find_or_fetch, present, require
 from scalegcl.sources.npz import Member
 from scalegcl.sources.numeric_csv import read_numbers
 from scalegcl.sources.origin import Origin, content_key
@@ -132,4 +135,13 @@ def find(name: str, root: Path | None) -> Origin:
         source.notes = {"ogb": name}
         return source
 
-    return Origin(lambda: content_key(name, _Files(name, root).all), read)
+    def shape() -> Shape:
+        """The published sizes, or the files' own if they are here. Duplicates are not known yet."""
+        spec = synthetic.SPECS[name.replace("ogbn-", "synthetic:")]
+        if present(name.replace("-", "_"), root):
+            source = read(Path(), Resources(CPU, 1, 0, 0))
+            edges = source.num_edges or 0
+            spec = replace(spec, nodes=source.num_nodes, edges=edges, features=source.num_features)
+        return synthetic.shape_of(spec)
+
+    return Origin(lambda: content_key(name, _Files(name, root).all), read, shape)

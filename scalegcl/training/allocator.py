@@ -1,6 +1,7 @@
 """Keeping a step's memory for the next step."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,4 +24,10 @@ def reusing_memory() -> Iterator[None]:
         # The values that glibc's own tuning reaches in a program with large arrays.
         for option, value in ((_MMAP_MAX, 2**16), (_MMAP_THRESHOLD, 2**25), (_TRIM_THRESHOLD, 2**26)):
             libc.mallopt(option, value)
-        libc.malloc_trim(0)
+
+
+def release_memory() -> None:
+    """Return freed memory to the system, so that one stage's does not count against the next one's budget."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -14,7 +14,7 @@ from scalegcl.training.trainer import Trainer
 from tests.processes import checkpoint_step, finish, start, wait_for
 
 SETTINGS = "encoder.width=16", "sampler.batch_size=64", "checkpoint.steps=3", "resources.threads=1"
-COMMON = "--no-controls", "--device", "cpu", "--memory", "2MB", *(f"--set={each}" for each in SETTINGS)
+COMMON = "--no-controls", "--device", "cpu", "--memory", "4MB", *(f"--set={each}" for each in SETTINGS)
 JOB = "run", "demo@0.1", *COMMON, "--set=resources.tiles=disk", "--epochs", 2
 
 # Kills its own process on the nth call of a function, or of os.replace for a file with that ending.
@@ -145,6 +145,8 @@ def test_a_newer_format_is_refused(cli, tmp_path, reference, file):
 FULL_DISK = """
 import os, shutil, subprocess, sys
 from scalegcl.cli import main
+import scalegcl.planning.job
+scalegcl.planning.job.free_bytes = lambda _: 10**12  # as if the disk filled up after the plan was checked
 disk, *job = sys.argv[1:]
 subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk], check=True)
 

@@ -1,0 +1,93 @@
+"""The whole job, stage by stage: seconds and peak memory and disk, beside what `scalegcl plan` said."""
+
+import argparse
+import shutil
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from common import Peak, PeakMemory, save, timed
+
+from scalegcl import api, config, pipeline, progress
+from scalegcl.cli.printing import table
+from scalegcl.planning.job import describe
+from scalegcl.planning.sizes import human
+from scalegcl.runs.job import Job
+from scalegcl.team import Team
+from scalegcl.training.allocator import release_memory
+
+
+def jobs(source: str, root: str | None, graph: Path, run: Path, overrides: config.Tree) -> dict[str, Job]:
+    later = Job("embed", str(run), overrides=overrides)
+    return {
+        "prepare": Job("prepare", str(graph), api.absolute(source), api.absolute_root(root), overrides),
+        "train": Job("train", str(run), str(graph), None, overrides),
+        "embed": later,
+        "evaluate": replace(later, command="evaluate"),
+    }
+
+
+def measure(job: Job, folder: Path) -> dict[str, float]:
+    def disk() -> int:
+        return shutil.disk_usage(folder).used
+
+    release_memory()
+    if on_gpu := torch.cuda.is_available():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    with PeakMemory() as memory, Peak(disk) as written:
+        seconds = timed(partial(pipeline.execute, job, Team()))
+    gpu = torch.cuda.max_memory_reserved() if on_gpu else 0
+    return {"seconds": seconds, "ram": memory.peak, "gpu": gpu, "disk": written.peak}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", help="such as synthetic:papers100M@0.1, or ogbn-papers100M with raw_layout.py's root")
+    parser.add_argument("--data-root")
+    parser.add_argument("--method", default="ggd")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--memory")
+    parser.add_argument("--gpu-memory")
+    parser.add_argument("--steps", type=int, default=0, help="training steps; 0 is the recipe's epoch")
+    parser.add_argument("--stages", default="prepare,train,embed")
+    parser.add_argument("--store-in", type=Path, help="where the store goes, such as /dev/shm")
+    parser.add_argument("--run-in", type=Path, help="where the tiles and the export go")
+    parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
+    parser.add_argument("--out", type=Path, default=Path("results/scale.json"))
+    options = parser.parse_args()
+    flags = {name: getattr(options, name) for name in ("method", "device", "memory", "gpu_memory")}
+    overrides = config.gather(None, [f"train.max_steps={options.steps}", *options.set], **flags)
+
+    with (
+        tempfile.TemporaryDirectory(dir=options.store_in) as stores,
+        tempfile.TemporaryDirectory(dir=options.run_in) as runs,
+    ):
+        # A small job first loads every library and kernel, which is what "the interpreter's own memory" means.
+        small = config.merge(overrides, {"train.max_steps": 2})
+        with progress.quiet():
+            for job in jobs(
+                "synthetic:papers100M@0.0002", None, Path(stores, "small"), Path(runs, "small"), small
+            ).values():
+                pipeline.execute(job, Team())
+
+        wanted = jobs(options.source, options.data_root, Path(stores, "graph"), Path(runs, "run"), overrides)
+        plan = describe(wanted["prepare"].source, wanted["prepare"].data_root, overrides, cached=False)
+        stages = {
+            name: measure(wanted[name], Path(stores if name == "prepare" else runs))
+            for name in options.stages.split(",")
+        }
+
+    rows = []
+    for name, measured in stages.items():
+        measured["ns_per_edge"] = 1e9 * measured["seconds"] / plan["edges"]
+        peaks = [f"{human(measured[kind])} ({human(plan['stages'][name][kind])})" for kind in ("gpu", "ram", "disk")]
+        rows.append([name, f"{measured['seconds']:.1f}", f"{measured['ns_per_edge']:.1f}", *peaks])
+    table(["Stage", "seconds", "ns/edge", "GPU (plan)", "RAM (plan)", "disk (plan)"], rows)
+    save(options.out, {"plan": plan, "stages": stages})
+
+
+if __name__ == "__main__":
+    main()

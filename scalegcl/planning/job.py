@@ -1,0 +1,132 @@
+"""The whole job's plan: what `scalegcl plan` prints, and what a run checks before it starts."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from scalegcl import config
+from scalegcl.graph.csr import BUCKETS, keys_at_once
+from scalegcl.graph.store import MANIFEST, Shape
+from scalegcl.planning.inference import plan_inference, plan_probe
+from scalegcl.planning.sizes import Usage, require
+from scalegcl.planning.training import feature_bytes, graph_bytes, plan_training
+from scalegcl.resources import Resources
+from scalegcl.settings import Settings
+from scalegcl.sources import prepare
+from scalegcl.sources.origin import Origin
+from scalegcl.storage.formats import read_manifest
+from scalegcl.storage.location import Location
+from scalegcl.team import Team
+
+STAGES = ("prepare", "train", "embed", "evaluate")
+CHUNK_KEYS = 2**22  # about what a source's chunk of edges becomes
+
+
+def store_bytes(shape: Shape) -> int:
+    return graph_bytes(shape) + feature_bytes(shape) + 5 * shape.nodes * (shape.labelled > 0)
+
+
+def export_bytes(shape: Shape, settings: Settings) -> int:
+    return shape.nodes * (8 + settings.encoder.width * (2 if settings.embed.precision == "float16" else 4))
+
+
+def plan_prepare(shape: Shape, resources: Resources) -> Usage:
+    keys = min(keys_at_once(resources), max(min(shape.edges, CHUNK_KEYS), shape.edges // BUCKETS))
+    # The sorted edges replace their 8-byte keys on disk before the features arrive.
+    return Usage(
+        0, min(14 * keys * (resources.threads + 2), resources.memory), max(8 * shape.edges, store_bytes(shape))
+    )
+
+
+def plan_stages(
+    shape: Shape, settings: Settings, resources: Resources, team: Team, stages: Sequence[str]
+) -> dict[str, Usage]:
+    """Each stage's peaks, with the disk that it adds. A stage that cannot fit in memory is refused."""
+    plans = {}
+    if "prepare" in stages:
+        plans["prepare"] = plan_prepare(shape, resources)
+    if "train" in stages:
+        plans["train"] = plan_training(shape, settings, resources, team.neighbours).usage
+    if "embed" in stages or "evaluate" in stages:
+        inference = plan_inference(shape, settings, resources, team.size)
+    if "embed" in stages:
+        usage = inference.usage
+        plans["embed"] = Usage(
+            usage.gpu, usage.ram, max(usage.disk, inference.held.disk + export_bytes(shape, settings))
+        )
+    if "evaluate" in stages:
+        probe = plan_probe(shape, settings, resources, inference.held)
+        controls = inference.usage if settings.evaluate.controls and probe != Usage() else Usage()
+        plans["evaluate"] = Usage(max(probe.gpu, controls.gpu), max(probe.ram, controls.ram), controls.disk)
+    return plans
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(_existing(path)).free
+
+
+def check_disk(plans: dict[str, Usage], shape: Shape, settings: Settings | None, store: Path, run: Location) -> None:
+    """Walk through the stages, adding up what each leaves on each disk."""
+    kept: Counter[int] = Counter()
+    for stage, usage in plans.items():
+        if stage != "prepare" and run.remote:
+            continue
+        folder = store if stage == "prepare" else Path(run)
+        # What a killed attempt left is either kept and counted already, or about to be removed.
+        leftovers = (
+            file for pattern in ("scratch/**/*", ".*.partial", ".*.partial/*") for file in folder.glob(pattern)
+        )
+        disk, free = (
+            os.stat(_existing(folder)).st_dev,
+            free_bytes(folder) + sum(file.stat().st_size for file in leftovers),
+        )
+        advice = (
+            "set SCALEGCL_CACHE, or prepare --out, to a larger disk" if stage == "prepare" else "choose another --out"
+        )
+        if stage in ("embed", "evaluate"):
+            advice += ", set embed.precision=float16, or raise --memory so that the tiles stay in RAM"
+        require(f"The {stage} stage", kept[disk] + usage.disk, free, f"disk in {folder}", f"Free some, or {advice}")
+        if stage == "prepare":
+            kept[disk] += store_bytes(shape)
+        elif stage == "embed" and settings:
+            kept[disk] += export_bytes(shape, settings)
+
+
+def shape_before_preparing(found: Origin | Location) -> Shape | None:
+    """The graph's sizes, if they can be had without reading it."""
+    if isinstance(found, Origin):
+        return found.shape() if found.shape else None
+    manifest = read_manifest("graph", found / MANIFEST)
+    return Shape(**manifest["shape"]) if manifest else None
+
+
+def describe(source: str, root: str | None, overrides: config.Tree, cached: bool | None = None) -> dict[str, Any]:
+    asked = config.resources_of(overrides)
+    team, found = Team(0, asked.workers, asked.workers), prepare.find(source, root)
+    resources = Resources.of(asked, team.neighbours)
+    shape = shape_before_preparing(found) or prepare.load(found, resources).shape
+    settings = config.resolve(overrides, shape)
+    cached = not isinstance(found, Origin) if cached is None else cached
+    plans = plan_stages(shape, settings, resources, team, STAGES[cached:])
+    training = plan_training(shape, settings, resources, team.neighbours)
+    layout = plan_inference(shape, settings, resources, team.size).layout
+    return {
+        "nodes": shape.nodes,
+        "edges": shape.edges,
+        "steps": settings.steps(shape.nodes),
+        "device": str(resources.device),
+        "budgets": {"memory": resources.memory, "gpu_memory": resources.gpu_memory},
+        "placement": {"graph": training.graph, "features": training.features, "tiles": layout.tiles},
+        "tile": {"rows": layout.rows, "columns": layout.columns, "graph_streamed": layout.streamed_edges > 0},
+        "stages": {name: asdict(usage) for name, usage in plans.items()},
+        "store_bytes": store_bytes(shape),
+        "export_bytes": export_bytes(shape, settings),
+    }

@@ -1,0 +1,97 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import scalegcl
+from scalegcl import config, resources
+from scalegcl.planning.inference import plan_inference
+from scalegcl.planning.job import STAGES, plan_stages
+from scalegcl.planning.training import plan_training
+from scalegcl.resources import Resources
+from scalegcl.settings import ResourceSettings
+from scalegcl.sources import synthetic
+from scalegcl.team import Team
+from tests.support import close
+
+PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
+
+
+@pytest.mark.parametrize("method", ["ggd", "grade"])
+@pytest.mark.parametrize(
+    ("gpu_memory", "memory", "features", "tiles", "streamed"),
+    [(76, 96, "gpu", "host", False), (16, 96, "host", "host", True), (16, 24, "disk", "disk", True), (0, 24, "disk", "disk", False)],
+)  # fmt: skip
+def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, features, tiles, streamed):
+    machine = Resources(torch.device("cuda" if gpu_memory else "cpu"), 16, memory * GB, gpu_memory * GB)
+    settings = config.resolve({"method": method}, PAPERS)
+    layout = plan_inference(PAPERS, settings, machine).layout
+    assert (layout.tiles, layout.streamed_edges > 0, layout.dtype) == (tiles, streamed, torch.float16)
+    assert plan_training(PAPERS, settings, machine).features == features
+    for usage in plan_stages(PAPERS, settings, machine, Team(), STAGES).values():
+        assert usage.gpu <= machine.gpu_memory and usage.ram <= machine.memory
+
+
+def test_placement_can_be_overridden_for_each_part():
+    machine = Resources(torch.device("cuda"), 16, 96 * GB, 76 * GB)
+    plan = plan_training(PAPERS, config.resolve({"resources": {"graph": "disk"}}, PAPERS), machine)
+    assert (plan.graph, plan.features) == ("disk", "gpu")
+    with pytest.raises(scalegcl.InputError, match="bytes .* of GPU memory.*resources.features"):
+        plan_training(
+            PAPERS, config.resolve({"resources": {"features": "gpu"}}, PAPERS), replace(machine, gpu_memory=16 * GB)
+        )
+
+
+def test_plan_reads_and_writes_nothing(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path))
+    arguments = "plan", "ogbn-products", "--data-root", tmp_path, "--device", "cpu", "--memory", "6GB"
+    assert "tiles on disk" in cli(*arguments).out
+    plan = json.loads(cli(*arguments, "--json").out)
+    assert plan["nodes"] == 2_449_029 and plan["export_bytes"] == 2_449_029 * (4 * 1024 + 8)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("memory", "free", "message"), [("1GB", 10**15, "Raise --memory"), ("12GB", 10**9, "of disk in")]
+)
+def test_a_run_that_cannot_fit_is_refused_before_it_prepares(cli, tmp_path, monkeypatch, memory, free, message):
+    monkeypatch.setattr("scalegcl.planning.job.free_bytes", lambda _: free)
+    monkeypatch.setattr("scalegcl.resources.host_memory", lambda: 64 * GB)
+    error = cli(
+        "run", "synthetic:papers100M", "--out", tmp_path / "run", "--device", "cpu", "--memory", memory, status=2
+    ).err
+    assert message in error and " bytes " in error and "Reading" not in error and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("own", "file"), [("0::/pod/job", "pod/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")]
+)
+def test_a_containers_limit_caps_the_budget(tmp_path, monkeypatch, own, file):
+    (tmp_path / "own").write_text(own)
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(f"{GB}\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    monkeypatch.setattr(resources, "CGROUP", tmp_path)
+    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    assert Resources.of(ResourceSettings()).memory == 0.7 * GB
+    assert Resources.of(ResourceSettings(memory="8GB"), neighbours=2).memory == GB / 2
+
+
+def test_a_tiny_budget_gives_the_same_model_and_embeddings(tmp_path):
+    settings = {"encoder.width": 64, "sampler.batch_size": 8, "train.max_steps": 20, "evaluate.enabled": False}
+    tiny = {"resources": {"memory": "900kB", "graph": "disk", "features": "disk"}}
+    scalegcl.run("demo", tmp_path / "large", device="cpu", settings=settings)
+    scalegcl.run("demo", tmp_path / "tiny", device="cpu", settings=settings | tiny)
+    assert (tmp_path / "tiny/model.safetensors").read_bytes() == (tmp_path / "large/model.safetensors").read_bytes()
+    close(*(np.load(tmp_path / name / "embeddings.npy") for name in ("tiny", "large")))
+
+
+def test_stale_scratch_files_are_removed(tmp_path):
+    scalegcl.run("demo@0.1", tmp_path, epochs=1)
+    (tmp_path / "scratch/tiles/other").mkdir(parents=True)
+    (tmp_path / "scratch/tiles/other/0-0.tile").touch()
+    (tmp_path / ".embeddings.npy.123.partial").touch()
+    scalegcl.run("demo@0.1", tmp_path)
+    assert not (tmp_path / "scratch").exists() and not list(tmp_path.glob("*.partial"))
