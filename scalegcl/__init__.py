@@ -7,13 +7,13 @@ from scalegcl.errors import InputError, ScaleGCLError
 from scalegcl.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from scalegcl.api import run
+    from scalegcl.api import run, to_pyg
     from scalegcl.exports.reading import Embeddings, load_embeddings
 
-__all__ = ["Embeddings", "InputError", "ScaleGCLError", "__version__", "load_embeddings", "run"]
+__all__ = ["Embeddings", "InputError", "ScaleGCLError", "__version__", "load_embeddings", "run", "to_pyg"]
 
 # Imported on first use, so that `scalegcl --help` does not wait for torch.
-_HOMES = {"run": "api", "Embeddings": "exports.reading", "load_embeddings": "exports.reading"}
+_HOMES = {"run": "api", "to_pyg": "api", "Embeddings": "exports.reading", "load_embeddings": "exports.reading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,23 +1,30 @@
 """The Python interface, and the choice of who does a job."""
 
 import os
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 from scalegcl import config as configuration
 from scalegcl import pipeline
 from scalegcl.distributed import in_cluster, require_ray
 from scalegcl.distributed.train import launch
 from scalegcl.errors import explained
+from scalegcl.methods.model_file import Model
+from scalegcl.resources import Resources
 from scalegcl.runs.job import Job
+from scalegcl.sources import pyg_data
 from scalegcl.sources.prepare import data_root as find_data_root
-from scalegcl.sources.prepare import is_named
+from scalegcl.sources.prepare import is_named, load
+from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location, PathLike
 from scalegcl.team import Team
 
 
-def absolute(source: PathLike | None) -> str | None:
+def absolute(source: PathLike | Tables | None) -> str | Tables | None:
     """Workers and later commands have other working directories."""
-    if source is None or (isinstance(source, str) and is_named(source)):
+    if source is None or isinstance(source, Tables) or (isinstance(source, str) and is_named(source)):
         return source
     return str(Location(source)) if "/" in os.fspath(source) or Location(source).exists() else os.fspath(source)
 
@@ -30,6 +37,8 @@ def absolute_root(root: PathLike | None) -> str | None:
 def perform(job: Job) -> dict[str, Any]:
     """Do the job here, or on Ray workers if it asks for several or we are in a cluster."""
     with explained():
+        if start := job.overrides.get("train", {}).get("init_from"):
+            job = replace(job, overrides=configuration.merge(job.overrides, {"train.init_from": str(Location(start))}))
         clustered = in_cluster()
         if not clustered and configuration.resources_of(job.overrides).workers == 1:
             return pipeline.execute(job, Team())
@@ -59,11 +68,23 @@ def run(
 ) -> dict[str, Any]:
     """Prepare, train, embed and evaluate, as `scalegcl run` does, and return the content of metrics.json.
 
-    `settings` stands for --set, as in `{"encoder.width": 128}`. Bad input raises InputError.
+    `source` is a name, a prepared graph or a PyG `Data`. `settings` stands for --set, as in `{"encoder.width": 128}`.
+    Bad input raises InputError.
     """
     with explained():
         overrides = configuration.gather(
             os.fspath(config) if config else None, settings or {}, method=method, epochs=epochs, seed=seed,
             device=device, workers=workers, memory=memory, gpu_memory=gpu_memory, split=split, controls=controls,
         )  # fmt: skip
+        if not isinstance(source, str | os.PathLike):
+            resources = Resources.of(configuration.resources_of(overrides).model_copy(update={"device": "cpu"}))
+            source = load(pyg_data.find(source), resources).folder
         return perform(Job("run", str(Location(out)), absolute(source), absolute_root(data_root), overrides, overwrite))
+
+
+def to_pyg(run: PathLike) -> torch.nn.Module:
+    """A run's trained encoder as PyG layers. `model(x, edge_index)` gives H, the output before Âⁿ and unit rows."""
+    from scalegcl.methods.pyg_model import PygEncoder
+
+    with explained():
+        return PygEncoder(Model.of_run(run).encoder)

@@ -6,9 +6,10 @@ from typing import Any
 
 from scalegcl import config
 from scalegcl.errors import InputError
-from scalegcl.evaluation.summary import CONTROLS
+from scalegcl.evaluation.summary import TITLES
 from scalegcl.methods.registry import METHODS
 from scalegcl.progress import say
+from scalegcl.report.page import write_comparison
 from scalegcl.runs.job import Job
 from scalegcl.storage.formats import read_manifest, write_manifest
 from scalegcl.storage.location import PARTIAL, Location
@@ -46,12 +47,17 @@ def _row(name: str, method: str, control: str | None, results: list[dict[str, An
     }
 
 
+def _control(run: dict[str, Any], name: str) -> dict[str, Any]:
+    links = (run["link_prediction"] or {}).get("controls", {}).get(name)
+    return (run["controls"].get(name) or {}) | ({"link_prediction": links} if links else {})
+
+
 def summarise(results: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
     """Controls follow a method's scaling, depth and hops, so each method brings its own. Equal ones show once."""
     rows, seen = [_row(method, method, None, runs) for method, runs in results.items()], []
-    for control, title in CONTROLS.items():
+    for control, title in TITLES.items():
         for method, runs in results.items():
-            scores = [run["controls"][control] for run in runs]
+            scores = [_control(run, control) for run in runs]
             if all(scores) and scores not in seen:
                 seen.append(scores)
                 rows.append(_row(f"{title} ({method})", method, control, scores))
@@ -86,4 +92,5 @@ def compare(template: Job, methods: list[str], seeds: int, perform: Callable[[Jo
         results[method].append(perform(job))
     summary = summarise(results) | {"seeds": seeds}
     write_manifest("comparison", folder / MANIFEST, summary)
+    write_comparison(summary, folder / "report.html")
     return summary

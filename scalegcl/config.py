@@ -10,6 +10,7 @@ from pydantic import ValidationError, create_model
 
 from scalegcl.errors import InputError, suggestion
 from scalegcl.graph.store import Shape
+from scalegcl.methods.model_file import Model
 from scalegcl.methods.registry import METHODS
 from scalegcl.settings import ResourceSettings, Settings
 from scalegcl.storage.location import Location
@@ -20,6 +21,7 @@ FLAGS = {
     "controls": "evaluate.controls", "precision": "embed.precision", "device": "resources.device",
     "workers": "resources.workers", "memory": "resources.memory", "gpu_memory": "resources.gpu_memory",
 }  # fmt: skip
+HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
 # Changing any other setting changes the weights that a step gives.
 NOT_TRAINING = ("embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps")
 
@@ -127,6 +129,20 @@ def _recipes(name: str) -> Tree:
     return tomllib.loads(file.read_text()) if file.is_file() else {}
 
 
+def _inherited_encoder(overrides: Tree) -> Tree:
+    """A run that starts from another's weights has its encoder."""
+    source = overrides.get("train", {}).get("init_from")
+    if not source:
+        return {}
+    inherited = Model.of_run(source).encoder.settings
+    asked = validate(merge({"encoder": inherited.model_dump()}, {"encoder": overrides.get("encoder", {})})).encoder
+    for key in (key for key, value in asked if value != getattr(inherited, key)):
+        raise InputError(
+            f"encoder.{key} is {getattr(inherited, key)} in {source}, whose weights this run starts from. Leave it out."
+        )
+    return {"encoder": inherited.model_dump()}
+
+
 def resolve(overrides: Tree, shape: Shape) -> Settings:
     """The settings of a new run."""
     method = overrides.get("method", Settings().method)
@@ -135,7 +151,12 @@ def resolve(overrides: Tree, shape: Shape) -> Settings:
     tables = [_recipes(name).get(table, {}) for name in family for table in ("all", shape.recipe)]
     recipe = merge(_recipes("graphs").get(shape.recipe, {}), *tables)
     recipe[method] = recipe.pop("options", {})
-    settings = validate(merge(recipe, overrides))
+    settings = validate(merge(recipe, _inherited_encoder(overrides), overrides))
+    if settings.train.holdout == "auto":
+        # Without labels, held-out edges are the only way to score a run.
+        wanted = settings.evaluate.enabled and not shape.labelled and shape.edges > 0
+        share = min(HOLDOUT_SHARE, float(f"{2 * HOLDOUT_EDGES / shape.edges:.1g}")) if wanted else 0.0
+        settings = validate(merge(settings.model_dump(), {"train.holdout": share}))
     options = METHODS[method].resolve(options_of(settings), settings, shape)
     return settings.model_copy(update={method: options})
 
@@ -151,8 +172,10 @@ def training_differences(saved: Tree, overrides: Tree) -> list[str]:
 
 def resume(saved: Tree, overrides: Tree) -> Settings:
     """The settings of a run that goes on. Resources belong to a machine, so they are not inherited."""
-    own = saved["method"]
-    overrides = overrides | {own: {key: value for key, value in overrides.get(own, {}).items() if value != "auto"}}
+    settled = f"{saved['method']}.", "train.holdout"  # where "auto" became a number when the run started
+    overrides = merge(
+        {key: value for key, value in flatten(overrides) if value != "auto" or not key.startswith(settled)}
+    )
     inherited = {section: value for section, value in saved.items() if section != "resources"}
     # Asking for epochs asks for all of their steps.
     uncapped = {"train.max_steps": 0} if "epochs" in overrides.get("train", {}) else {}

@@ -8,19 +8,24 @@ from typing import Any
 from scalegcl import config
 from scalegcl.errors import InputError
 from scalegcl.evaluation.splits import check_split
+from scalegcl.exports.reading import manifest_at
 from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.methods.model_file import Model
 from scalegcl.planning.job import check_disk, plan_prepare, plan_stages, shape_before_preparing
 from scalegcl.resources import Resources
 from scalegcl.runs.embed import embed_run
 from scalegcl.runs.evaluate import evaluate
+from scalegcl.runs.export import check_export, export
 from scalegcl.runs.folder import RunFolder, embedding_key, metrics_key
-from scalegcl.runs.job import Job
+from scalegcl.runs.job import Export, Job
 from scalegcl.runs.sharing import exclusive
 from scalegcl.runs.train import train
 from scalegcl.runs.workspace import Workspace
+from scalegcl.sampling.pyg_loader import require_pyg_sampler
 from scalegcl.settings import Settings
 from scalegcl.sources import prepare, synthetic
 from scalegcl.sources.origin import Origin
+from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location
 from scalegcl.team import Team
@@ -34,11 +39,10 @@ def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -
     if (Path(known["folder"]) / MANIFEST).exists() and not data_root:
         graph = Graph(Path(known["folder"]))
     else:
-        graph = prepare.load(prepare.find(known["source"], data_root or known["data_root"]), resources)
+        source = known["source"] if isinstance(known["source"], str) else Tables(**known["source"])
+        graph = prepare.load(prepare.find(source, data_root or known["data_root"]), resources)
     if graph.fingerprint != known["fingerprint"]:
-        raise InputError(
-            f"{known['source']} has changed since {run.root} was trained on it. Restore it, or train again."
-        )
+        raise InputError(f"{known['name']} has changed since {run.root} was trained on it. Restore it, or train again.")
     return graph
 
 
@@ -87,7 +91,8 @@ def pending(job: Job, run: RunFolder, settings: Settings, nodes: int) -> list[st
     manifest = run.started()
     if not manifest["model"] or manifest["model"]["steps"] != settings.steps(nodes) or not run.model.exists():
         return wanted
-    if not run.embeddings.current(embedding_key(manifest["model"]["id"], manifest["graph"]["fingerprint"], settings)):
+    exported = manifest_at(run.root, quietly=True) or {}
+    if exported.get("key") != embedding_key(manifest["model"]["id"], manifest["graph"]["fingerprint"], settings):
         return wanted[1:]
     metrics = read_manifest("metrics", run.metrics)
     return [] if metrics and metrics["key"] == metrics_key(manifest, settings) else wanted[2:]
@@ -107,6 +112,8 @@ def finished(job: Job, data_is_here: bool) -> bool:
     if job.command == "prepare" or job.overwrite or job.export or not (manifest := RunFolder(job.run).manifest()):
         return False
     run, known = RunFolder(job.run), manifest["graph"]
+    if isinstance(job.source, Tables):
+        return False
     if job.source is not None:
         named = prepare.is_named(job.source)
         if named and not (data_is_here or synthetic.is_generated(job.source)):
@@ -122,6 +129,8 @@ def finished(job: Job, data_is_here: bool) -> bool:
 def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, list[str]]:
     """The job's settings, whether it starts afresh, and the stages to do."""
     settings, afresh = run.settings_for(job, graph)
+    if afresh and settings.train.init_from:
+        Model.of_run(settings.train.init_from).encoder_for(graph)  # Refuse other features before anything is written.
     stages = _stages(job) if afresh else pending(job, run, settings, graph.num_nodes)
     return settings.model_dump(), afresh, stages
 
@@ -134,19 +143,40 @@ def _prepare(job: Job, resources: Resources) -> dict[str, Any]:
     return prepare.prepare(found, out, resources, job.overwrite).manifest
 
 
+def _export_only(job: Job, request: Export, run: RunFolder, resources: Resources, team: Team) -> dict[str, Any]:
+    saved = team.lead(run.trained)["settings"]
+    if changes := config.training_differences(saved, job.overrides):
+        raise InputError(f"An export cannot change how {run.root} was trained: {'; '.join(changes)}.")
+    space = Workspace(
+        _load_graph(job, run, resources, team), config.resume(saved, job.overrides), resources, team, run.scratch
+    )
+    return export(space, run, request)
+
+
+def _check_settings(graph: Graph, settings: Settings, stages: list[str]) -> None:
+    """What would otherwise fail only after the run's folder has been changed."""
+    check_split(graph, settings.evaluate)
+    if "train" in stages and settings.sampler.backend == "pyg":
+        require_pyg_sampler()
+
+
 def execute(job: Job, team: Team) -> dict[str, Any]:
     run, resources = RunFolder(job.run), _shared_resources(job, team)
     if job.command == "prepare":
         return team.lead(lambda: _prepare(job, resources))
+    if job.command == "embed" and job.export:
+        return _export_only(job, job.export, run, resources, team)
     team.lead(run.trained if job.source is None else run.manifest)
+    if request := job.export:
+        team.lead(lambda: check_export(request, run))
     with exclusive(run.root, team):
         started = time.monotonic()
         graph = _load_graph(job, run, resources, team)
         prepare_seconds = time.monotonic() - started
         tree, afresh, stages = team.lead(lambda: _decide(job, run, graph))
         settings = config.validate(tree)
-        check_split(graph, settings.evaluate)
         with team.together():
+            _check_settings(graph, settings, stages)
             plans = plan_stages(graph.shape, settings, resources, team, stages)
             check_disk(plans, graph.shape, settings, graph.folder, run.root)
         team.lead(lambda: run.begin(job, graph, settings, afresh, prepare_seconds))
@@ -155,5 +185,7 @@ def execute(job: Job, team: Team) -> dict[str, Any]:
         for stage in stages:
             release_memory()
             STAGES[stage](space, run)
+        if job.export:
+            export(space, run, job.export)
         team.lead(run.finish)
         return team.lead(lambda: result(job))

@@ -51,6 +51,7 @@ class EncoderSettings(Section):
 
 class SamplerSettings(Section):
     full_batch: bool = False
+    backend: Literal["native", "pyg"] = "native"
     batch_size: Count = 2048
     num_neighbors: Annotated[list[FanOut], BeforeValidator(_listed), Field(min_length=1)] = [12]
 
@@ -60,6 +61,8 @@ class TrainSettings(Section):
     max_steps: Whole = 0
     learning_rate: Positive = 1e-3
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    holdout: Share | Literal["auto"] = "auto"
+    init_from: str = ""
 
 
 class EmbedSettings(Section):

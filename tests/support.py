@@ -101,7 +101,9 @@ def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False):
 
 
 def workspace(graph, settings=None, device=CPU, team=None):
-    overrides = config.merge({"encoder": {"width": 8, "layers": 2}, "train.epochs": 1}, settings or {})
+    overrides = config.merge(
+        {"encoder": {"width": 8, "layers": 2}, "train": {"epochs": 1, "holdout": 0}}, settings or {}
+    )
     resources = replace(RESOURCES, device=device, gpu_memory=4 * 10**9 * (device.type == "cuda"))
     team = team or Team()
     scratch = Location(

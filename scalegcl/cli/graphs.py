@@ -1,18 +1,55 @@
 """The commands that work on a graph."""
 
-from typer import Context
+from dataclasses import fields, replace
+from typing import Annotated, Literal
+
+from typer import Argument, Context, Option
 
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
 from scalegcl.cli.runs import perform
+from scalegcl.errors import InputError
+from scalegcl.sources.tables.spec import Tables
+
+_COLUMN = "A name, or a number from 1."
 
 
 def prepare(
-    context: Context, source: o.Source, out: o.Out, data_root: o.DataRoot = None, memory: o.Memory = None,
-    config: o.Config = None, assignments: o.Set = None, overwrite: o.Overwrite = False, as_json: o.Json = False,
+    context: Context,
+    out: o.Out,
+    source: Annotated[str | None, Argument(help="A graph's name, if --edges is not given.")] = None,
+    edges: Annotated[str | None, Option(help="An edge table, text or Parquet: a file, folder or URL.")] = None,
+    nodes: Annotated[str | None, Option(help="A node table: ids, and any features, labels and split.")] = None,
+    features: Annotated[str | None, Option(help=".npy, sparse .npz, JSON lists of active columns, or a table.")] = None,
+    source_column: Annotated[str | None, Option(help=f"One end of an edge. {_COLUMN}")] = None,
+    target_column: Annotated[str | None, Option(help="The other end.")] = None,
+    id_column: Annotated[str | None, Option(help=f"The node table's ids. {_COLUMN}")] = None,
+    label_column: Annotated[str | None, Option(help="Its classes, used only for evaluation.")] = None,
+    split_column: Annotated[str | None, Option(help="Its column of train, valid and test.")] = None,
+    feature_columns: Annotated[str, Option(help="Only these are features, separated by commas.")] = "",
+    ignore_columns: Annotated[str, Option(help="These are not features, separated by commas.")] = "",
+    separator: Annotated[str | None, Option(help="One character, or tab or space. [default: detected]")] = None,
+    header: Annotated[bool | None, Option("--header/--no-header", help="[default: detected]")] = None,
+    comments: Annotated[bool | None, Option("--comments/--no-comments", help="Whether #x starts a comment.")] = None,
+    decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark. [default: detected]")] = None,
+    fill_missing: Annotated[float | None, Option(help="The value for gaps in features.")] = None,
+    unknown_ids: Annotated[Literal["error", "drop", "add"], Option(help="For ids not in the node table.")] = "error",
+    repeated_ids: Annotated[Literal["error", "first"], Option(help="For a node with several rows.")] = "error",
+    feature_rows: Annotated[Literal["table", "id"] | None, Option(help="What orders an array's rows.")] = None,
+    feature_count: Annotated[int | None, Option(help="The width of JSON features. [default: detected]")] = None,
+    data_root: o.DataRoot = None, memory: o.Memory = None, config: o.Config = None, assignments: o.Set = None,
+    overwrite: o.Overwrite = False, as_json: o.Json = False,
 ) -> None:  # fmt: skip
-    """Build a graph store, for runs to share."""
-    perform("prepare", out, context)
+    """Build a graph store from a named graph or from your own tables."""
+    from scalegcl.storage.location import Location
+
+    given = {field.name: context.params[field.name] for field in fields(Tables)}
+    for name in ("feature_columns", "ignore_columns"):
+        given[name] = tuple(filter(None, map(str.strip, given[name].split(","))))
+    given |= {name: str(Location(given[name])) for name in ("edges", "nodes", "features") if given[name]}
+    if bool(source) == bool(edges) or (source and replace(Tables(**given), edges="") != Tables("")):
+        raise InputError("Give either a SOURCE, or --edges FILE with the options for tables.")
+    perform("prepare", out, context, source or Tables(**given))
 
 
 def plan(
@@ -24,4 +61,4 @@ def plan(
     """Say where a run would keep things on this machine, and what it would need."""
     from scalegcl.planning.job import describe
 
-    printing.plan(describe(source, data_root, o.overrides(context)), as_json)
+    printing.show(describe(source, data_root, o.overrides(context)), as_json, printing.plan)

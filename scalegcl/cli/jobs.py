@@ -67,13 +67,13 @@ def submit(
 @app.command("list")
 def list_jobs(address: Address = None, as_json: o.Json = False) -> None:
     """List the cluster's jobs, oldest first."""
-    printing.jobs(_connect(address).all(), as_json)
+    printing.show(_connect(address).all(), as_json, printing.jobs)
 
 
 @app.command()
 def status(job_id: JobId, address: Address = None, as_json: o.Json = False) -> None:
     """Say how a job stands."""
-    printing.job(_connect(address).status(job_id), as_json)
+    printing.show(_connect(address).status(job_id), as_json, printing.job)
 
 
 @app.command()
@@ -88,4 +88,4 @@ def logs(job_id: JobId, address: Address = None, follow: Follow = False) -> None
 @app.command()
 def stop(job_id: JobId, address: Address = None, as_json: o.Json = False) -> None:
     """Stop a job after a checkpoint. Submitting it again resumes it."""
-    printing.job(_connect(address).stop(job_id), as_json)
+    printing.show(_connect(address).stop(job_id), as_json, printing.job)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -11,19 +11,25 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from scalegcl.evaluation.summary import comparison_table, score_tables
+from scalegcl.evaluation.summary import comparison_table, score_tables, verdict
 from scalegcl.planning.sizes import human
 from scalegcl.runs.job import Job
 
 Result = dict[str, Any]
 
 
-def outcome(job: Job, result: Result, as_json: bool) -> None:
+def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
     if as_json:
         print(json.dumps(result, indent=1))
     else:
-        {"prepare": graph, "train": model, "embed": export}.get(job.command, metrics)(result, job.run)
-    for warning in result.get("warnings", []):
+        describe(result)
+
+
+def outcome(job: Job, result: Result, as_json: bool) -> None:
+    describe = {"prepare": graph, "train": model, "embed": export}.get(job.command, metrics)
+    place = job.export.out if job.export and job.command == "embed" else job.run
+    show(result, as_json, lambda _: describe(result, place))
+    for warning in result.get("notes", result).get("warnings", []):
         print(f"Warning: {warning}", file=sys.stderr)
 
 
@@ -39,42 +45,64 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def metrics(result: Result, run: str) -> None:
     graph, kind = result["graph"], "synthetic, " if result["synthetic"] else ""
     print(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges), {result['steps']:,} steps")
-    if result["test"]:
-        for head, rows in score_tables(result):
-            table(head, rows)
+    for head, rows in score_tables(result):
+        table(head, rows)
+        print()
+    print(verdict(result))
     seconds = (f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value is not None)
     print(f"Seconds: {', '.join(seconds)}")
-    print(f"Embeddings: {run.rstrip('/')}/embeddings.npy")
+    print(f"Embeddings: {run}/embeddings.npy\nReport: {run}/report.html")
 
 
 def model(result: Result, run: str) -> None:
     steps, seconds = result["model"]["steps"], result["seconds"]["train"]
-    print(f"Trained for {steps:,} steps in {seconds:.1f} s: {run.rstrip('/')}/model.safetensors")
+    print(f"Trained for {steps:,} steps in {seconds:.1f} s: {run}/model.safetensors")
 
 
 def export(result: Result, place: str) -> None:
     print(f"{result['rows']:,} × {result['width']} {result['precision']} embeddings are in {place}")
 
 
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
+
+
+def _understood(role: str, about: Result) -> None:
+    print(f"Read {about['rows']:,} rows of {role} from {about['file']}")
+    lines = {name: about.get(name) for name in ("id", "label", "split")}
+    lines |= {"ends": _some(about.get("ends", [])), "features": _some(about.get("features", []))}
+    ignored = [f"{name} ({why})" for name, why in about.get("ignored", {}).items()]
+    lines["ignored"] = _some(["direction (every edge counts both ways)"] * (role == "edges") + ignored)
+    lines["skipped as a title"] = _some(about.get("titles", []))
+    for name in filter(lines.get, lines):
+        print(f"  {name}: {lines[name]}")
+
+
 def graph(result: Result, place: str) -> None:
     shape, counts = result["shape"], result["counts"]
     print(f"Prepared {result['name']} in {place}")
+    for role, about in result["notes"].get("tables", {}).items():
+        _understood(role, about)
     print(f"Nodes: {shape['nodes']:,}, of which {counts['isolated_nodes']:,} isolated")
     print(
         f"Edges: {shape['edges'] // 2:,} undirected, from {counts['edge_rows']:,} rows "
         f"less {counts['duplicates']:,} duplicates and {counts['self_loops']:,} self loops"
     )
+    if (
+        dropped := result["notes"].get("tables", {}).get("edges", {}).get("rows", counts["edge_rows"])
+        - counts["edge_rows"]
+    ):
+        print(f"Dropped: {dropped:,} edge rows with unknown ids")
     print(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
-    print(f"Features: {shape['features']:,} columns")
+    origin = result["notes"].get("features")
+    origin = ", structural: seeded by each node's id" if origin == "structural" else f" from {origin}" if origin else ""
+    print(f"Features: {shape['features']:,} columns{origin}")
     print(
         f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes" if shape["labelled"] else "Labels: none"
     )
 
 
-def jobs(summaries: list[Result], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(summaries, indent=1))
-        return
+def jobs(summaries: list[Result]) -> None:
     starts = [
         f"{datetime.fromtimestamp(each['started']):%Y-%m-%d %H:%M}" if each["started"] else "" for each in summaries
     ]
@@ -84,24 +112,18 @@ def jobs(summaries: list[Result], as_json: bool) -> None:
     table(["Job", "status", "started", "out"], rows)
 
 
-def job(summary: Result, as_json: bool) -> None:
-    print(json.dumps(summary, indent=1) if as_json else f"{summary['id']} {summary['status']}: {summary['message']}")
+def job(summary: Result) -> None:
+    print(f"{summary['id']} {summary['status']}: {summary['message']}")
 
 
-def comparison(summary: Result, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(summary, indent=1))
-        return
+def comparison(summary: Result) -> None:
     print(f"{summary['graph']['name']}: mean ± standard deviation over {summary['seeds']} seeds")
     table(*comparison_table(summary))
     if summary["winner"]:
         print(f"Best on validation data: {summary['winner']}")
 
 
-def plan(result: Result, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(result, indent=1))
-        return
+def plan(result: Result) -> None:
     tile, budgets = result["tile"], result["budgets"]
     places = {"gpu": "on the GPU", "host": "in RAM", "disk": "on disk"}
     print(f"{result['nodes']:,} nodes, {result['edges'] // 2:,} edges, {result['steps']:,} steps on {result['device']}")
@@ -114,3 +136,7 @@ def plan(result: Result, as_json: bool) -> None:
         [*rows, ["budget", human(budgets["gpu_memory"]), human(budgets["memory"]), ""]],
     )
     print(f"Kept on disk: the store, {human(result['store_bytes'])}, and the export, {human(result['export_bytes'])}")
+
+
+def neighbors(found: list[Result]) -> None:
+    table(["id", "cosine"], [[each["id"], f"{each['similarity']:.4f}"] for each in found])

@@ -1,20 +1,24 @@
 """The commands that work on a run."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Context, Option
 
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
+from scalegcl.errors import InputError
 from scalegcl.runs.job import Command, Export, Job
+from scalegcl.sources.tables.spec import Tables
 
 
-def perform(command: Command, run: str, context: Context, export: Export | None = None) -> None:
+def perform(
+    command: Command, run: str, context: Context, source: str | Tables | None = None, export: Export | None = None
+) -> None:
     from scalegcl import api
     from scalegcl.storage.location import Location
 
     given = context.params
-    source, root = api.absolute(given.get("source")), given.get("data_root")
+    source, root = api.absolute(source), given.get("data_root")
     root = api.absolute_root(root) if source or root else None
     job = Job(command, str(Location(run)), source, root, o.overrides(context), given.get("overwrite", False), export)
     printing.outcome(job, api.perform(job), given["as_json"])
@@ -28,7 +32,7 @@ def run(
     overwrite: o.Overwrite = False, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Prepare, train, embed and evaluate. Run it again to resume."""
-    perform("run", out, context)
+    perform("run", out, context, source)
 
 
 def train(
@@ -38,16 +42,29 @@ def train(
     assignments: o.Set = None, overwrite: o.Overwrite = False, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Prepare and train, and stop at the model."""
-    perform("train", out, context)
+    perform("train", out, context, source)
 
 
 def embed(
-    context: Context, run: o.Run, precision: o.Precision = None, device: o.Device = None, workers: o.Workers = None,
-    data_root: o.DataRoot = None, memory: o.Memory = None, gpu_memory: o.GpuMemory = None, config: o.Config = None,
-    assignments: o.Set = None, as_json: o.Json = False,
+    context: Context, run: o.Run,
+    graph: Annotated[str | None, Option(help="Another graph with the same features, such as a newer one.")] = None,
+    out: Annotated[str | None, Option(help="An .npy file, or a folder. [default: in the run]")] = None,
+    format: Annotated[Literal["npy", "parquet"] | None, Option(help="[default: by --out's ending, or npy]")] = None,
+    ids: Annotated[str | None, Option(help="A file that lists the nodes to export. [default: all]")] = None,
+    precision: o.Precision = None, device: o.Device = None, workers: o.Workers = None, data_root: o.DataRoot = None,
+    memory: o.Memory = None, gpu_memory: o.GpuMemory = None, config: o.Config = None, assignments: o.Set = None,
+    as_json: o.Json = False,
 ) -> None:  # fmt: skip
-    """Write a trained run's embeddings."""
-    perform("embed", run, context)
+    """Export a trained run's embeddings, for its own graph or another."""
+    from scalegcl.storage.location import Location
+
+    if not out and (graph or ids):
+        raise InputError("--graph and --ids need --out, so that the run's own embeddings stay as they are.")
+    out = out or (f"{run}/embeddings.parquet" if format == "parquet" else None)
+    format = format or ("parquet" if out and out.lower().rstrip("/").endswith(".parquet") else "npy")
+    perform(
+        "embed", run, context, graph, Export(str(Location(out)), format, ids and str(Location(ids))) if out else None
+    )
 
 
 def evaluate(
@@ -73,4 +90,4 @@ def compare(
 
     overrides, names = o.overrides(context, checked=False), methods.lower().replace(",", " ").split()
     template = Job("run", out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite)
-    printing.comparison(comparison.compare(template, names, seeds, api.perform), as_json)
+    printing.show(comparison.compare(template, names, seeds, api.perform), as_json, printing.comparison)

@@ -9,6 +9,7 @@ from scalegcl.errors import InputError, suggestion
 from scalegcl.runs.job import Command, Export, Job
 from scalegcl.settings import Section
 from scalegcl.sources.prepare import find, is_named
+from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location, check_url, is_url
 
 VERSION = 1
@@ -19,6 +20,7 @@ class JobFile(Section):
     version: Literal[1]
     command: Command = "run"
     source: str | None = None
+    tables: Tables | None = None
     out: str
     data_root: str | None = None
     overwrite: bool = False
@@ -59,20 +61,24 @@ def _parse(tree: dict[str, Any], file: Location) -> JobFile:
 def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> Job:
     """The file's job, checked as far as it can be without the cluster."""
     spec = _parse(config.read_toml(file) | ({"out": out} if out else {}), file)
-    if spec.source is None and spec.command in ("run", "train", "prepare"):
-        raise InputError(f"{file}: the command {spec.command} needs a source.")
+    source = spec.source or spec.tables
+    if (spec.source and spec.tables) or (source is None and spec.command in ("run", "train", "prepare")):
+        raise InputError(f"{file}: the command {spec.command} needs a source or [tables], and not both.")
     if spec.export and spec.command not in ("run", "embed"):
         raise InputError(f"{file}: [export] goes with the command run or embed.")
-    if spec.source and (spec.command == "evaluate" or (spec.command == "embed" and not spec.export)):
+    if source and (spec.command == "evaluate" or (spec.command == "embed" and not spec.export)):
         raise InputError(f"{file}: the command {spec.command} uses the run's own graph. Remove source.")
     if spec.source and is_named(spec.source):
         find(spec.source)
     else:
         _check_path("source", spec.source)
+    for role, path in spec.tables.paths.items() if spec.tables else ():
+        _check_path(f"tables.{role}", path)
     _check_path("out", spec.out)
     _check_path("data_root", spec.data_root)
     if spec.export:
         _check_path("export.out", spec.export.out)
         _check_path("export.ids", spec.export.ids)
     settings = config.gather(None, config.merge(spec.settings, overrides))
-    return Job(spec.command, spec.out, spec.source, spec.data_root, settings, spec.overwrite, spec.export)
+    _check_path("settings.train.init_from", settings.get("train", {}).get("init_from") or None)
+    return Job(spec.command, spec.out, source, spec.data_root, settings, spec.overwrite, spec.export)

@@ -8,7 +8,8 @@ import numpy as np
 
 from scalegcl.errors import InputError
 from scalegcl.exports.content import Content
-from scalegcl.exports.layout import NpyFiles, ids_to_numpy
+from scalegcl.exports.layout import NpyFiles
+from scalegcl.graph.ids import ids_to_numpy
 from scalegcl.storage.formats import read_manifest, write_manifest
 from scalegcl.storage.npy import header, raw
 from scalegcl.team import Team

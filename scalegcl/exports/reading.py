@@ -1,18 +1,24 @@
 """Exports, read back."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from math import prod
+from typing import IO, Any
 
 import numpy as np
+import pyarrow.parquet as pq
 import torch
 from numpy.lib import format as npy_format
 
 from scalegcl.errors import InputError, explained
-from scalegcl.exports.layout import NpyFiles
+from scalegcl.exports.layout import PARQUET_MANIFEST, NpyFiles
+from scalegcl.graph.ids import ids_to_numpy
+from scalegcl.parallel import spans
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location, PathLike
 
-REMOTE_BYTES = 2**26
+REMOTE_GAP, REMOTE_ROWS = 2**12, 2**16
 
 
 @dataclass(frozen=True)
@@ -24,13 +30,24 @@ class Embeddings:
     manifest: dict[str, Any]
 
 
-def whole_manifest(file: Location, path: Location) -> dict[str, Any]:
-    manifest = read_manifest("embeddings", file)
+def manifest_at(path: Location, quietly: bool = False) -> dict[str, Any] | None:
+    """The manifest of the whole export at `path`. If there is none, raise, or `quietly` return None."""
+    files, sharded = NpyFiles.at(path), (path / PARQUET_MANIFEST).exists()
+    manifest = read_manifest("embeddings", path / PARQUET_MANIFEST if sharded else files.manifest)
     if manifest is None:
-        raise InputError(f"{path} holds no finished embeddings. Make them with scalegcl run or scalegcl embed.")
-    if not manifest["complete"]:
-        raise InputError(f"The export in {path} was interrupted. Run the same command again to finish it.")
-    return manifest
+        problem = f"{path} holds no finished embeddings. Make them with scalegcl run or scalegcl embed."
+    elif not manifest["complete"]:
+        problem = f"The export in {path} was interrupted. Run the same command again to finish it."
+    else:
+        sizes = [(files.vectors, manifest.get("vector_bytes")), (files.ids, manifest.get("id_bytes"))]
+        sizes = [(path / name, size) for name, size in manifest["shards"].items()] if sharded else sizes
+        damaged = [file for file, size in sizes if not file.exists() or file.size() != size]
+        if not damaged:
+            return manifest
+        problem = f"{damaged[0]} is missing or truncated. Export it again."
+    if quietly:
+        return None
+    raise InputError(problem)
 
 
 def _array(file: Location) -> np.ndarray:
@@ -40,15 +57,51 @@ def _array(file: Location) -> np.ndarray:
         return npy_format.read_array(stream)
 
 
+def _row_reader(stream: IO[bytes]) -> Callable[[int, int], np.ndarray]:
+    """Reads a run of rows from an open .npy file."""
+    npy_format.read_magic(stream)
+    shape, _, dtype = npy_format.read_array_header_1_0(stream)
+    first, row_bytes = stream.tell(), prod(shape[1:]) * dtype.itemsize
+
+    def read(start: int, stop: int) -> np.ndarray:
+        stream.seek(first + start * row_bytes)
+        return np.frombuffer(stream.read((stop - start) * row_bytes), dtype).reshape(-1, *shape[1:])
+
+    return read
+
+
+def blocks_of(path: Location, values: int) -> Iterator[tuple[np.ndarray, Callable[[], np.ndarray]]]:
+    """An export in blocks of about that many values: their ids, and a function that gives their vectors."""
+    manifest, files = manifest_at(path) or {}, NpyFiles.at(path)
+    width = manifest["width"]
+    rows = max(1, values // width)
+    if "shards" not in manifest:
+        with files.ids.open() as id_file, files.vectors.open() as vector_file:
+            ids, vectors = _row_reader(id_file), _row_reader(vector_file)
+            yield from ((ids(*span), partial(vectors, *span)) for span in spans(manifest["rows"], rows))
+        return
+    for name in manifest["shards"]:
+        with (path / name).open() as file:
+            for batch in pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False).iter_batches(rows):
+                yield (
+                    ids_to_numpy(batch["id"]),
+                    partial(np.reshape, batch["embedding"].flatten().to_numpy(), (-1, width)),
+                )
+
+
 def load_embeddings(path: PathLike) -> Embeddings:
-    """Open the embeddings of a run or an export. Local .npy files are mapped, not read."""
+    """Open the embeddings of a run or an export. Local .npy files are mapped; anything else is read into memory."""
     with explained():
         location = Location(path)
-        files = NpyFiles.at(location)
-        manifest = whole_manifest(files.manifest, location)
-        if not files.intact(manifest):
-            raise InputError(f"{files.vectors} or its ids are missing or truncated. Export them again.")
-        return Embeddings(_array(files.ids), _array(files.vectors), manifest)
+        manifest, files = manifest_at(location) or {}, NpyFiles.at(location)
+        if "shards" not in manifest:
+            return Embeddings(_array(files.ids), _array(files.vectors), manifest)
+        ids, vectors, done = [], np.empty((manifest["rows"], manifest["width"]), manifest["precision"]), 0
+        for block, read in blocks_of(location, 2**23):
+            vectors[done : done + len(block)] = read()
+            ids.append(block)
+            done += len(block)
+        return Embeddings(np.concatenate(ids), vectors, manifest)
 
 
 def read_rows(file: Location, nodes: np.ndarray) -> torch.Tensor:
@@ -56,14 +109,8 @@ def read_rows(file: Location, nodes: np.ndarray) -> torch.Tensor:
     if not file.remote:
         return torch.from_numpy(np.asarray(_array(file)[nodes], np.float32))
     with file.open() as stream:
-        npy_format.read_magic(stream)
-        (_, width), _, dtype = npy_format.read_array_header_1_0(stream)
-        start, row_bytes = stream.tell(), width * dtype.itemsize
-        out, done = np.empty((len(nodes), width), np.float32), 0
-        while done < len(nodes):
-            near = nodes[done : np.searchsorted(nodes, nodes[done] + REMOTE_BYTES // row_bytes + 1)]
-            stream.seek(start + int(near[0]) * row_bytes)
-            rows = np.frombuffer(stream.read(int(near[-1] - near[0] + 1) * row_bytes), dtype).reshape(-1, width)
-            out[done : done + len(near)] = rows[near - near[0]]
-            done += len(near)
-    return torch.from_numpy(out)
+        read = _row_reader(stream)
+        # Rows that lie close together come in one request.
+        runs = np.split(nodes, np.flatnonzero((np.diff(nodes) > REMOTE_GAP) | (np.diff(nodes // REMOTE_ROWS) > 0)) + 1)
+        rows = [read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
+    return torch.from_numpy(np.concatenate(rows, dtype=np.float32))

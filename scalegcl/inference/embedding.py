@@ -61,10 +61,8 @@ def _with_hops(engine: Engine, matrix: Tiles, hops: int) -> Tiles:
     return engine.hops(matrix, hops, "Propagating", residual=True) if hops else matrix
 
 
-def embed(
-    engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings, order: Tensor | None = None
-) -> Embedding:
-    h = engine.encode(encoder.to(engine.device), x, order)
+def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
+    h = engine.encode(encoder.to(engine.device), x)
     return Embedding(engine, _with_hops(engine, h, settings.hops), settings.unit_rows)
 
 

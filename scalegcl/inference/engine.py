@@ -43,8 +43,8 @@ class Engine:
     def _scale_for(self, weighting: Weighting) -> Tensor | None:
         return self._scale if weighting == "gcn" else None
 
-    def features(self, x: Tensor, affine: Affine, weighting: Weighting = "gcn", order: Tensor | None = None) -> Tiles:
-        return FeatureTiles(x, affine, self._scale_for(weighting), self.device, order)
+    def features(self, x: Tensor, affine: Affine, weighting: Weighting = "gcn") -> Tiles:
+        return FeatureTiles(x, affine, self._scale_for(weighting), self.device)
 
     def rows(self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None) -> Tensor:
         """A block of the matrix in float32 and without its scale, or just the rows `only` of the block."""
@@ -141,9 +141,9 @@ class Engine:
 
         return self._pass(width, scale, fill, [summed] if own is None else [summed, own])
 
-    def encode(self, encoder: Encoder, x: Tensor, order: Tensor | None = None) -> Tiles:
+    def encode(self, encoder: Encoder, x: Tensor) -> Tiles:
         """The encoder's exact output on the whole graph. The encoder must be on the engine's device."""
-        h = self.features(x, encoder.scaling.affine(x), encoder.weighting, order)
+        h = self.features(x, encoder.scaling.affine(x), encoder.weighting)
         for number, layer in enumerate(encoder.layers, 1):
             summed = self.hops(h, 1, f"Layer {number}, sums", keep=encoder.needs_own)
             next_weighting = encoder.weighting if number < len(encoder.layers) else "gcn"

@@ -40,18 +40,15 @@ class Tiles(ABC):
 
 
 class FeatureTiles(Tiles):
-    """The scaled features, computed as they are read. `order` gives the stored column for each of the model's."""
+    """The scaled features, computed as they are read."""
 
-    def __init__(
-        self, x: Tensor, affine: Affine, scale: Tensor | None, device: torch.device, order: Tensor | None
-    ) -> None:
+    def __init__(self, x: Tensor, affine: Affine, scale: Tensor | None, device: torch.device) -> None:
         super().__init__(x.shape[1], scale)
-        self.x, self.affine, self.device, self.order = x, affine, device, order
+        self.x, self.affine, self.device = x, affine, device
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
         down, across, affine = slice(*rows), slice(*columns), self.affine
-        tile = self.x[down, across if self.order is None else self.order[across]]
-        tile = tile.to(self.device).to(torch.float32, copy=True)
+        tile = self.x[down, across].to(self.device).to(torch.float32, copy=True)
         if affine.row_scale is not None:
             tile *= affine.row_scale[down, None].to(self.device)
         tile.sub_(affine.shift[across].to(self.device)).mul_(affine.gain[across].to(self.device))

@@ -10,7 +10,7 @@ from torch import Tensor
 Weighting = Literal["gcn", "mean"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Topology:
     """The matrix diag(left) (A + I) diag(right), or without I. Row v lists the nodes that v sums from.
 

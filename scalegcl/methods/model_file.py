@@ -1,5 +1,6 @@
 """Tensors in safetensors files, with a versioned description. Nothing is pickled."""
 
+import copy
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +12,11 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from scalegcl.errors import InputError, first_line
+from scalegcl.graph.store import Graph
 from scalegcl.methods.encoder import Encoder
 from scalegcl.settings import EncoderSettings
 from scalegcl.storage.formats import parse, stamped
-from scalegcl.storage.location import Location
+from scalegcl.storage.location import Location, PathLike
 
 
 def encode(kind: str, tensors: dict[str, Tensor], description: dict[str, Any]) -> bytes:
@@ -48,9 +50,41 @@ class Model:
         encoder.load_state_dict(tensors)
         return cls(encoder, description["feature_names"])
 
+    @classmethod
+    def of_run(cls, run: PathLike) -> "Model":
+        file = Location(run) / "model.safetensors"
+        if not file.exists():
+            raise InputError(f"{run} holds no trained model. Give a run whose training has finished.")
+        return cls.read(file)
+
     def write(self, file: Location) -> None:
         description = {"encoder": self.encoder.settings.model_dump(), "feature_names": self.feature_names}
         file.write_bytes(encode("model", self.encoder.state_dict(), description))
+
+    def encoder_for(self, graph: Graph) -> Encoder:
+        """A copy of the encoder that takes this graph's feature columns, matched to the model's by name."""
+        mine, theirs, width = self.feature_names, graph.manifest["feature_names"], len(self.encoder.scaling.gain)
+        if mine and theirs and set(mine) != set(theirs):
+            gaps = {"lacks": sorted(set(mine) - set(theirs)), "adds": sorted(set(theirs) - set(mine))}
+            found = " and ".join(f"{verb} {', '.join(names[:5])}" for verb, names in gaps.items() if names)
+            raise InputError(
+                f"The features of {graph.name} are not the model's: it {found}. "
+                "Prepare it with the model's --feature-columns."
+            )
+        if width != graph.shape.features or bool(mine) != bool(theirs):
+            kinds = ["named" if names else "unnamed" for names in (theirs, mine)]
+            raise InputError(
+                f"{graph.name} has {graph.shape.features} {kinds[0]} feature columns, and the model takes {width} "
+                f"{kinds[1]} "
+                "ones. Prepare it from the same kind of file; for JSON features, give --feature-count."
+            )
+        encoder = copy.deepcopy(self.encoder)
+        if mine != theirs and mine:
+            places, first = {name: place for place, name in enumerate(mine)}, encoder.layers[0]
+            for tensor in (first.matrix, first.root, first.skip, encoder.scaling.shift, encoder.scaling.gain):
+                if tensor is not None:
+                    tensor.data = tensor.data[[places[name] for name in theirs]]
+        return encoder
 
     @cached_property
     def id(self) -> str:

@@ -1,4 +1,4 @@
-"""The evaluation stage: the run's embeddings and the three controls, through the same probe."""
+"""The evaluation stage: the run's embeddings and the controls, scored alike, then metrics.json and the report."""
 
 import time
 from collections.abc import Callable
@@ -8,15 +8,18 @@ from typing import Any
 import torch
 
 from scalegcl.evaluation.classification import Rows, classify
+from scalegcl.evaluation.links import by_cosine, by_popularity, predict_links
 from scalegcl.evaluation.splits import choose_split
 from scalegcl.evaluation.summary import CONTROLS
-from scalegcl.exports.reading import read_rows, whole_manifest
+from scalegcl.exports.reading import manifest_at, read_rows
 from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
+from scalegcl.methods import model_file
 from scalegcl.methods.model_file import Model
 from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.planning.job import STAGES
 from scalegcl.progress import say
+from scalegcl.report.figures import loss_curve, map_points
 from scalegcl.resources import CPU
 from scalegcl.runs.folder import RunFolder, metrics_key
 from scalegcl.runs.workspace import Workspace
@@ -24,75 +27,127 @@ from scalegcl.storage.formats import digest, read_manifest, write_manifest
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.version import VERSION
 
+Score = Callable[[Rows], dict[str, Any]]
+
+
+def _score(space: Workspace, key: str, make: Callable[[Engine], embedding.Embedding], score: Score) -> dict[str, Any]:
+    with space.engine(key) as engine:
+        return space.team.lead(partial(score, make(engine).take))
+
+
+def _score_controls(space: Workspace, run: RunFolder, score: Score) -> dict[str, Any]:
+    if not space.settings.evaluate.controls:
+        return dict.fromkeys(CONTROLS)
+    with space.team.together():
+        initial = Model.read(run.initial)
+    encoder, x, settings = initial.encoder, space.graph.x, space.settings.embed
+    scaling = [encoder.scaling.mode, encoder.scaling.shift.tolist(), encoder.scaling.gain.tolist()]
+    controls: dict[str, tuple[Callable[[Engine], embedding.Embedding], object]] = {
+        "features": (lambda engine: embedding.scaled_features(engine, encoder, x), scaling),
+        "propagated": (
+            lambda engine: embedding.propagated_features(engine, encoder, x, settings),
+            [scaling, len(encoder.layers), settings.hops, settings.precision],
+        ),
+        "untrained": (
+            lambda engine: embedding.embed(engine, encoder, x, settings),
+            [initial.id, settings.model_dump()],
+        ),
+    }
+    scores = {}
+    for name, (make, depends_on) in controls.items():
+        # Runs that differ in seed, method or epochs share some of their controls.
+        key = digest(VERSION, name, depends_on, space.graph.fingerprint, space.settings.evaluate.model_dump())
+        memo = Location(cache_root()) / "controls" / f"{key}.json"
+        known = space.team.lead(partial(read_manifest, "metrics", memo))
+        if known is None:
+            say(f"Control: {name}")
+            known = {"scores": _score(space, key, make, score)}
+            space.team.lead(partial(write_manifest, "metrics", memo, known))
+        scores[name] = known["scores"]
+    return scores
+
 
 def _probe_device(space: Workspace) -> torch.device:
     sizes = space.graph.shape, space.settings, space.resources
     return space.resources.device if plan_probe(*sizes, plan_inference(*sizes, space.team.size).held).gpu else CPU
 
 
-def _score_controls(space: Workspace, run: RunFolder, score: Callable[[Rows], Any]) -> dict[str, Any]:
+def _classification(space: Workspace, run: RunFolder, warnings: list[str]) -> dict[str, Any]:
+    graph, settings = space.graph, space.settings.evaluate
+    split = choose_split(graph, settings)
+    if min(split.sizes.values()) == 0:
+        warnings.append(f"The {split.name} split has a part without labelled nodes, so accuracy is not measured.")
+        return {}
+    threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
+    score = partial(classify, graph=graph, split=split, tail_threshold=threshold, device=_probe_device(space))
+    scores = space.team.lead(lambda: score(partial(read_rows, run.embeddings.vectors)))
+    controls = _score_controls(space, run, score)
+    if not all(each["probe"]["converged"] for each in (scores, *controls.values()) if each):
+        warnings.append("A probe stopped short of convergence, so its accuracy may be understated.")
+    return {"split": {"name": split.name, **split.sizes}, **scores, "controls": controls}
+
+
+def _link_prediction(space: Workspace, run: RunFolder, warnings: list[str]) -> dict[str, Any] | None:
+    """On embeddings made without the held-out edges. The run's own export has used them all."""
+    reduced, holdout = space.for_training()
+    assert holdout is not None
+    popularity = space.team.lead(
+        lambda: (
+            predict_links(by_popularity(reduced.graph), space.graph, holdout)
+            if min(map(len, (holdout.valid, holdout.test)))
+            else {}
+        )
+    )
+    if not (popularity.get("valid") and popularity.get("test")):
+        warnings.append("The graph has too few edges or non-edges for link prediction.")
+        return None
+
+    def score(rows: Rows) -> dict[str, Any]:
+        return predict_links(by_cosine(rows), space.graph, holdout)
+
     with space.team.together():
-        initial = Model.read(run.initial)
-    encoder, x, settings = initial.encoder, space.graph.x, space.settings.embed
-    makers: dict[str, Callable[[Engine], embedding.Embedding]] = {
-        "features": lambda engine: embedding.scaled_features(engine, encoder, x),
-        "propagated": lambda engine: embedding.propagated_features(engine, encoder, x, settings),
-        "untrained": lambda engine: embedding.embed(engine, encoder, x, settings),
-    }
-    scaling = [encoder.scaling.mode, encoder.scaling.shift.tolist(), encoder.scaling.gain.tolist()]
-    depends_on = {
-        "features": [scaling],
-        "propagated": [scaling, len(encoder.layers), settings.hops, settings.precision],
-        "untrained": [initial.id, encoder.settings.model_dump(), settings.model_dump()],
-    }
-    scores: dict[str, Any] = {}
-    for name, make in makers.items():
-        # Runs that differ in seed, method or epochs share some of their controls.
-        key = digest(VERSION, name, depends_on[name], space.graph.fingerprint, space.settings.evaluate.model_dump())
-        memo = Location(cache_root()) / "controls" / f"{key}.json"
-        scores[name] = space.team.lead(partial(read_manifest, "metrics", memo))
-        if scores[name] is None:
-            say(f"Control: {name}")
-            with space.engine(key) as engine:
-                scores[name] = space.team.lead(partial(score, make(engine).take))
-            space.team.lead(partial(write_manifest, "metrics", memo, scores[name]))
-    return {name: {key: own[key] for key in own if key not in ("format", "version")} for name, own in scores.items()}
+        model = Model.read(run.model)
+    make = partial(embedding.embed, encoder=model.encoder, x=space.graph.x, settings=space.settings.embed)
+    scores = _score(reduced, digest(model.id, space.settings.embed.model_dump()), make, score)
+    controls = _score_controls(reduced, run, score) | {"popularity": popularity}
+    return {"held_out": len(holdout.valid) + len(holdout.test), **scores, "controls": controls}
 
 
 def evaluate(space: Workspace, run: RunFolder) -> None:
-    started, graph, settings = time.monotonic(), space.graph, space.settings.evaluate
-    metrics: dict[str, Any] = dict.fromkeys(("split", "valid", "test", "probe", "fairness"))
-    metrics |= {"controls": dict.fromkeys(CONTROLS), "warnings": []}
-
-    split = choose_split(graph, settings) if settings.enabled and graph.labels is not None else None
-    if split and min(split.sizes.values()) > 0:
-
-        def score(rows: Rows) -> dict[str, Any]:
-            threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
-            return classify(rows, graph, split, threshold, _probe_device(space))
-
-        metrics |= space.team.lead(lambda: score(partial(read_rows, run.embeddings.vectors)))
-        metrics["split"] = {"name": split.name, **split.sizes}
-        if settings.controls:
-            metrics["controls"] = _score_controls(space, run, score)
-        if not all(each["probe"]["converged"] for each in (metrics, *metrics["controls"].values()) if each):
-            metrics["warnings"].append("A probe stopped short of convergence, so its accuracy may be understated.")
-    elif split:
-        metrics["warnings"].append(f"Too few labelled nodes for the {split.name} split, so accuracy is not measured.")
+    started, graph, settings = time.monotonic(), space.graph, space.settings
+    warnings: list[str] = []
+    scores: dict[str, Any] = dict.fromkeys(("split", "probe", "valid", "test", "fairness", "link_prediction"))
+    scores["controls"] = dict.fromkeys(CONTROLS)
+    if settings.evaluate.enabled and graph.labels is not None:
+        scores |= _classification(space, run, warnings)
+    if settings.evaluate.enabled and settings.train.holdout:
+        scores["link_prediction"] = _link_prediction(space, run, warnings)
 
     def write() -> None:
-        manifest = run.add_seconds("evaluate", time.monotonic() - started)
-        metrics["warnings"] += whole_manifest(run.embeddings.manifest, run.root)["warnings"]
-        about = {
-            "key": metrics_key(manifest, space.settings),
-            "method": space.settings.method,
-            "seed": space.settings.seed,
+        from scalegcl.report.page import write_report
+
+        manifest, exported = run.add_seconds("evaluate", time.monotonic() - started), manifest_at(run.root) or {}
+        metrics = {
+            "key": metrics_key(manifest, settings),
+            "method": settings.method,
+            "seed": settings.seed,
             "graph": {"name": graph.name, "nodes": graph.num_nodes, "edges": graph.shape.edges // 2},
             "synthetic": graph.manifest["notes"].get("synthetic", False),
             "steps": manifest["model"]["steps"],
-            "training_memory": manifest["memory"],
             "seconds": {stage: manifest["seconds"].get(stage) for stage in STAGES},
+            "training_memory": manifest["memory"],
+            "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *warnings],
+            **scores,
         }
-        write_manifest("metrics", run.metrics, about | metrics)
+        losses = (
+            model_file.read("checkpoint", run.checkpoint)[0]["losses"] if run.checkpoint.exists() else torch.empty(0)
+        )
+        figures = {
+            "loss": loss_curve(losses.numpy()),
+            "map": map_points(partial(read_rows, run.embeddings.vectors), graph),
+        }
+        write_manifest("figures", run.figures, figures)
+        write_report([run], run.report, metrics)
+        write_manifest("metrics", run.metrics, metrics)  # Last, because it marks the stage as done.
 
     space.team.lead(write)

@@ -1,5 +1,6 @@
 """The RUN folder. Its manifest says which graph and settings it belongs to, and how far training has come."""
 
+from dataclasses import asdict
 from typing import Any
 
 import tomli_w
@@ -20,7 +21,8 @@ from scalegcl.version import VERSION
 MANIFEST = "run.json"
 FILES = (
     "config.toml", "initial.safetensors", "checkpoint.safetensors", "model.safetensors", "embeddings.npy",
-    "embeddings.ids.npy", "embeddings.manifest.json", "metrics.json", "report.html", "tensorboard", "scratch",
+    "embeddings.ids.npy", "embeddings.manifest.json", "metrics.json", "figures.json", "report.html",
+    "tensorboard", "scratch",
 )  # fmt: skip
 
 
@@ -30,6 +32,7 @@ class RunFolder:
         self.initial, self.model = root / "initial.safetensors", root / "model.safetensors"
         self.checkpoint, self.metrics = root / "checkpoint.safetensors", root / "metrics.json"
         self.report, self.tensorboard, self.scratch = root / "report.html", root / "tensorboard", root / "scratch"
+        self.figures = root / "figures.json"
         self.embeddings = NpyFiles.at(root / "embeddings.npy")
 
     def manifest(self) -> dict[str, Any] | None:
@@ -110,10 +113,11 @@ class RunFolder:
             model = self.started()["model"]
             state = {"model": model if model and model["steps"] == settings.steps(graph.num_nodes) else None}
         if job.source is not None:
-            place = {"source": job.source, "data_root": job.data_root, "folder": str(graph.folder)}
+            source = job.source if isinstance(job.source, str) else asdict(job.source)
+            place = {"source": source, "data_root": job.data_root, "folder": str(graph.folder)}
             state["graph"] = {"name": graph.name, "fingerprint": graph.fingerprint, "nodes": graph.num_nodes, **place}
         if self.update(release=VERSION, files=FILES, settings=tree, **state)["clearing"]:
-            for file in (self.checkpoint, self.initial, self.tensorboard, self.metrics, self.report):
+            for file in (self.checkpoint, self.initial, self.tensorboard, self.metrics, self.figures, self.report):
                 file.remove()
             self.update(clearing=False)
         self.root.remove_partials()

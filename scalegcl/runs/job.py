@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from scalegcl.sources.tables.spec import Tables
+
 Command = Literal["prepare", "run", "train", "embed", "evaluate"]
 
 
@@ -21,7 +23,7 @@ class Export:
 class Job:
     command: Command
     run: str  # or the graph that `prepare` writes
-    source: str | None = None
+    source: str | Tables | None = None
     data_root: str | None = None
     overrides: dict[str, Any] = field(default_factory=dict)
     overwrite: bool = False

@@ -48,6 +48,8 @@ def _keep_whole(chunks: Iterator[Tensor]) -> Tensor:
 
 
 def new_encoder(space: Workspace) -> Encoder:
+    if space.settings.train.init_from:
+        return Model.of_run(space.settings.train.init_from).encoder_for(space.graph)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(space.settings.seed)
         encoder = Encoder(space.settings.encoder, space.graph.shape.features)
@@ -79,6 +81,7 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
 
 
 def train(space: Workspace, run: RunFolder) -> None:
+    space, _ = space.for_training()
     team, names = space.team, space.graph.manifest["feature_names"]
     steps = space.settings.steps(space.graph.num_nodes)
     if not team.lead(run.initial.exists):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 
+from scalegcl.graph.holdout import Holdout, hold_out
 from scalegcl.graph.store import Graph
 from scalegcl.inference.engine import Engine, clear_scratch
 from scalegcl.kernels.topology import Topology
@@ -23,6 +24,14 @@ class Workspace:
     resources: Resources
     team: Team
     scratch: Location
+
+    def for_training(self) -> tuple["Workspace", Holdout | None]:
+        """This workspace on the edges that training may see, and those that it may not."""
+        if not self.settings.train.holdout:
+            return self, None
+        with self.team.together():
+            holdout = hold_out(self.graph, float(self.settings.train.holdout), self.resources)
+        return replace(self, graph=holdout.graph), holdout
 
     @contextmanager
     def engine(self, content: object, topology: Topology | None = None, taken: Usage | None = None) -> Iterator[Engine]:

@@ -11,6 +11,7 @@ from scalegcl.kernels.keys import EdgeDrop, Key, key_state
 from scalegcl.kernels.topology import Topology
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import NeighborSampler
+from scalegcl.sampling.pyg_loader import PygSampler
 from scalegcl.sampling.views import FullView, SampledView, View
 from scalegcl.settings import Settings
 from scalegcl.team import Team
@@ -75,7 +76,8 @@ class Loader:
         self.inputs, self.team, self.seed = inputs, team, settings.seed
         self.batch_size = settings.batch_size(inputs.num_nodes)
         self.steps_per_epoch = settings.steps_per_epoch(inputs.num_nodes)
-        self.sampler = None if settings.sampler.full_batch else NeighborSampler(inputs, settings.fan_outs)
+        sampler = PygSampler if settings.sampler.backend == "pyg" else NeighborSampler
+        self.sampler = None if settings.sampler.full_batch else sampler(inputs, settings.fan_outs)
         self._key = Key.of(self.seed, device=inputs.topology.device)
 
     def batch(self, step: int) -> Batch:

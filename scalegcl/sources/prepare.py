@@ -10,6 +10,7 @@ from scalegcl.progress import track
 from scalegcl.resources import Resources
 from scalegcl.sources import ogb, pyg, synthetic
 from scalegcl.sources.origin import Origin
+from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.formats import VERSIONS, digest, read_manifest
 from scalegcl.storage.location import Location, cache_root, is_url
 
@@ -28,8 +29,12 @@ def data_root(given: str | None) -> Path | None:
     return Path(root).expanduser().absolute() if root else None
 
 
-def find(source: str, root: str | None = None) -> Origin | Location:
+def find(source: str | Tables, root: str | None = None) -> Origin | Location:
     """The origin of a named graph, or the place of a prepared one."""
+    if isinstance(source, Tables):
+        from scalegcl.sources.tables import source as tables  # DuckDB is loaded only for tables.
+
+        return tables.find(source)
     name = source.lower()
     if name in pyg.FOLDERS:
         return pyg.find(name, data_root(root))
@@ -43,7 +48,9 @@ def find(source: str, root: str | None = None) -> Origin | Location:
         advice = "Check the path." if "/" in source else suggestion(source, NAMES)
         raise InputError(f"{source} is neither a known graph nor a folder. {advice}")
     if not (location / MANIFEST).exists():
-        raise InputError(f"{source} is not a prepared graph: it has no {MANIFEST}. Make one with scalegcl prepare.")
+        raise InputError(
+            f"{source} is not a prepared graph: it has no {MANIFEST}. Make one with scalegcl prepare --edges FILE."
+        )
     return location
 
 

@@ -8,7 +8,16 @@ import xxhash
 from scalegcl.errors import InputError
 from scalegcl.storage.location import Location
 
-VERSIONS = {"graph": 1, "run": 1, "checkpoint": 1, "model": 1, "embeddings": 1, "metrics": 1, "comparison": 1}
+VERSIONS = {
+    "graph": 1,
+    "run": 1,
+    "checkpoint": 1,
+    "model": 1,
+    "embeddings": 1,
+    "metrics": 1,
+    "figures": 1,
+    "comparison": 1,
+}
 
 
 def stamped(kind: str, content: dict[str, Any]) -> dict[str, Any]:

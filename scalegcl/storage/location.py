@@ -105,7 +105,7 @@ class Location:
 
     def open(self) -> IO[bytes]:
         with self._explained():
-            return self.fs.open(self.url, "rb") if self.remote else open(self.url, "rb")
+            return self.fs.open(self.url, "rb", block_size=2**22) if self.remote else open(self.url, "rb")
 
     def read_bytes(self) -> bytes:
         with self._explained():

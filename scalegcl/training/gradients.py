@@ -67,4 +67,6 @@ class ReplayedGradients(Gradients):
 
 def gradients_for(method: Method, inputs: Inputs) -> Gradients:
     on_card = inputs.x.is_cuda and inputs.topology.device.type == "cuda"
-    return (ReplayedGradients if on_card and method.context.settings.resources.cuda_graphs else Gradients)(method)
+    settings = method.context.settings
+    replayable = on_card and settings.resources.cuda_graphs and settings.sampler.backend == "native"
+    return (ReplayedGradients if replayable else Gradients)(method)

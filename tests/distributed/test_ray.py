@@ -173,7 +173,7 @@ def test_a_killed_worker_and_a_removed_node_change_nothing(cluster, tmp_path):
     finally:
         end(doomed)
         text = finish(process, log)
-    assert len(re.findall("Resuming at step", text)) == 2
+    assert len(set(re.findall(r"Resuming at step \d+", text))) == 2
     assert_same_run(out, one_worker(tmp_path, 60), 1e-3)
 
 

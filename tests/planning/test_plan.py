@@ -22,7 +22,8 @@ PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
 @pytest.mark.parametrize("method", ["ggd", "grade"])
 @pytest.mark.parametrize(
     ("gpu_memory", "memory", "features", "tiles", "streamed"),
-    [(76, 96, "gpu", "host", False), (16, 96, "host", "host", True), (16, 24, "disk", "disk", True), (0, 24, "disk", "disk", False)],
+    [(76, 96, "gpu", "host", False), (16, 96, "host", "host", True),
+     (16, 24, "disk", "disk", True), (0, 24, "disk", "disk", False)],
 )  # fmt: skip
 def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, features, tiles, streamed):
     machine = Resources(torch.device("cuda" if gpu_memory else "cpu"), 16, memory * GB, gpu_memory * GB)

@@ -1,0 +1,42 @@
+"""The commands that read finished runs."""
+
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from scalegcl.cli import options as o
+from scalegcl.cli import printing
+
+
+def report(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Evaluated runs. Several are set side by side.")],
+    out: Annotated[str | None, Option(help="[default: RUN/report.html, or ./report.html for several]")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write one self-contained HTML page about the runs."""
+    from scalegcl.report.page import write_report
+    from scalegcl.runs.folder import RunFolder
+    from scalegcl.storage.location import Location
+
+    folders = list(map(RunFolder, runs))
+    page = Location(out) if out else folders[0].report if len(runs) == 1 else Location("report.html")
+    write_report(folders, page)
+    printing.show({"report": str(page)}, as_json, lambda _: print(page))
+
+
+def neighbors(
+    context: Context,
+    run: Annotated[str, Argument(help="A run or an export.")],
+    node: Annotated[str, Argument(metavar="ID", help="A node's original id. Put -- before one that starts with -.")],
+    count: Annotated[int, Option("--count", "-k", min=1, help="How many nodes to print.")] = 10,
+    memory: o.Memory = None,
+    as_json: o.Json = False,
+) -> None:
+    """Print the nodes whose vectors are most similar to a node's, by cosine."""
+    from scalegcl.config import resources_of
+    from scalegcl.exports.neighbors import nearest
+    from scalegcl.resources import Resources
+    from scalegcl.storage.location import Location
+
+    budget = Resources.of(resources_of(o.overrides(context))).memory
+    printing.show(nearest(Location(run), node, count, budget), as_json, printing.neighbors)

@@ -1,0 +1,48 @@
+"""The nodes that a list of ids names."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scalegcl.errors import InputError
+from scalegcl.graph.ids import id_text
+from scalegcl.graph.store import Graph
+from scalegcl.parallel import spans
+from scalegcl.sources.tables.keyed import Keyed, id_column
+from scalegcl.sources.tables.spec import Tables
+from scalegcl.sources.tables.table import Table
+
+
+def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:
+    """Each wanted id's node, or -1. The ids are distinct."""
+    nodes = np.full(len(wanted), -1)
+    for start, stop in spans(graph.num_nodes, 2**22):
+        found = pc.index_in(id_text(graph.ids(start, stop)), wanted).fill_null(-1).to_numpy()
+        nodes[found[found >= 0]] = start + np.flatnonzero(found >= 0)
+    return nodes
+
+
+def select(graph: Graph, path: str) -> np.ndarray:
+    """In ascending order. The file is one id a line, or a table with an id column."""
+
+    def read(header: bool) -> tuple[Table, pa.Array]:
+        table = Table(path, Tables(path, header=header, comments=False), [], narrowest=1)
+        key, keyed = id_column(table, None) if table.names else 0, Keyed(Path(), path)
+        chunks = [keyed.ids(chunk, key) for chunk in table.chunks([key])]
+        return table, pa.chunked_array(chunks, pa.string()).unique()
+
+    # The graph settles what a list of names cannot: a first line that is no node's id is a header.
+    table, wanted = read(header=False)
+    nodes = _lookup(graph, wanted)
+    if not table.typed and len(nodes) > 1 and nodes[0] < 0 and not any(map(str.isdigit, wanted[0].as_py())):
+        table, wanted = read(header=True)
+        nodes = _lookup(graph, wanted)
+    if not len(nodes):
+        raise InputError(f"{path} lists no ids. Give one id a line.")
+    for missing in np.flatnonzero(nodes < 0)[:1]:
+        raise InputError(
+            f"{path} lists {wanted[missing]}, which is not a node of {graph.name}. Remove it from the list."
+        )
+    return np.sort(nodes)

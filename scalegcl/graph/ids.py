@@ -1,0 +1,59 @@
+"""Original ids. They are opaque: two are the same node if their text is the same."""
+
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scalegcl.kernels.numba_code import draw, serial
+
+MAX_ID_BYTES = 1024
+
+
+def _is_bytes(kind: pa.DataType) -> bool:
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
+
+
+def is_id_type(kind: pa.DataType) -> bool:
+    tests = pa.types.is_integer, pa.types.is_string, pa.types.is_large_string, pa.types.is_decimal, _is_bytes
+    return kind in (pa.uuid(), pa.string_view()) or any(test(kind) for test in tests)
+
+
+def id_text(ids: pa.Array) -> pa.Array:
+    if _is_bytes(ids.type) or ids.type == pa.uuid():
+        spell = bytes.hex if _is_bytes(ids.type) else str
+        return pa.array([None if value is None else spell(value) for value in ids.to_pylist()], pa.string())
+    return pc.cast(ids, pa.string())
+
+
+def ids_from_text(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    if _is_bytes(kind) or kind == pa.uuid():
+        values = text.to_pylist()
+        return pa.array(
+            map(bytes.fromhex, values) if _is_bytes(kind) else (uuid.UUID(each).bytes for each in values), kind
+        )
+    return text.cast(kind)
+
+
+def ids_to_numpy(ids: pa.Array) -> np.ndarray:
+    """Integers keep their type. Anything else becomes text, which an .npy holds without pickling."""
+    return ids.to_numpy() if pa.types.is_integer(ids.type) else np.array(id_text(ids).to_pylist(), dtype=str)
+
+
+@serial
+def _hash_strings(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
+    out = np.zeros(len(offsets) - 1, np.uint64)
+    for i in range(len(out)):
+        for position in range(offsets[i], offsets[i + 1]):
+            out[i] = draw(out[i], 1, data[position])
+    return out
+
+
+def id_hashes(ids: pa.Array) -> np.ndarray:
+    """64 bits for each id. Structural features are made from them, so they must never change."""
+    text = id_text(ids)
+    _, offsets, data = text.buffers()
+    return _hash_strings(
+        np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1], np.frombuffer(data, np.uint8)
+    )

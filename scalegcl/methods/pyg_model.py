@@ -1,0 +1,47 @@
+"""A trained encoder as a model of PyG's own layers, for fine-tuning."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import GCNConv, SAGEConv
+
+from scalegcl.methods.encoder import Encoder, Layer
+
+
+class PygLayer(nn.Module):
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        shape = layer.matrix.shape
+        self.conv = GCNConv(*shape) if layer.root is None else SAGEConv(*shape)
+        self.norm = copy.deepcopy(layer.norm) or nn.Identity()
+        self.activation = nn.PReLU(init=layer.slope.item()) if layer.slope.requires_grad else nn.ReLU()
+        self.skip = None if layer.skip is None else nn.Linear(*shape)
+        if layer.root is None:
+            self.conv.load_state_dict({"lin.weight": layer.matrix.T, "bias": layer.bias})
+        else:
+            self.conv.load_state_dict(
+                {"lin_l.weight": layer.matrix.T, "lin_l.bias": layer.bias, "lin_r.weight": layer.root.T}
+            )
+        if self.skip is not None:
+            self.skip.load_state_dict({"weight": layer.skip.T, "bias": layer.skip_bias})
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        h = self.activation(self.norm(self.conv(x, edge_index)))
+        return h if self.skip is None else h + self.skip(x)
+
+
+class PygEncoder(nn.Module):
+    """`edge_index` lists each edge once in each direction, without self loops. `x` is raw: the model scales it."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.scaling = copy.deepcopy(encoder.scaling)
+        with torch.random.fork_rng(devices=[]):
+            self.layers = nn.ModuleList(map(PygLayer, encoder.layers))
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x = self.scaling(x)
+        for layer in self.layers:
+            x = layer(x, edge_index)
+        return x

@@ -1,0 +1,76 @@
+"""The report's charts, as images inside the page. No user's text is drawn in them."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+
+from scalegcl.evaluation.summary import scored_rows
+
+COLOURS = [to_hex(colour) for colour in colormaps["tab10"].colors if len(set(colour)) > 1]  # type: ignore[attr-defined]
+GREY = "#b5b5b5"
+
+
+def _axes(across: str, up: str) -> Any:
+    figure = Figure(figsize=(5.2, 3.6))
+    figure.subplots_adjust(0.13, 0.14, 0.98, 0.97)
+    axes = figure.add_subplot(xlabel=across, ylabel=up)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _image(axes: Any) -> str:
+    buffer = io.BytesIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "scalegcl"}):
+        axes.figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def loss(curve: list[list[float]]) -> str:
+    axes = _axes("step", "loss")
+    axes.plot(*np.transpose(curve), color=COLOURS[0], marker="o" if len(curve) < 20 else "")
+    return _image(axes)
+
+
+def accuracy_by_degree(fairness: dict[str, Any]) -> str:
+    axes = _axes("degree", "test accuracy, %")
+    degrees, counts, accuracies = np.transpose([list(group.values()) for group in fairness["by_degree"]])
+    axes.scatter(
+        degrees, 100 * accuracies, 8 + 120 * np.sqrt(counts / counts.max()), COLOURS[0], alpha=0.6, linewidths=0
+    )
+    if fairness["slope"] is not None:
+        axes.plot(
+            degrees, 100 * (fairness["group_mean"] + fairness["slope"] * (degrees - degrees.mean())), color=COLOURS[1]
+        )
+    return _image(axes)
+
+
+def tail_and_head(metrics: dict[str, Any]) -> str:
+    axes, rows = _axes("", "test accuracy, %"), scored_rows(metrics)
+    for side, (group, colour) in enumerate(zip(("tail", "head"), COLOURS, strict=False)):
+        heights = [100 * (row["fairness"][f"{group}_accuracy"] or np.nan) for _, row in rows]
+        axes.bar_label(
+            axes.bar(np.arange(len(rows)) + 0.4 * side - 0.2, heights, 0.38, color=colour, label=group), fmt="%.0f"
+        )
+    axes.set_xticks(range(len(rows)), [name.replace(" ", "\n") for name, _ in rows])
+    axes.set(ylim=(0, 118), yticks=range(0, 101, 20))
+    axes.legend(ncols=2, loc="upper center", frameon=False, borderaxespad=0)
+    return _image(axes)
+
+
+def node_map(points: list[dict[str, Any]]) -> dict[str, Any]:
+    """Drawn by the page itself, so that pointing at a node shows its id. The commonest labels get the colours."""
+    labels = [point["label"] for point in points if point["label"] is not None]
+    legend = dict(zip(sorted(set(labels), key=lambda label: (-labels.count(label), label)), COLOURS, strict=False))
+    places = np.array([point["at"] for point in points])
+    places = 10 + [500, 340] * (places - places.min(0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
+    plain = GREY if legend else COLOURS[0]
+    dots = [
+        point | {"at": at.round(1), "colour": legend.get(point["label"], plain)}
+        for point, at in zip(points, places, strict=True)
+    ]
+    return {"dots": dots, "legend": legend}

@@ -1,0 +1,94 @@
+"""Filling the page. Jinja escapes every value, so ids and labels stay text."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from scalegcl import config
+from scalegcl.errors import InputError
+from scalegcl.evaluation import summary
+from scalegcl.report import charts
+from scalegcl.runs.folder import RunFolder
+from scalegcl.storage.formats import read_manifest
+from scalegcl.storage.location import Location
+
+MARK = b'<meta name="generator" content="scalegcl">'
+_pages = Environment(loader=PackageLoader("scalegcl.report", "."), autoescape=True, undefined=StrictUndefined)
+
+
+def _section(run: RunFolder, metrics: dict[str, Any] | None) -> dict[str, Any]:
+    settings = run.started()["settings"]
+    metrics, figures = metrics or read_manifest("metrics", run.metrics), read_manifest("figures", run.figures)
+    if metrics is None or figures is None:
+        raise InputError(f"{run.root} has not been evaluated. Run scalegcl evaluate {run.root} first.")
+    fairness, images = metrics["fairness"], []
+    if figures["loss"]:
+        images.append(("Training loss", charts.loss(figures["loss"])))
+    if fairness and fairness["by_degree"]:
+        images.append(
+            (
+                "Accuracy by degree, with its fitted line. Larger dots hold more nodes.",
+                charts.accuracy_by_degree(fairness),
+            )
+        )
+    if fairness:
+        images.append(
+            (f"Tail nodes (degree below {fairness['threshold']}) against head nodes", charts.tail_and_head(metrics))
+        )
+    seconds = [[stage, f"{value:.1f}"] for stage, value in metrics["seconds"].items() if value is not None]
+    return {
+        "name": run.root.name,
+        "metrics": metrics,
+        "verdict": summary.verdict(metrics),
+        "tables": summary.score_tables(metrics),
+        "images": images,
+        "map": charts.node_map(figures["map"]),
+        "details": [*([summary.bucket_table(fairness)] if fairness else []), (["Stage", "seconds"], seconds)],
+        "settings": dict(config.flatten(settings)),
+    }
+
+
+def _write(out: Location, **content: object) -> None:
+    if out.exists():
+        with out.open() as file:
+            if MARK not in file.read(1024):
+                raise InputError(f"{out} exists and is not a scalegcl report. Choose another --out.")
+    out.write_bytes(_pages.get_template("page.html").render(**content).encode())
+
+
+def write_report(runs: list[RunFolder], out: Location, metrics: dict[str, Any] | None = None) -> None:
+    """`metrics` stands in for a single run's metrics.json, which is written after its report."""
+    sections = [_section(run, metrics) for run in runs]
+    names = [section["name"] for section in sections]
+    if len(set(names)) < len(names):
+        names = [run.root.url for run in runs]
+    keys = dict.fromkeys(key for section in sections for key in section["settings"])
+    rows = [[key, *(section["settings"].get(key, "") for section in sections)] for key in keys]
+    overview = []
+    if len(runs) > 1:
+        differences = [row for row in rows if len(set(map(str, row[1:]))) > 1]
+        overview = [
+            summary.side_by_side(names, [section["metrics"] for section in sections]),
+            (["Settings that differ", *names], differences),
+        ]
+    _write(
+        out,
+        title=", ".join(names),
+        lead=None,
+        overview=overview,
+        sections=sections,
+        settings=(["Setting", *names], rows),
+    )
+
+
+def write_comparison(comparison: dict[str, Any], out: Location) -> None:
+    lead = f"Mean ± standard deviation over {comparison['seeds']} seeds."
+    lead += f" Best on validation data: {comparison['winner']}." if comparison["winner"] else ""
+    _write(
+        out,
+        title=comparison["graph"]["name"],
+        lead=lead,
+        overview=[summary.comparison_table(comparison)],
+        sections=[],
+        settings=None,
+    )

@@ -1,0 +1,14 @@
+"""Features for a graph that has none: noise seeded by each node's id. Smoothed over the edges, it places the node."""
+
+import numpy as np
+import pyarrow as pa
+
+from scalegcl.graph.ids import id_hashes
+from scalegcl.sources.synthetic import noise
+
+WIDTH = 256
+NAMES = [f"structural[{column}]" for column in range(WIDTH)]
+
+
+def features(ids: pa.Array) -> np.ndarray:
+    return noise(np.uint64(0), id_hashes(ids), WIDTH)

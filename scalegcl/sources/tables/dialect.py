@@ -1,0 +1,184 @@
+"""What the first lines of a text table say: its separator, its width, and where its header and data begin."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scalegcl.errors import InputError
+
+SPACES = " "  # as a separator, any run of blanks
+SEPARATORS = ("\t", ";", "|", ",", SPACES)  # A comma comes late, because it may be a decimal mark.
+SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
+COMMENT = r"^#(\s|#|$)"  # Any other line that starts with # could be a row whose id is a hashtag.
+SAMPLE_ROWS, TITLE_ROWS = 2000, 12
+
+SOURCE_WORDS = {"source", "src", "from", "start", "head", "citing", "follower", "sender", "parent", "origin"}
+TARGET_WORDS = {
+    "target",
+    "tgt",
+    "dst",
+    "dest",
+    "destination",
+    "to",
+    "end",
+    "tail",
+    "cited",
+    "followee",
+    "receiver",
+    "child",
+}
+NEUTRAL_WORDS = {"id", "ids", "node", "vertex", "idx", "index", "key"}
+_HEADER_WORDS = SOURCE_WORDS | TARGET_WORDS | NEUTRAL_WORDS | {"label", "split", "weight", "name", "class"}
+
+Row = tuple[int, list[str]]  # its number in the file, and its cells
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    width: int
+    header: list[str] | None
+    skipped_lines: int  # before the data, the header included
+    titles: list[str]
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
+def folded(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def _is_number(cell: str) -> bool:
+    return re.fullmatch(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?", cell) is not None
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == SPACES:
+        return [cell.strip('"') for cell in line.split()]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _choose_separator(lines: list[str], narrowest: int) -> str:
+    def agreement(separator: str) -> float:
+        widths = Counter(len(_cells(line, separator)) for line in lines)
+        return max((count for width, count in widths.items() if width > 1), default=0) / len(lines)
+
+    # In a table that may have one column, blanks between words are more likely part of an id.
+    spaced = narrowest > 1 or any(_is_number(cell) for cell in lines[-1].split()[1:])
+    scores = {separator: agreement(separator) for separator in SEPARATORS if spaced or separator != SPACES}
+    best = max(scores.values())
+    if best < 0.5 and narrowest == 1:
+        return ","
+    return next(separator for separator, score in scores.items() if score >= 0.6 * best and score) if best else ","
+
+
+def _is_named(cells: list[str], expected: Sequence[str]) -> bool:
+    """Whether a row is surely a header: it has a column that the user named, or names that only columns have."""
+    if expected:
+        return any(folded(name) in map(folded, cells) for name in expected)
+    known = [cell for cell in cells if _HEADER_WORDS & set(words(cell)) and not re.search(r"\d\d", cell)]
+    return bool(known) and not any(map(_is_number, cells))
+
+
+def _pattern(cell: str) -> str:
+    return re.sub(r"[0-9a-f]*\d[0-9a-f]*", "9", cell.lower())
+
+
+def _is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool | None:
+    """None if the rows do not tell."""
+    columns = list(zip(*rest, strict=True)) if rest else [()] * len(first)
+    numeric = [2 * sum(map(_is_number, column)) > len(column) for column in columns]
+    if expected and _is_named(first, expected):
+        return True
+    if _is_number(first[0]):
+        return False
+    if numeric[0] and not any(map(_is_number, first[1:2])):
+        return True
+    # node1,node2 is a header above other ids, and data above node3,node4.
+    patterns = {_pattern(cell) for column in columns[:2] for cell in column}
+    if "9" in _pattern(first[0]) and _pattern(first[0]) in patterns:
+        return False
+    if _is_named(first[:2], ()) and not _is_number(first[-1]) or (_is_named(first[:1], ()) and not words(first[0])[1:]):
+        return True
+    if any(numeric):
+        return not any(_is_number(cell) for cell, is_numeric in zip(first, numeric, strict=True) if is_numeric)
+    recurs = any(cell in column for cell in first[:2] for column in columns[:2])
+    return False if recurs else True if _is_named(first, ()) else None
+
+
+def sniff(
+    text: str, file: object, *, separator: str | None, header: bool | None, comments: bool | None,
+    expected: Sequence[str], narrowest: int,
+) -> Dialect | None:  # fmt: skip
+    """The dialect of a table that starts with `text`, or None if it has no rows. `expected` are column names."""
+    lines = list(enumerate(re.split(r"\r\n|\r|\n", text)[:SAMPLE_ROWS], 1))
+    lines = [(number, line) for number, line in lines if line.strip(' \t,;|"')]
+    hashed = [(number, line) for number, line in lines if comments is not False and line.lstrip().startswith("#")]
+    plain = [line for line in lines if line not in hashed] or [
+        line for line in hashed if not re.match(COMMENT, line[1])
+    ]
+    if not plain:
+        return None
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    separator = SPELLED.get(separator or "", separator) or _choose_separator(
+        [line for _, line in plain[:200]], narrowest
+    )
+    if len(separator) != 1:
+        raise InputError(f"--separator {separator} must be one character, or tab or space.")
+    rows: list[Row] = [(number, _cells(line, separator)) for number, line in plain]
+    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
+
+    start = next(i for i, (_, cells) in enumerate(rows) if len(cells) == width)
+    for i, (_, cells) in enumerate(rows[:TITLE_ROWS]):
+        titled = i + 1 < len(rows) and (len(cells) != width or sum(map(bool, cells)) == 1 < width)
+        if header is not False and len(cells) > 1 and not titled and _is_named(cells, expected):
+            if not any(len(above) == width and all(map(_is_number, above[:2])) for _, above in rows[:i]):
+                start = i if _is_header(cells, [c for _, c in rows[i + 1 :] if len(c) == width], expected) else start
+            break
+    while start + 1 < len(rows) and sum(map(bool, rows[start][1])) == 1 < width and " " in "".join(rows[start][1]):
+        start += 1  # A spreadsheet pads a title with separators.
+    number, first = rows[start]
+    width, rest = len(first), [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
+
+    has_header = _is_header(first, rest, expected) if header is None else header or _is_named(first, expected or ["\0"])
+    if has_header is None:
+        raise InputError(
+            f"{file}, row {number}: cannot tell whether {', '.join(first)[:80]} is a header or data. "
+            "Say which with --header or --no-header, or name the columns."
+        )
+    titles = [line for _, line in plain[:start]]
+    for (at, cells), line in zip(rows[:start], titles, strict=True):
+        prose = " " in line.strip() or line.lower().startswith("sep=")
+        if (
+            (not has_header and not prose)
+            or _is_number(cells[0])
+            or (len(cells) > 1 and _is_named(cells, ()) and not prose)
+        ):
+            raise ragged(file, at, len(cells), width)
+
+    names = first if has_header else None
+    above = [(at, _cells(line.lstrip("# \t"), separator), line) for at, line in hashed if at < number]
+    if not has_header and header is None and above and len(above[-1][1]) == width and _is_named(above[-1][1], expected):
+        names = above.pop()[1]  # as SNAP and numpy.savetxt write a header
+    for at, cells, line in above:
+        if not has_header and not comments and len(cells) == width and not re.match(COMMENT, line.lstrip()):
+            raise hash_is_ambiguous(file, at)
+    return Dialect(separator, width, names, number if has_header else number - 1, titles)
+
+
+def ragged(file: object, row: int, found: int, width: int) -> InputError:
+    return InputError(
+        f"{file}, row {row}, column {min(found, width) + 1}: the row has {found} fields and the table has {width}. "
+        "Mend the row, quote any field that holds the separator, or set --separator."
+    )
+
+
+def hash_is_ambiguous(file: object, row: int) -> InputError:
+    return InputError(
+        f"{file}, row {row}, column 1: a line that starts with # may be a comment, or a row whose id starts with #. "
+        "Say which with --comments or --no-comments."
+    )

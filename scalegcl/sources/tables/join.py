@@ -1,0 +1,178 @@
+"""Numbering the nodes, and joining edges, labels and features to them. DuckDB spills what outgrows its memory.
+
+Nodes are numbered in the order of their ids, so the order of the rows never matters.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from scalegcl.errors import InputError, first_line
+from scalegcl.graph.source import EdgeChunk
+from scalegcl.resources import Resources
+from scalegcl.sources.tables.features import Matrix
+from scalegcl.sources.tables.keyed import Keyed
+from scalegcl.sources.tables.spec import Tables
+
+LEAST_MEMORY, MEMORY_PER_THREAD = 128 * 2**20, 256 * 2**20
+MAX_CLASSES = 10_000
+_IS_INTEGER = "coalesce(TRY_CAST({0} AS BIGINT)::VARCHAR = {0}, false)"  # 7 is, and 007 and 7.0 are not
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+        raise InputError(f"The join failed: {first_line(error)}. Raise --memory, or free some disk.") from error
+
+
+class Join:
+    """No user's text is ever part of a query: the staged files have our own column names."""
+
+    def __init__(
+        self, spec: Tables, edges: Keyed, nodes: Keyed | None, matrix: Matrix | None, work: Path, resources: Resources
+    ) -> None:
+        memory = max(resources.memory // 2, LEAST_MEMORY)
+        options: dict[str, Any] = {"memory_limit": f"{memory}B", "temp_directory": str(work / "spill")}
+        options |= {
+            "threads": max(1, min(resources.threads, memory // MEMORY_PER_THREAD)),
+            "autoinstall_known_extensions": False,
+        }
+        self.spec, self.db = spec, duckdb.connect(config=options)
+        self.db.execute("SET enable_progress_bar = false")
+        self.db.read_parquet(_literally(edges.path)).create_view("edges")
+        self._run(
+            "CREATE VIEW ends AS SELECT source AS id, part, line, 0 AS side FROM edges UNION ALL SELECT target, "
+            "part, line, 1 FROM edges"
+        )
+        if nodes:
+            self._load("nodes", nodes)
+        self._load_features(nodes, matrix)
+
+        known = "nodes" if nodes else "features" if matrix else None
+        everyone = "SELECT DISTINCT id FROM ends" if known is None else f"SELECT id FROM {known}"
+        if known and spec.unknown_ids == "add":
+            everyone += " UNION SELECT id FROM ends" + (" UNION SELECT id FROM features" if matrix else "")
+        self._run(f"CREATE TABLE everyone AS {everyone}")
+        self.num_nodes, self.integer_ids = self._one(
+            f"SELECT count(*), bool_and({_IS_INTEGER.format('id')}) FROM everyone"
+        )
+        order = "id::BIGINT" if self.integer_ids else "id"
+        self._run(f"CREATE TABLE numbered AS SELECT id, row_number() OVER (ORDER BY {order}) - 1 AS node FROM everyone")
+        self._run("DROP TABLE everyone")
+        if known and spec.unknown_ids == "error":
+            self._check_known(edges, nodes, matrix)
+        if matrix and spec.unknown_ids != "add" and spec.fill_missing is None:
+            for (missing,) in self._run(
+                "SELECT id FROM numbered ANTI JOIN features USING (id) ORDER BY node LIMIT 1"
+            ).fetchall():
+                raise InputError(
+                    f"{matrix.name} has no features for node {missing}. Add them, or add --fill-missing 0."
+                )
+
+    def _run(self, query: str) -> Any:
+        with _explained():
+            return self.db.execute(query)
+
+    def _one(self, query: str) -> Any:
+        return self._run(query).fetchone()
+
+    def _load(self, name: str, keyed: Keyed) -> None:
+        self.db.read_parquet(_literally(keyed.path)).create_view(f"all_{name}")
+        firsts = f"SELECT min(position) AS position FROM all_{name} GROUP BY id"
+        if self.spec.repeated_ids == "first":
+            self._run(f"CREATE VIEW {name} AS SELECT * FROM all_{name} SEMI JOIN ({firsts}) USING (position)")
+            return
+        if again := self._one(
+            f"SELECT id, part, line FROM all_{name} ANTI JOIN ({firsts}) USING (position) ORDER BY position LIMIT 1"
+        ):
+            raise InputError(
+                f"{keyed.at(*again[1:])}: the id {again[0]} is repeated. Remove the row, or add --repeated-ids first."
+            )
+        self._run(f"CREATE VIEW {name} AS SELECT * FROM all_{name}")
+
+    def _load_features(self, nodes: Keyed | None, matrix: Matrix | None) -> None:
+        if matrix is None:
+            return
+        if matrix.keys and matrix.keys is not nodes:
+            self._load("features", matrix.keys)
+            return
+        rows, by = matrix.shape[0], "table" if matrix.keys else self.spec.feature_rows
+        if nodes and by is None:
+            fits = f"{_IS_INTEGER.format('id')} AND TRY_CAST(id AS BIGINT) BETWEEN 0 AND {rows - 1}"
+            numbers, in_order = self._one(f"SELECT bool_and({fits}), bool_and(id = position::VARCHAR) FROM nodes")
+            if numbers and not in_order and nodes.rows == rows:
+                raise InputError(
+                    f"The rows of {matrix.name} may follow the rows of {nodes.name}, or its ids, and the two orders "
+                    "differ. "
+                    "Say which with --feature-rows table or --feature-rows id."
+                )
+        if nodes is None or by == "id":
+            self._run(f"CREATE VIEW features AS SELECT range::VARCHAR AS id, range AS position FROM range({rows})")
+            return
+        if nodes.rows != rows:
+            raise InputError(
+                f"{matrix.name} has {rows} rows and {nodes.name} has {nodes.rows}. "
+                "If its rows are numbered by id, add --feature-rows id."
+            )
+        self._run("CREATE VIEW features AS SELECT id, position FROM nodes")
+
+    def _check_known(self, edges: Keyed, nodes: Keyed | None, matrix: Matrix | None) -> None:
+        home = nodes.name if nodes else matrix.name if matrix else ""
+        fix = "Add --unknown-ids drop to leave such rows out, or --unknown-ids add to make them nodes"
+        if found := self._one(
+            "SELECT id, part, line, side FROM ends ANTI JOIN numbered USING (id) ORDER BY part, line, side LIMIT 1"
+        ):
+            raise InputError(f"{edges.at(*found[1:])}: the id {found[0]} is not in {home}. {fix}.")
+        keys = matrix.keys if matrix and matrix.keys is not nodes else None
+        if keys and (
+            found := self._one(
+                "SELECT id, part, line FROM features ANTI JOIN numbered USING (id) ORDER BY position LIMIT 1"
+            )
+        ):
+            raise InputError(f"{keys.at(*found[1:])}: the id {found[0]} is not in {home}. {fix}.")
+
+    def _stream(self, query: str, rows: int = 2**17) -> Iterator[pa.RecordBatch]:
+        with _explained():
+            yield from self.db.sql(query).to_arrow_reader(rows)
+
+    def edges(self) -> Iterator[EdgeChunk]:
+        query = "SELECT a.node, b.node FROM edges JOIN numbered a ON source = a.id JOIN numbered b ON target = b.id"
+        return ((batch.column(0).to_numpy(), batch.column(1).to_numpy()) for batch in self._stream(query))
+
+    def ids(self, rows: int = 2**17) -> Iterator[pa.Array]:
+        return (batch.column(0) for batch in self._stream("SELECT id FROM numbered ORDER BY node", rows))
+
+    def column(self, table: str, value: str, absent: int, rows: int = 2**17) -> Iterator[np.ndarray]:
+        """A value for each node, in order."""
+        query = f"SELECT coalesce({value}, {absent}) FROM numbered LEFT JOIN {table} USING (id) ORDER BY node"
+        return (batch.column(0).to_numpy() for batch in self._stream(query, rows))
+
+    def classes(self, nodes: Keyed) -> list[str]:
+        """The labels' names, in the order of their numbers. It also defines the table `labelled`."""
+        self._run(
+            "CREATE TABLE classes AS SELECT label, row_number() OVER (ORDER BY TRY_CAST(label AS DOUBLE), label) - 1 "
+            "AS class "
+            "FROM (SELECT DISTINCT label FROM nodes WHERE label IS NOT NULL)"
+        )
+        self._run("CREATE VIEW labelled AS SELECT id, class FROM nodes JOIN classes USING (label)")
+        if (count := self._one("SELECT count(*) FROM classes")[0]) > MAX_CLASSES:
+            raise InputError(
+                f"{nodes.name}: {nodes.report['label']} has {count:,} values, and the limit is {MAX_CLASSES:,} "
+                "classes. Choose another --label-column."
+            )
+        return [label for (label,) in self._run("SELECT label FROM classes ORDER BY class").fetchall()]
+
+    def shared_by_both_ends(self) -> int:
+        return self._one("SELECT count(*) FROM (SELECT source FROM edges INTERSECT SELECT target FROM edges)")[0]
+
+
+def _literally(path: Path) -> str:
+    """DuckDB reads a path as a pattern."""
+    return "".join(f"[{character}]" if character in "*?[" else character for character in str(path))

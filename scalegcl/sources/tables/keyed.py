@@ -1,0 +1,215 @@
+"""Tables staged on disk by the text of their ids, for the join that numbers the nodes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from scalegcl.errors import InputError
+from scalegcl.graph.builder import check_sizes
+from scalegcl.graph.ids import MAX_ID_BYTES, id_text, is_id_type
+from scalegcl.graph.source import SPLITS
+from scalegcl.progress import track
+from scalegcl.sources.tables.columns import FeatureColumns
+from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, words
+from scalegcl.sources.tables.spec import Tables
+from scalegcl.sources.tables.table import Chunk, Table
+from scalegcl.storage.npy import raw
+
+_PLACE = [("part", pa.int32()), ("line", pa.int64())]
+EDGE_SCHEMA = pa.schema([("source", pa.string()), ("target", pa.string()), *_PLACE])
+NODE_SCHEMA = pa.schema(
+    [("id", pa.string()), ("position", pa.int64()), ("label", pa.string()), ("split", pa.int8()), *_PLACE]
+)
+_PARTS = {"": 0, "training": SPLITS["train"], "testing": SPLITS["test"], **SPLITS}
+_PARTS |= dict.fromkeys(("val", "validation", "dev"), SPLITS["valid"]) | dict.fromkeys(("none", "null", "nan"), 0)
+
+
+@dataclass
+class Keyed:
+    path: Path
+    name: str
+    table: Table | None = None
+    id_columns: tuple[int, ...] = ()
+    id_type: pa.DataType | None = None  # if the file's format has types
+    rows: int = 0
+    report: dict[str, Any] = field(default_factory=dict)
+
+    def at(self, part: int, line: int, end: int = 0) -> str:
+        return self.table.at(part, line, self.id_columns[end]) if self.table else f"{self.name}, entry {line}"
+
+    def ids(self, chunk: Chunk, column: int) -> pa.Array:
+        cells = chunk.columns[column]
+        if not is_id_type(cells.type):
+            raise InputError(
+                f"{chunk.at(0, column)}: ids of type {cells.type} may have been rounded. "
+                "Store them as integers or text."
+            )
+        if chunk.table.typed:
+            # Where the two ends' types differ, the ids' own text decides.
+            self.id_type = cells.type if self.id_type in (None, cells.type) else pa.null()
+        text = id_text(cells)
+        lengths = pc.binary_length(text).fill_null(0).to_numpy()
+        broken = pc.match_substring_regex(text, "[\r\n\\x00]").fill_null(False).to_numpy(zero_copy_only=False)
+        for i in np.flatnonzero((lengths == 0) | (lengths > MAX_ID_BYTES) | broken)[:1]:
+            cause = f"longer than {MAX_ID_BYTES} bytes, or holds a line break or NUL, as after an unclosed quote"
+            raise InputError(
+                f"{chunk.at(i, column)}: the id is {cause if lengths[i] else 'empty'}. Mend or remove the row."
+            )
+        return text
+
+    def write(self, schema: pa.Schema, batches: Iterable[list[Any]]) -> None:
+        with (
+            pq.ParquetWriter(self.path, schema, compression="lz4", use_dictionary=False) as writer,
+            track(f"Reading {Path(self.name).name}", None, "rows") as meter,
+        ):
+            for columns in batches:
+                writer.write_batch(pa.record_batch(columns, schema), row_group_size=2**16)
+                self.rows += len(columns[0])
+                meter.advance(len(columns[0]))
+
+
+def _place(chunk: Chunk) -> list[np.ndarray]:
+    return [np.full(len(chunk.rows), chunk.part, np.int32), chunk.rows]
+
+
+def _is_row_number(name: str) -> bool:
+    return not name or re.match(r"(?i)unnamed: ?\d|__index_level", name) is not None
+
+
+def _edge_ends(table: Table, spec: Tables) -> tuple[int, int]:
+    usable = [column for column, name in enumerate(table.names) if not _is_row_number(name)]
+    if len(usable) < 2:
+        raise InputError(f"{table} has one column, and an edge needs two. If that is wrong, set --separator.")
+    ends: list[int | None] = []
+    for given, option, known in (
+        (spec.source_column, "--source-column", SOURCE_WORDS),
+        (spec.target_column, "--target-column", TARGET_WORDS),
+    ):
+        named = [
+            c
+            for c in usable
+            if (stem := {w for w in words(table.names[c]) if w not in NEUTRAL_WORDS}) and stem <= known
+        ]
+        ends.append(table.column(given, option) if given else named[0] if named else None)
+    rest = [column for column in usable if column not in ends]
+    if None in ends and len(rest) > ends.count(None) and table.has_header:
+        stems = {column: set(words(table.names[column])) for column in rest}
+        rest = [c for c in rest if stems[c] & NEUTRAL_WORDS and "edge" not in stems[c] and stems[c] != {"id"}]
+        if len(rest) != ends.count(None):
+            rest = [
+                c
+                for c in stems
+                if not stems[c] & {"weight", "time", "timestamp", "date", "rating", "count", "score", "type"}
+            ]
+        if len(rest) != ends.count(None):
+            raise InputError(
+                f"{table}: cannot tell which of {', '.join(table.names[:12])} are an edge's ends. "
+                "Give --source-column and --target-column."
+            )
+    source, target = (rest.pop(0) if end is None else end for end in ends)
+    if source == target:
+        raise InputError(
+            f"Both ends of an edge are column {table.names[source]}. Check --source-column and --target-column."
+        )
+    return source, target
+
+
+def stage_edges(spec: Tables, work: Path) -> Keyed:
+    table = Table(spec.edges, spec, [spec.source_column, spec.target_column], narrowest=2)
+    ends = _edge_ends(table, spec) if table.names else ()
+    edges = Keyed(work / "edges.parquet", str(table), table, ends)
+    edges.write(
+        EDGE_SCHEMA, ([*(edges.ids(chunk, end) for end in ends), *_place(chunk)] for chunk in table.chunks(ends))
+    )
+    others = (name or f"column {column + 1}" for column, name in enumerate(table.names) if column not in ends)
+    edges.report = {"ends": [table.names[end] for end in ends], "titles": table.titles}
+    edges.report["ignored"] = dict.fromkeys(others, "edge weights and attributes are not used")
+    return edges
+
+
+def id_column(table: Table, name: str | None) -> int:
+    if name:
+        return table.column(name, "--id-column")
+    exact = table.find("id", "node_id", "nodeid", "node id", "node", "vertex")
+    usable = [column for column, title in enumerate(table.names) if not _is_row_number(title)] or [0]
+    return exact if exact is not None else next((c for c in usable if words(table.names[c])[-1:] == ["id"]), usable[0])
+
+
+def _labels(chunk: Chunk, column: int | None) -> pa.Array:
+    if column is None:
+        return pa.nulls(len(chunk.rows), pa.string())
+    if pa.types.is_nested(chunk.columns[column].type):
+        raise InputError(f"{chunk.at(0, column)}: a node has one label, not a list. Choose another --label-column.")
+    # pandas writes whole numbers as 1.0 once one of them is missing.
+    text = pc.replace_substring_regex(chunk.columns[column].cast(pa.string()), r"^(-?\d+)[.,]0+$", r"\1")
+    return pc.if_else(pc.match_substring_regex(text, r"(?i)^(|-1|nan|null|n/a|#n/a|\\N)$"), None, text)
+
+
+def _split(chunk: Chunk, column: int | None) -> np.ndarray:
+    if column is None:
+        return np.zeros(len(chunk.rows), np.int8)
+    text = pc.utf8_lower(chunk.columns[column].cast(pa.string())).fill_null("")
+    found = pc.index_in(text, pa.array(list(_PARTS))).fill_null(-1).to_numpy()
+    for i in np.flatnonzero(found < 0)[:1]:
+        fix = f"Mend it, or add --ignore-columns {chunk.table.names[column]}"
+        raise InputError(f"{chunk.at(i, column)}: {text[i]} is not train, valid, test or empty. {fix}.")
+    return np.array(list(_PARTS.values()), np.int8)[found]
+
+
+def stage_nodes(
+    path: str, spec: Tables, target: Path, roles: bool, features: bool
+) -> tuple[Keyed, FeatureColumns | None]:
+    """A node table's ids; with `roles` its labels and split; and with `features` its values, beside `target`."""
+    named = [
+        spec.id_column,
+        *([spec.label_column, spec.split_column] if roles else []),
+        *(spec.feature_columns if features else ()),
+    ]
+    table = Table(path, spec, named, narrowest=1)
+    if not table.names:
+        raise InputError(f"{table} is empty. Give a table with a row for each node.")
+    key, unwanted = (
+        id_column(table, spec.id_column),
+        {table.find(name) for name in (*spec.ignore_columns, *spec.feature_columns)},
+    )
+
+    def role(given: str | None, option: str, *usual: str) -> int | None:
+        found = table.column(given, option) if given and roles else table.find(*filter(None, [given, *usual]))
+        return None if found in unwanted and not given else found
+
+    label = role(spec.label_column, "--label-column", "label", "labels", "class", "y", "target")
+    split = role(spec.split_column, "--split-column", "split")
+    reserved = {column for column in (key, label, split) if column is not None}
+    columns = FeatureColumns(table, spec, reserved) if features else None
+    last = len(table.names) - 1
+    if columns and label is None and not table.has_header and columns.ignored == {last: "text"}:
+        label, columns.ignored = last, {}  # id, features, class: the layout of the classic citation data sets
+    if columns and columns.width:
+        check_sizes(str(table), 1, columns.width)
+    label, split = (label, split) if roles else (None, None)
+    nodes = Keyed(target, str(table), table, (key,))
+
+    def batches() -> Iterator[list[Any]]:
+        wanted = sorted({key, *reserved, *([] if label is None else [label]), *(columns.used if columns else ())})
+        with ExitStack() as stack:
+            values = stack.enter_context(target.with_suffix(".values").open("wb"))
+            for chunk in table.chunks(wanted):
+                if columns and columns.width:
+                    values.write(raw(columns.values(chunk)))
+                positions = np.arange(nodes.rows, nodes.rows + len(chunk.rows))
+                yield [nodes.ids(chunk, key), positions, _labels(chunk, label), _split(chunk, split), *_place(chunk)]
+
+    nodes.write(NODE_SCHEMA, batches())
+    found = {"id": key, "label": label, "split": split}
+    nodes.report = {name: table.names[column] for name, column in found.items() if column is not None}
+    unused = {name: "--features replaces it" for column, name in enumerate(table.names) if column not in reserved}
+    nodes.report |= (columns.describe() if columns else {"ignored": unused}) | {"titles": table.titles}
+    return nodes, columns

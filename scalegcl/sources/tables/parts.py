@@ -1,0 +1,199 @@
+"""One file of a table, as batches of cells with their row numbers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import csv
+
+from scalegcl.errors import InputError, first_line
+from scalegcl.sources.tables.dialect import COMMENT, SPACES, hash_is_ambiguous, ragged, sniff
+from scalegcl.sources.tables.spec import Tables
+from scalegcl.storage.location import Location
+
+MAX_LINE_BYTES = 2**22
+BATCH_VALUES = 2**20
+CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+
+Cells = tuple[np.ndarray, list[pa.Array]]
+
+
+def _too_long(file: Location) -> InputError:
+    return InputError(
+        f"{file} has a line longer than the limit of {MAX_LINE_BYTES:,} bytes, or a quote that is never closed. "
+        "Mend it, or use Parquet."
+    )
+
+
+class TextPart:
+    typed = False
+
+    def __init__(
+        self, file: Location, spec: Tables, expected: Sequence[str], narrowest: int, header: bool | None
+    ) -> None:
+        self.file, self.comments = file, spec.comments
+        with self._stream() as stream:
+            head = stream.read(MAX_LINE_BYTES + 1)
+        if len(head) > MAX_LINE_BYTES:
+            head = head[: max(head.rfind(b"\n"), head.rfind(b"\r"), 0)]
+            if head.count(b"\n") + head.count(b"\r") < 1 and len(head) < MAX_LINE_BYTES // 4:
+                raise _too_long(file)
+        try:
+            text = head.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise self._not_utf8(head[: error.start].count(b"\n") + 1) from None
+        if "\0" in text:
+            raise self._not_utf8(1)
+        choices = {"separator": spec.separator, "header": header, "comments": spec.comments}
+        self.dialect = sniff(text, file, expected=expected, narrowest=narrowest, **choices)  # type: ignore[arg-type]
+        self.width = self.dialect.width if self.dialect else 0
+        self.names = self.dialect.header if self.dialect else None
+
+    def _not_utf8(self, row: object) -> InputError:
+        return InputError(
+            f"{self.file}, row {row}: the file is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet."
+        )
+
+    @contextmanager
+    def _stream(self) -> Iterator[Any]:
+        with self.file.open() as file:
+            try:
+                yield pa.input_stream(file, CODECS.get(self.file.name.lower().rpartition(".")[2]))
+            except (pa.ArrowInvalid, OSError) as error:
+                if "straddl" in str(error):
+                    raise _too_long(self.file) from error
+                if "UTF8" in str(error):
+                    raise self._not_utf8([*re.findall(r"Row #(\d+)", str(error)), "unknown"][0]) from error
+                raise InputError(f"{self.file} is truncated or damaged: {first_line(error)}") from error
+
+    def _parsed(self) -> Iterator[Cells]:
+        assert self.dialect is not None
+        spaced, skipped = self.dialect.separator == SPACES, self.dialect.skipped_lines
+        names, odd = [str(column) for column in range(1 if spaced else self.width)], []
+
+        def on_odd_row(row: Any) -> str:
+            odd.append(row)
+            return "skip"
+
+        with self._stream() as stream:
+            reader = csv.open_csv(
+                stream,
+                csv.ReadOptions(column_names=names, skip_rows=skipped, block_size=MAX_LINE_BYTES, use_threads=False),
+                csv.ParseOptions(
+                    delimiter="\x1f" if spaced else self.dialect.separator, quote_char=False if spaced else '"',
+                    newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_odd_row,
+                ),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )  # fmt: skip
+            following = skipped + 1
+            for batch in reader:
+                self._check_odd(odd)
+                rows = np.arange(following, following + len(batch) + len(odd))
+                rows = np.setdiff1d(rows, [row.number for row in odd])[: len(batch)] if odd else rows
+                following = int(rows[-1]) + 1 if len(rows) else following
+                odd[:] = [row for row in odd if row.number >= following]
+                yield self._split(rows, batch.column(0)) if spaced else (rows, list(map(_trimmed, batch.columns)))
+            self._check_odd(odd)
+
+    def _check_odd(self, odd: list[Any]) -> None:
+        for row in odd:
+            if row.text.strip(" \t,;|") and not (self.comments is not False and row.text.lstrip().startswith("#")):
+                raise ragged(self.file, row.number, row.actual_columns, self.width)
+
+    def _split(self, rows: np.ndarray, lines: pa.Array) -> Cells:
+        lines = pc.utf8_trim_whitespace(lines)
+        cells = pc.utf8_split_whitespace(lines)
+        widths = pc.list_value_length(cells).to_numpy()
+        ignorable = _mask(pc.match_substring_regex(lines, "^$" if self.comments is False else "^(#|$)"))
+        for i in np.flatnonzero((widths != self.width) & ~ignorable)[:1]:
+            raise ragged(self.file, rows[i], widths[i], self.width)
+        cells = cells.filter(widths == self.width)
+        return rows[widths == self.width], [pc.utf8_trim(pc.list_element(cells, i), '"') for i in range(self.width)]
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[Cells]:
+        if self.dialect is None or not self._has_data():
+            return
+        for rows, columns in self._parsed():
+            drop = _all(pc.equal(column, "") for column in columns)
+            if self.names:  # Files that were joined end to end repeat their header.
+                drop |= _all(pc.equal(column, name) for column, name in zip(columns, self.names, strict=True))
+            if self.comments is not False and (hashed := _mask(pc.starts_with(columns[0], "#"))).any():
+                sure = _mask(pc.match_substring_regex(columns[0], COMMENT))
+                for i in np.flatnonzero(hashed & ~sure)[: 0 if self.comments else 1]:
+                    raise hash_is_ambiguous(self.file, rows[i])
+                drop |= hashed
+            yield rows[~drop], [columns[i].filter(~drop) if drop.any() else columns[i] for i in wanted]
+
+    def _has_data(self) -> bool:
+        """Arrow refuses to skip a header that no line break follows."""
+        assert self.dialect is not None
+        with self._stream() as stream:
+            head = stream.read(MAX_LINE_BYTES)
+        return len(head) == MAX_LINE_BYTES or len(head.splitlines()) > self.dialect.skipped_lines
+
+
+def _mask(array: pa.Array) -> np.ndarray:
+    return array.to_numpy(zero_copy_only=False)
+
+
+def _all(tests: Iterator[pa.Array]) -> np.ndarray:
+    result = _mask(next(tests))
+    while result.any() and (test := next(tests, None)) is not None:
+        result = result & _mask(test)
+    return result
+
+
+def _trimmed(column: pa.Array) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(column)
+    if trimmed.equals(column):
+        return column
+    # After `, ` a quote is not at the start of its field, so the parser has left it in.
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r'^\s+"(.*)"\s*$', r"\1"))
+
+
+class ParquetPart:
+    typed = True
+
+    def __init__(self, file: Location, within: str) -> None:
+        """`within` is the file's path in its folder, whose key=value steps are columns too."""
+        self.file = file
+        steps = (step.partition("=") for step in within.split("/")[:-1])
+        with self._open() as parquet:
+            self._stored = parquet.schema_arrow.names
+        self._constants = {key: unquote(value) for key, equals, value in steps if equals and key not in self._stored}
+        self.names: list[str] | None = [*self._stored, *self._constants]
+        self.width = len(self.names)
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with self.file.open() as file:
+            try:
+                yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            except (pa.ArrowInvalid, OSError) as error:
+                raise InputError(f"{self.file} is half-written, damaged or not Parquet: {first_line(error)}") from error
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[Cells]:
+        assert self.names is not None
+        names, done = [self.names[i] for i in wanted], 0
+        stored = sorted(set(names) & set(self._stored))
+        with self._open() as parquet:
+            meta = parquet.metadata
+            group = meta.row_group(0) if meta.num_row_groups else None
+            values = (
+                sum(group.column(i).num_values for i in range(meta.num_columns)) // max(group.num_rows, 1)
+                if group
+                else 1
+            )
+            for batch in parquet.iter_batches(max(1, BATCH_VALUES // max(values, 1)), columns=stored):
+                columns = [
+                    batch[name] if name in stored else pa.repeat(self._constants[name], len(batch)) for name in names
+                ]
+                decoded = [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in columns]
+                yield np.arange(done + 1, done + len(batch) + 1), decoded
+                done += len(batch)

@@ -1,0 +1,112 @@
+"""Tables as a source."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from scalegcl.errors import InputError
+from scalegcl.graph.ids import ids_from_text
+from scalegcl.graph.source import UNLABELLED, Source
+from scalegcl.resources import Resources
+from scalegcl.sources import structural
+from scalegcl.sources.origin import Origin, content_key
+from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, words
+from scalegcl.sources.tables.features import of_columns, read_features
+from scalegcl.sources.tables.join import Join
+from scalegcl.sources.tables.keyed import stage_edges, stage_nodes
+from scalegcl.sources.tables.spec import Tables
+from scalegcl.sources.tables.table import files_of
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location
+
+CHUNK_VALUES = 2**21
+
+
+def _suggest_two_kinds(names: list[str]) -> bool:
+    """user_id and item_id do. id_1 and id_2, or from_user and to_user, do not."""
+    plain = NEUTRAL_WORDS | SOURCE_WORDS | TARGET_WORDS | {"column"}
+    kinds = [{word for word in words(name) if word not in plain and word.isalpha() and len(word) > 1} for name in names]
+    return len(kinds) == 2 and all(kinds) and kinds[0] != kinds[1]
+
+
+def _check_options(spec: Tables) -> None:
+    needs_nodes = {"--label-column": spec.label_column, "--split-column": spec.split_column}
+    if not spec.features:
+        needs_nodes |= {"--id-column": spec.id_column, "--feature-columns": ",".join(spec.feature_columns)}
+    for option in (option for option, value in needs_nodes.items() if value and not spec.nodes):
+        raise InputError(f"{option} names a column of the node table. Give that table with --nodes.")
+
+
+def read(spec: Tables, work: Path, resources: Resources) -> Source:
+    _check_options(spec)
+    nodes, matrix = None, None
+    if spec.nodes:
+        nodes, columns = stage_nodes(spec.nodes, spec, work / "nodes.parquet", roles=True, features=not spec.features)
+        matrix = of_columns(nodes, columns)
+    if spec.features:
+        matrix = read_features(spec, work, resources.memory)
+    edges = stage_edges(spec, work)
+    join = Join(spec, edges, nodes, matrix, work, resources)
+    width = matrix.shape[1] if matrix else structural.WIDTH
+    rows = max(1, CHUNK_VALUES // width)
+
+    def features() -> Iterator[np.ndarray]:
+        if matrix is None:
+            yield from map(structural.features, join.ids(rows))
+            return
+        for positions in join.column("features", "position", -1, rows):
+            block = np.full((len(positions), width), spec.fill_missing or 0, np.float32)
+            block[positions >= 0] = matrix.take(positions[positions >= 0])
+            yield block
+
+    # The table that lists the nodes decides their type. A text table's ids are integers if they all read as such.
+    lister = nodes or edges
+    stated = lister.id_type if lister.id_type != pa.null() and (lister is edges or spec.unknown_ids != "add") else None
+    kind = stated or (pa.int64() if join.integer_ids else pa.string())
+    schema = pa.schema([("id", kind)])
+
+    def ids() -> pa.RecordBatchReader:
+        batches = (pa.record_batch([ids_from_text(text, kind)], schema) for text in join.ids())
+        return pa.RecordBatchReader.from_batches(schema, batches)
+
+    source = Source(
+        Location(spec.edges).name, join.num_nodes, width, join.edges, features, ids=ids, num_edges=edges.rows
+    )
+    source.feature_names = matrix.names if matrix else structural.NAMES
+    if nodes and "label" in nodes.report and (classes := join.classes(nodes)):
+        source.class_names, source.labels = classes, lambda: join.column("labelled", "class", UNLABELLED)
+        source.split = (lambda: join.column("nodes", "split", 0)) if "split" in nodes.report else None
+
+    warnings = []
+    if _suggest_two_kinds(edges.report["ends"]) and (shared := join.shared_by_both_ends()):
+        warnings.append(
+            f"{' and '.join(edges.report['ends'])} look like two kinds of id, but {shared:,} values occur in both, "
+            "and each "
+            "is taken as one node. If they are different things, give each column's ids a prefix of its own."
+        )
+    described = {"edges": edges, "nodes": nodes, "features": matrix.keys if matrix and spec.features else None}
+    tables = {
+        role: {"file": keyed.name, "rows": keyed.rows, **keyed.report} for role, keyed in described.items() if keyed
+    }
+    source.notes = {"tables": tables, "features": matrix.name if matrix else "structural", "warnings": warnings}
+    return source
+
+
+def find(spec: Tables) -> Origin:
+    def key() -> str:
+        files = {role: files_of(Location(path)) for role, path in spec.paths.items()}
+        contents = {
+            role: {
+                name: file.fs.ukey(file.url) if file.remote else content_key("", [Path(file)])
+                for name, file in each.items()
+            }
+            for role, each in files.items()
+        }
+        return digest(asdict(spec), contents)
+
+    for path in spec.paths.values():
+        files_of(Location(path))
+    return Origin(key, lambda work, resources: read(spec, work, resources))

@@ -1,0 +1,129 @@
+"""A table in one file or a folder of parts, with columns found by name or number."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from scalegcl.errors import InputError, suggestion
+from scalegcl.sources.tables.dialect import folded
+from scalegcl.sources.tables.parts import ParquetPart, TextPart
+from scalegcl.sources.tables.spec import Tables
+from scalegcl.storage.location import Location
+
+
+def _refuse_unsafe(folder: Location, paths: list[str]) -> None:
+    steps = {step for path in paths for step in path.split("/")}
+    beside = (folder.parent / "metadata").names() if folder.name == "data" else []
+    managed = {"Delta": "_delta_log" in steps, "Hudi": ".hoodie" in steps}
+    managed["Iceberg"] = any(name.endswith(".metadata.json") for name in (*steps, *beside))
+    for kind in filter(managed.get, managed):
+        raise InputError(
+            f"{folder} is a {kind} table, whose files include rows that have been deleted or replaced. "
+            "Export a snapshot of it as plain Parquet."
+        )
+    begun = {
+        step for step in steps if step.startswith("_started_") and step.replace("started", "committed") not in steps
+    }
+    unfinished = {
+        step for step in steps if re.search(r"^_temporary$|^\.spark-staging|\.(inprogress|tmp)$|\._COPYING_$", step)
+    }
+    for marker in sorted(begun | unfinished):
+        raise InputError(
+            f"{folder} is half-written: it holds {marker}. Wait for the job that writes it, or run that again."
+        )
+
+
+def files_of(location: Location) -> dict[str, Location]:
+    """A table's files, by their paths within it. Markers, such as _SUCCESS and .crc files, are left out."""
+    if not location.exists():
+        raise InputError(f"{location} does not exist. Check the path.")
+    if location.is_file():
+        return {location.name: location}
+    prefix = len(location.fs._strip_protocol(location.url)) + 1
+    paths = sorted(filter(None, (path[prefix:].rstrip("/") for path in location.fs.find(location.url, withdirs=True))))
+    _refuse_unsafe(location, paths)
+    visible = [path for path in paths if not re.search(r"(^|/)[_.]|\.crc$|_\$folder\$$", path)]
+    files = {path: location / path for path in visible if (location / path).is_file()}
+    if not files:
+        raise InputError(f"{location} holds no data files. Check the path.")
+    return files
+
+
+def _is_parquet(file: Location) -> bool:
+    with file.open() as stream:
+        return file.name.lower().endswith((".parquet", ".pq")) or stream.read(4) == b"PAR1"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    table: "Table"
+    part: int
+    rows: np.ndarray
+    columns: dict[int, pa.Array]
+
+    def at(self, index: int, column: int) -> str:
+        return self.table.at(self.part, int(self.rows[index]), column)
+
+
+class Table:
+    def __init__(self, path: str, spec: Tables, named: Sequence[str | None], narrowest: int) -> None:
+        """`named` are the columns that the user has asked for, which help to find a header."""
+        self.location = Location(path)
+        expected = [name for name in named if name and not re.fullmatch(r"-?\d+", name)]
+        self.parts: list[TextPart | ParquetPart] = []
+        for within, file in files_of(self.location).items():
+            header = spec.header
+            if self.parts:  # The first part has settled whether there is a header.
+                expected, header = self.parts[0].names or [], None if self.parts[0].names else False
+            part = ParquetPart(file, within) if _is_parquet(file) else TextPart(file, spec, expected, narrowest, header)
+            if part.width:
+                self.parts.append(part)
+        first = self.parts[0] if self.parts else None
+        self.has_header, self.typed = bool(first and first.names), bool(first and first.typed)
+        self.names = (first.names or [f"column {i + 1}" for i in range(first.width)]) if first else []
+        for part in self.parts:
+            if part.width != len(self.names) or (
+                part.names and sorted(map(folded, part.names)) != sorted(map(folded, self.names))
+            ):
+                raise InputError(f"{part.file} has other columns than {self.parts[0].file}. Give one table's parts.")
+        keys = [folded(name) for name in self.names if name]
+        for name in {key for key in keys if keys.count(key) > 1} if len(set(keys)) < len(keys) else ():
+            raise InputError(f"{self.location} has two columns named {name}. Rename one.")
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    @property
+    def titles(self) -> list[str]:
+        return [
+            title for part in self.parts if isinstance(part, TextPart) and part.dialect for title in part.dialect.titles
+        ]
+
+    def at(self, part: int, row: int, column: int) -> str:
+        return f"{self.parts[part].file}, row {row}, column {self.names[column] if self.has_header else column + 1}"
+
+    def find(self, *names: str) -> int | None:
+        keys = list(map(folded, self.names))
+        return next((keys.index(folded(name)) for name in names if folded(name) in keys), None)
+
+    def column(self, name: str, option: str) -> int:
+        """By name in any case, or by number from 1, or from -1 at the end."""
+        found = self.find(name)
+        if found is None and re.fullmatch(r"-?\d+", name) and 0 < abs(int(name)) <= len(self.names):
+            found = int(name) - 1 if int(name) > 0 else len(self.names) + int(name)
+        if found is None:
+            numbered = f"It has no header, so give a number from 1 to {len(self.names)}."
+            advice = suggestion(name, self.names[:40]) if self.has_header else numbered
+            raise InputError(f"{option} {name}: {self} has no such column. {advice}")
+        return found
+
+    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
+        for number, part in enumerate(self.parts):
+            keys = list(map(folded, part.names or self.names))
+            same = keys == list(map(folded, self.names))
+            for rows, columns in part.batches([i if same else keys.index(folded(self.names[i])) for i in wanted]):
+                if len(rows):
+                    yield Chunk(self, number, rows, dict(zip(wanted, columns, strict=True)))
