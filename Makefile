@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+PYG_ENV ?= .venv-pyg
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-gpu test-install lint
+.PHONY: demo test test-gpu test-pyg test-install lint
 
 demo: $(VENV)/.runtime
 	$(BIN)/scalegcl run demo --out runs/demo
@@ -15,6 +16,11 @@ test: $(VENV)/.dev
 test-gpu: $(VENV)/.dev
 	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no GPU')"
 	$(BIN)/python -m pytest -k "triton or gpu" $(ARGS)
+
+# pip has no pyg-lib, so PyG's NeighborLoader is tested in an environment from conda-forge.
+test-pyg: $(PYG_ENV)/.ready
+	$(PYG_ENV)/bin/python -c "import pyg_lib, torch_sparse"
+	$(PYG_ENV)/bin/python -m pytest tests/test_pyg.py $(ARGS)
 
 test-install: $(VENV)/.dev
 	PYTHON=$(abspath $(BIN))/python tests/install.sh
@@ -31,4 +37,10 @@ $(VENV)/.runtime: pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.runtime
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+$(PYG_ENV)/.ready: pyproject.toml
+	test -x $(PYG_ENV)/bin/python || micromamba create --yes --quiet --prefix $(abspath $(PYG_ENV)) --channel conda-forge \
+		python=3.11 pip pyg-lib pytorch_sparse pytorch_geometric "pytorch=*=cpu*"
+	$(PYG_ENV)/bin/python -m pip install --quiet --editable . pytest
 	touch $@

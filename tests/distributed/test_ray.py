@@ -13,6 +13,8 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from safetensors.torch import load_file
@@ -20,7 +22,7 @@ from safetensors.torch import load_file
 import scalegcl
 from scalegcl.storage.location import Location
 from tests.processes import SECRET, checkpoint_step, finish, free_port, start, wait_for
-from tests.support import close
+from tests.support import close, random_edges
 
 pytestmark = pytest.mark.ray
 TOKEN = "0123456789abcdef" * 4
@@ -196,6 +198,20 @@ def test_a_job_from_s3_to_s3_is_followed_and_leaks_no_secret(cli, cluster, clien
             seen += [path.read_bytes()]
             seen += map((archive := zipfile.ZipFile(path)).read, archive.namelist()) if path.suffix == ".zip" else []
     assert not any(secret.encode() in content for content in seen for secret in (SECRET, SECRET[::-1]))
+
+
+def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3(client, bucket, tmp_path):
+    ids = pd.Series([f"customer {number}" for number in range(100)])
+    edges = pd.DataFrame(ids.to_numpy()[random_edges(100, 500)], columns=["source", "target"])
+    edges[:200].to_parquet(f"{bucket}/warehouse/edges/part-0.parquet")
+    edges[200:].to_parquet(f"{bucket}/warehouse/edges/part-1.parquet")
+    pd.DataFrame({"id": ids, "spend": ids.index**2}).to_parquet(f"{bucket}/warehouse/nodes/part-0.parquet")
+    shipped = (Path(__file__).parents[2] / "jobs/own-tables.toml").read_text()
+    (tmp_path / "job.toml").write_text(shipped.replace("s3://YOUR-BUCKET", bucket))
+    assert "Link prediction" in client("submit", tmp_path / "job.toml", "--follow", "--epochs", 1)
+    exported = pd.read_parquet(f"{bucket}/embeddings/customers")
+    assert sorted(exported.id) == sorted(ids)
+    close(np.stack(exported.embedding), scalegcl.load_embeddings(f"{bucket}/runs/customers").vectors)
 
 
 def test_a_stopped_job_resumes_when_it_is_submitted_again(cluster, client, tmp_path):

@@ -1,0 +1,153 @@
+import json
+import os
+
+import duckdb
+import faiss
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import scalegcl
+from scalegcl.exports import parquet
+from tests.sources.tables.support import load, write
+from tests.support import close, random_edges
+
+IDS = ["007", "7", "NA", "null", str(2**53 + 1), str(2**53), "[red]<b>", *(f"n{i}" for i in range(193))]
+EDGES = pd.DataFrame(np.array(IDS)[random_edges(200, 900)], columns=["source", "target"])
+RNG = np.random.default_rng(0)
+NODES = pd.DataFrame(
+    {"id": IDS, "revenue": RNG.lognormal(18, 1, 200).round(), "flag": RNG.integers(2, size=200), "age": RNG.random(200)}
+)
+SETTINGS = {"encoder.width": 16, "evaluate.enabled": False}
+
+
+def graph_of(edges=EDGES, nodes=NODES):
+    return load(edges.to_csv(index=False), None if nodes is None else nodes.to_csv(index=False)).folder
+
+
+def by_id(path):
+    loaded = scalegcl.load_embeddings(path)
+    return dict(zip(loaded.ids.tolist(), np.array(loaded.vectors), strict=True))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    scalegcl.run(graph_of(), out := tmp_path_factory.mktemp("run"), epochs=2, device="cpu", settings=SETTINGS)
+    return out
+
+
+def test_every_id_comes_back_with_a_vector_of_its_own(run):
+    vectors = by_id(run)
+    assert sorted(vectors) == sorted(IDS) and len({vector.tobytes() for vector in vectors.values()}) == 200
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_parquet_opens_in_pandas_duckdb_and_faiss(cli, run, tmp_path, monkeypatch, precision):
+    monkeypatch.setattr(parquet, "SHARD_BYTES", 4096)
+    cli("embed", run, "--out", out := tmp_path / "z.parquet", "--precision", precision, "--memory", "200kB")
+    frame, expected = pd.read_parquet(out), by_id(run)
+    vectors = np.stack(frame.embedding)
+    assert len(list(out.glob("*.parquet"))) > 1 and os.listdir(tmp_path) == ["z.parquet"] and vectors.dtype == precision
+    close(vectors, np.stack([expected[id] for id in frame.id]), 1e-5 if precision == "float32" else 5e-3)
+    assert np.array_equal(scalegcl.load_embeddings(out).vectors, vectors)
+
+    schema = pq.read_schema(out / "part-00000.parquet")
+    assert pa.types.is_fixed_size_list(schema.field("embedding").type)
+    made_by = json.loads(schema.metadata[b"scalegcl"])
+    assert made_by["model"] == scalegcl.load_embeddings(run).manifest["model"] and made_by["graph"]["fingerprint"]
+    assert duckdb.sql(f"SELECT count(DISTINCT id), max(len(embedding)) FROM '{out}/*.parquet'").fetchone() == (200, 16)
+
+    index = faiss.IndexFlatIP(16)
+    index.add(unit := vectors.astype("f4") / np.linalg.norm(vectors.astype("f4"), axis=1, keepdims=True))
+    cosines, places = index.search(unit[(frame.id == "007").to_numpy()], 6)
+    found = json.loads(cli("neighbors", out, "007", "-k", 5, "--memory", "20kB", "--json").out)
+    assert [each["id"] for each in found] == frame.id[places[0, 1:]].tolist()
+    assert [each["similarity"] for each in found] == pytest.approx(cosines[0, 1:], abs=1e-5)
+
+
+def test_neighbors_prints_ids_as_text(cli, run):
+    assert "[red]<b>" in cli("neighbors", run, "NA", "-k", 500).out
+    assert "no node with the id 07" in cli("neighbors", run, "07", status=2).err
+
+
+@pytest.mark.parametrize("listing", ["NA\n7\nn5\nNA\n", "customer\nNA\n7\nn5\n", "name,id\nx,NA\ny,7\nz,n5\n"])
+@pytest.mark.parametrize("name", ["some.npy", "some.parquet"])
+def test_a_list_of_nodes(cli, run, tmp_path, listing, name):
+    cli("embed", run, "--ids", write(listing, "ids.csv"), "--out", tmp_path / name)
+    some, everything = by_id(tmp_path / name), by_id(run)
+    assert sorted(some) == ["7", "NA", "n5"] and all(np.array_equal(some[id], everything[id]) for id in some)
+    assert (
+        "lists zz" in cli("embed", run, "--ids", write("NA\nzz\n", "ids.csv"), "--out", tmp_path / name, status=2).err
+    )
+
+
+@pytest.mark.parametrize("name", ["z.npy", "z.parquet"])
+def test_the_old_export_stays_until_the_new_one_is_whole(cli, run, tmp_path, monkeypatch, name):
+    cli("embed", run, "--out", tmp_path / name, "--set", "embed.hops=0")
+    old = by_id(tmp_path / name)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("scalegcl.exports.content.Content.ids", lambda *_: 1 / 0)
+        cli("embed", run, "--out", tmp_path / name)
+    assert np.array_equal(by_id(tmp_path / name)["7"], old["7"])
+    cli("embed", run, "--out", tmp_path / name)
+    assert np.array_equal(by_id(tmp_path / name)["7"], by_id(run)["7"]) and not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize(
+    ("mine", "out"), [("z.npy", "z.npy"), ("z.parquet", "z.parquet"), ("z.parquet/a", "z.parquet")]
+)
+def test_a_users_files_are_never_replaced(cli, run, tmp_path, mine, out):
+    (tmp_path / mine).parent.mkdir(exist_ok=True)
+    (tmp_path / mine).write_text("mine")
+    assert "Choose another --out" in cli("embed", run, "--out", tmp_path / out, status=2).err
+    assert (tmp_path / mine).read_text() == "mine"
+
+
+def test_parquet_on_s3_is_replaced_whole(cli, run, bucket, monkeypatch):
+    monkeypatch.setattr("scalegcl.storage.lease.RENEW_SECONDS", 0.3)
+    with monkeypatch.context() as patch:
+        patch.setattr(parquet, "SHARD_BYTES", 4096)
+        cli("embed", run, "--out", out := f"{bucket}/exports/z.parquet", "--memory", "200kB", "--set", "embed.hops=0")
+    cli("embed", run, "--out", out)
+    assert pd.read_parquet(out).id.tolist() == list(by_id(run)) and np.array_equal(by_id(out)["7"], by_id(run)["7"])
+
+
+@pytest.mark.parametrize("featured", [True, False])
+def test_an_unconnected_component_leaves_the_old_vectors(cli, tmp_path, featured):
+    edges = pd.DataFrame({"source": ["0", "a"], "target": ["a", "zz"]})
+    nodes = pd.DataFrame({"id": ["0", "a", "zz"], "revenue": 1e12, "flag": 1, "age": [5, 6, 7]})
+    reordered = pd.concat([nodes, NODES])[["age", "id", "flag", "revenue"]].rename(columns=str.upper)
+    scalegcl.run(
+        graph_of(nodes=NODES if featured else None),
+        tmp_path / "run",
+        epochs=1,
+        settings=SETTINGS | {"encoder.skip": True},
+    )
+    newer = graph_of(pd.concat([edges, EDGES]), reordered if featured else None)
+    assert "need --out" in cli("embed", tmp_path / "run", "--graph", newer, status=2).err
+    cli("embed", tmp_path / "run", "--graph", newer, "--out", tmp_path / "newer")
+    old, new = by_id(tmp_path / "run"), by_id(tmp_path / "newer")
+    assert new.keys() - old.keys() == {"0", "a", "zz"}
+    close(np.stack([new[id] for id in old]), np.stack(list(old.values())))
+
+
+def test_other_features_are_refused(cli, run, tmp_path):
+    other = graph_of(nodes=NODES.rename(columns={"age": "tenure"}))
+    assert "lacks age and adds tenure" in cli("embed", run, "--graph", other, "--out", tmp_path, status=2).err
+    assert "lacks age" in cli("train", other, "--out", tmp_path, "--set", f"train.init_from={run}", status=2).err
+
+
+def test_training_starts_from_another_runs_weights(run, tmp_path):
+    start = {"train.init_from": str(run), "evaluate.enabled": False}
+    scalegcl.run(graph_of(), tmp_path / "same", epochs=0, device="cpu", settings=start)
+    assert np.array_equal(by_id(tmp_path / "same")["7"], by_id(run)["7"])
+    with pytest.raises(scalegcl.InputError, match="encoder.width is 16"):
+        scalegcl.run(graph_of(), tmp_path / "wider", settings=start | {"encoder.width": 32})
+
+
+def test_the_scale_of_a_column_does_not_matter(run, tmp_path):
+    rescaled = graph_of(nodes=NODES.assign(revenue=NODES.revenue / 2**30, age=NODES.age * 2**20))
+    scalegcl.run(rescaled, tmp_path, epochs=2, device="cpu", settings=SETTINGS)
+    close(scalegcl.load_embeddings(tmp_path).vectors, scalegcl.load_embeddings(run).vectors, 1e-3)

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from scalegcl import config
+from scalegcl.methods.registry import METHODS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def test_every_setting_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    keys = {key.replace("grace.", "grade.") for method in METHODS for key in config.known_keys(method)}
+    assert not [key for key in keys if f"| `{key}` |" not in text]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            assert anchor in [title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", target.read_text())]

@@ -1,0 +1,97 @@
+"""Data in and models out. `make test-pyg` runs this where pyg-lib and torch-sparse are installed."""
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric import typing
+from torch_geometric.data import Data, HeteroData
+
+import scalegcl
+from scalegcl.sources import prepare, pyg_data
+from tests.sampling.test_views import ENCODERS, assert_equals_dense_maths
+from tests.support import RESOURCES, adjacency, close, dense, normalised, random_edges, small_graph, trainer_for
+
+A = adjacency(random_edges(50, 200), 50)
+EDGE_INDEX, X = A.nonzero().T, torch.randn(50, 7, generator=torch.Generator().manual_seed(0)) * 3 + 1
+
+
+def stored(data):
+    return prepare.load(pyg_data.find(data), RESOURCES)
+
+
+@pytest.mark.parametrize("layout", ["edge_index", "coo", "csr", "torch-sparse"])
+def test_a_data_object_in_any_layout(layout):
+    if layout == "torch-sparse":
+        structure = {"adj_t": pytest.importorskip("torch_sparse").SparseTensor.from_dense(A)}
+    else:
+        structure = (
+            {"edge_index": EDGE_INDEX} if layout == "edge_index" else {"adj_t": getattr(A, f"to_sparse_{layout}")()}
+        )
+    parts = {f"{name}_mask": torch.arange(50) % 3 == i for i, name in enumerate(("train", "val", "test"))}
+    graph = stored(
+        Data(x=X.to_sparse() if layout == "coo" else X, y=torch.arange(50)[:, None] % 2, **structure, **parts)
+    )
+    assert torch.equal(dense(graph), A) and np.array_equal(graph.features, X)
+    assert graph.labels[:3].tolist() == [0, 1, 0] and graph.split[:3].tolist() == [1, 2, 3]
+
+
+def test_data_without_features_and_bad_data(tmp_path):
+    assert stored(Data(edge_index=EDGE_INDEX, num_nodes=50)).features.shape == (50, 256)
+    for data, message in (
+        (HeteroData(), "homogeneous"),
+        (Data(x=X), "neither"),
+        (Data(x=X[:9], edge_index=EDGE_INDEX), "out of range"),
+    ):
+        with pytest.raises(scalegcl.InputError, match=message):
+            scalegcl.run(data, tmp_path)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS, ids=str)
+def test_the_pyg_model_gives_the_same_output_and_can_be_tuned(tmp_path, encoder):
+    settings = {"encoder": encoder | {"width": 8}, "embed": {"hops": 0, "unit_rows": False}, "evaluate.enabled": False}
+    scalegcl.run(
+        Data(x=X, edge_index=EDGE_INDEX), tmp_path, epochs=5, settings=settings | {"train.learning_rate": 0.05}
+    )
+    model = scalegcl.to_pyg(tmp_path)
+    close(out := model(X, EDGE_INDEX), scalegcl.load_embeddings(tmp_path).vectors)
+    out.square().sum().backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
+
+@pytest.fixture(params=["pyg_lib", "torch_sparse"])
+def neighbor_loader(request, monkeypatch):
+    pytest.importorskip(request.param, reason=f"needs {request.param}; run make test-pyg")
+    monkeypatch.setattr(typing, "WITH_PYG_LIB", request.param == "pyg_lib")
+
+
+@pytest.mark.parametrize("encoder", ENCODERS, ids=str)
+def test_neighbor_loader_at_full_fan_out_is_exact(neighbor_loader, encoder):
+    graph, sampler = small_graph(), {"backend": "pyg", "batch_size": 5, "num_neighbors": 39}
+    assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}))
+
+
+def test_neighbor_loader_is_unbiased(neighbor_loader):
+    graph, total = small_graph(edges=300), torch.zeros(40, 40).double()
+    loader = trainer_for(graph, {"encoder.layers": 1, "sampler": {"backend": "pyg", "num_neighbors": 3}}).loader
+    torch.manual_seed(0)
+    for step in range(1500):
+        sample = (batch := loader.batch(step)).view(edge_drop=0.2).sample
+        total.index_put_((batch.seeds[:, None].long(), sample.index.long()), sample.weight.double(), accumulate=True)
+    close(total / 1500, normalised(dense(graph)), 0.04)
+
+
+@pytest.mark.parametrize("method", ["ggd", "grade"])
+def test_neighbor_loader_feeds_the_whole_job(neighbor_loader, tmp_path, method):
+    settings = {"sampler": {"backend": "pyg", "batch_size": 256}, "encoder.width": 64}
+    assert (
+        scalegcl.run("demo@0.4", tmp_path, method=method, epochs=1, controls=False, settings=settings)["test"][
+            "accuracy"
+        ]
+        > 0.7
+    )
+
+
+def test_without_either_library_the_error_says_how_to_install_one(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(typing, "WITH_PYG_LIB", False)
+    monkeypatch.setattr(typing, "WITH_TORCH_SPARSE", False)
+    assert "conda install" in cli("run", "demo@0.1", "--out", tmp_path, "--set", "sampler.backend=pyg", status=2).err
