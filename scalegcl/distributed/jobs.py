@@ -13,6 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
@@ -60,6 +61,8 @@ class Jobs:
         for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"):
             os.environ.pop(name, None)  # Ray's client would let them beat --address.
         with self._explained():
+            # Without a token Ray's client gives up before it connects, and would blame the token for a dead address.
+            requests.head(self.address, timeout=TIMEOUT)
             self.client = _Client(self.address)
 
     @contextmanager

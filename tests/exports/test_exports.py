@@ -57,7 +57,9 @@ def test_parquet_opens_in_pandas_duckdb_and_faiss(cli, run, tmp_path, monkeypatc
     assert pa.types.is_fixed_size_list(schema.field("embedding").type)
     made_by = json.loads(schema.metadata[b"scalegcl"])
     assert made_by["model"] == scalegcl.load_embeddings(run).manifest["model"] and made_by["graph"]["fingerprint"]
-    assert duckdb.sql(f"SELECT count(DISTINCT id), max(len(embedding)) FROM '{out}/*.parquet'").fetchone() == (200, 16)
+    assert duckdb.sql(f"SELECT count(DISTINCT id), max(len(embedding)) FROM '{out}/*.parquet'").fetchall() == [
+        (200, 16)
+    ]
 
     index = faiss.IndexFlatIP(16)
     index.add(unit := vectors.astype("f4") / np.linalg.norm(vectors.astype("f4"), axis=1, keepdims=True))

@@ -17,7 +17,13 @@ from scalegcl.sources.tables.table import Chunk, Table
 _GAP = r"(?i)^(|na|n/a|#n/a|nan|null|none|\\N|-|\?)$"
 _TRUE, _FALSE = r"(?i)^(true|yes)$", r"(?i)^(false|no)$"
 _NUMBER = r"(?i)^[+-]?((\d+(G\d{3})*(D\d*)?|D\d+)(e[+-]?\d+)?|inf|infinity)$"
-_NUMBERS = {".": _NUMBER.replace("G", "[, ]").replace("D", r"\."), ",": _NUMBER.replace("G", r"[. ]").replace("D", ",")}
+_GROUPING = " '’\u00a0\u202f"  # between thousands, beside the mark that is not the decimal one
+_DECORATED = r"^[^\w\s]?\s?[-+−(]?\d[\d.,\s]*\)?\s?([^\w\s]|[A-Za-z]{1,3})?$"  # $5, 5 %, 5 kg
+_NUMBERS = {
+    ".": _NUMBER.replace("G", f"[,{_GROUPING}]").replace("D", r"\."),
+    ",": _NUMBER.replace("G", f"[.{_GROUPING}]").replace("D", ","),
+}
+WITH_UNITS = "numbers with units or symbols"
 _ID_WORDS = {"id", "ids", "uuid", "guid", "key", "index", "idx", "unnamed"}
 _SPLIT_WORDS = {"split", "mask", "fold"}
 
@@ -92,6 +98,7 @@ class Profile:
         numbers = point | comma | _matches(cells, _TRUE) | _matches(cells, _FALSE)
         counts.update({"numbers": numbers.sum(), ".": (point & ~comma).sum(), ",": (comma & ~point).sum()})
         counts["text"] += (~numbers & ~_matches(cells.fill_null(""), _GAP)).sum()
+        counts["decorated"] += (~numbers & _matches(cells, _DECORATED)).sum()
         for i in np.flatnonzero(point & comma & _matches(cells, ","))[: self.doubt is None]:
             self.doubt = f"{chunk.at(i, column)}: {cells[i]}"
 
@@ -104,6 +111,8 @@ class Profile:
         if named[-1] in _SPLIT_WORDS:
             return "a split"
         if self.counts["numbers"] < self.counts["text"] or not self.counts["numbers"]:
+            if 2 * self.counts["decorated"] > self.counts["text"]:
+                return WITH_UNITS
             return "text" if self.counts["text"] else "empty"
         if self.counts["codes"] or (numbers_the_rows and self.total == rows * (self.low + self.high) / 2):
             return "id-like"
@@ -155,7 +164,7 @@ class FeatureColumns:
         cells = cells.cast(pa.string()).fill_null("")
         number, true, false = (_matches(cells, pattern) for pattern in (_NUMBERS[mark], _TRUE, _FALSE))
         number = number & ~_matches(cells, r"^[+-]?(0|\d{4,})" + ("," if mark == "." else r"\."))
-        plain = pc.replace_substring_regex(cells.filter(number), "^\\+|[ ,]" if mark == "." else "^\\+|[ .]", "")
+        plain = pc.replace_substring_regex(cells.filter(number), f"^\\+|[{_GROUPING}{',' if mark == '.' else '.'}]", "")
         values = np.where(true, 1.0, np.where(false, 0.0, np.nan))
         values[number] = _floats(pc.replace_substring(plain, ",", "."))
         return values, ~(number | true | false | _matches(cells, _GAP))

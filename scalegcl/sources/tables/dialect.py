@@ -88,12 +88,10 @@ def _pattern(cell: str) -> str:
     return re.sub(r"[0-9a-f]*\d[0-9a-f]*", "9", cell.lower())
 
 
-def _is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool | None:
+def _is_header(first: list[str], rest: list[list[str]]) -> bool | None:
     """None if the rows do not tell."""
     columns = list(zip(*rest, strict=True)) if rest else [()] * len(first)
     numeric = [2 * sum(map(_is_number, column)) > len(column) for column in columns]
-    if expected and _is_named(first, expected):
-        return True
     if _is_number(first[0]):
         return False
     if numeric[0] and not any(map(_is_number, first[1:2])):
@@ -110,64 +108,70 @@ def _is_header(first: list[str], rest: list[list[str]], expected: Sequence[str])
     return False if recurs else True if _is_named(first, ()) else None
 
 
+def _first_row(rows: list[Row], separator: str, header: bool | None, expected: Sequence[str]) -> int:
+    """Where the table starts, below any title."""
+    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
+
+    def is_full(cells: list[str]) -> bool:
+        return len(cells) == width and not sum(map(bool, cells)) == 1 < width  # A spreadsheet pads a title.
+
+    def is_plainly_header(cells: list[str]) -> bool:
+        bare = any(words(cell) and set(words(cell)) <= _HEADER_WORDS | {"1", "2"} for cell in cells)
+        return _is_named(cells, expected) and (bare or bool(expected)) and not any(map(_is_number, cells[:2]))
+
+    # A title may happen to have as many fields as the table, so look below it for an unmistakable header.
+    for i, (_, cells) in enumerate(rows[:TITLE_ROWS] if header is not False else []):
+        if is_full(cells):
+            if is_plainly_header(cells):
+                return i
+            if _is_number(cells[0]) or (separator != SPACES and not any(" " in cell for cell in cells)):
+                break
+    return next((i for i, (_, cells) in enumerate(rows) if is_full(cells)), 0)
+
+
 def sniff(
     text: str, file: object, *, separator: str | None, header: bool | None, comments: bool | None,
     expected: Sequence[str], narrowest: int,
 ) -> Dialect | None:  # fmt: skip
     """The dialect of a table that starts with `text`, or None if it has no rows. `expected` are column names."""
-    lines = list(enumerate(re.split(r"\r\n|\r|\n", text)[:SAMPLE_ROWS], 1))
-    lines = [(number, line) for number, line in lines if line.strip(' \t,;|"')]
-    hashed = [(number, line) for number, line in lines if comments is not False and line.lstrip().startswith("#")]
-    plain = [line for line in lines if line not in hashed] or [
-        line for line in hashed if not re.match(COMMENT, line[1])
-    ]
+    lines = enumerate(re.split(r"\r\n|\r|\n", text, maxsplit=SAMPLE_ROWS)[:SAMPLE_ROWS], 1)
+    filled = {number: line for number, line in lines if line.strip(' \t,;|"')}
+    hashed = {number: line for number, line in filled.items() if comments is not False and line.lstrip()[0] == "#"}
+    plain = {number: line for number, line in filled.items() if number not in hashed}
+    plain = plain or {number: line for number, line in hashed.items() if not re.match(COMMENT, line.lstrip())}
     if not plain:
         return None
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    separator = SPELLED.get(separator or "", separator) or _choose_separator(
-        [line for _, line in plain[:200]], narrowest
-    )
+    separator = SPELLED.get(separator or "", separator) or _choose_separator(list(plain.values())[:200], narrowest)
     if len(separator) != 1:
         raise InputError(f"--separator {separator} must be one character, or tab or space.")
-    rows: list[Row] = [(number, _cells(line, separator)) for number, line in plain]
-    width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
 
-    start = next(i for i, (_, cells) in enumerate(rows) if len(cells) == width)
-    for i, (_, cells) in enumerate(rows[:TITLE_ROWS]):
-        titled = i + 1 < len(rows) and (len(cells) != width or sum(map(bool, cells)) == 1 < width)
-        if header is not False and len(cells) > 1 and not titled and _is_named(cells, expected):
-            if not any(len(above) == width and all(map(_is_number, above[:2])) for _, above in rows[:i]):
-                start = i if _is_header(cells, [c for _, c in rows[i + 1 :] if len(c) == width], expected) else start
-            break
-    while start + 1 < len(rows) and sum(map(bool, rows[start][1])) == 1 < width and " " in "".join(rows[start][1]):
-        start += 1  # A spreadsheet pads a title with separators.
+    rows = [(number, _cells(line, separator)) for number, line in plain.items()]
+    start = _first_row(rows, separator, header, expected)
     number, first = rows[start]
     width, rest = len(first), [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
-
-    has_header = _is_header(first, rest, expected) if header is None else header or _is_named(first, expected or ["\0"])
+    named = bool(expected) and _is_named(first, expected)
+    has_header = named or (_is_header(first, rest) if header is None else header)
     if has_header is None:
         raise InputError(
             f"{file}, row {number}: cannot tell whether {', '.join(first)[:80]} is a header or data. "
             "Say which with --header or --no-header, or name the columns."
         )
-    titles = [line for _, line in plain[:start]]
-    for (at, cells), line in zip(rows[:start], titles, strict=True):
-        prose = " " in line.strip() or line.lower().startswith("sep=")
-        if (
-            (not has_header and not prose)
-            or _is_number(cells[0])
-            or (len(cells) > 1 and _is_named(cells, ()) and not prose)
-        ):
-            raise ragged(file, at, len(cells), width)
+    for at, cells in rows[:start]:
+        # Whatever is skipped must not be able to be data, or a header of another width.
+        prose = " " in cells[0] or separator == SPACES or plain[at].lower().startswith("sep=")
+        if _is_number(cells[0]) or not (prose or (has_header and sum(map(bool, cells)) == 1)):
+            raise ragged(file, at, sum(map(bool, cells)), width)
 
     names = first if has_header else None
-    above = [(at, _cells(line.lstrip("# \t"), separator), line) for at, line in hashed if at < number]
-    if not has_header and header is None and above and len(above[-1][1]) == width and _is_named(above[-1][1], expected):
-        names = above.pop()[1]  # as SNAP and numpy.savetxt write a header
-    for at, cells, line in above:
-        if not has_header and not comments and len(cells) == width and not re.match(COMMENT, line.lstrip()):
+    above = {at: _cells(line.lstrip("# \t"), separator) for at, line in hashed.items() if at < number and not names}
+    fitting = [at for at, cells in above.items() if len(cells) == width]
+    if header is None and fitting and fitting[-1] == max(above) and _is_named(above[fitting[-1]], expected):
+        names = above[fitting.pop()]  # as SNAP and numpy.savetxt write a header
+    for at in fitting:
+        if not comments and not re.match(COMMENT, hashed[at].lstrip()):
             raise hash_is_ambiguous(file, at)
-    return Dialect(separator, width, names, number if has_header else number - 1, titles)
+    return Dialect(separator, width, names, number if has_header else number - 1, [plain[at] for at, _ in rows[:start]])
 
 
 def ragged(file: object, row: int, found: int, width: int) -> InputError:

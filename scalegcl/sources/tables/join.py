@@ -3,6 +3,7 @@
 Nodes are numbered in the order of their ids, so the order of the rows never matters.
 """
 
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,7 +46,7 @@ class Join:
             "autoinstall_known_extensions": False,
         }
         self.spec, self.db = spec, duckdb.connect(config=options)
-        self.db.execute("SET enable_progress_bar = false")
+        self._run("SET enable_progress_bar = false")
         self.db.read_parquet(_literally(edges.path)).create_view("edges")
         self._run(
             "CREATE VIEW ends AS SELECT source AS id, part, line, 0 AS side FROM edges UNION ALL SELECT target, "
@@ -69,19 +70,17 @@ class Join:
         if known and spec.unknown_ids == "error":
             self._check_known(edges, nodes, matrix)
         if matrix and spec.unknown_ids != "add" and spec.fill_missing is None:
-            for (missing,) in self._run(
-                "SELECT id FROM numbered ANTI JOIN features USING (id) ORDER BY node LIMIT 1"
-            ).fetchall():
+            for (missing,) in self._run("SELECT id FROM numbered ANTI JOIN features USING (id) ORDER BY node LIMIT 1"):
                 raise InputError(
                     f"{matrix.name} has no features for node {missing}. Add them, or add --fill-missing 0."
                 )
 
-    def _run(self, query: str) -> Any:
+    def _run(self, query: str) -> list[Any]:
         with _explained():
-            return self.db.execute(query)
+            return self.db.execute(query).fetchall()
 
     def _one(self, query: str) -> Any:
-        return self._run(query).fetchone()
+        return next(iter(self._run(query)), None)
 
     def _load(self, name: str, keyed: Keyed) -> None:
         self.db.read_parquet(_literally(keyed.path)).create_view(f"all_{name}")
@@ -154,20 +153,31 @@ class Join:
         query = f"SELECT coalesce({value}, {absent}) FROM numbered LEFT JOIN {table} USING (id) ORDER BY node"
         return (batch.column(0).to_numpy() for batch in self._stream(query, rows))
 
-    def classes(self, nodes: Keyed) -> list[str]:
-        """The labels' names, in the order of their numbers. It also defines the table `labelled`."""
-        self._run(
-            "CREATE TABLE classes AS SELECT label, row_number() OVER (ORDER BY TRY_CAST(label AS DOUBLE), label) - 1 "
-            "AS class "
-            "FROM (SELECT DISTINCT label FROM nodes WHERE label IS NOT NULL)"
-        )
-        self._run("CREATE VIEW labelled AS SELECT id, class FROM nodes JOIN classes USING (label)")
-        if (count := self._one("SELECT count(*) FROM classes")[0]) > MAX_CLASSES:
+    def classes(self, nodes: Keyed) -> list[list[str]]:
+        """Each class's spellings, in the order of the classes' numbers. It also defines the table `labelled`."""
+        if (count := self._one("SELECT count(DISTINCT label) FROM nodes")[0]) > MAX_CLASSES:
             raise InputError(
                 f"{nodes.name}: {nodes.report['label']} has {count:,} values, and the limit is {MAX_CLASSES:,} "
                 "classes. Choose another --label-column."
             )
-        return [label for (label,) in self._run("SELECT label FROM classes ORDER BY class").fetchall()]
+        spellings: dict[str, list[str]] = {}
+        query = "SELECT label FROM nodes WHERE label IS NOT NULL GROUP BY label ORDER BY count(*) DESC, label"
+        for (label,) in self._run(query):
+            spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(label)
+        classes = [spellings[key] for key in sorted(spellings, key=lambda key: (len(key) * key.isdecimal(), key))]
+        pairs = [{"label": label, "class": number} for number, labels in enumerate(classes) for label in labels]
+        self.db.register(
+            "classes", pa.Table.from_pylist(pairs, pa.schema([("label", pa.string()), ("class", pa.int32())]))
+        )
+        self._run("CREATE TABLE labelled AS SELECT id, class FROM nodes JOIN classes USING (label)")
+        return classes
+
+    def odd_ids(self) -> list[str]:
+        """Ids that look like a slip among integers: a total's row, or a column that was saved as floats."""
+        odd = f"FROM numbered WHERE NOT {_IS_INTEGER.format('id')}"
+        few = 3 * self._one(f"SELECT count(*) {odd}")[0] < self.num_nodes
+        pattern = r"\D" if few else r"^\d+\.0$"
+        return [id for (id,) in self._run(f"SELECT id {odd} AND regexp_matches(id, '{pattern}') ORDER BY node LIMIT 3")]
 
     def shared_by_both_ends(self) -> int:
         return self._one("SELECT count(*) FROM (SELECT source FROM edges INTERSECT SELECT target FROM edges)")[0]

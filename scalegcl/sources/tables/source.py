@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from scalegcl.graph.source import UNLABELLED, Source
 from scalegcl.resources import Resources
 from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin, content_key
+from scalegcl.sources.tables.columns import WITH_UNITS
 from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, words
 from scalegcl.sources.tables.features import of_columns, read_features
 from scalegcl.sources.tables.join import Join
@@ -76,23 +78,40 @@ def read(spec: Tables, work: Path, resources: Resources) -> Source:
         Location(spec.edges).name, join.num_nodes, width, join.edges, features, ids=ids, num_edges=edges.rows
     )
     source.feature_names = matrix.names if matrix else structural.NAMES
-    if nodes and "label" in nodes.report and (classes := join.classes(nodes)):
-        source.class_names, source.labels = classes, lambda: join.column("labelled", "class", UNLABELLED)
+    classes = join.classes(nodes) if nodes and "label" in nodes.report else []
+    if nodes and classes:
+        source.class_names = [spellings[0] for spellings in classes]
+        source.labels = lambda: join.column("labelled", "class", UNLABELLED)
         source.split = (lambda: join.column("nodes", "split", 0)) if "split" in nodes.report else None
 
-    warnings = []
-    if _suggest_two_kinds(edges.report["ends"]) and (shared := join.shared_by_both_ends()):
-        warnings.append(
-            f"{' and '.join(edges.report['ends'])} look like two kinds of id, but {shared:,} values occur in both, "
-            "and each "
-            "is taken as one node. If they are different things, give each column's ids a prefix of its own."
-        )
     described = {"edges": edges, "nodes": nodes, "features": matrix.keys if matrix and spec.features else None}
     tables = {
         role: {"file": keyed.name, "rows": keyed.rows, **keyed.report} for role, keyed in described.items() if keyed
     }
+    warnings = _warnings(join, tables, classes, check_ids=stated is None and not join.integer_ids)
     source.notes = {"tables": tables, "features": matrix.name if matrix else "structural", "warnings": warnings}
     return source
+
+
+def _warnings(join: Join, tables: dict[str, Any], classes: list[list[str]], check_ids: bool) -> list[str]:
+    """What we had to take one way, and the user may have meant another."""
+    warnings, ends = [], tables["edges"]["ends"]
+    if _suggest_two_kinds(ends) and (shared := join.shared_by_both_ends()):
+        warnings.append(
+            f"{' and '.join(ends)} look like two kinds of id, but {shared:,} values occur in both, and each is taken "
+            "as one node. If they are different things, give each column's ids a prefix of its own."
+        )
+    if check_ids and (odd := join.odd_ids()):
+        warnings.append(
+            f"Ids such as {', '.join(odd)} are not integers, and are nodes of their own. Mend them if that is a slip."
+        )
+    for spellings in (spellings for spellings in classes if spellings[1:]):
+        warnings.append(f"The labels {' and '.join(spellings)} are taken as one class.")
+    for name in (
+        name for about in tables.values() for name, why in about.get("ignored", {}).items() if why == WITH_UNITS
+    ):
+        warnings.append(f"The column {name} holds {WITH_UNITS}, and is ignored. Remove those to make it a feature.")
+    return warnings
 
 
 def find(spec: Tables) -> Origin:

@@ -48,8 +48,18 @@ def test_the_label_the_split_and_ids_never_become_features(cli, tmp_path):
         "--out",
         tmp_path,
     ).out
-    for fact in ("ends: from, to", "weight (edge weights", "direction", "features: paid, revenue", "zip (id-like)", "name (text)",
-                 "1 isolated", "1 duplicates and 1 self loops", "largest 1", "2 classes on 3 nodes"):  # fmt: skip
+    for fact in (
+        "ends: from, to",
+        "weight (edge weights",
+        "direction",
+        "features: paid, revenue",
+        "zip (id-like)",
+        "name (text)",
+        "1 isolated",
+        "1 duplicates and 1 self loops",
+        "largest 1",
+        "2 classes on 3 nodes",
+    ):
         assert fact in printed
 
 
@@ -161,9 +171,14 @@ def test_a_parquet_folder_with_markers_and_partitions(tmp_path):
 
 @pytest.mark.parametrize(
     ("extra", "message"),
-    [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg"), ("_temporary/0/x", "half-written"),
-     ("_started_7", "half-written"), ("part-1.parquet", "half-written")],
-)  # fmt: skip
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        ("_temporary/0/x", "half-written"),
+        ("_started_7", "half-written"),
+        ("part-1.parquet", "half-written"),
+    ],
+)
 def test_folders_that_are_not_plain_parquet_are_refused(tmp_path, extra, message):
     pq.write_table(pa.table({"src": [1], "dst": [2]}), tmp_path / "part-0.parquet")
     (tmp_path / extra).parent.mkdir(parents=True, exist_ok=True)
@@ -174,8 +189,12 @@ def test_folders_that_are_not_plain_parquet_are_refused(tmp_path, extra, message
 
 @pytest.mark.parametrize(
     ("text", "warned"),
-    [("user_id,item_id\n1,2\n2,3\n", True), ("user_id,item_id\n1,7\n2,8\n", False), ("from_user,to_user\n1,2\n2,3\n", False)],
-)  # fmt: skip
+    [
+        ("user_id,item_id\n1,2\n2,3\n", True),
+        ("user_id,item_id\n1,7\n2,8\n", False),
+        ("from_user,to_user\n1,2\n2,3\n", False),
+    ],
+)
 def test_two_id_spaces_that_overlap_get_a_warning(cli, tmp_path, text, warned):
     assert ("two kinds of id" in cli("prepare", "--edges", write(text, "edges.csv"), "--out", tmp_path).err) == warned
 

@@ -40,7 +40,7 @@ SAVED = {
     "Excel's sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
     "comments": lambda text: "# made by us, today\n" + with_row(text, 3, "# a, b"),
     "quotes": quoted,
-    "decimal commas": lambda text: text.replace(",", ";").replace("1000.5", "1 000.5").replace(".", ","),
+    "decimal commas": lambda text: text.replace(",", ";").replace("1000.5", "1\u00a0000.5").replace(".", ","),
     "trailing separators": lambda text: text.replace("\n", ",\n"),
     "pandas' index": lambda text: "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(text.splitlines())),
     "reversed rows": lambda text: "\n".join([text.splitlines()[0], *text.splitlines()[:0:-1]]),
@@ -113,7 +113,12 @@ def test_headers_above_text_ids(text, ids):
     [
         ("ann,bob\ncy,di\n", None, "edges.csv, row 1: .* header or data", {"header": False}),
         ("from,to\n#ai,#ml\nx,y\n", None, "row 2, column 1: .*--no-comments", {"comments": False}),
-        (EDGES + "\n4,99\n", NODES, "edges.csv, row 7, column target: the id 99 .*--unknown-ids", {"unknown_ids": "drop"}),
+        (
+            EDGES + "\n4,99\n",
+            NODES,
+            "edges.csv, row 7, column target: the id 99 .*--unknown-ids",
+            {"unknown_ids": "drop"},
+        ),
         (EDGES + "98,4\n", NODES, "row 6, column source: the id 98", {"unknown_ids": "add"}),
         (EDGES, NODES + "2,1,1,a\n", "nodes.csv, row 7, column id: the id 2 is repeated", {"repeated_ids": "first"}),
         (with_row(EDGES, 2, "# note\n5"), None, "edges.csv, row 4, column 2: the row has 1 fields", None),
@@ -133,7 +138,7 @@ def test_headers_above_text_ids(text, ids):
         ("a,b,c\n1,2,3\n", None, "--source-column", {"source_column": "a", "target_column": "3"}),
         ("source,target\n", None, "0 nodes", None),
     ],
-)  # fmt: skip
+)
 def test_a_fault_is_placed_and_its_option_accepts_it(edges, nodes, message, option):
     with pytest.raises(InputError, match=message):
         load(edges, nodes)
@@ -153,3 +158,18 @@ def test_row_numbers_hold_across_blocks(monkeypatch):
 def test_an_endless_line_is_refused(before):
     with pytest.raises(InputError, match="longer than the limit"):
         load("1,2\n" * before + "1," + "9" * 3 * parts.MAX_LINE_BYTES + "\n")
+
+
+@pytest.mark.parametrize(
+    ("edges", "nodes", "warning"),
+    [
+        (EDGES, NODES + "Total,181,1003,\n", "Ids such as Total"),
+        ("from,to\n1,2.0\n2,3.0\n", None, "Ids such as 2.0, 3.0"),
+        (EDGES, NODES.replace("-2.5,a", "-2.5,A."), "A. and a are taken as one class"),
+        ("1,2\n", "id,price\n1,$5\n2,7.5 kg\n", "price holds numbers with units"),
+    ],
+)
+def test_a_likely_slip_gets_a_warning(edges, nodes, warning):
+    assert load(EDGES, NODES).manifest["notes"]["warnings"] == []
+    (given,) = load(edges, nodes).manifest["notes"]["warnings"]
+    assert warning in given
