@@ -6,6 +6,7 @@ The model is the benchmark model: a GCN without skips, a projector of one layer,
 import argparse
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,9 @@ def workspace(options: argparse.Namespace, method: str) -> Workspace:
     )
 
 
-def epoch(space: Workspace, start: Callable[[], Callable[[], object]], most_steps: int) -> dict[str, Any]:
+def epoch(
+    space: Workspace, start: Callable[[], Callable[[], object]], most_steps: int, reuse: bool = True
+) -> dict[str, Any]:
     """Warm up on one model, then time a fresh one from its first step. `start` gives a function that takes a step."""
     whole, on_gpu = space.settings.steps_per_epoch(space.graph.num_nodes), space.resources.device.type == "cuda"
     steps, warm_up = min(whole, most_steps or whole), timed(start(), WARM_STEPS)
@@ -56,7 +59,7 @@ def epoch(space: Workspace, start: Callable[[], Callable[[], object]], most_step
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    with reusing_memory(), PeakMemory() as memory:  # Our loop reuses memory, so the baselines do too.
+    with reusing_memory() if reuse else nullcontext(), PeakMemory() as memory:
         seconds = timed(start(), steps)
     result = {
         "warm_up_seconds": warm_up,
@@ -139,7 +142,11 @@ def main() -> None:
     refresh = refresh_cost(spaces["grade"]) if "grade" in spaces else None
     epochs = {method: epoch(own, partial(start_ours, own), options.steps) for method, own in spaces.items()}
     for name in filter(None, options.baselines.split(",")):
-        epochs[name] = epoch(space, partial(start_baseline, space, name), options.baseline_steps)
+        start = partial(start_baseline, space, name)
+        epochs[name] = epoch(space, start, options.baseline_steps, reuse=False)
+        if name == "library" and space.resources.device.type == "cpu":
+            # Part of our lead is how our loop sets the allocator. This row shows how much.
+            epochs["library, with our allocator setting"] = epoch(space, start, options.baseline_steps)
     ours = next(iter(epochs.values()))["epoch_seconds"]
     encoder = space.settings.encoder
     print(f"{space.graph.name}, {encoder.layers} × {encoder.width}, {space.resources.device}")

@@ -151,6 +151,8 @@ def resolve(overrides: Tree, shape: Shape) -> Settings:
     tables = [_recipes(name).get(table, {}) for name in family for table in ("all", shape.recipe)]
     recipe = merge(_recipes("graphs").get(shape.recipe, {}), *tables)
     recipe[method] = recipe.pop("options", {})
+    if overrides.get("sampler", {}).get("backend") == "pyg":
+        recipe = merge(recipe, {"sampler.full_batch": False})  # Asking for a sampler is asking to sample.
     settings = validate(merge(recipe, _inherited_encoder(overrides), overrides))
     if settings.train.holdout == "auto":
         # Without labels, held-out edges are the only way to score a run.

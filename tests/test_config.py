@@ -55,3 +55,7 @@ def test_every_recipe_is_valid_and_the_ogb_ones_are_one_sampled_epoch(method, re
     assert settings.sampler.full_batch == (recipe in pyg.FOLDERS)
     if recipe in ogb.NAMES:
         assert (settings.train.epochs, settings.sampler.batch_size, settings.fan_outs) == (1, 2048, [12, 12, 12])
+
+
+def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
+    assert not config.resolve({"sampler": {"backend": "pyg"}}, Shape(10, 10, 1, recipe="cora")).sampler.full_batch

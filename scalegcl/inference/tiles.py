@@ -1,6 +1,8 @@
 """An N × width matrix as a grid of tiles: panels of columns for hops of Â, blocks of rows for dense layers."""
 
+import mmap
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +14,8 @@ from scalegcl.errors import InputError
 from scalegcl.kernels.topology import Affine
 from scalegcl.storage.location import Location
 from scalegcl.storage.npy import as_tensor, raw
+
+OWN_PAGES_FROM = 2**20
 
 Span = tuple[int, int]
 Where = Literal["gpu", "host", "disk"]
@@ -65,7 +69,18 @@ class MemoryTiles(Tiles):
         return self._tiles.pop((rows, columns)) if last_use else self._tiles[rows, columns]
 
     def write(self, rows: Span, columns: Span, tile: Tensor) -> None:
-        self._tiles[rows, columns] = torch.empty(tile.shape, dtype=self.dtype, device=self.device).copy_(tile)
+        self._tiles[rows, columns] = self._allocate(tile.shape).copy_(tile)
+
+    def _allocate(self, shape: torch.Size) -> Tensor:
+        size = shape.numel() * self.dtype.itemsize
+        if self.device.type != "cpu" or size < OWN_PAGES_FROM:
+            return torch.empty(shape, dtype=self.dtype, device=self.device)
+        # malloc neither returns a freed tile nor fits the next aligned one in its place, which would double the peak.
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            with suppress(OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
+        return torch.frombuffer(pages, dtype=self.dtype).view(shape)
 
     def discard(self) -> None:
         self._tiles.clear()

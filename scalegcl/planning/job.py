@@ -38,7 +38,7 @@ def plan_prepare(shape: Shape, resources: Resources) -> Usage:
     keys = min(keys_at_once(resources), max(min(shape.edges, CHUNK_KEYS), shape.edges // BUCKETS))
     # The sorted edges replace their 8-byte keys on disk before the features arrive.
     return Usage(
-        0, min(14 * keys * (resources.threads + 2), resources.memory), max(8 * shape.edges, store_bytes(shape))
+        0, min(23 * keys * (resources.threads + 2), resources.memory), max(8 * shape.edges, store_bytes(shape))
     )
 
 

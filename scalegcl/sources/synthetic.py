@@ -27,7 +27,7 @@ from scalegcl.storage.formats import digest
 GENERATOR_VERSION = 1
 HOMOPHILY = 0.65
 CLASS_DISTANCE = 1.6  # between the origin and a class's mean, in standard deviations of the noise
-CHUNK_VALUES = 2**20
+CHUNK_VALUES = 2**21
 _IDS, _EDGES, _NOISE, _MEANS, _SPLIT = (np.uint64(mix(purpose)) for purpose in range(1, 6))
 
 Chunk = TypeVar("Chunk")
