@@ -9,8 +9,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.runtime
 	$(BIN)/scalegcl run demo --out runs/demo
 
+# The test processes share the cores, so their idle threads must sleep, not spin.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The same kernel tests, compiled for the card instead of interpreted, and the whole job.
 test-gpu: $(VENV)/.dev
@@ -39,8 +40,10 @@ $(VENV)/.dev: $(VENV)/.runtime
 	$(INSTALL) --editable ".[dev]"
 	touch $@
 
-$(PYG_ENV)/.ready: pyproject.toml
-	test -x $(PYG_ENV)/bin/python || micromamba create --yes --quiet --prefix $(abspath $(PYG_ENV)) --channel conda-forge \
+$(PYG_ENV)/bin/python:
+	micromamba create --yes --quiet --prefix $(abspath $(PYG_ENV)) --channel conda-forge \
 		python=3.11 pip pyg-lib pytorch_sparse pytorch_geometric "pytorch=*=cpu*"
+
+$(PYG_ENV)/.ready: pyproject.toml | $(PYG_ENV)/bin/python
 	$(PYG_ENV)/bin/python -m pip install --quiet --editable . pytest
 	touch $@

@@ -10,6 +10,7 @@ from scalegcl.errors import InputError
 from scalegcl.graph.ids import id_text
 from scalegcl.graph.store import Graph
 from scalegcl.parallel import spans
+from scalegcl.progress import say
 from scalegcl.sources.tables.keyed import Keyed, id_column
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
@@ -37,6 +38,7 @@ def select(graph: Graph, path: str) -> np.ndarray:
     table, wanted = read(header=False)
     nodes = _lookup(graph, wanted)
     if not table.typed and len(nodes) > 1 and nodes[0] < 0 and not any(map(str.isdigit, wanted[0].as_py())):
+        say(f"Warning: {wanted[0]} is not a node, so the first line of {path} is taken as a header.")
         table, wanted = read(header=True)
         nodes = _lookup(graph, wanted)
     if not len(nodes):

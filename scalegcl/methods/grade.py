@@ -36,6 +36,7 @@ class GradeOptions(ContrastOptions):
 
 class GRADE(GRACE):
     Options = GradeOptions
+    encodes_graph = True
 
     def __init__(self, encoder: Encoder, options: GradeOptions, context: Context) -> None:
         super().__init__(encoder, options, context)

@@ -11,6 +11,7 @@ from typing import Any
 from scalegcl import config
 from scalegcl.graph.csr import BUCKETS, keys_at_once
 from scalegcl.graph.store import MANIFEST, Shape
+from scalegcl.methods.registry import METHODS
 from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.planning.sizes import Usage, require
 from scalegcl.planning.training import feature_bytes, graph_bytes, plan_training
@@ -42,6 +43,19 @@ def plan_prepare(shape: Shape, resources: Resources) -> Usage:
     )
 
 
+def _training_usage(shape: Shape, settings: Settings, resources: Resources, team: Team) -> Usage:
+    plan = plan_training(shape, settings, resources, team.neighbours)
+    steps, resident = plan.usage, plan.resident
+    if not METHODS[settings.method].encodes_graph:
+        return steps
+    refresh = plan_inference(shape, settings, resources.less(resident.gpu, resident.ram), team.size).usage
+    return Usage(
+        max(steps.gpu, resident.gpu + refresh.gpu),
+        max(steps.ram, resident.ram + refresh.ram),
+        steps.disk + refresh.disk,
+    )
+
+
 def plan_stages(
     shape: Shape, settings: Settings, resources: Resources, team: Team, stages: Sequence[str]
 ) -> dict[str, Usage]:
@@ -50,7 +64,7 @@ def plan_stages(
     if "prepare" in stages:
         plans["prepare"] = plan_prepare(shape, resources)
     if "train" in stages:
-        plans["train"] = plan_training(shape, settings, resources, team.neighbours).usage
+        plans["train"] = _training_usage(shape, settings, resources, team)
     if "embed" in stages or "evaluate" in stages:
         inference = plan_inference(shape, settings, resources, team.size)
     if "embed" in stages:

@@ -79,10 +79,11 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
     sizes = {"features": feature_bytes(shape), "graph": graph_bytes(shape) + beside_graph}
 
     gpu, ram = (step + per_node, per_node) if on_gpu else (0, step + per_node)
+    spare = 100 * shape.nodes * METHODS[settings.method].encodes_graph  # for two narrow panels and their scales
     places: dict[str, Where] = {}
     for name, size in sizes.items():
         # Sampling on the card for features that are off it would make every step wait for a copy back.
-        gpu_room = resources.gpu_memory - gpu if on_gpu and places.get("features", "gpu") == "gpu" else -1
+        gpu_room = resources.gpu_memory - gpu - spare if on_gpu and places.get("features", "gpu") == "gpu" else -1
         # Workers on one host share the mapped files. Alone, a copy in RAM is faster, if it leaves room.
         ram_room = resources.memory // 2 - ram if neighbours == 1 else -1
         forced = on_gpu and settings.sampler.full_batch

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from scalegcl.graph.holdout import Holdout, hold_out
 from scalegcl.graph.store import Graph
@@ -40,10 +40,17 @@ class Workspace:
         Its files outlive a failure, so that the same call can go on from them. Any other call removes them.
         """
         resources = self.resources if taken is None else self.resources.less(taken.gpu, taken.ram)
+        # Hosts may differ in what they have left, and all must cut the matrix alike.
+        memory, gpu_memory = map(min, zip(*self.team.collect((resources.memory, resources.gpu_memory)), strict=True))
+        resources = replace(resources, memory=memory, gpu_memory=gpu_memory)
         layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size).layout
         if topology is not None and topology.device == resources.device:
             layout = replace(layout, streamed_edges=0)
-        own = self.scratch / "tiles" / digest(content, self.graph.fingerprint, str(astuple(layout)))
+        own = (
+            self.scratch
+            / "tiles"
+            / digest(content, self.graph.fingerprint, layout.rows, layout.columns, str(layout.dtype))
+        )
 
         def clear_others() -> None:
             for name in set(own.parent.names()) - {own.name}:

@@ -96,3 +96,17 @@ def test_stale_scratch_files_are_removed(tmp_path):
     (tmp_path / ".embeddings.npy.123.partial").touch()
     scalegcl.run("demo@0.1", tmp_path)
     assert not (tmp_path / "scratch").exists() and not list(tmp_path.glob("*.partial"))
+
+
+@pytest.mark.parametrize("gpu_memory", [16, 41, 76, 93])
+def test_grades_refresh_is_part_of_the_plan(gpu_memory):
+    machine, settings = (
+        Resources(torch.device("cuda"), 16, 90 * GB, gpu_memory * GB),
+        config.resolve({"method": "grade"}, PAPERS),
+    )
+    planned, resident = (
+        plan_stages(PAPERS, settings, machine, Team(), ["train"])["train"],
+        plan_training(PAPERS, settings, machine).resident,
+    )
+    refresh = plan_inference(PAPERS, settings, machine.less(resident.gpu, resident.ram)).usage
+    assert resident.gpu + refresh.gpu <= planned.gpu <= machine.gpu_memory and planned.disk >= refresh.disk

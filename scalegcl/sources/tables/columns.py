@@ -72,8 +72,8 @@ class Profile:
     def add(self, chunk: Chunk, column: int) -> None:
         cells, counts = chunk.columns[column], self.counts
         text = _is_text(cells)
-        if _is_list(cells) or (text and _matches(cells[:1], r"^\[[-+\d.eE,\s]+\]$").all()):
-            lists = _as_lists(cells).drop_null()
+        if _is_list(cells) or (text and 2 * _matches(cells[:50], r"^\[[-+\d.eE,\s]+\]$").sum() > len(cells[:50])):
+            lists = _as_lists(cells.filter(_matches(cells, r"^\[")) if text else cells).drop_null()
             numeric = text or _is_numeric(cells.type.value_type)
             counts["numbers" if numeric else "text"] += len(lists)
             self.length = len(lists[0]) if self.length is None and len(lists) else self.length
@@ -172,6 +172,10 @@ class FeatureColumns:
     def _column(self, chunk: Chunk, column: int, length: int | None) -> np.ndarray:
         cells, name = chunk.columns[column], self.table.names[column]
         leave_out = f"leave the column out with --ignore-columns {name if self.table.has_header else column + 1}"
+        if pa.types.is_nested(cells.type.value_type if _is_list(cells) else cells.type):
+            raise InputError(
+                f"{chunk.at(0, column)}: {cells.type} is not a number or a list of numbers. Convert it, or {leave_out}."
+            )
         if length is not None:
             lists = _as_lists(cells)
             lengths = pc.list_value_length(lists).fill_null(0).to_numpy()

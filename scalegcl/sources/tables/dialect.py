@@ -62,7 +62,17 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
-def _choose_separator(lines: list[str], narrowest: int) -> str:
+def _splits_cleanly(line: str, separator: str, rivals: list[str]) -> bool:
+    """Whether the first two cells, where ids stand, are free of the other separators that would fit."""
+    first, *second = _cells(line, separator)[:2]
+    tokens = first.split()
+    if SPACES in rivals and len(tokens) > 2 and (_is_number(tokens[0]) or _is_number(tokens[-1])):
+        return False
+    cells = [first, *(cell for cell in second if not _is_number(cell))]
+    return not any(rival in cell for rival in rivals if rival != SPACES for cell in cells)
+
+
+def _choose_separator(lines: list[str], narrowest: int, file: object) -> str:
     def agreement(separator: str) -> float:
         widths = Counter(len(_cells(line, separator)) for line in lines)
         return max((count for width, count in widths.items() if width > 1), default=0) / len(lines)
@@ -71,9 +81,26 @@ def _choose_separator(lines: list[str], narrowest: int) -> str:
     spaced = narrowest > 1 or any(_is_number(cell) for cell in lines[-1].split()[1:])
     scores = {separator: agreement(separator) for separator in SEPARATORS if spaced or separator != SPACES}
     best = max(scores.values())
-    if best < 0.5 and narrowest == 1:
+    if not best or (best < 0.5 and narrowest == 1):
         return ","
-    return next(separator for separator, score in scores.items() if score >= 0.6 * best and score) if best else ","
+    fitting = [separator for separator, score in scores.items() if score >= 0.6 * best]
+    if fitting[0] == "\t":
+        return "\t"
+    for separator in fitting:
+        if _splits_cleanly(lines[-1], separator, [rival for rival in fitting if rival != separator]):
+            return separator
+    fitting = [separator for separator in fitting if scores[separator] == best]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{file} could be separated by {' or by '.join(map(repr, fitting))}. Say which with --separator."
+        )
+    return fitting[0]
+
+
+def _recurs(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row's ids come up again as ids, which a header's or a title's words would not."""
+    others = [row for row in below if row != cells]
+    return any(cells[0] in row[:2] or cells[1:2] == row[:1] for row in others)
 
 
 def _is_named(cells: list[str], expected: Sequence[str]) -> bool:
@@ -100,12 +127,16 @@ def _is_header(first: list[str], rest: list[list[str]]) -> bool | None:
     patterns = {_pattern(cell) for column in columns[:2] for cell in column}
     if "9" in _pattern(first[0]) and _pattern(first[0]) in patterns:
         return False
-    if _is_named(first[:2], ()) and not _is_number(first[-1]) or (_is_named(first[:1], ()) and not words(first[0])[1:]):
+    if _recurs(first, rest):
+        return False
+    if (_is_named(first[:2], ()) and not _is_number(first[-1])) or set(words(first[0]) or "?") <= _HEADER_WORDS:
         return True
+    counted = [int(cell) for cell in first[1:] if cell.isdecimal()]
+    if 1 < len(counted) == len(first) - 1 and counted == list(range(counted[0], counted[0] + len(counted))):
+        return None  # Columns are often named by year or by number.
     if any(numeric):
         return not any(_is_number(cell) for cell, is_numeric in zip(first, numeric, strict=True) if is_numeric)
-    recurs = any(cell in column for cell in first[:2] for column in columns[:2])
-    return False if recurs else True if _is_named(first, ()) else None
+    return True if _is_named(first, ()) else None
 
 
 def _first_row(rows: list[Row], separator: str, header: bool | None, expected: Sequence[str]) -> int:
@@ -120,13 +151,18 @@ def _first_row(rows: list[Row], separator: str, header: bool | None, expected: S
         return _is_named(cells, expected) and (bare or bool(expected)) and not any(map(_is_number, cells[:2]))
 
     # A title may happen to have as many fields as the table, so look below it for an unmistakable header.
-    for i, (_, cells) in enumerate(rows[:TITLE_ROWS] if header is not False else []):
-        if is_full(cells):
-            if is_plainly_header(cells):
-                return i
-            if _is_number(cells[0]) or (separator != SPACES and not any(" " in cell for cell in cells)):
-                break
-    return next((i for i, (_, cells) in enumerate(rows) if is_full(cells)), 0)
+    table = [cells for _, cells in rows]
+    full = [i for i, cells in enumerate(table) if is_full(cells)] or [0]
+    for i, following in zip(full[:TITLE_ROWS] if header is not False else [], [*full[1:], None], strict=False):
+        cells = table[i]
+        if _is_number(cells[0]) or _recurs(cells, table[i + 1 :]):
+            break
+        above_numbers = following is not None and all(_is_number(row[0]) for row in table[following:][:TITLE_ROWS])
+        if is_plainly_header(cells) or above_numbers:
+            return i
+        if separator != SPACES and not any(" " in cell for cell in cells):
+            break
+    return full[0]
 
 
 def sniff(
@@ -142,7 +178,9 @@ def sniff(
     if not plain:
         return None
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    separator = SPELLED.get(separator or "", separator) or _choose_separator(list(plain.values())[:200], narrowest)
+    separator = SPELLED.get(separator or "", separator) or _choose_separator(
+        list(plain.values())[:200], narrowest, file
+    )
     if len(separator) != 1:
         raise InputError(f"--separator {separator} must be one character, or tab or space.")
 

@@ -164,6 +164,11 @@ class Join:
         query = "SELECT label FROM nodes WHERE label IS NOT NULL GROUP BY label ORDER BY count(*) DESC, label"
         for (label,) in self._run(query):
             spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), []).append(label)
+        # Among numbers these mark a missing label, but -1 and 1 are the two classes of a binary one.
+        if all(key.lstrip("-").isdecimal() for key in spellings.keys() - {"na"}):
+            spellings.pop("na", None)
+        if spellings.keys() != {"-1", "1"}:
+            spellings.pop("-1", None)
         classes = [spellings[key] for key in sorted(spellings, key=lambda key: (len(key) * key.isdecimal(), key))]
         pairs = [{"label": label, "class": number} for number, labels in enumerate(classes) for label in labels]
         self.db.register(

@@ -84,6 +84,13 @@ def _is_row_number(name: str) -> bool:
     return not name or re.match(r"(?i)unnamed: ?\d|__index_level", name) is not None
 
 
+def _unclear_ends(table: Table) -> InputError:
+    names = ", ".join(table.names[:12])
+    return InputError(
+        f"{table}: cannot tell which of {names} are an edge's ends. Give --source-column and --target-column."
+    )
+
+
 def _edge_ends(table: Table, spec: Tables) -> tuple[int, int]:
     usable = [column for column, name in enumerate(table.names) if not _is_row_number(name)]
     if len(usable) < 2:
@@ -100,6 +107,10 @@ def _edge_ends(table: Table, spec: Tables) -> tuple[int, int]:
         ]
         ends.append(table.column(given, option) if given else named[0] if named else None)
     rest = [column for column in usable if column not in ends]
+    vague = {"start", "end", "from", "to", "head", "tail"}  # These may as well be times or amounts.
+    guessed = not spec.source_column and all(end is not None and table.names[end].lower() in vague for end in ends)
+    if guessed and sum(words(table.names[column])[1:][-1:] == ["id"] for column in rest) > 1:
+        raise _unclear_ends(table)
     if None in ends and len(rest) > ends.count(None) and table.has_header:
         stems = {column: set(words(table.names[column])) for column in rest}
         rest = [c for c in rest if stems[c] & NEUTRAL_WORDS and "edge" not in stems[c] and stems[c] != {"id"}]
@@ -110,10 +121,7 @@ def _edge_ends(table: Table, spec: Tables) -> tuple[int, int]:
                 if not stems[c] & {"weight", "time", "timestamp", "date", "rating", "count", "score", "type"}
             ]
         if len(rest) != ends.count(None):
-            raise InputError(
-                f"{table}: cannot tell which of {', '.join(table.names[:12])} are an edge's ends. "
-                "Give --source-column and --target-column."
-            )
+            raise _unclear_ends(table)
     source, target = (rest.pop(0) if end is None else end for end in ends)
     if source == target:
         raise InputError(
@@ -150,7 +158,7 @@ def _labels(chunk: Chunk, column: int | None) -> pa.Array:
         raise InputError(f"{chunk.at(0, column)}: a node has one label, not a list. Choose another --label-column.")
     # pandas writes whole numbers as 1.0 once one of them is missing.
     text = pc.replace_substring_regex(chunk.columns[column].cast(pa.string()), r"^(-?\d+)[.,]0+$", r"\1")
-    return pc.if_else(pc.match_substring_regex(text, r"(?i)^(|-1|nan|null|n/a|#n/a|\\N)$"), None, text)
+    return pc.if_else(pc.match_substring_regex(text, r"(?i)^(|nan|null|n/a|#n/a|\\N)$"), None, text)
 
 
 def _split(chunk: Chunk, column: int | None) -> np.ndarray:

@@ -103,8 +103,25 @@ class TextPart:
 
     def _check_odd(self, odd: list[Any]) -> None:
         for row in odd:
+            if row.text.lstrip().startswith("#") and "\n" in row.text:
+                raise self._unclosed(row.number)
             if row.text.strip(" \t,;|") and not (self.comments is not False and row.text.lstrip().startswith("#")):
                 raise ragged(self.file, row.number, row.actual_columns, self.width)
+
+    def _unclosed(self, row: int) -> InputError:
+        return InputError(f"{self.file}, row {row}: an unclosed quote runs on into the rows below. Close or remove it.")
+
+    def _check_quotes(self, rows: np.ndarray, columns: list[pa.Array]) -> None:
+        """A quoted cell may hold line breaks, but not a line that is plainly a row of this table."""
+        assert self.dialect is not None
+        separator = self.dialect.separator
+        for column in columns:
+            if b"\n" not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+                continue
+            for i in np.flatnonzero(_mask(pc.match_substring(column, "\n"))):
+                cells = column[i].as_py().splitlines()[1].split(separator)
+                if len(cells) == self.width and " " not in cells[0]:
+                    raise self._unclosed(rows[i])
 
     def _split(self, rows: np.ndarray, lines: pa.Array) -> Cells:
         lines = pc.utf8_trim_whitespace(lines)
@@ -120,6 +137,7 @@ class TextPart:
         if self.dialect is None or not self._has_data():
             return
         for rows, columns in self._parsed():
+            self._check_quotes(rows, columns)
             drop = _all(pc.equal(column, "") for column in columns)
             if self.names:  # Files that were joined end to end repeat their header.
                 drop |= _all(pc.equal(column, name) for column, name in zip(columns, self.names, strict=True))

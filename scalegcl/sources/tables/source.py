@@ -65,8 +65,11 @@ def read(spec: Tables, work: Path, resources: Resources) -> Source:
             yield block
 
     # The table that lists the nodes decides their type. A text table's ids are integers if they all read as such.
-    lister = nodes or edges
-    stated = lister.id_type if lister.id_type != pa.null() and (lister is edges or spec.unknown_ids != "add") else None
+    keys = matrix.keys if matrix else None
+    lister, merged = nodes or keys or edges, spec.unknown_ids == "add" and (nodes or matrix)
+    stated = None if merged or lister.id_type == pa.null() else lister.id_type
+    if lister is edges and matrix:  # An array's rows are the nodes, and the edges' type may be too narrow for them.
+        stated = None
     kind = stated or (pa.int64() if join.integer_ids else pa.string())
     schema = pa.schema([("id", kind)])
 

@@ -220,3 +220,23 @@ def test_cora_as_shuffled_csv_and_as_parquet_is_the_same_graph(datasets):
     assert all(
         np.array_equal(getattr(text, name), getattr(cora, name)) for name in ("indptr", "indices", "features", "labels")
     )
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [("1,-1,1", [1, 0, 1]), ("0,-1,1", [0, -1, 1]), ("1,NA,2", [0, -1, 1]), ("EU,NA,", [0, 1, -1])],
+)
+def test_what_marks_a_missing_label(labels, expected):
+    graph = load(EDGES, "id,label\n" + "".join(f"{i},{label}\n" for i, label in enumerate(labels.split(","))))
+    assert graph.labels.tolist() == expected
+
+
+def test_keyed_features_keep_their_own_ids_beside_integer_edges():
+    graph = load({"src": [1], "dst": [7]}, features=str(write('{"1": [0], "7": [1], "007": [0]}', "x.json")))
+    assert ids_of(graph) == ["007", "1", "7"]
+
+
+def test_numbered_columns_are_a_header_and_structs_are_refused():
+    assert load("from,to\na,b\n", "node_id,0,1\na,.1,.2\nb,.3,.4\n").num_nodes == 2
+    with pytest.raises(InputError, match="not a number or a list"):
+        load(EDGES, {"id": [0, 1, 2], "v": [{"size": 1}] * 3}, feature_columns=("v",))
