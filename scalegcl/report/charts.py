@@ -52,7 +52,7 @@ def accuracy_by_degree(fairness: dict[str, Any]) -> str:
 def tail_and_head(metrics: dict[str, Any]) -> str:
     axes, rows = _axes("", "test accuracy, %"), scored_rows(metrics)
     for side, (group, colour) in enumerate(zip(("tail", "head"), COLOURS, strict=False)):
-        heights = [100 * (row["fairness"][f"{group}_accuracy"] or np.nan) for _, row in rows]
+        heights = 100 * np.array([row["fairness"][f"{group}_accuracy"] for _, row in rows], float)
         axes.bar_label(
             axes.bar(np.arange(len(rows)) + 0.4 * side - 0.2, heights, 0.38, color=colour, label=group), fmt="%.0f"
         )
