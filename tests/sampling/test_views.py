@@ -45,7 +45,7 @@ def test_full_fan_out_gives_the_dense_output_and_gradients(device, encoder, full
 
 @pytest.mark.parametrize("scaling", ["row", "auto"])
 def test_full_batch_on_sparse_features_gives_the_dense_output_and_gradients(scaling):
-    x = (torch.rand(30, 50, generator=torch.Generator().manual_seed(0)) < 0.05).float().numpy()
+    x = (torch.rand(30, 50, generator=torch.Generator().manual_seed(0)) < 0.025).float().numpy()
     graph = store(random_edges(30, 60), x)
     trainer = trainer_for(graph, {"sampler.full_batch": True, "encoder": {"scaling": scaling, "skip": True}})
     assert_equals_dense_maths(graph, trainer)
