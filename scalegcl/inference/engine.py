@@ -20,7 +20,9 @@ from scalegcl.progress import track
 from scalegcl.resources import CPU, move
 from scalegcl.storage.location import Location
 from scalegcl.team import Team
+from scalegcl.training.allocator import release_memory
 
+LARGE_PANEL = 2**25  # values
 FINISHED = "finished"  # a file with the number of the last whole pass
 
 Target = MemoryTiles | FileTiles
@@ -103,6 +105,8 @@ class Engine:
             panels = self.team.share(self.panels(matrix.width))
             panels = [panel for panel in panels if not all(written(block, panel) for block in self.blocks)]
             size = self.num_nodes * min(self.layout.columns, matrix.width) if panels else 0
+            if size >= LARGE_PANEL:
+                release_memory()  # What the dense pass has freed would otherwise count against the panels.
             buffers = [empty((size,), self._scale, self.layout.dtype) for _ in range(2)]
             hop = self._hopper(matrix.scale is not None)
             with track(label, len(panels) * count, "hops") as meter:
