@@ -10,6 +10,7 @@ from torch import Tensor
 from scalegcl.kernels import numba_code
 from scalegcl.kernels.keys import EdgeDrop, Key, feistel_sides
 from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+from scalegcl.kernels.vectors import LINE_BYTES
 
 _ABSENT = np.empty(0, np.float32)
 _SPREAD_TASKS = 64  # Fixed, so that the order of the partial sums does not depend on the threads.
@@ -20,8 +21,8 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     size = prod(shape) * dtype.itemsize
     if size < 2**22:
         return torch.empty(shape, dtype=dtype)
-    raw = np.empty(size + numba_code.LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % numba_code.LINE_BYTES
+    raw = np.empty(size + LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % LINE_BYTES
     storage = torch.from_numpy(raw[start : start + size]).untyped_storage()
     return torch.empty(0, dtype=dtype).set_(storage).resize_(shape)  # Autograd forbids writing to a view.
 
@@ -78,7 +79,7 @@ def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dt
     """Weighted sums of scaled rows, straight out of the feature table."""
     out = empty((len(index), x.shape[1]), torch.float32, x.device)
     arrays = map(_array, (x, index, weight, affine.row_scale, affine.shift, affine.gain))
-    numba_code.gather_features(*arrays, numba.get_num_threads(), _array(out))
+    numba_code.gather_features(*arrays, _array(out))
     return out.to(dtype)
 
 

@@ -3,96 +3,19 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, prange, types, uint64
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit, prange, uint64
 
 from scalegcl.kernels.keys import COIN_BITS, FEISTEL_ROUNDS, GOLDEN, MIX_1, MIX_2
+from scalegcl.kernels.vectors import add_rows, prefetch_row, rows_ahead, store_row
 
 Array = np.ndarray
 serial: Any = njit(cache=True, nogil=True, fastmath={"contract"})
+# For loops that allocate nothing. Counting the references to their slices would cost more than their sums.
+uncounted: Any = njit(cache=True, nogil=True, fastmath={"contract"}, _nrt=False)
 parallel: Any = njit(cache=True, nogil=True, parallel=True, fastmath={"contract"})
 
-LANES = 8
-LINE_BYTES = 64
-LOOK_AHEAD = 16  # edges; enough to keep a core's memory requests full
+ROWS_PER_TASK = 256
 LONG_ROW = 1024  # Longer rows are summed in pieces, or rounding would grow with the degree.
-
-
-def _cell(context: Any, builder: Any, kind: Any, array: Any, row: Any, column: Any) -> Any:
-    return cgutils.get_item_pointer(
-        context, builder, kind, context.make_array(kind)(context, builder, array), [row, column]
-    )
-
-
-def _lane_adder(lanes: int) -> Any:
-    """total[0, c : c + lanes] += weight * x[u, c : c + lanes], where uint16 stands for float16.
-
-    Numba has no float16, and LLVM leaves loops as short as a narrow panel's rows unvectorised.
-    """
-
-    @intrinsic
-    def add(_: Any, total: Any, x: Any, u: Any, c: Any, weight: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            floats = ir.VectorType(ir.FloatType(), lanes)
-            stored = ir.VectorType(ir.HalfType(), lanes) if x.dtype == types.uint16 else floats
-            source = _cell(context, builder, x, args[1], args[2], args[3])
-            value = builder.load(builder.bitcast(source, stored.as_pointer()), align=2, typ=stored)
-            value = value if stored is floats else builder.fpext(value, floats)
-            factor = floats(ir.Undefined)
-            for lane in range(lanes):
-                factor = builder.insert_element(factor, args[4], ir.IntType(32)(lane))
-            target = _cell(context, builder, total, args[0], args[2].type(0), args[3])
-            target = builder.bitcast(target, floats.as_pointer())
-            before = builder.load(target, align=4, typ=floats)
-            builder.store(builder.fadd(before, builder.fmul(value, factor)), target, align=4)
-
-        return types.void(total, x, types.int64, types.int64, types.float32), emit
-
-    return add
-
-
-_add_lanes, _add_one = _lane_adder(LANES), _lane_adder(1)
-
-
-@intrinsic
-def _store(_: Any, out: Any, row: Any, c: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        result = args[3]
-        if out.dtype == types.uint16:
-            result = builder.bitcast(builder.fptrunc(result, ir.HalfType()), ir.IntType(16))
-        builder.store(result, _cell(context, builder, out, *args[:3]))
-
-    return types.void(out, types.int64, types.int64, types.float32), emit
-
-
-@intrinsic
-def _prefetch(_: Any, x: Any, row: Any, c: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        word, address = ir.IntType(32), builder.bitcast(_cell(context, builder, x, *args), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(prefetch, [address, word(0), word(3), word(1)])
-
-    return types.void(x, types.int64, types.int64), emit
-
-
-@njit(inline="always")
-def _add_row(total: Array, x: Array, u: int, weight: float) -> None:
-    whole = x.shape[1] // LANES * LANES
-    for c in range(0, whole, LANES):
-        _add_lanes(total, x, u, c, weight)
-    for c in range(whole, x.shape[1]):
-        _add_one(total, x, u, c, weight)
-
-
-@njit(inline="always")
-def _prefetch_row(x: Array, u: int) -> None:
-    # The hardware follows a row by itself after the first few lines.
-    step = LINE_BYTES // x.itemsize
-    for c in range(0, min(x.shape[1], 8 * step), step):
-        _prefetch(x, u, c)
 
 
 @serial
@@ -191,26 +114,35 @@ def deduplicate(index: Array) -> Array:
     return nodes[:count]
 
 
+@uncounted
+def _gather_rows(
+    x: Array, index: Array, weight: Array, row_scale: Array, shift: Array, gain: Array, out: Array,
+    total: Array, nodes: Array, weights: Array,
+) -> None:  # fmt: skip
+    count = 0
+    for i in range(len(index)):
+        for j in range(index.shape[1]):
+            u, w = index[i, j], weight[i, j]
+            nodes[count], weights[count] = u, w * row_scale[u] if len(row_scale) else w
+            count += w != 0
+    start, filled = 0, nodes[:count]
+    for i in range(len(index)):
+        mass, stop = np.float32(0), start
+        for j in range(index.shape[1]):
+            mass, stop = mass + weight[i, j], stop + (weight[i, j] != 0)
+        total[:] = 0
+        add_rows(total, x, filled, start, weights[start:stop], rows_ahead(x))
+        for c in range(x.shape[1]):
+            out[i, c] = (total[c] - mass * shift[c]) * gain[c]
+        start = stop
+
+
 @parallel
-def gather_features(
-    x: Array, index: Array, weight: Array, row_scale: Array, shift: Array, gain: Array, tasks: int, out: Array
-) -> None:
-    rows, slots = index.shape
-    for task in prange(tasks):
-        total = np.empty((1, x.shape[1]), np.float32)
-        for i in range(rows * task // tasks, rows * (task + 1) // tasks):
-            total[:] = 0
-            mass = np.float32(0)
-            ahead = min(i + 2, rows - 1)
-            for j in range(slots):
-                if weight[ahead, j] != 0:
-                    _prefetch_row(x, index[ahead, j])
-                u, w = index[i, j], weight[i, j]
-                if w != 0:
-                    mass += w
-                    _add_row(total, x, u, w * row_scale[u] if len(row_scale) else w)
-            for c in range(x.shape[1]):
-                out[i, c] = (total[0, c] - mass * shift[c]) * gain[c]
+def gather_features(x: Array, index: Array, weight: Array, row_scale: Array, shift: Array, gain: Array, out: Array) -> None:
+    for task in prange(-(-len(index) // ROWS_PER_TASK)):
+        rows, size = slice(task * ROWS_PER_TASK, (task + 1) * ROWS_PER_TASK), ROWS_PER_TASK * index.shape[1]
+        total, nodes, weights = np.empty(x.shape[1], np.float32), np.empty(size, np.int32), np.empty(size, np.float32)
+        _gather_rows(x, index[rows], weight[rows], row_scale, shift, gain, out[rows], total, nodes, weights)
 
 
 @parallel
@@ -221,7 +153,7 @@ def aggregate(x: Array, index: Array, weight: Array, bias: Array, slope: float, 
         ahead = min(i + 1, rows - 1)
         for j in range(slots):
             if weight[ahead, j] != 0:
-                _prefetch_row(x, index[ahead, j])
+                prefetch_row(x, index[ahead, j])
             u, w = index[i, j], weight[i, j]
             if w != 0:
                 leak = w * slope
@@ -247,6 +179,23 @@ def transpose_block(index: Array, weight: Array, inputs: int) -> tuple[Array, Ar
     return offsets[:-1], rows, weights
 
 
+@uncounted
+def _spread_rows(
+    grad: Array, offsets: Array, rows: Array, weights: Array, x: Array, bias: Array, slope: float,
+    out: Array, sums: Array, slope_sums: Array, total: Array,
+) -> None:  # fmt: skip
+    for u in range(len(x)):
+        total[:] = 0
+        add_rows(total, grad, rows, offsets[u], weights[offsets[u] : offsets[u + 1]], rows_ahead(grad))
+        for c in range(len(total)):
+            value = x[u, c] + bias[c]
+            slope_sums[c] += total[c] * (np.float32(0) if value > 0 else value)
+            total[c] *= np.float32(1) if value > 0 else slope
+        for c in range(len(total)):
+            sums[c] += total[c]
+            out[u, c] = total[c]
+
+
 @parallel
 def spread(
     grad: Array, offsets: Array, rows: Array, weights: Array, x: Array, bias: Array, slope: float,
@@ -255,19 +204,42 @@ def spread(
     """`out` may be `x`. `sums` and `slope_sums` take one row of partial sums for each task."""
     tasks, width = sums.shape
     for task in prange(tasks):
-        total = np.empty((1, width), np.float32)
-        for u in range(len(x) * task // tasks, len(x) * (task + 1) // tasks):
-            total[:] = 0
-            for e in range(offsets[u], offsets[u + 1]):
-                _prefetch_row(grad, rows[min(e + 4, len(rows) - 1)])
-                _add_row(total, grad, rows[e], weights[e])
-            for c in range(width):
-                value = x[u, c] + bias[c]
-                slope_sums[task, c] += total[0, c] * (np.float32(0) if value > 0 else value)
-                total[0, c] *= np.float32(1) if value > 0 else slope
-            for c in range(width):
-                sums[task, c] += total[0, c]
-                out[u, c] = total[0, c]
+        low, high = len(x) * task // tasks, len(x) * (task + 1) // tasks
+        _spread_rows(
+            grad, offsets[low:], rows, weights, x[low:high], bias, slope,
+            out[low:high], sums[task], slope_sums[task], np.empty(width, np.float32),
+        )  # fmt: skip
+
+
+@uncounted
+def _propagate_rows(
+    indptr: Array, indices: Array, left: Array, right: Array, loops: bool, first: int, low: int, high: int,
+    drop_key: int, threshold: int, boost: float, flipped: bool, x: Array, out: Array,
+    total: Array, carried: Array, weights: Array, own: Array,
+) -> None:  # fmt: skip
+    one, ahead = np.float32(1), rows_ahead(x)
+    weights[:] = boost
+    for row in range(low, high):
+        v, stop = first + row, indptr[row + 1]
+        long = stop - indptr[row] > LONG_ROW
+        total[:] = 0
+        if long:
+            carried[:] = 0
+        for start in range(indptr[row], stop, ahead):
+            count = min(ahead, stop - start)
+            if threshold or len(right):
+                for j in range(count):
+                    u = indices[start + j]
+                    kept = threshold == 0 or _survives(drop_key, u if flipped else v, v if flipped else u, threshold)
+                    weights[j] = np.float32(boost) * (right[u] if len(right) else one) * np.float32(kept)
+            add_rows(total, x, indices, start, weights[:count], ahead)
+            if long and (start + count == stop or (start + count - indptr[row]) % LONG_ROW < ahead):
+                for c in range(len(total)):
+                    carried[c], total[c] = carried[c] + total[c], 0
+        if loops:
+            own[0], weights[ahead] = v, right[v] if len(right) else one
+            add_rows(carried if long else total, x, own, 0, weights[ahead:], 0)
+        store_row(out, row, carried if long else total, left[row])
 
 
 @parallel
@@ -275,26 +247,9 @@ def propagate(
     indptr: Array, indices: Array, left: Array, right: Array, loops: bool, first: int, bounds: Array,
     drop_key: int, threshold: int, boost: float, flipped: bool, x: Array, out: Array,
 ) -> None:  # fmt: skip
-    one = np.float32(1)
     for task in prange(len(bounds) - 1):
-        total = np.empty((1, x.shape[1]), np.float32)
-        carried = np.empty((1, x.shape[1]), np.float32)
-        for row in range(bounds[task], bounds[task + 1]):
-            v, start, stop = first + row, indptr[row], indptr[row + 1]
-            total[:] = 0
-            if stop - start >= LONG_ROW:
-                carried[:] = 0
-            for e in range(start, stop):
-                _prefetch_row(x, indices[min(e + LOOK_AHEAD, len(indices) - 1)])
-                u = indices[e]
-                if threshold == 0 or _survives(drop_key, u if flipped else v, v if flipped else u, threshold):
-                    _add_row(total, x, u, np.float32(boost) * (right[u] if len(right) else one))
-                if (e - start) % LONG_ROW == LONG_ROW - 1:
-                    _add_row(carried, total, 0, one)
-                    total[:] = 0
-            if stop - start >= LONG_ROW:
-                _add_row(total, carried, 0, one)
-            if loops:
-                _add_row(total, x, v, right[v] if len(right) else one)
-            for c in range(x.shape[1]):
-                _store(out, row, c, total[0, c] * left[row])
+        total, carried = np.empty(x.shape[1], np.float32), np.empty(x.shape[1], np.float32)
+        _propagate_rows(
+            indptr, indices, left, right, loops, first, bounds[task], bounds[task + 1], drop_key, threshold, boost,
+            flipped, x, out, total, carried, np.empty(rows_ahead(x) + 1, np.float32), np.empty(1, np.int32),
+        )  # fmt: skip

@@ -1,0 +1,141 @@
+"""Weighted sums of rows in the CPU's vector registers, for Numba. An array of uint16 stands for float16.
+
+Numba has no float16, and LLVM leaves loops as short as a narrow panel's rows unvectorised. Numba's cache does not
+notice a change to this file alone: touch numba_code.py after one.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+Array = np.ndarray
+LINE_BYTES = 64
+AHEAD_BYTES = 2**13  # of rows asked for before their turn: enough to keep a core's memory requests full
+
+
+def _cell(context: Any, builder: Any, kind: Any, array: Any, *place: Any) -> Any:
+    return cgutils.get_item_pointer(context, builder, kind, context.make_array(kind)(context, builder, array), place)
+
+
+def _vector(kind: Any, lanes: int) -> ir.VectorType:
+    return ir.VectorType(ir.HalfType() if kind.dtype == types.uint16 else ir.FloatType(), lanes)
+
+
+def _load(builder: Any, cell: Any, stored: ir.VectorType) -> Any:
+    value = builder.load(builder.bitcast(cell, stored.as_pointer()), align=2, typ=stored)
+    floats = ir.VectorType(ir.FloatType(), stored.count)
+    return value if stored == floats else builder.fpext(value, floats)
+
+
+def _save(builder: Any, value: Any, cell: Any, stored: ir.VectorType) -> None:
+    value = value if stored == value.type else builder.fptrunc(value, stored)
+    builder.store(value, builder.bitcast(cell, stored.as_pointer()), align=2)
+
+
+def _repeat(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
+def _ask_for(builder: Any, cell: Any) -> None:
+    word, address = ir.IntType(32), builder.bitcast(cell, cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+    prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(prefetch, [address, word(0), word(3), word(1)])
+
+
+def _adder(lanes: int) -> Any:
+    """`add_rows` for the columns from c to c + lanes."""
+
+    @intrinsic
+    def add(_: Any, total: Any, x: Any, rows: Any, start: Any, weights: Any, ahead: Any, c: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            def length(kind: Any, array: Any) -> Any:
+                return context.make_array(kind)(context, builder, array).nitems
+
+            def source(e: Any, column: int = 0) -> Any:
+                row = builder.sext(builder.load(_cell(context, builder, rows, args[2], e)), e.type)
+                return _cell(context, builder, x, args[1], row, builder.add(args[6], e.type(column)))
+
+            target, floats = _cell(context, builder, total, args[0], args[6]), _vector(total, lanes)
+            running = cgutils.alloca_once_value(builder, _load(builder, target, floats))
+            with cgutils.for_range(builder, length(weights, args[4])) as loop:
+                e = builder.add(args[3], loop.index)
+                later = builder.add(e, args[5])
+                later = builder.select(builder.icmp_signed("<", later, length(rows, args[2])), later, e)
+                for column in range(0, lanes, 8 * LINE_BYTES // x.dtype.bitwidth):
+                    _ask_for(builder, source(later, column))
+                weight = _repeat(builder, builder.load(_cell(context, builder, weights, args[4], loop.index)), lanes)
+                value = _load(builder, source(e), _vector(x, lanes))
+                builder.store(builder.fadd(builder.load(running), builder.fmul(value, weight)), running)
+            _save(builder, builder.load(running), target, floats)
+
+        return types.void(total, x, rows, types.int64, weights, types.int64, types.int64), emit
+
+    return add
+
+
+def _storer(lanes: int) -> Any:
+    """out[row, c : c + lanes] = factor · total[c : c + lanes]."""
+
+    @intrinsic
+    def store(_: Any, out: Any, row: Any, total: Any, factor: Any, c: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            value = _load(builder, _cell(context, builder, total, args[2], args[4]), _vector(total, lanes))
+            value = builder.fmul(value, _repeat(builder, args[3], lanes))
+            _save(builder, value, _cell(context, builder, out, args[0], args[1], args[4]), _vector(out, lanes))
+
+        return types.void(out, types.int64, total, types.float32, types.int64), emit
+
+    return store
+
+
+_add_64, _add_32, _add_8, _add_1 = map(_adder, (64, 32, 8, 1))
+_store_8, _store_1 = map(_storer, (8, 1))
+
+
+@intrinsic
+def _prefetch(_: Any, x: Any, row: Any, c: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _ask_for(builder, _cell(context, builder, x, *args))
+
+    return types.void(x, types.int64, types.int64), emit
+
+
+@njit(inline="always")
+def add_rows(total: Array, x: Array, rows: Array, start: int, weights: Array, ahead: int) -> None:
+    """total += weights @ x[rows[start:]], for as many rows as weights. It asks memory for those `ahead` places on."""
+    width = x.shape[1]
+    for c in range(0, width // 64 * 64, 64):
+        _add_64(total, x, rows, start, weights, ahead, c)
+    if width & 32:
+        _add_32(total, x, rows, start, weights, ahead, width // 64 * 64)
+    for c in range(width // 32 * 32, width // 8 * 8, 8):
+        _add_8(total, x, rows, start, weights, ahead, c)
+    for c in range(width // 8 * 8, width):
+        _add_1(total, x, rows, start, weights, ahead, c)
+
+
+@njit(inline="always")
+def rows_ahead(x: Array) -> int:
+    return min(max(AHEAD_BYTES // (x.shape[1] * x.itemsize), 8), 64)
+
+
+@njit(inline="always")
+def store_row(out: Array, row: int, total: Array, factor: float) -> None:
+    for c in range(0, len(total) // 8 * 8, 8):
+        _store_8(out, row, total, factor, c)
+    for c in range(len(total) // 8 * 8, len(total)):
+        _store_1(out, row, total, factor, c)
+
+
+@njit(inline="always")
+def prefetch_row(x: Array, u: int) -> None:
+    # The hardware follows a row by itself after the first few lines.
+    step = LINE_BYTES // x.itemsize
+    for c in range(0, min(x.shape[1], 8 * step), step):
+        _prefetch(x, u, c)
