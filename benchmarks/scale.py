@@ -11,12 +11,12 @@ import torch
 from common import Peak, PeakMemory, save, timed
 
 from scalegcl import api, config, pipeline, progress
+from scalegcl.allocator import release_memory
 from scalegcl.cli.printing import table
 from scalegcl.planning.job import describe
 from scalegcl.planning.sizes import human
 from scalegcl.runs.job import Job
 from scalegcl.team import Team
-from scalegcl.training.allocator import release_memory
 
 
 def jobs(source: str, root: str | None, graph: Path, run: Path, overrides: config.Tree) -> dict[str, Job]:

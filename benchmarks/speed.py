@@ -16,6 +16,7 @@ import torch
 from common import PeakMemory, save, timed
 
 from scalegcl import config, kernels, progress
+from scalegcl.allocator import release_memory, reusing_memory
 from scalegcl.cli.printing import table
 from scalegcl.comparison import overrides_for
 from scalegcl.kernels.keys import Key
@@ -27,7 +28,6 @@ from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.team import Team
-from scalegcl.training.allocator import release_memory, reusing_memory
 
 WARM_STEPS = 4
 BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-loader": baselines.StockWithLoader}

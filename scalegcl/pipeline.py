@@ -1,14 +1,15 @@
 """A job from start to end. Every member of a team runs this; stages whose results are current are skipped."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from scalegcl import config
+from scalegcl.allocator import release_memory
 from scalegcl.errors import InputError
 from scalegcl.evaluation.splits import check_split
 from scalegcl.exports.reading import manifest_at
+from scalegcl.graph import holdout
 from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.methods.model_file import Model
 from scalegcl.planning.job import check_disk, plan_prepare, plan_stages, shape_before_preparing
@@ -29,7 +30,6 @@ from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location
 from scalegcl.team import Team
-from scalegcl.training.allocator import release_memory
 
 STAGES = {"train": train, "embed": embed_run, "evaluate": evaluate}
 
@@ -53,7 +53,7 @@ def _refuse_before_preparing(
     if shape is None or (run.manifest() and not job.overwrite):
         return
     settings = config.resolve(job.overrides, shape)
-    plans = plan_stages(shape, settings, resources, team, ["prepare", *_stages(job)])
+    plans = plan_stages(shape, settings, resources, team, ["prepare", "holdout", *_stages(job)])
     if not ((store := prepare.cached_at(found)) / MANIFEST).exists():
         check_disk(plans, shape, settings, store, run.root)
 
@@ -72,12 +72,10 @@ def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> G
 
 
 def _shared_resources(job: Job, team: Team) -> Resources:
-    """Budgets are the smallest of any worker, so that all cut their matrices alike."""
     with team.together():
         own = Resources.of(config.resources_of(job.overrides), team.neighbours)
         own.apply()
-    memory, gpu_memory = map(min, zip(*team.collect((own.memory, own.gpu_memory)), strict=True))
-    return replace(own, memory=memory, gpu_memory=gpu_memory)
+    return own.common_to(team)
 
 
 def _stages(job: Job) -> list[str]:
@@ -177,7 +175,8 @@ def execute(job: Job, team: Team) -> dict[str, Any]:
         settings = config.validate(tree)
         with team.together():
             _check_settings(graph, settings, stages)
-            plans = plan_stages(graph.shape, settings, resources, team, stages)
+            held_out = not stages or holdout.is_cached(graph, float(settings.train.holdout))
+            plans = plan_stages(graph.shape, settings, resources, team, stages if held_out else ["holdout", *stages])
             check_disk(plans, graph.shape, settings, graph.folder, run.root)
         team.lead(lambda: run.begin(job, graph, settings, afresh, prepare_seconds))
 

@@ -13,6 +13,7 @@ import torch
 
 from scalegcl.errors import InputError
 from scalegcl.settings import ResourceSettings
+from scalegcl.team import Team
 
 CPU = torch.device("cpu")
 MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
@@ -88,6 +89,11 @@ class Resources:
 
     def less(self, gpu_memory: int, memory: int) -> "Resources":
         return replace(self, gpu_memory=self.gpu_memory - gpu_memory, memory=self.memory - memory)
+
+    def common_to(self, team: Team) -> "Resources":
+        """With the smallest budgets of any member, so that all cut their matrices alike."""
+        memory, gpu_memory = map(min, zip(*team.collect((self.memory, self.gpu_memory)), strict=True))
+        return replace(self, memory=memory, gpu_memory=gpu_memory)
 
     def apply(self) -> None:
         numba.set_num_threads(self.threads)

@@ -1,7 +1,5 @@
 """The nodes that a list of ids names."""
 
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +9,7 @@ from scalegcl.graph.ids import id_text
 from scalegcl.graph.store import Graph
 from scalegcl.parallel import spans
 from scalegcl.progress import say
-from scalegcl.sources.tables.keyed import Keyed, id_column
+from scalegcl.sources.tables.keyed import checked_ids, id_column
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
 
@@ -30,8 +28,8 @@ def select(graph: Graph, path: str) -> np.ndarray:
 
     def read(header: bool) -> tuple[Table, pa.Array]:
         table = Table(path, Tables(path, header=header, comments=False), [], narrowest=1)
-        key, keyed = id_column(table, None) if table.names else 0, Keyed(Path(), path)
-        chunks = [keyed.ids(chunk, key) for chunk in table.chunks([key])]
+        key = id_column(table, None) if table.names else 0
+        chunks = [checked_ids(chunk, key) for chunk in table.chunks([key])]
         return table, pa.chunked_array(chunks, pa.string()).unique()
 
     # The graph settles what a list of names cannot: a first line that is no node's id is a header.

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -36,10 +37,17 @@ def _tickets(hashes: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.nd
     return out
 
 
+def _folder(graph: Graph, share: float) -> Path:
+    return cache_root() / "holdouts" / digest("holdout", graph.fingerprint, share)
+
+
+def is_cached(graph: Graph, share: float) -> bool:
+    return (_folder(graph, share) / MANIFEST).exists()
+
+
 def hold_out(graph: Graph, share: float, resources: Resources) -> Holdout:
     """Half of the share is for validation, and half for testing."""
-    key = digest("holdout", graph.fingerprint, share)
-    folder = cache_root() / "holdouts" / key
+    folder = _folder(graph, share)
     held: list[np.ndarray] = [np.empty((0, 3))]
 
     def kept() -> Iterator[EdgeChunk]:
@@ -66,6 +74,6 @@ def hold_out(graph: Graph, share: float, resources: Resources) -> Holdout:
 
     reduced, pairs = copy.copy(graph), np.load(folder / "pairs.npy")
     reduced.indptr, reduced.indices = (np.load(folder / name, mmap_mode="r") for name in ("indptr.npy", "indices.npy"))
-    reduced.fingerprint = key
+    reduced.fingerprint = folder.name
     valid, test = np.split(pairs[:, 1:].astype(np.int64), [np.searchsorted(pairs[:, 0], share / 2)])
     return Holdout(reduced, valid, test)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from scalegcl import kernels
-from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles
+from scalegcl.allocator import release_memory, trimming
+from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write
 from scalegcl.kernels.ops import empty
 from scalegcl.kernels.topology import Affine, Topology, Weighting
 from scalegcl.methods.encoder import Encoder, Layer
@@ -20,12 +21,10 @@ from scalegcl.progress import track
 from scalegcl.resources import CPU, move
 from scalegcl.storage.location import Location
 from scalegcl.team import Team
-from scalegcl.training.allocator import release_memory
 
 LARGE_PANEL = 2**25  # values
 FINISHED = "finished"  # a file with the number of the last whole pass
 
-Target = MemoryTiles | FileTiles
 Written = Callable[[Span, Span], bool]
 
 
@@ -58,21 +57,22 @@ class Engine:
         return out if matrix.scale is None else out.div_(matrix.scale[slice(*block)][wanted, None])
 
     def _pass(
-        self, width: int, scale: Tensor | None, fill: Callable[[Target, Written], None], spent: list[Tiles]
+        self, width: int, scale: Tensor | None, fill: Callable[[Write, Written], None], spent: list[Tiles]
     ) -> Tiles:
         """A new matrix. In files, whatever a killed run finished of it is kept."""
         self._passes += 1
         if self.layout.tiles != "disk":
             held = MemoryTiles(width, scale, self.layout.dtype, self.device if self.layout.tiles == "gpu" else CPU)
-            fill(held, lambda *_: False)
+            fill(held.write, lambda *_: False)
             return held
         stored = FileTiles(width, scale, self.layout.dtype, self.scratch / f"pass-{self._passes}")
         marker = self.scratch / FINISHED
         if self.team.lead(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
             return stored
-        with self.team.together():
+        self.team.lead(stored.folder.remove_partials)
+        with self.team.together(), stored.writing() as write:
             names = set(stored.folder.names())
-            fill(stored, lambda rows, columns: stored.name(rows, columns) in names)
+            fill(write, lambda rows, columns: stored.name(rows, columns) in names)
 
         def finish() -> None:
             marker.write_bytes(b"%d" % self._passes)
@@ -101,11 +101,11 @@ class Engine:
     def hops(self, matrix: Tiles, count: int, label: str, residual: bool = False, keep: bool = False) -> Tiles:
         """Âⁿ M, plus M if `residual`. An unscaled matrix gets GraphSAGE's mean over neighbours instead of Â."""
 
-        def fill(target: Target, written: Written) -> None:
+        def fill(write: Write, written: Written) -> None:
             panels = self.team.share(self.panels(matrix.width))
             panels = [panel for panel in panels if not all(written(block, panel) for block in self.blocks)]
             size = self.num_nodes * min(self.layout.columns, matrix.width) if panels else 0
-            if size >= LARGE_PANEL:
+            if large := size >= LARGE_PANEL:
                 release_memory()  # What the dense pass has freed would otherwise count against the panels.
             buffers = [empty((size,), self._scale, self.layout.dtype) for _ in range(2)]
             hop = self._hopper(matrix.scale is not None)
@@ -113,25 +113,25 @@ class Engine:
                 for panel in panels:
                     width = panel[1] - panel[0]
                     x, out = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
-                    for block in self.blocks:
+                    for block in trimming(self.blocks) if large else self.blocks:
                         x[slice(*block)] = matrix.read(block, panel, not (keep or residual))
                     for _ in range(count):
                         self.team.check_stop()
                         hop(x, out)
                         x, out = out, x
                         meter.advance()
-                    for block in self.blocks:
+                    for block in trimming(self.blocks) if large else self.blocks:
                         tile = x[slice(*block)]
                         if residual:
-                            tile = tile + matrix.read(block, panel, not keep).to(self.device)
-                        target.write(block, panel, tile)
+                            tile += matrix.read(block, panel, not keep).to(self.device)
+                        write(block, panel, tile)
 
         return self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix])
 
     def dense(self, layer: Layer, summed: Tiles, own: Tiles | None, weighting: Weighting, label: str) -> Tiles:
         width, scale = len(layer.bias), self._scale_for(weighting)
 
-        def fill(target: Target, written: Written) -> None:
+        def fill(write: Write, written: Written) -> None:
             panels, blocks = self.panels(width), self.team.share(self.blocks)
             blocks = [block for block in blocks if not all(written(block, panel) for panel in panels)]
             with torch.no_grad(), track(label, sum(stop - start for start, stop in blocks), "rows") as meter:
@@ -140,7 +140,7 @@ class Engine:
                     h = layer(self.rows(summed, block, True), own and self.rows(own, block, True))
                     h = h if scale is None else h.mul_(scale[slice(*block), None])
                     for panel in panels:
-                        target.write(block, panel, h[:, slice(*panel)])
+                        write(block, panel, h[:, slice(*panel)])
                     meter.advance(len(h))
 
         return self._pass(width, scale, fill, [summed] if own is None else [summed, own])

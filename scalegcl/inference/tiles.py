@@ -2,7 +2,8 @@
 
 import mmap
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,12 +13,14 @@ from torch import Tensor
 
 from scalegcl.errors import InputError
 from scalegcl.kernels.topology import Affine
+from scalegcl.storage.background import writing_behind
 from scalegcl.storage.location import Location
 from scalegcl.storage.npy import as_tensor, raw
 
 OWN_PAGES_FROM = 2**20
 
 Span = tuple[int, int]
+Write = Callable[[Span, Span, Tensor], None]  # a tile, by its rows and columns
 Where = Literal["gpu", "host", "disk"]
 
 
@@ -104,8 +107,12 @@ class FileTiles(Tiles):
             raise InputError(f"{file} is truncated. Remove {self.folder.parent}, and run the same command again.")
         return as_tensor(np.frombuffer(data, f"f{self.dtype.itemsize}").reshape(shape))
 
-    def write(self, rows: Span, columns: Span, tile: Tensor) -> None:
-        (self.folder / self.name(rows, columns)).write_bytes(raw(tile.to(self.dtype).cpu().numpy()))
+    @contextmanager
+    def writing(self) -> Iterator[Write]:
+        with writing_behind() as write:
+            yield lambda rows, columns, tile: write(
+                self.folder / self.name(rows, columns), raw(tile.to(self.dtype).contiguous().cpu().numpy())
+            )
 
     def discard(self) -> None:
         self.folder.remove()

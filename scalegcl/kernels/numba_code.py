@@ -138,7 +138,9 @@ def _gather_rows(
 
 
 @parallel
-def gather_features(x: Array, index: Array, weight: Array, row_scale: Array, shift: Array, gain: Array, out: Array) -> None:
+def gather_features(
+    x: Array, index: Array, weight: Array, row_scale: Array, shift: Array, gain: Array, out: Array
+) -> None:
     for task in prange(-(-len(index) // ROWS_PER_TASK)):
         rows, size = slice(task * ROWS_PER_TASK, (task + 1) * ROWS_PER_TASK), ROWS_PER_TASK * index.shape[1]
         total, nodes, weights = np.empty(x.shape[1], np.float32), np.empty(size, np.int32), np.empty(size, np.float32)

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 Array = np.ndarray
+intrinsic: Any = extending.intrinsic
+
 LINE_BYTES = 64
 AHEAD_BYTES = 2**13  # of rows asked for before their turn: enough to keep a core's memory requests full
 

@@ -20,7 +20,7 @@ from scalegcl.settings import Settings
 from scalegcl.sources import prepare
 from scalegcl.sources.origin import Origin
 from scalegcl.storage.formats import read_manifest
-from scalegcl.storage.location import Location
+from scalegcl.storage.location import Location, cache_root
 from scalegcl.team import Team
 
 STAGES = ("prepare", "train", "embed", "evaluate")
@@ -63,6 +63,9 @@ def plan_stages(
     plans = {}
     if "prepare" in stages:
         plans["prepare"] = plan_prepare(shape, resources)
+    if "holdout" in stages and settings.train.holdout:
+        # The graph is built again without the held-out edges, beside a hash and a scale for each node.
+        plans["holdout"] = Usage(0, plan_prepare(shape, resources).ram + 12 * shape.nodes, 8 * shape.edges)
     if "train" in stages:
         plans["train"] = _training_usage(shape, settings, resources, team)
     if "embed" in stages or "evaluate" in stages:
@@ -91,9 +94,10 @@ def check_disk(plans: dict[str, Usage], shape: Shape, settings: Settings | None,
     """Walk through the stages, adding up what each leaves on each disk."""
     kept: Counter[int] = Counter()
     for stage, usage in plans.items():
-        if stage != "prepare" and run.remote:
+        stores = {"prepare": store, "holdout": cache_root() / "holdouts"}
+        if stage not in stores and run.remote:
             continue
-        folder = store if stage == "prepare" else Path(run)
+        folder = stores.get(stage) or Path(run)
         # What a killed attempt left is either kept and counted already, or about to be removed.
         leftovers = (
             file for pattern in ("scratch/**/*", ".*.partial", ".*.partial/*") for file in folder.glob(pattern)
@@ -102,14 +106,17 @@ def check_disk(plans: dict[str, Usage], shape: Shape, settings: Settings | None,
             os.stat(_existing(folder)).st_dev,
             free_bytes(folder) + sum(file.stat().st_size for file in leftovers),
         )
-        advice = (
-            "set SCALEGCL_CACHE, or prepare --out, to a larger disk" if stage == "prepare" else "choose another --out"
-        )
+        advice = {
+            "prepare": "set SCALEGCL_CACHE, or prepare --out, to a larger disk",
+            "holdout": "set SCALEGCL_CACHE to a larger disk, or set train.holdout=0",
+        }.get(stage, "choose another --out")
         if stage in ("embed", "evaluate"):
             advice += ", set embed.precision=float16, or raise --memory so that the tiles stay in RAM"
         require(f"The {stage} stage", kept[disk] + usage.disk, free, f"disk in {folder}", f"Free some, or {advice}")
         if stage == "prepare":
             kept[disk] += store_bytes(shape)
+        elif stage == "holdout":
+            kept[disk] += graph_bytes(shape)
         elif stage == "embed" and settings:
             kept[disk] += export_bytes(shape, settings)
 
@@ -129,7 +136,7 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
     shape = shape_before_preparing(found) or prepare.load(found, resources).shape
     settings = config.resolve(overrides, shape)
     cached = not isinstance(found, Origin) if cached is None else cached
-    plans = plan_stages(shape, settings, resources, team, STAGES[cached:])
+    plans = plan_stages(shape, settings, resources, team, ["holdout", *STAGES[cached:]])
     training = plan_training(shape, settings, resources, team.neighbours)
     layout = plan_inference(shape, settings, resources, team.size).layout
     return {

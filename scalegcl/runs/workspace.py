@@ -39,10 +39,7 @@ class Workspace:
 
         Its files outlive a failure, so that the same call can go on from them. Any other call removes them.
         """
-        resources = self.resources if taken is None else self.resources.less(taken.gpu, taken.ram)
-        # Hosts may differ in what they have left, and all must cut the matrix alike.
-        memory, gpu_memory = map(min, zip(*self.team.collect((resources.memory, resources.gpu_memory)), strict=True))
-        resources = replace(resources, memory=memory, gpu_memory=gpu_memory)
+        resources = (self.resources.less(taken.gpu, taken.ram) if taken else self.resources).common_to(self.team)
         layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size).layout
         if topology is not None and topology.device == resources.device:
             layout = replace(layout, streamed_edges=0)

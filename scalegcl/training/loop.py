@@ -4,11 +4,11 @@ import time
 
 import torch
 
+from scalegcl.allocator import reusing_memory
 from scalegcl.errors import Interrupted
 from scalegcl.progress import say, track
 from scalegcl.signals import deferred
 from scalegcl.storage.location import Location
-from scalegcl.training.allocator import reusing_memory
 from scalegcl.training.telemetry import Telemetry
 from scalegcl.training.trainer import Trainer
 

@@ -14,7 +14,7 @@ from scalegcl.resources import Resources
 from scalegcl.settings import ResourceSettings
 from scalegcl.sources import synthetic
 from scalegcl.team import Team
-from tests.support import close
+from tests.support import close, small_graph
 
 PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
 
@@ -64,6 +64,19 @@ def test_a_run_that_cannot_fit_is_refused_before_it_prepares(cli, tmp_path, monk
         "run", "synthetic:papers100M", "--out", tmp_path / "run", "--device", "cpu", "--memory", memory, status=2
     ).err
     assert message in error and " bytes " in error and "Reading" not in error and not (tmp_path / "run").exists()
+
+
+def test_the_graph_without_its_held_out_edges_is_planned_until_it_is_cached(cli, tmp_path, monkeypatch):
+    graph = small_graph(nodes=300, edges=900, seed=7)
+    plan = json.loads(cli("plan", graph.folder, "--json").out)
+    assert plan["stages"]["holdout"]["disk"] == 8 * graph.shape.edges
+    job = "train", graph.folder, "--out", tmp_path, "--set", "encoder.width=8"
+    with monkeypatch.context() as patch:
+        patch.setattr("scalegcl.planning.job.free_bytes", lambda folder: 0 if folder.name == "holdouts" else GB)
+        assert "train.holdout=0" in cli(*job, "--epochs", 1, status=2).err
+    cli(*job, "--epochs", 1)
+    monkeypatch.setattr("scalegcl.planning.job.free_bytes", lambda folder: 0 if folder.name == "holdouts" else GB)
+    cli(*job, "--epochs", 2)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,23 @@ _PARTS = {"": 0, "training": SPLITS["train"], "testing": SPLITS["test"], **SPLIT
 _PARTS |= dict.fromkeys(("val", "validation", "dev"), SPLITS["valid"]) | dict.fromkeys(("none", "null", "nan"), 0)
 
 
+def checked_ids(chunk: Chunk, column: int) -> pa.Array:
+    cells = chunk.columns[column]
+    if not is_id_type(cells.type):
+        raise InputError(
+            f"{chunk.at(0, column)}: ids of type {cells.type} may have been rounded. Store them as integers or text."
+        )
+    text = id_text(cells)
+    lengths = pc.binary_length(text).fill_null(0).to_numpy()
+    broken = pc.match_substring_regex(text, "[\r\n\\x00]").fill_null(False).to_numpy(zero_copy_only=False)
+    for i in np.flatnonzero((lengths == 0) | (lengths > MAX_ID_BYTES) | broken)[:1]:
+        cause = f"longer than {MAX_ID_BYTES} bytes, or holds a line break or NUL, as after an unclosed quote"
+        raise InputError(
+            f"{chunk.at(i, column)}: the id is {cause if lengths[i] else 'empty'}. Mend or remove the row."
+        )
+    return text
+
+
 @dataclass
 class Keyed:
     path: Path
@@ -46,24 +63,11 @@ class Keyed:
         return self.table.at(part, line, self.id_columns[end]) if self.table else f"{self.name}, entry {line}"
 
     def ids(self, chunk: Chunk, column: int) -> pa.Array:
-        cells = chunk.columns[column]
-        if not is_id_type(cells.type):
-            raise InputError(
-                f"{chunk.at(0, column)}: ids of type {cells.type} may have been rounded. "
-                "Store them as integers or text."
-            )
         if chunk.table.typed:
             # Where the two ends' types differ, the ids' own text decides.
-            self.id_type = cells.type if self.id_type in (None, cells.type) else pa.null()
-        text = id_text(cells)
-        lengths = pc.binary_length(text).fill_null(0).to_numpy()
-        broken = pc.match_substring_regex(text, "[\r\n\\x00]").fill_null(False).to_numpy(zero_copy_only=False)
-        for i in np.flatnonzero((lengths == 0) | (lengths > MAX_ID_BYTES) | broken)[:1]:
-            cause = f"longer than {MAX_ID_BYTES} bytes, or holds a line break or NUL, as after an unclosed quote"
-            raise InputError(
-                f"{chunk.at(i, column)}: the id is {cause if lengths[i] else 'empty'}. Mend or remove the row."
-            )
-        return text
+            kind = chunk.columns[column].type
+            self.id_type = kind if self.id_type in (None, kind) else pa.null()
+        return checked_ids(chunk, column)
 
     def write(self, schema: pa.Schema, batches: Iterable[list[Any]]) -> None:
         with (

@@ -1,18 +1,22 @@
-"""Keeping a step's memory for the next step."""
+"""When glibc keeps freed memory, and when it gives it back."""
 
 import ctypes
 import gc
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for them
+_GLIBC = platform.libc_ver()[0] == "glibc"
+
+Item = TypeVar("Item")
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """glibc returns every large tensor to the kernel, and faulting its pages in again can take most of a step."""
-    if platform.libc_ver()[0] != "glibc":
+    if not _GLIBC:
         yield
         return
     libc = ctypes.CDLL(None)
@@ -29,5 +33,17 @@ def reusing_memory() -> Iterator[None]:
 def release_memory() -> None:
     """Return freed memory to the system, so that one stage's does not count against the next one's budget."""
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":
+    _trim()
+
+
+def trimming(items: Iterable[Item]) -> Iterator[Item]:
+    """For a loop of large temporaries. Small objects settle in the holes that they leave, so the heap would grow."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if number % 8 == 0:
+            _trim()
+
+
+def _trim() -> None:
+    if _GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
