@@ -168,7 +168,8 @@ def training_differences(saved: Tree, overrides: Tree) -> list[str]:
     if overrides.get("method", saved["method"]) != saved["method"]:
         return [f"method is {saved['method']}, not {overrides['method']}"]
     before, after = (dict(flatten(each.model_dump())) for each in (validate(saved), resume(saved, overrides)))
-    changed = [key for key in before if before[key] != after[key] and not key.startswith(NOT_TRAINING)]
+    training = [key for key in before if not key.startswith(NOT_TRAINING) or key in METHODS[saved["method"]].trains_on]
+    changed = [key for key in training if before[key] != after[key]]
     return [f"{key} is {before[key]}, not {after[key]}" for key in changed]
 
 

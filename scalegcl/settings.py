@@ -60,6 +60,7 @@ class TrainSettings(Section):
     epochs: Whole = 1
     max_steps: Whole = 0
     learning_rate: Positive = 1e-3
+    optimizer: Literal["adam", "adamw"] = "adam"
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
     holdout: Share | Literal["auto"] = "auto"
     init_from: str = ""

@@ -12,7 +12,7 @@ _SOURCES = (
 Source = Annotated[str, Argument(help=_SOURCES)]
 Run = Annotated[str, Argument(help="A run's folder or URL.")]
 Out = Annotated[str, Option(help="The folder or URL to write.")]
-Method = Annotated[str | None, Option(help="ggd, grade or grace. [default: ggd]")]
+Method = Annotated[str | None, Option(help="ggd, grade, grace, dgi, cca-ssg, gbt, bgrl or supervised. [default: ggd]")]
 Epochs = Annotated[int | None, Option(help="Exactly this many epochs. [default: the recipe's]")]
 Seed = Annotated[int | None, Option(help="Decides every random choice. [default: 0]")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]

@@ -34,6 +34,7 @@ class Method(nn.Module):
     Options: ClassVar[type[Section]] = Section
     views: ClassVar[int] = 2  # encoder passes in a step, for planning memory
     encodes_graph: ClassVar[bool] = False  # whether it calls `context.encode`, which needs room of its own
+    trains_on: ClassVar[tuple[str, ...]] = ()  # settings of later stages that change its weights too
 
     def __init__(self, encoder: Encoder, options: Any, context: Context) -> None:
         super().__init__()

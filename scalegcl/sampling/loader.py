@@ -70,6 +70,12 @@ class Batch:
         """Every worker's rows, in the batch's order, with gradients."""
         return rows if self.team.size == 1 else _Gather.apply(rows, self.team, self.count)
 
+    def standardised(self, rows: Tensor) -> Tensor:
+        """Every worker's rows, with columns of mean 0 and variance 1. A constant column becomes 0."""
+        rows = self.gather(rows)
+        rows = rows - rows.mean(0)
+        return rows * (rows.square().mean(0) + 1e-12).rsqrt()
+
 
 class Loader:
     def __init__(self, inputs: Inputs, settings: Settings, team: Team) -> None:

@@ -17,7 +17,8 @@ class Trainer:
         self.method = method.to(context.inputs.device)
         self.loader = Loader(context.inputs, context.settings, context.team)
         self.gradients = gradients_for(method, context.inputs)
-        self.optimizer = torch.optim.Adam(
+        optimizer = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
+        self.optimizer = optimizer(
             self.gradients.parameters, train.learning_rate, weight_decay=train.weight_decay, fused=True
         )
         self.losses: list[float] = []

@@ -6,13 +6,17 @@ import torch
 from scalegcl.sources import prepare
 from tests.support import RESOURCES, close, small_graph, trainer_for
 
+REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": torch.amax, "linear": torch.squeeze}
 
+
+@pytest.mark.parametrize("logit", REDUCTIONS)
 @pytest.mark.parametrize("projector_layers", [0, 1, 4])
-def test_the_loss_and_its_gradients_are_the_papers(projector_layers):
-    trainer = trainer_for(small_graph(), {"ggd.projector_layers": projector_layers})
+def test_the_loss_and_its_gradients_are_the_papers(projector_layers, logit):
+    trainer = trainer_for(small_graph(), {"ggd": {"projector_layers": projector_layers, "logit": logit}})
     method, parameters = trainer.method, trainer.gradients.parameters
-    view = trainer.loader.batch(0).view(feature_drop=0.2)
-    logits = torch.cat([method.projector(each.encode(method.encoder)).sum(1) for each in (view, view.corrupted())])
+    view = trainer.loader.batch(0).view(method.options.feature_drop, method.options.edge_drop)
+    vectors = torch.cat([method.projector(each.encode(method.encoder)) for each in (view, view.corrupted())])
+    logits = REDUCTIONS[logit](vectors, 1)
     expected = torch.nn.functional.binary_cross_entropy_with_logits(logits.double(), (torch.arange(80) < 40).double())
     actual = method.loss(trainer.loader.batch(0))
     close(actual, expected)

@@ -1,0 +1,49 @@
+"""BGRL (Thakoor et al., 2021): predict a slowly moving copy of the encoder's output on the other view."""
+
+import copy
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
+
+from scalegcl.graph.store import Shape
+from scalegcl.methods.base import Context, Method
+from scalegcl.methods.encoder import Encoder
+from scalegcl.sampling.loader import Batch
+from scalegcl.settings import Count, Section, Settings, Share
+
+
+class BGRL(Method):
+    class Options(Section):
+        feature_drop: Share = 0.2
+        edge_drop: Share = 0.6
+        momentum: Share = 0.99
+        momentum_steps: Count | Literal["auto"] = "auto"
+
+    views = 3  # The target's passes keep nothing, so they count as one.
+
+    def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
+        super().__init__(encoder, options, context)
+        width = encoder.width
+        self.predictor = nn.Sequential(nn.Linear(width, width), nn.PReLU(), nn.Linear(width, width))
+        self.target = copy.deepcopy(encoder).requires_grad_(False)
+
+    @classmethod
+    def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:
+        steps = max(settings.steps(shape.nodes), 1) if options.momentum_steps == "auto" else options.momentum_steps
+        return options.model_copy(update={"momentum_steps": steps})
+
+    def loss(self, batch: Batch) -> Tensor:
+        views = [batch.view(self.options.feature_drop, self.options.edge_drop) for _ in range(2)]
+        t1, t2 = (view.encode(self.target) for view in views)
+        q1, q2 = (self.predictor(view.encode(self.encoder)) for view in views)
+        return batch.mean(2 - cosine_similarity(q1, t2) - cosine_similarity(q2, t1))
+
+    @torch.no_grad()
+    def after_step(self, step: int) -> None:
+        progress = min(step / self.options.momentum_steps, 1)
+        share = (1 - self.options.momentum) * (1 + math.cos(math.pi * progress)) / 2
+        for slow, fast in zip(self.target.parameters(), self.encoder.parameters(), strict=True):
+            slow.lerp_(fast, share)

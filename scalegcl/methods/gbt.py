@@ -1,0 +1,20 @@
+"""Graph Barlow Twins (Bielak, Kajdanowicz and Chawla, 2022): two views' cross-correlation is the identity."""
+
+from torch import Tensor
+
+from scalegcl.methods.base import Method
+from scalegcl.sampling.loader import Batch
+from scalegcl.settings import Section, Share
+
+
+class GBT(Method):
+    class Options(Section):
+        feature_drop: Share = 0.2
+        edge_drop: Share = 0.4
+
+    def loss(self, batch: Batch) -> Tensor:
+        views = (batch.view(self.options.feature_drop, self.options.edge_drop) for _ in range(2))
+        a, b = (batch.standardised(view.encode(self.encoder)) for view in views)
+        correlation = a.T @ b / len(a)
+        own = correlation.diagonal()
+        return batch.mean((1 - own).square().sum() + (correlation.square().sum() - own.square().sum()) / len(own))

@@ -1,0 +1,52 @@
+"""The reference row: a GCN (Kipf and Welling, ICLR 2017) that is trained on the labels of the training nodes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from scalegcl.errors import InputError
+from scalegcl.evaluation.splits import choose_split
+from scalegcl.graph.source import UNLABELLED
+from scalegcl.graph.store import Shape
+from scalegcl.methods.base import Context, Method
+from scalegcl.methods.encoder import Encoder
+from scalegcl.resources import move
+from scalegcl.sampling.loader import Batch
+from scalegcl.settings import Section, Settings, Share
+
+
+class Supervised(Method):
+    class Options(Section):
+        feature_drop: Share = 0.2
+        edge_drop: Share = 0.2
+
+    views = 1
+    trains_on = ("evaluate.split", "evaluate.split_seed")  # Another split would test it on labels that it has seen.
+
+    def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
+        super().__init__(encoder, options, context)
+        graph = context.graph
+        assert graph.labels is not None
+        self.classifier = nn.Linear(encoder.width, graph.shape.classes)
+        nodes = choose_split(graph, context.settings.evaluate).train
+        known = torch.full((graph.num_nodes,), UNLABELLED, dtype=torch.int32)
+        known[nodes] = torch.tensor(graph.labels[nodes])
+        self.labels = known.to(context.inputs.topology.device)
+
+    @classmethod
+    def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:
+        if not shape.labelled:
+            raise InputError("--method supervised needs labels. Prepare with --label-column, or choose another method.")
+        return options
+
+    @classmethod
+    def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:
+        return 4 * shape.nodes + 12 * settings.batch_size(shape.nodes) * shape.classes, 0
+
+    def loss(self, batch: Batch) -> Tensor:
+        h = batch.view(self.options.feature_drop, self.options.edge_drop).encode(self.encoder)
+        labels = move(self.labels[batch.seeds], h.device).long()
+        count = batch.gather((labels != UNLABELLED).float()).sum().clamp(min=1)
+        return cross_entropy(self.classifier(h), labels, ignore_index=UNLABELLED, reduction="sum") / count
