@@ -47,9 +47,8 @@ class Content:
         with track("Exporting", total, "rows") as meter:
             for block in blocks:
                 self.embedding.engine.team.check_stop()
-                only = self._within(block)
-                rows = self.embedding.block(block, None if only is None else torch.from_numpy(only))
-                rows = rows.to(getattr(torch, self.precision))
+                only = None if self.nodes is None else torch.from_numpy(self._within(block))
+                rows = self.embedding.block(block, only, getattr(torch, self.precision))
                 if not rows.abs().amax().isfinite():
                     node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
                     raise InputError(

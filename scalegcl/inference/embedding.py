@@ -31,9 +31,9 @@ class Embedding:
     def width(self) -> int:
         return self.matrix.width
 
-    def block(self, block: Span, only: Tensor | None = None) -> Tensor:
-        rows = self.engine.rows(self.matrix, block, only=only)
-        return unit_rows(rows) if self.normalised else rows
+    def block(self, block: Span, only: Tensor | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
+        pieces = self.engine.pieces(self.matrix, block, only=only)
+        return torch.cat([(unit_rows(rows) if self.normalised else rows).to(dtype) for rows in pieces])
 
     def take(self, nodes: np.ndarray) -> Tensor:
         """The rows of these nodes, which are in ascending order."""

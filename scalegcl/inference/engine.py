@@ -4,8 +4,9 @@ With S = (D + I)^-1/2, a hop of Â on H is a plain mean over a node and its neig
 so a hop reads no weights, and no value outgrows the largest input, which makes half precision safe at hubs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import repeat
 
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ from scalegcl.storage.location import Location
 from scalegcl.team import Team
 
 LARGE_PANEL = 2**25  # values
+CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.
 FINISHED = "finished"  # a file with the number of the last whole pass
 
 Written = Callable[[Span, Span], bool]
@@ -47,14 +49,18 @@ class Engine:
     def features(self, x: Tensor, affine: Affine, weighting: Weighting = "gcn") -> Tiles:
         return FeatureTiles(x, affine, self._scale_for(weighting), self.device)
 
-    def rows(self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None) -> Tensor:
-        """A block of the matrix in float32 and without its scale, or just the rows `only` of the block."""
-        wanted = slice(None) if only is None else only
-        count = block[1] - block[0] if only is None else len(only)
-        out = empty((count, matrix.width), self._scale)
-        for panel in self.panels(matrix.width):
-            out[:, slice(*panel)] = matrix.read(block, panel, last_use)[wanted].to(self.device)
-        return out if matrix.scale is None else out.div_(matrix.scale[slice(*block)][wanted, None])
+    def pieces(
+        self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None
+    ) -> Iterator[Tensor]:
+        """A block of the matrix, or just its rows `only`, in float32 and without its scale, a few rows at a time."""
+        wanted, panels = slice(None) if only is None else only, self.panels(matrix.width)
+        tiles = [matrix.read(block, panel, last_use)[wanted].to(self.device) for panel in panels]
+        scale = None if matrix.scale is None else matrix.scale[slice(*block)][wanted, None]
+        for start, stop in spans(len(tiles[0]), CPU_PIECE_ROWS if self.device.type == "cpu" else self.layout.rows):
+            piece = torch.empty(stop - start, matrix.width, device=self.device)
+            for panel, tile in zip(panels, tiles, strict=True):
+                piece[:, slice(*panel)] = tile[start:stop]
+            yield piece if scale is None else piece.div_(scale[start:stop])
 
     def _pass(
         self, width: int, scale: Tensor | None, fill: Callable[[Write, Written], None], spent: list[Tiles]
@@ -137,11 +143,17 @@ class Engine:
             with torch.no_grad(), track(label, sum(stop - start for start, stop in blocks), "rows") as meter:
                 for block in blocks:
                     self.team.check_stop()
-                    h = layer(self.rows(summed, block, True), own and self.rows(own, block, True))
-                    h = h if scale is None else h.mul_(scale[slice(*block), None])
-                    for panel in panels:
-                        write(block, panel, h[:, slice(*panel)])
-                    meter.advance(len(h))
+                    shapes = ((block[1] - block[0], stop - start) for start, stop in panels)
+                    tiles, done = [empty(shape, self._scale, self.layout.dtype) for shape in shapes], 0
+                    owns = self.pieces(own, block, True) if own else repeat(None)
+                    for h in map(layer, self.pieces(summed, block, True), owns):
+                        h = h if scale is None else h.mul_(scale[block[0] + done :][: len(h), None])
+                        for panel, tile in zip(panels, tiles, strict=True):
+                            tile[done : done + len(h)] = h[:, slice(*panel)]
+                        done += len(h)
+                    for panel, tile in zip(panels, tiles, strict=True):
+                        write(block, panel, tile)
+                    meter.advance(done)
 
         return self._pass(width, scale, fill, [summed] if own is None else [summed, own])
 

@@ -70,7 +70,7 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
         with quiet(), space.engine(Model(encoder, None).id, topology, plan.resident) as engine:
             matrix = engine.encode(encoder, x)
             for block in space.team.share(engine.blocks):
-                yield block[0], engine.rows(matrix, block, last_use=True)
+                yield block[0], torch.cat(list(engine.pieces(matrix, block, last_use=True)))
 
     context = Context(
         graph, settings, inputs, space.team, encode, _keep_mapped if plan.graph == "disk" else _keep_whole
