@@ -3,13 +3,13 @@
 import tomllib
 from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib.resources import files
 from typing import Any
 
 from pydantic import ValidationError, create_model
 
+from scalegcl import recipes
 from scalegcl.errors import InputError, suggestion
-from scalegcl.graph.store import Shape
+from scalegcl.graph.store import Graph, Shape
 from scalegcl.methods.model_file import Model
 from scalegcl.methods.registry import METHODS
 from scalegcl.settings import ResourceSettings, Settings
@@ -95,6 +95,8 @@ def validate(tree: Tree) -> Settings:
     method = tree.get("method", Settings().method)
     if not isinstance(method, str) or method not in METHODS:
         raise InputError(f"There is no method {method}. {suggestion(str(method), METHODS)}")
+    if (recipe := tree.get("recipe", "auto")) not in (names := ["auto", *recipes.names()]):
+        raise InputError(f"There is no recipe {recipe}. {suggestion(str(recipe), names)}")
     for key, _ in flatten(tree):
         if key.partition(".")[0] in METHODS.keys() - {method}:
             raise InputError(f"{key} is a setting of another method than {method}. Remove it, or change --method.")
@@ -110,23 +112,20 @@ def validate(tree: Tree) -> Settings:
         raise InputError(f"{key} = {problem['input']!r}: {message}." if key else f"{message}.") from None
 
 
+def _depth_of(tree: Tree) -> int:
+    """The number of hops that sampler.num_neighbors lists."""
+    value = dict(flatten(tree)).get("sampler.num_neighbors")
+    return max(len(value), 1) if isinstance(value, list) else str(value).count(",") + 1
+
+
 def check(tree: Tree) -> None:
     """Refuse what is wrong whatever the graph and the run turn out to be, before any work is done."""
     guess = {"method": next((section for section in tree if section in METHODS), Settings().method)}
-    for key, value in flatten(tree):
-        if key == "sampler.num_neighbors":
-            depth = len(value) if isinstance(value, list) else str(value).count(",") + 1
-            guess["encoder.layers"] = max(depth, 1)  # type: ignore[assignment]
-    validate(merge(guess, tree))
+    validate(merge(guess, {"encoder.layers": _depth_of(tree)}, tree))
 
 
 def resources_of(tree: Tree) -> ResourceSettings:
     return validate({"resources": tree.get("resources", {})}).resources
-
-
-def _recipes(name: str) -> Tree:
-    file = files("scalegcl") / "recipes" / f"{name}.toml"
-    return tomllib.loads(file.read_text()) if file.is_file() else {}
 
 
 def _inherited_encoder(overrides: Tree) -> Tree:
@@ -143,17 +142,20 @@ def _inherited_encoder(overrides: Tree) -> Tree:
     return {"encoder": inherited.model_dump()}
 
 
-def resolve(overrides: Tree, shape: Shape) -> Settings:
-    """The settings of a new run."""
-    method = overrides.get("method", Settings().method)
-    # A method inherits the recipes of those that it extends.
-    family = [name for name, other in METHODS.items() if issubclass(METHODS[method], other)]
-    tables = [_recipes(name).get(table, {}) for name in family for table in ("all", shape.recipe)]
-    recipe = merge(_recipes("graphs").get(shape.recipe, {}), *tables)
+def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None) -> Settings:
+    """The settings of a new run. A plan can do without the graph."""
+    asked = merge(_inherited_encoder(overrides), overrides)
+    if asked.get("sampler", {}).get("backend") == "pyg":
+        asked = merge({"sampler.full_batch": False}, asked)  # Asking for a sampler is asking to sample.
+    if (depth := _depth_of(asked)) > 1:
+        asked = merge({"encoder.layers": depth}, asked)
+    method, name = asked.get("method", Settings().method), asked.get("recipe", "auto")
+    name = shape.recipe if name == "auto" else name
+    recipe = merge(*recipes.tables(name, method, shape))
     recipe[method] = recipe.pop("options", {})
-    if overrides.get("sampler", {}).get("backend") == "pyg":
-        recipe = merge(recipe, {"sampler.full_batch": False})  # Asking for a sampler is asking to sample.
-    settings = validate(merge(recipe, _inherited_encoder(overrides), overrides))
+    settings = validate(merge(recipe, asked))
+    if name == recipes.DEFAULT:
+        settings = validate(merge(recipe, recipes.default.following(settings, shape, graph), asked))
     if settings.train.holdout == "auto":
         # Without labels, held-out edges are the only way to score a run.
         wanted = settings.evaluate.enabled and not shape.labelled and shape.edges > 0

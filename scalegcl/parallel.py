@@ -1,4 +1,4 @@
-"""Threads for NumPy work that releases the GIL."""
+"""Cutting work into pieces, and threads for the NumPy work that releases the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -23,3 +23,7 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], threa
 
 def spans(total: int, size: int) -> list[tuple[int, int]]:
     return [(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def power_of_two(most: int) -> int:
+    return 1 << max(most, 1).bit_length() - 1

@@ -68,6 +68,8 @@ class TrainSettings(Section):
 
 class EmbedSettings(Section):
     hops: Whole = 10
+    own_share: Share = 0.0
+    own_length: Positive = 0.25
     unit_rows: bool = True
     precision: Literal["float32", "float16"] = "float32"
 
@@ -102,6 +104,7 @@ class ResourceSettings(Section):
 
 class Settings(Section):
     method: str = "ggd"
+    recipe: str = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     encoder: EncoderSettings = EncoderSettings()
     sampler: SamplerSettings = SamplerSettings()

@@ -19,6 +19,11 @@ from scalegcl.storage.location import Location, cache_root
 from scalegcl.team import Team
 
 RESOURCES = Resources(CPU, 2, 4 * 10**9, 0)
+PLAIN = {
+    "encoder": {"width": 8, "layers": 2, "layer_norm": False},
+    "train": {"epochs": 1, "holdout": 0},
+    "embed.own_share": 0,
+}
 
 
 def random_edges(nodes, edges, seed=0):
@@ -101,9 +106,7 @@ def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False):
 
 
 def workspace(graph, settings=None, device=CPU, team=None):
-    overrides = config.merge(
-        {"encoder": {"width": 8, "layers": 2}, "train": {"epochs": 1, "holdout": 0}}, settings or {}
-    )
+    overrides = config.merge(PLAIN, settings or {})
     resources = replace(RESOURCES, device=device, gpu_memory=4 * 10**9 * (device.type == "cuda"))
     team = team or Team()
     scratch = Location(

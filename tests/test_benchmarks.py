@@ -1,3 +1,7 @@
+import json
+import statistics
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -22,3 +26,21 @@ def test_the_baselines_compute_our_model_on_our_sample(baseline):
     before = model.projector.weight.clone()
     next(model.steps())
     assert not torch.equal(model.projector.weight, before)
+
+
+def test_the_papers_tables_come_from_runs_say_what_is_missing_and_resume(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(str(Path(baselines.__file__).parent))
+    from benchmarks import papers
+
+    small = "--set", "train.epochs=1", "--set", "encoder.width=8", "--seeds", "2", "--device", "cpu"
+    arguments = ["--graphs", "demo@0.05", "--rows", "logit-max,neither", "--out", str(tmp_path), *small]
+    papers.main(arguments)
+    page, runs = capsys.readouterr().out, sorted(tmp_path.glob("runs/*/logit-max/*/metrics.json"))
+    scores = [100 * json.loads(run.read_text())["test"]["accuracy"] for run in runs]
+    assert f"| logit-max | {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} |" in page
+    assert "| logit-min | not measured |" in page and "| neither | not" not in page
+    assert "random_deletion = false" in next(tmp_path.glob("runs/*/neither/*/config.toml")).read_text()
+    papers.main(arguments)
+    assert capsys.readouterr() == (page, "")
+    papers.main(["--graphs", "citeseer", "--rows", "", "--out", str(tmp_path)])
+    assert "| ggd | not measured (73.0) |" in capsys.readouterr().out

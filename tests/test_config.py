@@ -4,8 +4,6 @@ import pytest
 
 from scalegcl import InputError, config
 from scalegcl.graph.store import Shape
-from scalegcl.methods.registry import METHODS
-from scalegcl.sources import ogb, pyg
 
 
 def test_flags_beat_the_file_and_the_file_beats_the_recipe(cli, tmp_path, datasets):
@@ -46,16 +44,3 @@ def test_sizes(text, size):
 def test_fan_outs(text, fan_outs):
     overrides = config.gather(None, [f"sampler.num_neighbors={text}"])
     assert config.resolve(overrides, Shape(10, 10, 1, recipe="ogbn-arxiv")).fan_outs == fan_outs
-
-
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("recipe", [*ogb.NAMES, *pyg.FOLDERS])
-def test_every_recipe_is_valid_and_the_ogb_ones_are_one_sampled_epoch(method, recipe):
-    settings = config.resolve({"method": method}, Shape(10**6, 10**7, 100, recipe=recipe))
-    assert settings.sampler.full_batch == (recipe in pyg.FOLDERS)
-    if recipe in ogb.NAMES:
-        assert (settings.train.epochs, settings.sampler.batch_size, settings.fan_outs) == (1, 2048, [12, 12, 12])
-
-
-def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
-    assert not config.resolve({"sampler": {"backend": "pyg"}}, Shape(10, 10, 1, recipe="cora")).sampler.full_batch

@@ -22,17 +22,35 @@ def unit_rows(rows: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
+class OwnColumns:
+    """The encoder's last columns for each node on its own. They keep what averaging over unlike neighbours blurs."""
+
+    encoder: Encoder
+    features: Tiles
+    width: int
+    length: float  # beside that of the other columns
+
+    @torch.no_grad()
+    def append(self, rows: Tensor, x: Tensor) -> Tensor:
+        own = unit_rows(self.encoder.alone(x)[:, -self.width :])
+        return torch.cat([rows, own.mul_(self.length * rows.norm(dim=1, keepdim=True))], 1)
+
+
+@dataclass(frozen=True)
 class Embedding:
     engine: Engine
     matrix: Tiles
     normalised: bool = False
+    own: OwnColumns | None = None
 
     @property
     def width(self) -> int:
-        return self.matrix.width
+        return self.matrix.width + (self.own.width if self.own else 0)
 
     def block(self, block: Span, only: Tensor | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
         pieces = self.engine.pieces(self.matrix, block, only=only)
+        if self.own:
+            pieces = map(self.own.append, pieces, self.engine.pieces(self.own.features, block, only=only))
         return torch.cat([(unit_rows(rows) if self.normalised else rows).to(dtype) for rows in pieces])
 
     def take(self, nodes: np.ndarray) -> Tensor:
@@ -62,8 +80,12 @@ def _with_hops(engine: Engine, matrix: Tiles, hops: int) -> Tiles:
 
 
 def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
-    h = engine.encode(encoder.to(engine.device), x)
-    return Embedding(engine, _with_hops(engine, h, settings.hops), settings.unit_rows)
+    encoder, own_width = encoder.to(engine.device), int(encoder.width * settings.own_share)
+    h = engine.encode(encoder, x, encoder.width - own_width)
+    own = None
+    if own_width:
+        own = OwnColumns(encoder, engine.features(x, encoder.scaling.affine(x)), own_width, settings.own_length)
+    return Embedding(engine, _with_hops(engine, h, settings.hops), settings.unit_rows, own)
 
 
 def scaled_features(engine: Engine, encoder: Encoder, x: Tensor) -> Embedding:

@@ -134,8 +134,11 @@ class Engine:
 
         return self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix])
 
-    def dense(self, layer: Layer, summed: Tiles, own: Tiles | None, weighting: Weighting, label: str) -> Tiles:
-        width, scale = len(layer.bias), self._scale_for(weighting)
+    def dense(
+        self, layer: Layer, summed: Tiles, own: Tiles | None, width: int, weighting: Weighting, label: str
+    ) -> Tiles:
+        """The first `width` columns of the layer's output."""
+        scale = self._scale_for(weighting)
 
         def fill(write: Write, written: Written) -> None:
             panels, blocks = self.panels(width), self.team.share(self.blocks)
@@ -157,13 +160,14 @@ class Engine:
 
         return self._pass(width, scale, fill, [summed] if own is None else [summed, own])
 
-    def encode(self, encoder: Encoder, x: Tensor) -> Tiles:
-        """The encoder's exact output on the whole graph. The encoder must be on the engine's device."""
+    def encode(self, encoder: Encoder, x: Tensor, columns: int = 0) -> Tiles:
+        """The encoder's exact output on the whole graph, or its first columns. It must be on the engine's device."""
         h = self.features(x, encoder.scaling.affine(x), encoder.weighting)
-        for number, layer in enumerate(encoder.layers, 1):
+        outputs = [(len(layer.bias), encoder.weighting) for layer in encoder.layers[:-1]]
+        outputs.append((columns or encoder.width, "gcn"))
+        for number, (layer, output) in enumerate(zip(encoder.layers, outputs, strict=True), 1):
             summed = self.hops(h, 1, f"Layer {number}, sums", keep=encoder.needs_own)
-            next_weighting = encoder.weighting if number < len(encoder.layers) else "gcn"
-            h = self.dense(layer, summed, h if encoder.needs_own else None, next_weighting, f"Layer {number}, dense")
+            h = self.dense(layer, summed, h if encoder.needs_own else None, *output, f"Layer {number}, dense")
         return h
 
 

@@ -57,3 +57,9 @@ class Encoder(nn.Module):
         self.scaling = Scaling(settings.scaling, num_features)
         sizes = zip([num_features, *settings.widths], settings.widths, strict=False)
         self.layers: Any = nn.ModuleList(Layer(inputs, outputs, settings) for inputs, outputs in sizes)
+
+    def alone(self, x: Tensor) -> Tensor:
+        """The output for nodes without edges, from their scaled features."""
+        for layer in self.layers:
+            x = layer(x if self.weighting == "gcn" else torch.zeros_like(x), x)
+        return x

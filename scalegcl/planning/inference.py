@@ -7,6 +7,7 @@ import torch
 from scalegcl.evaluation.probe import MOST_BLOCK_VALUES
 from scalegcl.graph.store import Shape
 from scalegcl.inference.tiles import Layout, Where
+from scalegcl.parallel import power_of_two
 from scalegcl.planning.sizes import Usage, require
 from scalegcl.planning.training import graph_bytes
 from scalegcl.resources import Resources
@@ -27,17 +28,13 @@ class InferencePlan:
     held: Usage  # by the finished matrix, while it is exported or probed
 
 
-def _power_of_two(most: int) -> int:
-    return 1 << max(most, 1).bit_length() - 1
-
-
 def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_size: int = 1) -> InferencePlan:
     on_gpu, dtype, encoder = resources.device.type == "cuda", getattr(torch, settings.embed.precision), settings.encoder
     budget, flag = (resources.gpu_memory, "--gpu-memory") if on_gpu else (resources.memory, "--memory")
     width, column = max(shape.features, *encoder.widths), shape.nodes * dtype.itemsize
     row_bytes = 4 * BLOCK_COPIES * width
-    rows = min(_power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // team_size))
-    rows = rows if on_gpu else min(rows, _power_of_two(max(CPU_BLOCK_VALUES // width, shape.nodes // 256)))
+    rows = min(power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // team_size))
+    rows = rows if on_gpu else min(rows, power_of_two(max(CPU_BLOCK_VALUES // width, shape.nodes // 256)))
     fixed = rows * row_bytes + BYTES_PER_NODE * shape.nodes
     widest = min(-(-width // team_size), MOST_COLUMNS)
     good = 2 * column * min(widest, GOOD_ROW_BYTES // dtype.itemsize)
@@ -65,7 +62,7 @@ def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_
     advice += ", or set resources.tiles=auto" if settings.resources.tiles != "auto" else ""
     require("Inference", fixed + 2 * column, budget, "GPU memory" if on_gpu else "RAM", advice)
     fitting = (budget - fixed) // (2 * column)
-    columns = widest if fitting >= widest else _power_of_two(fitting)
+    columns = widest if fitting >= widest else power_of_two(fitting)
     peak = fixed + 2 * column * columns
     disk = (matrices + column * width) * (tiles == "disk")
     ram = BYTES_PER_NODE * shape.nodes + rows * row_bytes + matrices * (tiles == "host") if on_gpu else peak

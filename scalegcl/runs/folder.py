@@ -74,7 +74,7 @@ class RunFolder:
         """The job's settings, and whether it starts afresh. Nothing is written."""
         manifest = self.manifest()
         if manifest is None or job.overwrite:
-            settings = config.resolve(job.overrides, graph.shape)
+            settings = config.resolve(job.overrides, graph.shape, graph)
             # A restart that has not finished is the job that is being retried, and it resumes.
             retry = manifest is not None and manifest["restart"] == _identity(settings, graph)
             return settings, not retry
@@ -135,7 +135,9 @@ def _identity(settings: Settings, graph: Graph) -> str:
 
 
 def embedding_key(model_id: str, fingerprint: str, settings: Settings) -> str:
-    return digest(model_id, fingerprint, settings.embed.model_dump())
+    # The first runs had no such settings, and their exports must stay current.
+    unused = set() if settings.embed.own_share else {"own_share", "own_length"}
+    return digest(model_id, fingerprint, settings.embed.model_dump(exclude=unused))
 
 
 def metrics_key(manifest: dict[str, Any], settings: Settings) -> str:

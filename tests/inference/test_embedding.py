@@ -19,6 +19,9 @@ def dense_z(space, encoder):
     a = dense(space.graph)
     h = dense_encode(encoder, normalised(a, encoder.weighting), scaled(encoder, space.graph.features))
     z = h + normalised(a).matrix_power(space.settings.embed.hops) @ h if space.settings.embed.hops else h
+    if own := int(z.shape[1] * space.settings.embed.own_share):
+        alone = dense_encode(encoder, normalised(0 * a, encoder.weighting), scaled(encoder, space.graph.features))
+        z[:, -own:] = 0.3 * z[:, :-own].norm(dim=1, keepdim=True) * torch.nn.functional.normalize(alone[:, -own:])
     return torch.nn.functional.normalize(z) if space.settings.embed.unit_rows else z
 
 
@@ -33,8 +36,11 @@ def assert_exact(space, layout, device=CPU, tolerance=2e-5):
     "layout",
     [Layout(64, 64, "host"), Layout(7, 3, "host"), Layout(16, 1, "disk"), Layout(9, 5, "host", streamed_edges=20)],
 )
-def test_z_is_exact_whatever_the_chunks(encoder, layout):
-    assert_exact(workspace(small_graph(), {"encoder": encoder, "embed": {"hops": 3, "unit_rows": False}}), layout)
+@pytest.mark.parametrize("own_share", [0, 0.4])
+def test_z_is_exact_whatever_the_chunks(monkeypatch, encoder, layout, own_share):
+    monkeypatch.setattr("scalegcl.inference.engine.CPU_PIECE_ROWS", 6)
+    embed = {"hops": 3, "unit_rows": False, "own_share": own_share, "own_length": 0.3}
+    assert_exact(workspace(small_graph(), {"encoder": encoder, "embed": embed}), layout)
 
 
 @pytest.mark.parametrize("hops", [0, 2])

@@ -1,0 +1,41 @@
+"""The default recipe beside the controls, on graphs that it is given as if we had never seen them."""
+
+import argparse
+import statistics
+from pathlib import Path
+
+from common import save
+
+from scalegcl import api, comparison, config
+from scalegcl.cli.printing import table
+from scalegcl.evaluation.summary import CONTROLS, spread_text
+from scalegcl.runs.job import Job
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="+")
+    parser.add_argument("--data-root")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
+    parser.add_argument("--out", type=Path, default=Path("results/default-recipe"))
+    options = parser.parse_args()
+    overrides = config.gather(None, ["recipe=default", *options.set], device=options.device)
+
+    lines, margins, results = [], [], {}
+    for source in options.sources:
+        folder, root = options.out.absolute() / Path(source).name, api.absolute_root(options.data_root)
+        job = Job("run", str(folder), api.absolute(source), root, overrides)
+        trained, *controls = results[source] = comparison.compare(job, ["ggd"], options.seeds, api.perform)["rows"]
+        # The control that is best on the test nodes, which is the harder rival.
+        margins.append(100 * (trained["test"]["mean"] - max(row["test"]["mean"] for row in controls)))
+        scores = [spread_text(row["test"]) for row in (trained, *controls)]
+        lines.append([Path(source).name, *scores, f"{margins[-1]:+.2f}", f"{trained['train_seconds']['mean']:.0f}"])
+    table(["Test accuracy %", "trained", *CONTROLS.values(), "margin", "train s"], lines)
+    print(f"Mean margin over the best control: {statistics.fmean(margins):+.2f}")
+    save(options.out / "default-recipe.json", {"rows": results})
+
+
+if __name__ == "__main__":
+    main()

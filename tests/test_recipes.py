@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+import scalegcl
+from scalegcl import InputError, config
+from scalegcl.graph.store import Shape
+from scalegcl.methods.registry import METHODS
+from scalegcl.sources import ogb, pyg
+from tests.support import store
+
+CORA, ARXIV, HUGE = Shape(2708, 10556, 1433), Shape(169_343, 2_315_598, 128), Shape(10**8, 3 * 10**9, 768)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_recipe_is_valid_and_the_ogb_ones_are_one_sampled_epoch(method):
+    for recipe in (*ogb.NAMES, *pyg.FOLDERS, "default"):
+        settings = config.resolve({"method": method}, Shape(10**6, 10**7, 100, labelled=10, recipe=recipe))
+        assert settings.sampler.full_batch == (recipe in pyg.FOLDERS)
+        assert (settings.train.epochs > 1) == (recipe in pyg.FOLDERS)
+        if recipe in ogb.NAMES:
+            assert (settings.sampler.batch_size, settings.fan_outs) == (2048, [12, 12, 12])
+
+
+def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
+    assert not config.resolve({"sampler": {"backend": "pyg"}}, Shape(10, 10, 1, recipe="cora")).sampler.full_batch
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        (Shape(1, 0, 1), (2, 256, 256, 250, 5e-4, 10)),
+        (CORA, (1, 2048, 256, 23, 5e-4, 10)),
+        (Shape(7650, 238_162, 745), (1, 2048, 256, 9, 5e-4, 2)),
+        (Shape(7650, 238_162, 2**17), (1, 256, 256, 9, 5e-4, 2)),
+        (ARXIV, (2, 512, 512, 1, 5e-4, 10)),
+        (HUGE, (1, 256, 2048, 1, 1e-4, 2)),
+    ],
+)
+def test_the_default_recipe_follows_the_sizes(shape, expected):
+    got = config.resolve({}, shape)
+    model, train = (got.encoder.layers, got.encoder.width), (got.train.epochs, got.train.learning_rate)
+    assert (*model, got.sampler.batch_size, *train, got.embed.hops) == expected
+
+
+@pytest.mark.parametrize("sampler", [{"batch_size": 1000}, {"full_batch": True}])
+def test_a_small_graph_gets_enough_steps_unless_epochs_are_given(sampler):
+    assert 250 <= config.resolve({"sampler": sampler}, CORA).steps(CORA.nodes) <= 252
+    assert config.resolve({"sampler": sampler, "train": {"epochs": 1}}, CORA).train.epochs == 1
+
+
+def test_the_default_recipe_gives_way_to_what_the_user_implies():
+    assert config.resolve({"sampler": {"num_neighbors": [15, 10]}}, CORA).encoder.layers == 2
+    assert config.resolve({"embed": {"hops": 0}}, CORA).embed.own_share == 0 < config.resolve({}, CORA).embed.own_share
+    assert config.resolve({"encoder": {"layer_norm": False}}, CORA).ggd.logit == "sum"
+
+
+def test_any_recipe_can_be_asked_for_by_name():
+    named = Shape(2708, 10556, 1433, recipe="cora")
+    for name, shape, same in (("default", named, CORA), ("cora", CORA, named)):
+        asked, usual = config.resolve({"recipe": name}, shape), config.resolve({}, same)
+        assert asked.model_dump(exclude={"recipe"}) == usual.model_dump(exclude={"recipe"})
+    with pytest.raises(InputError, match="Did you mean citeseer"):
+        config.gather(None, ["recipe=citseer"])
+
+
+def test_a_nodes_own_features_survive_unlike_neighbours(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 2, 600)
+    x = (rng.normal(size=(600, 4)) + 2 * labels[:, None]).astype(np.float32)
+    graph = store(rng.integers(0, 600, (6000, 2)), x, labels)
+    metrics = scalegcl.run(graph.folder, tmp_path, epochs=3, split="supervised", settings={"encoder.width": 32})
+    scores = {name: each["test"]["accuracy"] for name, each in metrics["controls"].items()}
+    assert scores["propagated"] + 0.2 < scores["features"] - 0.03 < metrics["test"]["accuracy"]
+
+
+@pytest.mark.parametrize(("step", "length"), [(2, 0.25), (1, 1)])
+def test_own_columns_count_for_more_where_neighbours_differ(step, length):
+    """Even nodes' features differ from odd ones', so a ring links unlike nodes unless it skips every other."""
+    nodes = np.arange(400)
+    x = np.random.default_rng(0).normal(size=(400, 8)).astype(np.float32) + nodes[:, None] % 2
+    graph = store(np.stack([nodes, (nodes + step) % 400], 1), x.astype(np.float32))
+    assert config.resolve({}, graph.shape, graph).embed.own_length == length
+    graph.manifest["notes"]["features"] = "structural"
+    assert config.resolve({}, graph.shape, graph).embed.own_share == 0
