@@ -1,4 +1,4 @@
-"""The recipe for a graph that we have never seen, from its sizes and never its name. docs/settings.md gives the reasons."""
+"""The recipe for a graph that we have never seen. docs/settings.md gives the reasons."""
 
 from typing import Any
 

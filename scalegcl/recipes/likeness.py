@@ -18,8 +18,9 @@ def likeness(graph: Graph) -> float:
     """How far the cosine of two neighbours' features lies above that of two strangers', in the latter's deviations."""
     key, scaling = Key.of(0).child("likeness"), Scaling("auto", graph.shape.features)
     scaling.fit(graph)
-    nodes = cpu.permute(torch.arange(min(SAMPLED_NODES, graph.num_nodes), dtype=torch.int32), graph.num_nodes, key)
-    nodes = nodes.numpy()[graph.degrees(nodes.numpy()) > 0]
+    places = torch.arange(min(SAMPLED_NODES, graph.num_nodes), dtype=torch.int32)
+    nodes = cpu.permute(places, graph.num_nodes, key).numpy()
+    nodes = nodes[graph.degrees(nodes) > 0]
     if len(nodes) < 2:
         return 0.0
     draws = key.child("neighbour").uniform(torch.from_numpy(nodes)).double().numpy()
