@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import subprocess
@@ -68,7 +69,12 @@ def loopback_only(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()
+
+
 def pytest_runtest_setup(item):
+    gc.freeze()  # A run collects before each stage, and would walk every imported module each time.
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device; run make test-gpu on a machine with one")
 

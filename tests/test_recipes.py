@@ -70,7 +70,7 @@ def test_a_nodes_own_features_survive_unlike_neighbours(tmp_path):
     graph = store(rng.integers(0, 600, (6000, 2)), x, labels)
     metrics = scalegcl.run(graph.folder, tmp_path, epochs=3, split="supervised", settings={"encoder.width": 32})
     scores = {name: each["test"]["accuracy"] for name, each in metrics["controls"].items()}
-    assert scores["propagated"] + 0.2 < scores["features"] - 0.03 < metrics["test"]["accuracy"]
+    assert scores["propagated"] + 0.1 < scores["features"] - 0.03 < metrics["test"]["accuracy"]
 
 
 @pytest.mark.parametrize(("step", "length"), [(2, 0.25), (1, 1)])

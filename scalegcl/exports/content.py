@@ -47,8 +47,9 @@ class Content:
         with track("Exporting", total, "rows") as meter:
             for block in blocks:
                 self.embedding.engine.team.check_stop()
-                only = None if self.nodes is None else torch.from_numpy(self._within(block))
-                rows = self.embedding.block(block, only, getattr(torch, self.precision))
+                # Products round by their shape, so the whole block is computed, and a subset has the same bytes.
+                rows, only = self.embedding.block(block, dtype=getattr(torch, self.precision)), self._within(block)
+                rows = rows if only is None else rows[only]
                 if not rows.abs().amax().isfinite():
                     node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
                     raise InputError(

@@ -23,7 +23,7 @@ def test_a_run_from_and_to_s3_equals_a_local_one(cli, tmp_path, bucket):
     job = "run", f"{bucket}/graph", *SMALL, "--set", "resources.tiles=disk", "--epochs"
     assert "Copying the graph" in cli(*job, 1, "--out", f"{bucket}/run").err
     remote = cli(*job, 2, "--out", f"{bucket}/run")
-    assert "Resuming at step 1" in remote.err and "Copying the graph" not in remote.err
+    assert "Resuming at step 2 of 4" in remote.err and "Copying the graph" not in remote.err
     local = cli(*job, 2, "--out", tmp_path)
     assert np.array_equal(scalegcl.load_embeddings(f"{bucket}/run").vectors, scalegcl.load_embeddings(tmp_path).vectors)
     assert remote.out.partition('"split"')[2] == local.out.partition('"split"')[2]

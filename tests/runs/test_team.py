@@ -1,5 +1,6 @@
 """Several workers against one, over gloo. tests/distributed does the same through Ray."""
 
+import gc
 import json
 
 import pytest
@@ -38,6 +39,7 @@ def job(graph, out, method):
 
 
 def work(team, graph, folder):
+    gc.freeze()
     results = {case: gradients(graph, team, *case) for case in CASES}
     for method in METHODS:
         pipeline.execute(job(graph, folder / method, method), team)
@@ -47,6 +49,7 @@ def work(team, graph, folder):
         (folder / f"error-{team.rank}").write_text(str(error))
     if team.leads:
         torch.save(results, folder / "gradients")
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")
