@@ -98,3 +98,10 @@ def test_a_long_row_is_summed_without_drift():
     means = Topology.of(indptr, indices, "mean")
     out = cpu.propagate(means, torch.full((2, 8), 0.1), None, torch.empty(2, 8))
     assert np.allclose(out[0], 0.1, rtol=1e-4)
+
+
+def test_gather_features_across_the_cpus_tasks():
+    x, index, weight = normal(20, 107), (normal(600, 4).abs() * 4).int(), normal(600, 4, seed=1).relu()
+    shift, gain = normal(107, seed=2), normal(107, seed=3)
+    actual = kernels.backend(x).gather_features(x, index, weight, Affine(shift, gain), torch.float32)
+    close(actual, (weight.double()[:, :, None] * ((x - shift) * gain)[index.long()]).sum(1))
