@@ -65,9 +65,10 @@ def neighbor_loader(request, monkeypatch):
 
 
 @pytest.mark.parametrize("encoder", ENCODERS, ids=str)
-def test_neighbor_loader_at_full_fan_out_is_exact(neighbor_loader, encoder):
-    graph, sampler = small_graph(), {"backend": "pyg", "batch_size": 5, "num_neighbors": 39}
-    assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}))
+@pytest.mark.parametrize(("seeds", "walk"), [(5, 0), (30, 2)])
+def test_neighbor_loader_at_full_fan_out_is_exact(neighbor_loader, encoder, seeds, walk):
+    graph, sampler = small_graph(), {"backend": "pyg", "batch_size": seeds, "num_neighbors": 39}
+    assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}), walk)
 
 
 # torch-sparse's own draw favours some neighbours, so only pyg-lib can be held to this.

@@ -10,6 +10,7 @@ from scalegcl.graph.store import Graph, Shape
 from scalegcl.methods.encoder import Encoder
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.loader import Batch
+from scalegcl.sampling.views import View
 from scalegcl.settings import Section, Settings
 from scalegcl.team import Team
 
@@ -32,7 +33,6 @@ class Method(nn.Module):
     """Parameters that require gradients are trained. All parameters and buffers are checkpointed."""
 
     Options: ClassVar[type[Section]] = Section
-    views: ClassVar[int] = 2  # encoder passes in a step, for planning memory
     encodes_graph: ClassVar[bool] = False  # whether it calls `context.encode`, which needs room of its own
     trains_on: ClassVar[tuple[str, ...]] = ()  # settings of later stages that change its weights too
 
@@ -47,9 +47,18 @@ class Method(nn.Module):
         return options
 
     @classmethod
+    def passes(cls, options: Any) -> int:
+        """For planning: how often a step runs the encoder."""
+        return 2
+
+    @classmethod
     def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:
         """For planning: what the method holds beside the model, and what it `keep`s beside the graph."""
         return 0, 0
+
+    def two_views(self, batch: Batch) -> list[View]:
+        """For a method whose options have `feature_drop` and `edge_drop`."""
+        return [batch.view(self.options.feature_drop, self.options.edge_drop) for _ in range(2)]
 
     def loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError

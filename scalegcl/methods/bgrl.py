@@ -22,8 +22,6 @@ class BGRL(Method):
         momentum: Share = 0.99
         momentum_steps: Count | Literal["auto"] = "auto"
 
-    views = 3  # The target's passes keep nothing, so they count as one.
-
     def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
         super().__init__(encoder, options, context)
         width = encoder.width
@@ -35,8 +33,12 @@ class BGRL(Method):
         steps = max(settings.steps(shape.nodes), 1) if options.momentum_steps == "auto" else options.momentum_steps
         return options.model_copy(update={"momentum_steps": steps})
 
+    @classmethod
+    def passes(cls, options: Any) -> int:
+        return 3  # The target's two keep nothing, so they count as one.
+
     def loss(self, batch: Batch) -> Tensor:
-        views = [batch.view(self.options.feature_drop, self.options.edge_drop) for _ in range(2)]
+        views = self.two_views(batch)
         t1, t2 = (view.encode(self.target) for view in views)
         q1, q2 = (self.predictor(view.encode(self.encoder)) for view in views)
         return batch.mean(2 - cosine_similarity(q1, t2) - cosine_similarity(q2, t1))

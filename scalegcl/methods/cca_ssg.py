@@ -15,8 +15,7 @@ class CCASSG(Method):
         decorrelation: Positive = 1e-3
 
     def loss(self, batch: Batch) -> Tensor:
-        views = (batch.view(self.options.feature_drop, self.options.edge_drop) for _ in range(2))
-        a, b = (batch.standardised(view.encode(self.encoder)) for view in views)
+        a, b = (batch.standardised(view.encode(self.encoder)) for view in self.two_views(batch))
         identity = torch.eye(self.encoder.width, device=a.device)
         redundancy = sum((z.T @ z / len(z) - identity).square().sum() for z in (a, b))
         return batch.mean(self.options.decorrelation * redundancy - (a * b).sum() / len(a))

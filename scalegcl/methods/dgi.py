@@ -18,5 +18,5 @@ class DGI(Method):
     def loss(self, batch: Batch) -> Tensor:
         view = batch.view()
         real, fake = view.encode(self.encoder), view.corrupted().encode(self.encoder)
-        direction = self.bilinear @ batch.gather(real).mean(0).sigmoid()
+        direction = self.bilinear @ batch.centre(real).sigmoid()
         return batch.mean(softplus(-real @ direction) + softplus(fake @ direction)) / 2

@@ -13,8 +13,7 @@ class GBT(Method):
         edge_drop: Share = 0.4
 
     def loss(self, batch: Batch) -> Tensor:
-        views = (batch.view(self.options.feature_drop, self.options.edge_drop) for _ in range(2))
-        a, b = (batch.standardised(view.encode(self.encoder)) for view in views)
+        a, b = (batch.standardised(view.encode(self.encoder)) for view in self.two_views(batch))
         correlation = a.T @ b / len(a)
         own = correlation.diagonal()
         return batch.mean((1 - own).square().sum() + (correlation.square().sum() - own.square().sum()) / len(own))

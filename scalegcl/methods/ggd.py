@@ -1,15 +1,17 @@
-"""Graph Group Discrimination (Zheng, Pan, Lee, Zheng and Yu, NeurIPS 2022)."""
+"""Graph Group Discrimination (Zheng, Pan, Lee, Zheng and Yu, NeurIPS 2022), and our optional contrast."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import normalize, softplus
 
+from scalegcl.graph.store import Shape
 from scalegcl.methods.base import Context, Method
+from scalegcl.methods.contrast import Temperature, contrast_bytes, contrastive_loss
 from scalegcl.methods.encoder import Encoder
 from scalegcl.sampling.loader import Batch
-from scalegcl.sampling.views import View
-from scalegcl.settings import Section, Share, Whole
+from scalegcl.settings import Section, Settings, Share, Whole
 
 
 class GGD(Method):
@@ -18,6 +20,9 @@ class GGD(Method):
         edge_drop: Share = 0.0
         projector_layers: Whole = 1
         logit: Literal["sum", "mean", "min", "max", "linear"] = "sum"
+        contrast: Annotated[float, Field(ge=0)] = 0.0
+        walk: Whole = 0
+        temperature: Temperature = 0.2
 
     def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
         super().__init__(encoder, options, context)
@@ -26,13 +31,28 @@ class GGD(Method):
         if options.logit == "linear":
             self.projector.append(nn.Linear(width, 1))
 
-    def loss(self, batch: Batch) -> Tensor:
-        view = batch.view(feature_drop=self.options.feature_drop, edge_drop=self.options.edge_drop)
-        real, fake = self.score(view), self.score(view.corrupted())
-        return batch.mean(softplus(-real) + softplus(fake)) / 2
+    @classmethod
+    def passes(cls, options: Any) -> int:
+        return 3 if options.contrast else 2
 
-    def score(self, view: View) -> Tensor:
-        h, logit = view.encode(self.encoder), self.options.logit
+    @classmethod
+    def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:
+        return contrast_bytes(settings.batch_size(shape.nodes), settings.encoder.width) if options.contrast else 0, 0
+
+    def loss(self, batch: Batch) -> Tensor:
+        options = self.options
+        view = batch.view(options.feature_drop, options.edge_drop)
+        real, fake = view.encode(self.encoder), view.corrupted().encode(self.encoder)
+        loss = batch.mean(softplus(-self.score(real)) + softplus(self.score(fake))) / 2
+        if not options.contrast:
+            return loss
+        nearby = batch.view(options.feature_drop, options.edge_drop, walk=options.walk).encode(self.encoder)
+        # Discrimination gives all real rows one large direction, which would swamp their cosines.
+        a, b = (normalize(h - batch.centre(h)) for h in (real, nearby))
+        return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature)
+
+    def score(self, h: Tensor) -> Tensor:
+        logit = self.options.logit
         if logit in ("min", "max"):
             return self.projector(h).amin(1) if logit == "min" else self.projector(h).amax(1)
         # projector(h).sum(1), multiplied from the right: the same gradients from vector products alone.

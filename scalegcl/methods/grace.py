@@ -1,61 +1,21 @@
 """GRACE (Zhu, Xu, Yu, Liu, Wu and Wang, 2020): each node's two views against every other view in the batch."""
 
-from typing import Annotated
-
-import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from scalegcl.graph.store import Shape
 from scalegcl.methods.base import Context, Method
+from scalegcl.methods.contrast import Temperature, contrast_bytes, contrastive_loss
 from scalegcl.methods.encoder import Encoder
-from scalegcl.parallel import spans
 from scalegcl.sampling.loader import Batch
-from scalegcl.sampling.views import View
 from scalegcl.settings import Section, Settings, Share, Whole
-
-BLOCK_VALUES = 2**22
-KEPT_VALUES = 2**26  # Up to this many similarities are kept between the two passes, and the rest computed again.
 
 
 class ContrastOptions(Section):
-    temperature: Annotated[float, Field(ge=0.03)] = 0.5  # Below that, exp(-2 / τ) leaves float32.
+    temperature: Temperature = 0.5
     feature_drop: Share = 0.2
     edge_drop: Share = 0.2
     projector_width: Whole = 0
-
-
-def contrastive_loss(batch: Batch, a: Tensor, b: Tensor, temperature: float) -> Tensor:
-    """This worker's share of the loss on unit rows, in blocks of anchors, with its rows' whole gradient.
-
-    With E the symmetric matrix of exp(z_i · z_j / τ) less its diagonal, and D its row sums, the gradient of
-    Σ log D for z_i is Σ_j E_ij (1 / D_i + 1 / D_j) z_j / τ. So it takes one product, and workers exchange only z and D.
-    """
-    own = torch.stack([a, b], 1)
-    with torch.no_grad():
-        rows, first = batch.gather(own).flatten(0, 1).to(batch.inputs.dtype), 2 * batch.own.start
-        size = max(1, BLOCK_VALUES * (8 if own.is_cuda else 1) // len(rows))
-        blocks = [(first + start, first + stop) for start, stop in spans(2 * len(own), size)]
-
-        def exponentials(start: int, stop: int) -> Tensor:
-            block = (rows[start:stop] / temperature @ rows.T).float().sub_(1 / temperature).exp_()
-            block.diagonal(start).zero_()
-            return block
-
-        kept = [exponentials(*block) for block in blocks[: KEPT_VALUES // (size * len(rows))]]
-        sums, pull = own.new_empty(len(rows)), own.new_empty(rows.shape)
-        for number, (start, stop) in enumerate(blocks):
-            sums[start:stop] = (kept[number] if number < len(kept) else exponentials(start, stop)).sum(1)
-        sums = sums.view(-1, 2)[batch.own]
-        inverse = batch.gather(sums).flatten().reciprocal()
-        for start, stop in blocks:
-            block = kept.pop(0) if kept else exponentials(start, stop)
-            pull[start:stop] = block.mul_(inverse[start:stop, None] + inverse).to(rows.dtype) @ rows
-
-    pulled = (own * pull.view(-1, 2, own.shape[2])[batch.own]).sum((1, 2)) / temperature
-    denominators = sums.log().sum(1) + 2 / temperature + (pulled - pulled.detach())
-    return batch.mean(denominators / 2 - (a * b).sum(1) / temperature)
 
 
 class GRACE(Method):
@@ -68,11 +28,7 @@ class GRACE(Method):
 
     @classmethod
     def extra_bytes(cls, options: ContrastOptions, settings: Settings, shape: Shape) -> tuple[int, int]:
-        rows, width = 2 * settings.batch_size(shape.nodes), options.projector_width or settings.encoder.width
-        return 4 * (min(rows**2, KEPT_VALUES) + min(rows**2, 2 * BLOCK_VALUES) + 8 * rows * width), 0
-
-    def two_views(self, batch: Batch) -> list[View]:
-        return [batch.view(self.options.feature_drop, self.options.edge_drop) for _ in range(2)]
+        return contrast_bytes(settings.batch_size(shape.nodes), options.projector_width or settings.encoder.width), 0
 
     def loss(self, batch: Batch) -> Tensor:
         a, b = (normalize(self.projector(view.encode(self.encoder))) for view in self.two_views(batch))

@@ -22,7 +22,6 @@ class Supervised(Method):
         feature_drop: Share = 0.2
         edge_drop: Share = 0.2
 
-    views = 1
     trains_on = ("evaluate.split", "evaluate.split_seed")  # Another split would test it on labels that it has seen.
 
     def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
@@ -40,6 +39,10 @@ class Supervised(Method):
         if not shape.labelled:
             raise InputError("--method supervised needs labels. Prepare with --label-column, or choose another method.")
         return options
+
+    @classmethod
+    def passes(cls, options: Any) -> int:
+        return 1
 
     @classmethod
     def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:

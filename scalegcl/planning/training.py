@@ -40,7 +40,7 @@ def parameter_bytes(shape: Shape, settings: Settings) -> int:
 
 def _step_bytes(shape: Shape, settings: Settings, on_gpu: bool) -> tuple[int, int]:
     """A step's activations, and its input: the first layer's table and sums."""
-    encoder, views = settings.encoder, METHODS[settings.method].views
+    encoder, views = settings.encoder, METHODS[settings.method].passes(options_of(settings))
     plain = not (encoder.layer_norm or encoder.kind == "sage")
     if settings.sampler.full_batch:
         copies = 2 + encoder.skip + 2 * (not plain)

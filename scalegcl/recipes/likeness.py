@@ -10,6 +10,8 @@ from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
 from scalegcl.methods.scaling import Scaling
 from scalegcl.parallel import spans
+from scalegcl.sampling.walks import walk_ends
+from scalegcl.storage.npy import as_tensor
 
 SAMPLED_NODES, VALUES_AT_ONCE = 2048, 2**20
 
@@ -23,8 +25,8 @@ def likeness(graph: Graph) -> float:
     nodes = nodes[graph.degrees(nodes) > 0]
     if len(nodes) < 2:
         return 0.0
-    draws = key.child("neighbour").uniform(torch.from_numpy(nodes)).double().numpy()
-    neighbours = graph.indices[graph.indptr[nodes] + (draws * graph.degrees(nodes)).astype(np.int64)]
+    edges = as_tensor(graph.indptr), as_tensor(graph.indices)
+    neighbours = walk_ends(*edges, torch.from_numpy(nodes), 1, key.child("neighbour")).numpy()
 
     def cosines(others: np.ndarray) -> Tensor:
         parts = []

@@ -13,6 +13,7 @@ from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import NeighborSampler
 from scalegcl.sampling.pyg_loader import PygSampler
 from scalegcl.sampling.views import FullView, SampledView, View
+from scalegcl.sampling.walks import walk_ends
 from scalegcl.settings import Settings
 from scalegcl.team import Team
 
@@ -49,18 +50,26 @@ class Batch:
         """Where this worker's rows stand in what `gather` returns."""
         return self.team.slice(self.count)
 
-    def view(self, feature_drop: float = 0, edge_drop: float = 0, topology: Topology | None = None) -> View:
-        """Each call gives an independent view."""
+    def view(
+        self, feature_drop: float = 0, edge_drop: float = 0, topology: Topology | None = None, walk: int = 0
+    ) -> View:
+        """Each call gives an independent view. With `walk`, a seed's row is that of where so many random steps end."""
         self.views += 1
         key, gain = self.key.child("view", self.views), self.inputs.affine.gain
         if feature_drop:
             gain = gain * (key.child("mask").uniform(torch.arange(len(gain), device=gain.device)) >= feature_drop)
         drop = EdgeDrop(key.child("drop"), edge_drop) if edge_drop else None
         topology = topology or self.inputs.topology
+        seeds, rows = self.seeds, None
+        if walk:
+            seeds = walk_ends(topology.indptr, topology.indices, seeds, walk, key.child("walk"))
         if self.sampler is None:
-            return FullView(inputs=self.inputs, key=key, gain=gain, topology=topology, drop=drop, seeds=self.own)
-        sample = self.sampler(topology, self.seeds, key.child("sample"), drop)
-        return SampledView(inputs=self.inputs, key=key, gain=gain, sample=sample)
+            wanted = seeds if walk else self.own
+            return FullView(inputs=self.inputs, key=key, gain=gain, topology=topology, drop=drop, seeds=wanted)
+        if walk and not self.sampler.takes_repeats:
+            seeds, rows = seeds.unique(return_inverse=True)
+        sample = self.sampler(topology, seeds, key.child("sample"), drop)
+        return SampledView(inputs=self.inputs, key=key, gain=gain, sample=sample, rows=rows)
 
     def mean(self, values: Tensor) -> Tensor:
         """This worker's share of the mean over all seeds. A scalar counts as the value of every seed."""
@@ -69,6 +78,11 @@ class Batch:
     def gather(self, rows: Tensor) -> Tensor:
         """Every worker's rows, in the batch's order, with gradients."""
         return rows if self.team.size == 1 else _Gather.apply(rows, self.team, self.count)
+
+    def centre(self, rows: Tensor) -> Tensor:
+        """The mean of every worker's rows, with gradients."""
+        share = rows.sum(0, keepdim=True) / self.count
+        return (share if self.team.size == 1 else _Gather.apply(share, self.team, self.team.size)).sum(0)
 
     def standardised(self, rows: Tensor) -> Tensor:
         """Every worker's rows, with columns of mean 0 and variance 1. A constant column becomes 0."""

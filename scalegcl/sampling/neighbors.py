@@ -25,6 +25,11 @@ class NeighborSampler:
     def __init__(self, inputs: Inputs, fan_outs: list[int]) -> None:
         self.inputs, self.fan_outs = inputs, fan_outs
 
+    @property
+    def takes_repeats(self) -> bool:
+        """Whether a node may be a seed twice."""
+        return self.inputs.padded
+
     def __call__(self, topology: Topology, seeds: Tensor, key: Key, drop: EdgeDrop | None) -> Sample:
         nodes, blocks = seeds, []
         for hop, k in enumerate(self.fan_outs):

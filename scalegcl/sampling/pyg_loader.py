@@ -28,6 +28,8 @@ def require_pyg_sampler() -> None:
 class PygSampler(NeighborSampler):
     """PyG samples each node once, for all layers, from a generator of its own, so a resumed run draws differently."""
 
+    takes_repeats = False
+
     def __init__(self, inputs: Inputs, fan_outs: list[int]) -> None:
         require_pyg_sampler()
         super().__init__(inputs, fan_outs)

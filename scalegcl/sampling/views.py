@@ -41,6 +41,7 @@ class View(ABC):
 @dataclass(frozen=True, kw_only=True)
 class SampledView(View):
     sample: Sample
+    rows: Tensor | None = None  # each seed's row of the sample, where seeds repeat
 
     def _gather(self, index: Tensor, weight: Tensor) -> Tensor:
         x, affine = self.inputs.x, replace(self.inputs.affine, gain=self.gain)
@@ -63,14 +64,15 @@ class SampledView(View):
                 next_summed = next_summed + skipped + (block.weight.sum(1, True) * layer.skip_bias).to(own.dtype)
                 own = layer(block.own(summed), block.own(own))
             summed = next_summed
-        return last(summed, own).float()
+        h = last(summed, own).float()
+        return h if self.rows is None else h.index_select(0, move(self.rows, h.device))
 
 
 @dataclass(frozen=True, kw_only=True)
 class FullView(View):
     topology: Topology
     drop: EdgeDrop | None
-    seeds: slice
+    seeds: slice | Tensor
     # Corruption only moves rows, so a view shares these products with its corrupted copy.
     products: dict[Tensor, Tensor] = field(default_factory=dict)
 
@@ -87,4 +89,6 @@ class FullView(View):
         for layer in encoder.layers:
             h = layer.finish(propagate(self.topology, times(layer.matrix), self.drop), times)
             times = partial(torch.matmul, h)
+        if isinstance(self.seeds, Tensor):
+            return h.index_select(0, self.seeds)
         return h if self.seeds.stop - self.seeds.start == len(h) else h[self.seeds]

@@ -2,8 +2,10 @@ import math
 
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 from scalegcl.sources import prepare
+from tests.methods.test_grade import dense_loss
 from tests.support import RESOURCES, close, small_graph, trainer_for
 
 REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": torch.amax, "linear": torch.squeeze}
@@ -12,7 +14,7 @@ REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": to
 @pytest.mark.parametrize("logit", REDUCTIONS)
 @pytest.mark.parametrize("projector_layers", [0, 1, 4])
 def test_the_loss_and_its_gradients_are_the_papers(projector_layers, logit):
-    trainer = trainer_for(small_graph(), {"ggd": {"projector_layers": projector_layers, "logit": logit}})
+    trainer = trainer_for(small_graph(), {"ggd": {"projector_layers": projector_layers, "logit": logit, "contrast": 0}})
     method, parameters = trainer.method, trainer.gradients.parameters
     view = trainer.loader.batch(0).view(method.options.feature_drop, method.options.edge_drop)
     vectors = torch.cat([method.projector(each.encode(method.encoder)) for each in (view, view.corrupted())])
@@ -24,11 +26,27 @@ def test_the_loss_and_its_gradients_are_the_papers(projector_layers, logit):
         close(one, other, 1e-4)
 
 
+@pytest.mark.parametrize("walk", [0, 2])
+def test_the_contrast_adds_infonce_on_centred_rows(walk):
+    options = {"contrast": 0.7, "walk": walk, "temperature": 0.3, "feature_drop": 0.2, "edge_drop": 0.4}
+    trainer = trainer_for(small_graph(), {"ggd": options})
+    method, parameters, batch = trainer.method, trainer.gradients.parameters, trainer.loader.batch(0)
+    a, b = (batch.view(0.2, 0.4, walk=steps).encode(method.encoder).double() for steps in (0, walk))
+    actual = method.loss(trainer.loader.batch(0))
+    method.options = method.options.model_copy(update={"contrast": 0})
+    contrast = dense_loss(normalize(a - a.mean(0)), normalize(b - b.mean(0)), 0.3)
+    expected = method.loss(trainer.loader.batch(0)) + 0.7 * contrast
+    close(actual, expected)
+    for one, other in zip(*(torch.autograd.grad(loss, parameters) for loss in (actual, expected)), strict=True):
+        close(one, other, 1e-4)
+
+
 @pytest.mark.parametrize("full_batch", [False, True])
 def test_the_groups_differ_and_the_loss_falls_well_below_ln_2(full_batch):
     settings = {
         "sampler": {"full_batch": full_batch, "batch_size": 256},
         "encoder.width": 64,
+        "ggd.contrast": 0,
         "train.learning_rate": 0.01,
     }
     trainer = trainer_for(prepare.load(prepare.find("demo"), RESOURCES), settings)

@@ -9,7 +9,7 @@ import scalegcl
 from scalegcl import config
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.keys import Key
-from scalegcl.methods import grace
+from scalegcl.methods import contrast
 from tests.support import close, dense, dense_encode, normalised, random_edges, scaled, small_graph, store, trainer_for
 
 
@@ -24,10 +24,10 @@ def dense_loss(a, b, temperature):
 @pytest.mark.parametrize(("block", "kept"), [(2**22, 2**26), (600, 2000), (1, 0)])
 @pytest.mark.parametrize("temperature", [0.03, 0.5])
 def test_the_blocked_loss_and_its_gradients_equal_the_dense_ones(monkeypatch, block, kept, temperature):
-    monkeypatch.setattr(grace, "BLOCK_VALUES", block)
-    monkeypatch.setattr(grace, "KEPT_VALUES", kept)
+    monkeypatch.setattr(contrast, "BLOCK_VALUES", block)
+    monkeypatch.setattr(contrast, "KEPT_VALUES", kept)
     h = torch.randn(2, 40, 5, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    actual = grace.contrastive_loss(trainer_for(small_graph()).loader.batch(0), *normalize(h, dim=2), temperature)
+    actual = contrast.contrastive_loss(trainer_for(small_graph()).loader.batch(0), *normalize(h, dim=2), temperature)
     expected = dense_loss(*normalize(h.double(), dim=2), temperature)
     close(actual, expected)
     close(*(torch.autograd.grad(loss, h)[0] for loss in (actual, expected)))

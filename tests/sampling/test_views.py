@@ -3,6 +3,7 @@ import torch
 
 from scalegcl import kernels
 from scalegcl.kernels import cpu
+from scalegcl.sampling.walks import walk_ends
 from scalegcl.team import Team
 from tests.support import close, dense, dense_encode, normalised, random_edges, scaled, small_graph, store, trainer_for
 
@@ -20,12 +21,14 @@ def with_gradients(out, encoder):
     return out, *torch.autograd.grad(out, [each for each in encoder.parameters() if each.requires_grad], probe)
 
 
-def assert_equals_dense_maths(graph, trainer):
+def assert_equals_dense_maths(graph, trainer, walk=0):
     encoder, batch = trainer.method.encoder, trainer.loader.batch(0)
-    view = batch.view(feature_drop=0.3).corrupted()
+    view, topology = batch.view(feature_drop=0.3, walk=walk).corrupted(), batch.inputs.topology
+    seeds = walk_ends(topology.indptr, topology.indices, batch.seeds, walk, view.key.child("walk"))
+    assert not walk or len(seeds.unique()) < len(seeds), "some walks must end at one node"
     moved = view.feature_rows(torch.arange(graph.num_nodes, dtype=torch.int32, device=batch.seeds.device))
     x = scaled(encoder, graph.features)[moved.long().cpu()] * (view.gain != 0).cpu()
-    expected = dense_encode(encoder, normalised(dense(graph), encoder.weighting), x)[batch.seeds.long().cpu()]
+    expected = dense_encode(encoder, normalised(dense(graph), encoder.weighting), x)[seeds.long().cpu()]
     for one, other in zip(
         with_gradients(view.encode(encoder), encoder), with_gradients(expected, encoder), strict=True
     ):
@@ -41,6 +44,15 @@ def test_full_fan_out_gives_the_dense_output_and_gradients(device, encoder, full
     assert_equals_dense_maths(
         graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}, device, padded=padded)
     )
+
+
+@pytest.mark.parametrize("layout", ["full", "padded", "deduplicated"])
+@pytest.mark.parametrize("encoder", ENCODERS, ids=str)
+def test_a_walked_view_gives_the_rows_of_the_walks_ends(encoder, layout):
+    graph = small_graph(nodes=12, edges=20)
+    sampler = {"full_batch": layout == "full", "num_neighbors": 11}
+    trainer = trainer_for(graph, {"encoder": encoder, "sampler": sampler}, padded=layout == "padded")
+    assert_equals_dense_maths(graph, trainer, walk=2)
 
 
 @pytest.mark.parametrize("scaling", ["row", "auto"])
