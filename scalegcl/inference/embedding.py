@@ -81,10 +81,9 @@ def _with_hops(engine: Engine, matrix: Tiles, hops: int) -> Tiles:
 
 def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
     encoder, own_width = encoder.to(engine.device), int(encoder.width * settings.own_share)
-    h = engine.encode(encoder, x, encoder.width - own_width)
-    own = None
-    if own_width:
-        own = OwnColumns(encoder, engine.features(x, encoder.scaling.affine(x)), own_width, settings.own_length)
+    affine = encoder.scaling.affine(x)
+    h = engine.encode(encoder, x, encoder.width - own_width, affine)
+    own = OwnColumns(encoder, engine.features(x, affine), own_width, settings.own_length) if own_width else None
     return Embedding(engine, _with_hops(engine, h, settings.hops), settings.unit_rows, own)
 
 

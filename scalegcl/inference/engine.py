@@ -160,9 +160,9 @@ class Engine:
 
         return self._pass(width, scale, fill, [summed] if own is None else [summed, own])
 
-    def encode(self, encoder: Encoder, x: Tensor, columns: int = 0) -> Tiles:
+    def encode(self, encoder: Encoder, x: Tensor, columns: int = 0, affine: Affine | None = None) -> Tiles:
         """The encoder's exact output on the whole graph, or its first columns. It must be on the engine's device."""
-        h = self.features(x, encoder.scaling.affine(x), encoder.weighting)
+        h = self.features(x, affine or encoder.scaling.affine(x), encoder.weighting)
         outputs = [(len(layer.bias), encoder.weighting) for layer in encoder.layers[:-1]]
         outputs.append((columns or encoder.width, "gcn"))
         for number, (layer, output) in enumerate(zip(encoder.layers, outputs, strict=True), 1):

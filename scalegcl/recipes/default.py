@@ -9,19 +9,30 @@ from scalegcl.parallel import power_of_two
 from scalegcl.recipes.likeness import likeness
 from scalegcl.settings import Settings
 
-LEAST_STEPS = 250
+LEAST_STEPS, LARGEST_BATCH = 250, 2048
 MANY_FEATURES = 256
 MOST_FIRST_WEIGHTS = 2**25
 WIDTH_UP_TO_NODES = {2048: 50_000, 1024: 250_000, 512: 2_000_000}
+UNLIKE, ALIKE = 0.05, 0.15  # likeness
+WALK_FROM_NODES, CONTRAST_UP_TO_NODES = 4000, 2_000_000
 
 
 def _within(value: Any, low: float, high: float) -> Any:
     return min(max(value, low), high)
 
 
+def _batch_size(shape: Shape) -> int:
+    return _within(power_of_two(shape.nodes // LEAST_STEPS), 256, LARGEST_BATCH)
+
+
+def _rate(shape: Shape, factor: int = 1) -> float:
+    """A long epoch must not carry the weights much further than a short one does."""
+    rate = _within(5e-4 * 2 * LEAST_STEPS * _batch_size(shape) / shape.nodes, 1e-4, 5e-4)
+    return float(f"{factor * rate:.2g}")
+
+
 def sized(method: str, shape: Shape) -> dict[str, Any]:
-    batch_size = _within(power_of_two(shape.nodes // LEAST_STEPS), 256, 2048)
-    recipe: dict[str, Any] = {"sampler.batch_size": batch_size}
+    recipe: dict[str, Any] = {"sampler.batch_size": _batch_size(shape)}
     if method != "ggd":
         return recipe
 
@@ -31,13 +42,22 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
     if shape.features > MANY_FEATURES:
         # With more neighbours, a walk forgets its start in fewer hops.
         layers, hops = 1, _within(round(40 * shape.nodes / max(shape.edges, 1)), 2, 10)
-    # A long epoch must not carry the weights much further than a short one does.
-    rate = _within(5e-4 * 2 * LEAST_STEPS * batch_size / shape.nodes, 1e-4, 5e-4)
     return recipe | {
         "encoder": {"layers": layers, "width": _within(wanted, 256, widest), "layer_norm": True},
-        "train.learning_rate": float(f"{rate:.2g}"),
+        "train.learning_rate": _rate(shape),
         "embed.hops": hops,
     }
+
+
+def _contrast(settings: Settings, shape: Shape, structural: bool) -> dict[str, Any]:
+    affordable = shape.nodes <= CONTRAST_UP_TO_NODES and settings.batch_size(shape.nodes) <= LARGEST_BATCH
+    if settings.sampler.full_batch or not affordable:
+        return {}
+    if shape.nodes < WALK_FROM_NODES and not structural:
+        # Each node is a seed so often that the encoder would learn its walks by heart.
+        return {"ggd": {"contrast": 1, "temperature": 0.5, "edge_drop": 0.5}}
+    options = {"contrast": 1, "walk": 3, "temperature": 0.2, "edge_drop": 0.2}
+    return {"ggd": options, "train.learning_rate": _rate(shape, 2 if settings.encoder.width <= 1024 else 1)}
 
 
 def following(settings: Settings, shape: Shape, graph: Graph | None) -> dict[str, Any]:
@@ -46,9 +66,10 @@ def following(settings: Settings, shape: Shape, graph: Graph | None) -> dict[str
     if settings.method != "ggd":
         return recipe
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
-    # Structural features are noise until they are smoothed.
-    if settings.embed.hops and not (graph and graph.manifest["notes"].get("features") == "structural"):
+    # Structural features are noise until they are smoothed, so only the edges say what is alike.
+    structural = bool(graph and graph.manifest["notes"].get("features") == "structural")
+    alike = likeness(graph) if graph and not structural else ALIKE
+    if settings.embed.hops and not structural:
         recipe["embed.own_share"] = 0.25
-        if graph:
-            recipe["embed.own_length"] = round(float(np.interp(likeness(graph), [0.05, 0.15], [1, 0.25])), 2)
-    return recipe
+        recipe["embed.own_length"] = round(float(np.interp(alike, [UNLIKE, ALIKE], [1, 0.25])), 2)
+    return recipe | (_contrast(settings, shape, structural) if alike >= ALIKE else {})

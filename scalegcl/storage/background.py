@@ -1,21 +1,14 @@
 """Writing many files without waiting for the disk after each."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from scalegcl.storage.location import Location
+from scalegcl.storage.location import Location, publish_now
 
 THREADS = 4
 
 Write = Callable[[Location, bytes], None]
-
-
-def _publish(partial: Location, file: Location) -> None:
-    with open(partial, "rb") as stream:
-        os.fsync(stream.fileno())
-    os.replace(partial, file)
 
 
 @contextmanager
@@ -24,18 +17,8 @@ def writing_behind() -> Iterator[Write]:
     pending: list[Future[None]] = []
 
     def write(file: Location, data: bytes) -> None:
-        if file.remote:
-            file.write_bytes(data)
-            return
-        os.makedirs(file.parent, exist_ok=True)
-        partial = file.partial()
-        try:
-            with open(partial, "wb") as stream:
-                stream.write(data)
-        except BaseException:
-            partial.remove()
-            raise
-        pending.append(pool.submit(_publish, partial, file))
+        with file.writing(lambda *paths: pending.append(pool.submit(publish_now, *paths))) as stream:
+            stream.write(data)
 
     with ThreadPoolExecutor(THREADS) as pool:
         yield write

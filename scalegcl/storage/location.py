@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -36,6 +36,12 @@ def check_url(url: str) -> None:
 def cache_root() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scalegcl"
     return Path(os.environ.get("SCALEGCL_CACHE") or default).expanduser().absolute()
+
+
+def publish_now(partial: PathLike, file: PathLike) -> None:
+    with open(partial, "rb") as stream:
+        os.fsync(stream.fileno())
+    os.replace(partial, file)
 
 
 class Location:
@@ -121,8 +127,8 @@ class Location:
                 (self / name).remove()
 
     @contextmanager
-    def writing(self) -> Iterator[IO[bytes]]:
-        """The old content stays until the block has ended without an error."""
+    def writing(self, publish: Callable[["Location", "Location"], object] = publish_now) -> Iterator[IO[bytes]]:
+        """The old content stays until the block has ended without an error, and a local file is published."""
         if self.remote:
             with self._explained(may_be_missing=False):
                 upload = self.fs.open(self.url, "wb", autocommit=False)
@@ -142,11 +148,10 @@ class Location:
         try:
             with open(partial, "wb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, self)
-        finally:
+            publish(partial, self)
+        except BaseException:
             partial.remove()
+            raise
 
     def write_bytes(self, data: bytes) -> None:
         with self.writing() as file:
