@@ -24,6 +24,7 @@ PLAIN = {
     "train": {"epochs": 1, "holdout": 0},
     "embed.own_share": 0,
 }
+CONTRAST = {"ggd": {"contrast": 1, "walk": 2}}
 
 
 def random_edges(nodes, edges, seed=0):
@@ -107,6 +108,8 @@ def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False):
 
 def workspace(graph, settings=None, device=CPU, team=None):
     overrides = config.merge(PLAIN, settings or {})
+    if overrides.get("method", "ggd") == "ggd":
+        overrides = config.merge({"ggd": {"contrast": 0, "edge_drop": 0}}, overrides)
     resources = replace(RESOURCES, device=device, gpu_memory=4 * 10**9 * (device.type == "cuda"))
     team = team or Team()
     scratch = Location(

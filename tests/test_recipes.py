@@ -5,8 +5,9 @@ import scalegcl
 from scalegcl import InputError, config
 from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import METHODS
-from scalegcl.sources import ogb, pyg
-from tests.support import store
+from scalegcl.sources import ogb, prepare, pyg
+from scalegcl.sources.tables.spec import Tables
+from tests.support import RESOURCES, store
 
 CORA, ARXIV, HUGE = Shape(2708, 10556, 1433), Shape(169_343, 2_315_598, 128), Shape(10**8, 3 * 10**9, 768)
 
@@ -31,8 +32,8 @@ def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
         (Shape(1, 0, 1), (2, 256, 256, 250, 5e-4, 10)),
         (CORA, (1, 2048, 256, 23, 5e-4, 10)),
         (Shape(7650, 238_162, 745), (1, 2048, 256, 9, 5e-4, 2)),
-        (Shape(7650, 238_162, 2**17), (1, 256, 256, 9, 5e-4, 2)),
-        (ARXIV, (2, 512, 512, 1, 5e-4, 10)),
+        (Shape(7650, 238_162, 2**17), (1, 256, 256, 9, 1e-3, 2)),
+        (ARXIV, (2, 512, 512, 1, 1e-3, 10)),
         (HUGE, (1, 256, 2048, 1, 1e-4, 2)),
     ],
 )
@@ -40,6 +41,35 @@ def test_the_default_recipe_follows_the_sizes(shape, expected):
     got = config.resolve({}, shape)
     model, train = (got.encoder.layers, got.encoder.width), (got.train.epochs, got.train.learning_rate)
     assert (*model, got.sampler.batch_size, *train, got.embed.hops) == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "asked", "expected"),
+    [
+        (CORA, {}, (1, 0, 0.5, 0.5)),
+        (ARXIV, {}, (1, 3, 0.2, 0.2)),
+        (ARXIV, {"ggd.walk": 1}, (1, 1, 0.2, 0.2)),
+        (ARXIV, {"ggd.contrast": 0}, (0, 0, 0.2, 0)),
+        (ARXIV, {"sampler.batch_size": 4096}, (0, 0, 0.2, 0)),
+        (CORA, {"sampler.full_batch": True}, (0, 0, 0.2, 0)),
+        (ARXIV, {"recipe": "ogbn-arxiv"}, (0, 0, 0.2, 0)),
+        (HUGE, {}, (0, 0, 0.2, 0)),
+    ],
+)
+def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
+    got = config.resolve(config.merge(asked), shape).ggd
+    assert (got.contrast, got.walk, got.temperature, got.edge_drop) == expected
+
+
+def test_training_finds_communities_in_a_graph_without_features(tmp_path):
+    pairs = np.random.default_rng(0).integers(0, 600, (8000, 2))
+    pairs = pairs[(pairs[:, 0] % 6 == pairs[:, 1] % 6) | (np.arange(8000) < 300)]
+    np.savetxt(tmp_path / "edges.csv", pairs, "%d", ",")
+    np.savetxt(tmp_path / "nodes.csv", [(i, i % 6) for i in range(600)], "%d", ",", header="id,label", comments="")
+    tables = Tables(str(tmp_path / "edges.csv"), str(tmp_path / "nodes.csv"))
+    folder = prepare.load(prepare.find(tables), RESOURCES).folder
+    metrics = scalegcl.run(folder, tmp_path / "run", epochs=30, settings={"encoder.width": 128})
+    assert metrics["test"]["accuracy"] > 0.02 + max(each["test"]["accuracy"] for each in metrics["controls"].values())
 
 
 @pytest.mark.parametrize("sampler", [{"batch_size": 1000}, {"full_batch": True}])
@@ -73,12 +103,14 @@ def test_a_nodes_own_features_survive_unlike_neighbours(tmp_path):
     assert scores["propagated"] + 0.1 < scores["features"] - 0.03 < metrics["test"]["accuracy"]
 
 
-@pytest.mark.parametrize(("step", "length"), [(2, 0.25), (1, 1)])
-def test_own_columns_count_for_more_where_neighbours_differ(step, length):
+@pytest.mark.parametrize(("step", "length", "contrast"), [(2, 0.25, 1), (1, 1, 0)])
+def test_where_neighbours_differ_own_columns_count_for_more_and_the_contrast_is_off(step, length, contrast):
     """Even nodes' features differ from odd ones', so a ring links unlike nodes unless it skips every other."""
     nodes = np.arange(400)
     x = np.random.default_rng(0).normal(size=(400, 8)).astype(np.float32) + nodes[:, None] % 2
     graph = store(np.stack([nodes, (nodes + step) % 400], 1), x.astype(np.float32))
-    assert config.resolve({}, graph.shape, graph).embed.own_length == length
+    got = config.resolve({}, graph.shape, graph)
+    assert (got.embed.own_length, got.ggd.contrast) == (length, contrast)
     graph.manifest["notes"]["features"] = "structural"
-    assert config.resolve({}, graph.shape, graph).embed.own_share == 0
+    got = config.resolve({}, graph.shape, graph)
+    assert (got.embed.own_share, got.ggd.contrast, got.ggd.walk) == (0, 1, 3)

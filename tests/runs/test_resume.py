@@ -12,6 +12,7 @@ from scalegcl.methods.registry import METHODS
 from scalegcl.storage.formats import VERSIONS
 from scalegcl.training.trainer import Trainer
 from tests.processes import checkpoint_step, finish, start, wait_for
+from tests.support import CONTRAST
 
 SETTINGS = "encoder.width=16", "sampler.batch_size=64", "checkpoint.steps=3", "resources.threads=1"
 COMMON = "--no-controls", "--device", "cpu", "--memory", "4MB", *(f"--set={each}" for each in SETTINGS)
@@ -186,9 +187,8 @@ def test_a_full_disk_is_explained_and_loses_nothing(tmp_path, reference):
 def test_every_method_resumes_exactly_at_any_step(tmp_path, monkeypatch, method, full_batch):
     """GRADE refreshes at steps 4 and 7 here, so it resumes in its warm-up, at a refresh, and between two."""
     settings = {"encoder.width": 8, "sampler": {"batch_size": 64, "full_batch": full_batch}, "checkpoint.steps": 1}
-    settings |= {"train.max_steps": 9, "evaluate.enabled": False} | (
-        {"grade.refresh_steps": 3} if method == "grade" else {}
-    )
+    settings |= {"train.max_steps": 9, "evaluate.enabled": False}
+    settings |= {"grade": {"grade.refresh_steps": 3}, "ggd": CONTRAST}.get(method, {})
     advance = Trainer.advance
 
     def run(name):

@@ -12,7 +12,7 @@ from scalegcl.methods.registry import METHODS
 from scalegcl.runs.job import Job
 from scalegcl.team import Team
 from tests.processes import in_team
-from tests.support import close, small_graph, trainer_for
+from tests.support import CONTRAST, close, small_graph, trainer_for
 
 # 41 nodes in batches of 8 leave a last batch of one seed for three workers.
 SETTINGS = {
@@ -25,7 +25,8 @@ CASES = [(method, full_batch) for method in METHODS for full_batch in (False, Tr
 
 def gradients(graph, team, method, full_batch):
     """At a whole batch and at the short one, early and late in training, all from the initial weights."""
-    trainer, steps = trainer_for(graph, SETTINGS | {"method": method, "sampler.full_batch": full_batch}, team=team), []
+    settings = SETTINGS | {"method": method, "sampler.full_batch": full_batch} | (CONTRAST if method == "ggd" else {})
+    trainer, steps = trainer_for(graph, settings, team=team), []
     for step in (0, 5, 6, 11):
         trainer.method.before_step(step)
         steps.append(team.add_up(trainer.gradients.flat(trainer.loader.batch(step))))
