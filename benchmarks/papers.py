@@ -57,7 +57,7 @@ def ablated(name: str, *randomness: str) -> dict[str, Variant]:
 BARE = {
     "encoder": {"layers": 1, "width": 512, "scaling": "row", "layer_norm": False},
     "train": {"epochs": 200, "learning_rate": 1e-3},
-    "ggd.projector_layers": 0,
+    "ggd": {"projector_layers": 0, "feature_drop": 0.2, "edge_drop": 0},
     "embed.hops": 0,
 }
 LOGITS = {
