@@ -111,7 +111,7 @@ class FileTiles(Tiles):
     def writing(self) -> Iterator[Write]:
         with writing_behind() as write:
             yield lambda rows, columns, tile: write(
-                self.folder / self.name(rows, columns), raw(tile.to(self.dtype).cpu().numpy())
+                self.folder / self.name(rows, columns), raw(tile.to(self.dtype).contiguous().cpu().numpy())
             )
 
     def discard(self) -> None:
