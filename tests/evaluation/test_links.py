@@ -54,7 +54,7 @@ def test_held_out_edges_reach_only_the_final_export(tmp_path, monkeypatch):
 
     links = metrics["link_prediction"]
     whole, reduced = graph.shape.edges, graph.shape.edges - 2 * links["held_out"]
-    assert seen[:7] == [reduced] * 2 + [whole] * 5 and set(seen[7:]) == {reduced}
+    assert seen[:9] == [reduced] * 4 + [whole] * 5 and set(seen[9:]) == {reduced}
     assert metrics["test"] is metrics["fairness"] is None
     assert set(links["controls"]) == {"features", "propagated", "untrained", "popularity"}
     assert links["test"]["auc"] > links["controls"]["features"]["test"]["auc"] > 0.5
