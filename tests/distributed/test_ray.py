@@ -163,8 +163,9 @@ def test_two_workers_share_one_gpu_over_gloo(tmp_path):
 
 def test_a_killed_worker_and_a_removed_node_change_nothing(cluster, tmp_path):
     doomed, out, log = cluster.add_node(), tmp_path / "run", tmp_path / "log"
-    job = "run", GRAPH, *FLAGS, "--epochs", 60, "--workers", 2, "--out", out
-    process = start(*job, log=log, RAY_ADDRESS=cluster.address, **cluster.environment)
+    job = "run", GRAPH, *FLAGS, "--epochs", 60, "--workers", 2, "--out"
+    environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
+    process = start(*job, out, log=log, **environment)
     try:
         wait_for(lambda: checkpoint_step(out) >= 20, "the first checkpoint")
         cluster.workers(doomed)[0].send_signal(signal.SIGKILL)
@@ -176,7 +177,8 @@ def test_a_killed_worker_and_a_removed_node_change_nothing(cluster, tmp_path):
         end(doomed)
         text = finish(process, log)
     assert len(set(re.findall(r"Resuming at step \d+", text))) == 2
-    assert_same_run(out, one_worker(tmp_path, 60), 1e-3)
+    finish(start(*job, tmp_path / "undisturbed", log=log, **environment), log)
+    assert_same_run(out, tmp_path / "undisturbed", 0)
 
 
 def test_a_job_from_s3_to_s3_is_followed_and_leaks_no_secret(cli, cluster, client, bucket, tmp_path):

@@ -6,6 +6,7 @@ import sys
 import time
 
 import pytest
+from safetensors.torch import load_file
 
 import scalegcl
 from scalegcl.methods.registry import METHODS
@@ -109,7 +110,7 @@ def test_stages_are_redone_only_when_their_own_settings_change(cli, tmp_path, re
     [
         (("demo@0.1", "--seed", 1), "seed is 0, not 1"),
         (("demo@0.1", "--set", "encoder.width=8"), "encoder.width is 16, not 8"),
-        (("demo@0.1", "--set", "ggd.edge_drop=0.5"), "ggd.edge_drop is 0.0, not 0.5"),
+        (("demo@0.1", "--set", "ggd.edge_drop=0.1"), "ggd.edge_drop is 0.5, not 0.1"),
         (("demo@0.1", "--epochs", 1), "has trained for 16 steps"),
         (("demo@0.2",), "its graph is demo@0.1"),
     ],
@@ -209,4 +210,5 @@ def test_tensorboard_reads_the_training_curves(tmp_path, reference):
     events = EventAccumulator(str(tmp_path / "reference/tensorboard")).Reload()
     assert set(events.Tags()["scalars"]) == {"loss", "seeds_per_second", "memory_bytes"}
     last = events.Scalars("loss")[-1]
-    assert last.step == 16 and 0 < last.value < 2 and last.wall_time <= time.time()
+    losses = load_file(tmp_path / "reference/checkpoint.safetensors")["losses"]
+    assert last.step == 16 and last.value == losses[-1] and last.wall_time <= time.time()
