@@ -43,6 +43,13 @@ def _started_here() -> str | None:
     return address if address and _listening(address) else None
 
 
+def _forget_token() -> None:
+    """Ray keeps the first token that a process reads, and would offer it to every later cluster."""
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
 @contextmanager
 def _private_cluster(workers: int) -> Iterator[None]:
     for_workers = {"HOME": str(Path.home()), "SCALEGCL_CACHE": str(cache_root())}
@@ -52,6 +59,7 @@ def _private_cluster(workers: int) -> Iterator[None]:
         import ray
 
         say("Starting a local Ray on loopback")
+        _forget_token()
         # Ray asks the cloud's metadata service where it runs, unless its home has this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         with patch.dict(os.environ, HOME=home), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
@@ -63,6 +71,7 @@ def _private_cluster(workers: int) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+            _forget_token()
 
 
 @contextmanager
@@ -80,6 +89,7 @@ def connection(workers: int) -> Iterator[None]:
             advice = "Start the cluster, or unset RAY_ADDRESS to run on this machine."
             if address != "auto" and not _listening(address):
                 raise InputError(f"No Ray cluster answers at {address}. {advice}")
+            _forget_token()
             try:
                 ray.init(address, logging_level=logging.ERROR)
             except ray.exceptions.AuthenticationError:

@@ -152,6 +152,26 @@ def test_two_workers_on_a_private_ray_give_one_workers_result(tmp_path):
     assert "Ray" not in finish(start(*job, log=log), log)
 
 
+SEVERAL_RUNS = """
+import json, os, sys
+import scalegcl
+
+source, folder, settings, cluster = json.loads(sys.argv[1])
+for name, environment in {"first": {}, "second": {}, "joined": cluster}.items():
+    os.environ.update(environment)
+    scalegcl.run(source, f"{folder}/{name}", epochs=1, workers=2, settings=settings)
+"""
+
+
+def test_one_process_uses_two_private_rays_and_then_a_cluster(cluster, tmp_path):
+    arguments = json.dumps([GRAPH, str(tmp_path), SETTINGS, cluster.environment | {"RAY_ADDRESS": cluster.address}])
+    done = subprocess.run([sys.executable, "-c", SEVERAL_RUNS, arguments], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert done.stderr.count("Starting a local Ray") == 2
+    for name in ("second", "joined"):
+        assert_same_run(tmp_path / name, tmp_path / "first", 0)
+
+
 @pytest.mark.gpu
 def test_two_workers_share_one_gpu_over_gloo(tmp_path):
     flags = *FLAGS, "--epochs", 3, "--device", "cuda", "--set=resources.gpus_per_worker=0.5"
