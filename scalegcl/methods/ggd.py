@@ -13,6 +13,8 @@ from scalegcl.methods.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 from scalegcl.settings import Section, Settings, Share, Whole
 
+SHORTEST_ROW = 1e-2  # If all walks end at one hub, the centred rows are rounding errors, which must stay small.
+
 
 class GGD(Method):
     class Options(Section):
@@ -48,7 +50,7 @@ class GGD(Method):
             return loss
         nearby = batch.view(options.feature_drop, options.edge_drop, walk=options.walk).encode(self.encoder)
         # Discrimination gives all real rows one large direction, which would swamp their cosines.
-        a, b = (normalize(h - batch.centre(h)) for h in (real, nearby))
+        a, b = (normalize(h - batch.centre(h), eps=SHORTEST_ROW) for h in (real, nearby))
         return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature)
 
     def score(self, h: Tensor) -> Tensor:

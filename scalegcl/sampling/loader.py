@@ -87,8 +87,9 @@ class Batch:
     def standardised(self, rows: Tensor) -> Tensor:
         """Every worker's rows, with columns of mean 0 and variance 1. A constant column becomes 0."""
         rows = self.gather(rows)
-        rows = rows - rows.mean(0)
-        return rows * (rows.square().mean(0) + 1e-12).rsqrt()
+        mean = rows.mean(0)
+        rows, least = rows - mean, (1e-3 * mean.detach()).square()  # or a constant column's rounding errors would grow
+        return rows * (rows.square().mean(0).maximum(least) + 1e-12).rsqrt()
 
 
 class Loader:

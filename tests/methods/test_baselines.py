@@ -112,3 +112,8 @@ def test_adamw_decays_the_weights_apart_from_the_gradient():
     start = plain.method.encoder.layers[0].matrix.detach().clone()
     plain.advance(), decayed.advance()
     close(plain.method.encoder.layers[0].matrix - decayed.method.encoder.layers[0].matrix, 0.05 * start, 1e-4)
+
+
+def test_a_constant_column_is_standardised_to_zero():
+    batch = trainer_for(small_graph()).loader.batch(0)
+    assert batch.standardised(torch.linspace(0.1, 30, 50).expand(batch.count, 50)).abs().max() < 1e-3

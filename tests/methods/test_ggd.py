@@ -1,12 +1,13 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import normalize
 
 from scalegcl.sources import prepare
 from tests.methods.test_grade import dense_loss
-from tests.support import RESOURCES, close, small_graph, trainer_for
+from tests.support import RESOURCES, close, small_graph, store, trainer_for
 
 REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": torch.amax, "linear": torch.squeeze}
 
@@ -39,6 +40,13 @@ def test_the_contrast_adds_infonce_on_centred_rows(walk):
     close(actual, expected)
     for one, other in zip(*(torch.autograd.grad(loss, parameters) for loss in (actual, expected)), strict=True):
         close(one, other, 1e-4)
+
+
+def test_a_batch_whose_walks_all_end_at_one_hub_has_an_ordinary_gradient():
+    edges = np.stack([np.zeros(99, int), np.arange(1, 100)], 1)
+    star = store(edges, np.random.default_rng(0).normal(size=(100, 8)).astype(np.float32))
+    trainer = trainer_for(star, {"ggd": {"contrast": 1, "walk": 1}, "sampler.batch_size": 14})
+    assert max(trainer.gradients.flat(trainer.loader.batch(step)).norm() for step in range(8)) < 100
 
 
 @pytest.mark.parametrize("full_batch", [False, True])
