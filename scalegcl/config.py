@@ -142,8 +142,8 @@ def _inherited_encoder(overrides: Tree) -> Tree:
     return {"encoder": inherited.model_dump()}
 
 
-def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None) -> Settings:
-    """The settings of a new run. A plan can do without the graph."""
+def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest: bool = False) -> Settings:
+    """The settings of a new run. Without the graph, they have all that its content may add, or none if `lightest`."""
     asked = merge(_inherited_encoder(overrides), overrides)
     if asked.get("sampler", {}).get("backend") == "pyg":
         asked = merge({"sampler.full_batch": False}, asked)  # Asking for a sampler is asking to sample.
@@ -154,7 +154,7 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None) -> Settin
     recipe = merge(*recipes.tables(name, method, shape))
     recipe[method] = recipe.pop("options", {})
     settings = validate(merge(recipe, asked))
-    if name == recipes.DEFAULT:
+    if name == recipes.DEFAULT and not lightest:
         settings = validate(merge(recipe, recipes.default.following(settings, shape, graph), asked))
     if settings.train.holdout == "auto":
         # Without labels, held-out edges are the only way to score a run.

@@ -52,7 +52,7 @@ def _refuse_before_preparing(
     shape = shape_before_preparing(found)
     if shape is None or (run.manifest() and not job.overwrite):
         return
-    settings = config.resolve(job.overrides, shape)
+    settings = config.resolve(job.overrides, shape, lightest=True)
     plans = plan_stages(shape, settings, resources, team, ["prepare", "holdout", *_stages(job)])
     if not ((store := prepare.cached_at(found)) / MANIFEST).exists():
         check_disk(plans, shape, settings, store, run.root)

@@ -49,6 +49,9 @@ def test_the_default_recipe_follows_the_sizes(shape, expected):
         (CORA, {}, (1, 0, 0.5, 0.5)),
         (ARXIV, {}, (1, 3, 0.2, 0.2)),
         (ARXIV, {"ggd.walk": 1}, (1, 1, 0.2, 0.2)),
+        (ARXIV, {"ggd.walk": 0}, (1, 0, 0.5, 0.5)),
+        (CORA, {"ggd.walk": 2}, (1, 2, 0.2, 0.2)),
+        (HUGE, {"ggd.contrast": 0.5}, (0.5, 3, 0.2, 0.2)),
         (ARXIV, {"ggd.contrast": 0}, (0, 0, 0.2, 0)),
         (ARXIV, {"sampler.batch_size": 4096}, (0, 0, 0.2, 0)),
         (CORA, {"sampler.full_batch": True}, (0, 0, 0.2, 0)),
@@ -59,6 +62,12 @@ def test_the_default_recipe_follows_the_sizes(shape, expected):
 def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
     got = config.resolve(config.merge(asked), shape).ggd
     assert (got.contrast, got.walk, got.temperature, got.edge_drop) == expected
+
+
+@pytest.mark.parametrize(("walk", "rate"), [(0, 5e-4), (3, 1e-3)])
+def test_the_rate_follows_the_users_walk(walk, rate):
+    for shape in (ARXIV, Shape(1000, 5000, 64)):
+        assert config.resolve({"ggd": {"walk": walk}}, shape).train.learning_rate == rate
 
 
 def test_training_finds_communities_in_a_graph_without_features(tmp_path):

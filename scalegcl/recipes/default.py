@@ -46,19 +46,19 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
         "encoder": {"layers": layers, "width": _within(wanted, 256, widest), "layer_norm": True},
         "train.learning_rate": _rate(shape),
         "embed.hops": hops,
-        "options.contrast": 1,
     }
 
 
 def _contrast(settings: Settings, shape: Shape, alike: bool, structural: bool) -> dict[str, Any]:
+    asked = settings.model_dump(exclude_unset=True).get("ggd", {})
     affordable = shape.nodes <= CONTRAST_UP_TO_NODES and settings.batch_size(shape.nodes) <= LARGEST_BATCH
-    if not (settings.model_dump()["ggd"]["contrast"] and alike and affordable) or settings.sampler.full_batch:
-        return {"ggd.contrast": 0}
-    if shape.nodes < WALK_FROM_NODES and not structural:
-        # Each node is a seed so often that the encoder would learn its walks by heart.
-        return {"ggd": {"temperature": 0.5, "edge_drop": 0.5}}
+    if not asked.get("contrast", alike and affordable and not settings.sampler.full_batch):
+        return {}
+    # On a small graph each node is a seed so often that the encoder would learn its walks by heart.
+    if not asked.get("walk", shape.nodes >= WALK_FROM_NODES or structural):
+        return {"ggd": {"contrast": 1, "temperature": 0.5, "edge_drop": 0.5}}
     rate = _rate(shape, 2 if settings.encoder.width <= 1024 else 1)
-    return {"ggd": {"walk": 3, "edge_drop": 0.2}, "train.learning_rate": rate}
+    return {"ggd": {"contrast": 1, "walk": 3, "edge_drop": 0.2}, "train.learning_rate": rate}
 
 
 def following(settings: Settings, shape: Shape, graph: Graph | None) -> dict[str, Any]:

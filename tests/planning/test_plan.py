@@ -14,7 +14,7 @@ from scalegcl.resources import Resources
 from scalegcl.settings import ResourceSettings
 from scalegcl.sources import synthetic
 from scalegcl.team import Team
-from tests.support import close, small_graph
+from tests.support import close, random_edges, small_graph, store
 
 PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
 
@@ -64,6 +64,13 @@ def test_a_run_that_cannot_fit_is_refused_before_it_prepares(cli, tmp_path, monk
         "run", "synthetic:papers100M", "--out", tmp_path / "run", "--device", "cpu", "--memory", memory, status=2
     ).err
     assert message in error and " bytes " in error and "Reading" not in error and not (tmp_path / "run").exists()
+
+
+def test_a_run_is_not_refused_for_a_contrast_that_its_graph_will_not_get(cli, tmp_path):
+    unlike = store(random_edges(6000, 60_000), np.random.default_rng(0).normal(size=(6000, 64)).astype(np.float32))
+    job = "train", unlike.folder, "--set", "train.max_steps=1", "--device", "cpu", "--memory", "50MB", "--out"
+    cli(*job, tmp_path / "run")
+    assert "Training needs" in cli(*job, tmp_path / "forced", "--set", "ggd.contrast=1", status=2).err
 
 
 def test_the_graph_without_its_held_out_edges_is_planned_until_it_is_cached(cli, tmp_path, monkeypatch):
