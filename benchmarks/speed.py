@@ -38,7 +38,7 @@ def workspace(options: argparse.Namespace, method: str) -> Workspace:
         "encoder": {"layers": 3, "width": options.width, "skip": False, "layer_norm": False},
         "sampler.full_batch": False,
     }
-    own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0}} if method == "ggd" else {}
+    own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0, "contrast": 0}} if method == "ggd" else {}
     given = overrides_for(method, config.gather(None, options.set, checked=False, device=options.device, epochs=1))
     overrides = config.merge({} if options.recipe else model | own, given)
     resources = Resources.of(config.resources_of(overrides))
