@@ -15,7 +15,8 @@ muted = False  # Set on every worker but the first, so that a team speaks with o
 
 def say(message: str) -> None:
     if not muted:
-        print(message, file=sys.stderr, flush=True)
+        sys.stderr.write(f"{message}\n")  # Ray Train replaces `print` with one that shows each line twice.
+        sys.stderr.flush()
 
 
 @contextmanager

@@ -52,6 +52,10 @@ def _forget_token() -> None:
 
 @contextmanager
 def _private_cluster(workers: int) -> Iterator[None]:
+    def mute_cleaner() -> None:  # Nested, so that it travels by value and Ray's own actors need not import torch.
+        """Without a dashboard, Ray Train's cleaner warns every second. It has no work on a cluster that we end."""
+        logging.getLogger("ray.train.v2._internal.execution.controller.placement_group_cleaner").setLevel(logging.ERROR)
+
     for_workers = {"HOME": str(Path.home()), "SCALEGCL_CACHE": str(cache_root())}
     with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, PRIVATE):
         os.environ.pop("RAY_ADDRESS", None)
@@ -65,7 +69,8 @@ def _private_cluster(workers: int) -> Iterator[None]:
         with patch.dict(os.environ, HOME=home), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             ray.init(
                 "local", num_cpus=max(workers, host_cores()), object_store_memory=OBJECT_STORE_BYTES,
-                include_dashboard=False, logging_level=logging.ERROR, runtime_env={"env_vars": for_workers},
+                include_dashboard=False, logging_level=logging.ERROR,
+                runtime_env={"env_vars": for_workers, "worker_process_setup_hook": mute_cleaner},
             )  # fmt: skip
         try:
             yield

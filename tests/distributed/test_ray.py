@@ -146,7 +146,10 @@ def test_two_workers_on_a_private_ray_give_one_workers_result(tmp_path):
     process = start(*job, log=log)
     wait_for(lambda: "CPU workers" in log.read_text() or process.poll() is not None, "Ray to start")
     started = psutil.Process(process.pid).children(recursive=True)
-    assert "Starting a local Ray" in finish(process, log)
+    said = finish(process, log)
+    assert "Starting a local Ray" in said
+    assert said.count("Exporting:") == 1
+    assert "State API" not in said
     assert_same_run(tmp_path / "two", one_worker(tmp_path, 3), 1e-4)
     wait_for(lambda: not any(map(title, started)), "our Ray to end", 60)
     assert "Ray" not in finish(start(*job, log=log), log)
