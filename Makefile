@@ -13,10 +13,9 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.dev
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# The same kernel tests, compiled for the card instead of interpreted, and the whole job.
-test-gpu: $(VENV)/.dev
-	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch sees no GPU')"
-	$(BIN)/python -m pytest -k "triton or gpu" $(ARGS)
+# A GPU host may have no network, so this installs nothing.
+test-gpu:
+	benchmarks/gpu.sh doctor tests kernels $(ARGS)
 
 # pip has no pyg-lib, so PyG's NeighborLoader is tested in an environment from conda-forge.
 test-pyg: $(PYG_ENV)/.ready
@@ -44,6 +43,11 @@ $(PYG_ENV)/bin/python:
 	micromamba create --yes --quiet --prefix $(abspath $(PYG_ENV)) --channel conda-forge \
 		python=3.11 pip pyg-lib pytorch_sparse pytorch_geometric "pytorch=*=cpu*"
 
+# conda-forge builds pyg-lib for torch 2.7, which pip would replace. Only a card needs a newer one.
+ALL_BUT_TORCH = import tomllib; needs = tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies']; \
+	print(*(each for each in needs if not each.startswith('torch>')))
+
 $(PYG_ENV)/.ready: pyproject.toml | $(PYG_ENV)/bin/python
-	$(PYG_ENV)/bin/python -m pip install --quiet --editable . pytest
+	$(PYG_ENV)/bin/python -m pip install --quiet pytest $$($(PYG_ENV)/bin/python -c "$(ALL_BUT_TORCH)")
+	$(PYG_ENV)/bin/python -m pip install --quiet --no-deps --editable .
 	touch $@

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import torch
 from common import Peak, PeakMemory, save, timed
 
 from scalegcl import api, config, pipeline, progress
 from scalegcl.allocator import release_memory
 from scalegcl.cli.printing import table
+from scalegcl.machine import cards
 from scalegcl.planning.job import describe
 from scalegcl.planning.sizes import human
 from scalegcl.runs.job import Job
@@ -34,13 +34,12 @@ def measure(job: Job, folder: Path) -> dict[str, float]:
         return shutil.disk_usage(folder).used
 
     release_memory()
-    if on_gpu := torch.cuda.is_available():
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
+    device = cards.choose(config.resources_of(job.overrides))
+    device.release()
+    device.reset_peak()
     with PeakMemory() as memory, Peak(disk) as written:
         seconds = timed(partial(pipeline.execute, job, Team()))
-    gpu = torch.cuda.max_memory_reserved() if on_gpu else 0
-    return {"seconds": seconds, "ram": memory.peak, "gpu": gpu, "disk": written.peak}
+    return {"seconds": seconds, "ram": memory.peak, "gpu": device.peak() or 0, "disk": written.peak}
 
 
 def main() -> None:

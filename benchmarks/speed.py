@@ -14,14 +14,16 @@ from typing import Any
 import baselines
 import torch
 from common import PeakMemory, save, timed
+from generated import GeneratedGraph
 
-from scalegcl import config, kernels, progress
+from scalegcl import config, progress
 from scalegcl.allocator import release_memory, reusing_memory
 from scalegcl.cli.printing import table
 from scalegcl.comparison import overrides_for
+from scalegcl.inference.embedding import embed
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
-from scalegcl.planning.training import feature_bytes, graph_bytes
+from scalegcl.planning.training import feature_bytes, graph_bytes, plan_training
 from scalegcl.resources import Resources
 from scalegcl.runs.train import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
@@ -33,45 +35,65 @@ WARM_STEPS = 4
 BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-loader": baselines.StockWithLoader}
 
 
-def workspace(options: argparse.Namespace, method: str) -> Workspace:
+def overrides_of(options: argparse.Namespace, method: str) -> config.Tree:
     model = {
         "encoder": {"layers": 3, "width": options.width, "skip": False, "layer_norm": False},
         "sampler.full_batch": False,
     }
     own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0, "contrast": 0}} if method == "ggd" else {}
     given = overrides_for(method, config.gather(None, options.set, checked=False, device=options.device, epochs=1))
-    overrides = config.merge({} if options.recipe else model | own, given)
-    resources = Resources.of(config.resources_of(overrides))
-    resources.apply()
-    graph = prepare.load(prepare.find(options.source, options.data_root), resources)
-    return Workspace(
-        graph, config.resolve(overrides, graph.shape), resources, Team(), Location(cache_root() / "scratch")
-    )
+    return config.merge({} if options.recipe else model | own, given)
+
+
+def workspaces(options: argparse.Namespace) -> dict[str, Workspace]:
+    """One for each method, all on one graph."""
+    overrides = {method: overrides_of(options, method) for method in options.methods.split(",")}
+    resources = Resources.of(config.resources_of(next(iter(overrides.values()))))
+    graph: Any
+    if options.generate:
+        graph = GeneratedGraph(options.source, resources.device)
+    else:
+        graph = prepare.load(prepare.find(options.source, options.data_root), resources)
+    settings = {method: config.resolve(own, graph.shape) for method, own in overrides.items()}
+    if options.generate and any(plan_training(graph.shape, own, resources).graph != "gpu" for own in settings.values()):
+        graph.leave(resources.device)
+    scratch = Location(cache_root() / "scratch")
+    return {method: Workspace(graph, own, resources, Team(), scratch) for method, own in settings.items()}
 
 
 def epoch(
     space: Workspace, start: Callable[[], Callable[[], object]], most_steps: int, reuse: bool = True
 ) -> dict[str, Any]:
     """Warm up on one model, then time a fresh one from its first step. `start` gives a function that takes a step."""
-    whole, on_gpu = space.settings.steps_per_epoch(space.graph.num_nodes), space.resources.device.type == "cuda"
+    whole, device = space.settings.steps_per_epoch(space.graph.num_nodes), space.resources.device
     steps, warm_up = min(whole, most_steps or whole), timed(start(), WARM_STEPS)
     release_memory()
-    if on_gpu:
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
+    device.release()
+    device.reset_peak()
     with reusing_memory() if reuse else nullcontext(), PeakMemory() as memory:
         seconds = timed(start(), steps)
-    result = {
+    return {
         "warm_up_seconds": warm_up,
         "steps_timed": steps,
         "steps": whole,
         "epoch_seconds": seconds * whole / steps,
+        "ram_peak_bytes": memory.peak,
+        "gpu_peak_bytes": device.peak(),
+        "graph_and_feature_bytes": graph_bytes(space.graph.shape) + feature_bytes(space.graph.shape),
     }
-    result["ram_peak_bytes"] = memory.peak
-    if on_gpu:
-        result["gpu_peak_bytes"] = torch.cuda.max_memory_reserved()
-        result["graph_and_feature_bytes"] = graph_bytes(space.graph.shape) + feature_bytes(space.graph.shape)
-    return result
+
+
+def inference(space: Workspace) -> dict[str, Any]:
+    """Exact encoding and the hops, from a graph on the host, without the export."""
+    device, encoder = space.resources.device, new_encoder(space)
+    if isinstance(space.graph, GeneratedGraph):
+        space.graph.leave(device)
+    release_memory()
+    device.release()
+    device.reset_peak()
+    with space.engine("benchmark") as engine:
+        seconds = timed(partial(embed, engine, encoder, space.graph.x, space.settings.embed))
+    return {"seconds": seconds, "gpu_peak_bytes": device.peak(), "layout": str(engine.layout)}
 
 
 def refresh_cost(space: Workspace) -> dict[str, float]:
@@ -92,7 +114,7 @@ def start_ours(space: Workspace) -> Callable[[], object]:
 def start_baseline(space: Workspace, name: str) -> Callable[[], object]:
     loader, settings, device = new_trainer(space, new_encoder(space)).loader, space.settings, space.resources.device
     model = BASELINES[name](loader, [space.graph.shape.features, *settings.encoder.widths], settings.fan_outs)
-    return model.to(device).steps(half=name == "library" and device.type == "cuda").__next__
+    return model.to(device.place).steps(half=name == "library" and device.is_card).__next__
 
 
 def torch_csr(topology: Topology, dtype: torch.dtype) -> torch.Tensor:
@@ -107,9 +129,9 @@ def torch_csr(topology: Topology, dtype: torch.dtype) -> torch.Tensor:
 
 def hops(space: Workspace, columns: int) -> dict[str, Any]:
     device = space.resources.device
-    topology, dtype = space.graph.topology().to(device), torch.float16 if device.type == "cuda" else torch.float32
-    x = torch.randn(topology.num_nodes, columns, device=device, dtype=dtype)
-    products = {"ours": partial(kernels.backend(x).propagate, topology, x, None, torch.empty_like(x))}
+    topology, dtype = space.graph.topology().moved(device.put), torch.float16 if device.is_card else torch.float32
+    x = torch.randn(topology.num_nodes, columns, device=device.place, dtype=dtype)
+    products = {"ours": partial(device.kernels.propagate, topology, x, None, torch.empty_like(x))}
     if space.graph.shape.edges + topology.num_nodes < 2**31:
         products["torch"] = partial(torch.mm, torch_csr(topology, dtype), x)
     results = {
@@ -131,20 +153,26 @@ def main() -> None:
     parser.add_argument("--baseline-steps", type=int, default=20, help="steps to time of each; 0 is an epoch")
     parser.add_argument("--steps", type=int, default=0, help="steps to time of ours; 0 is an epoch")
     parser.add_argument("--hop-columns", type=int, default=256, help="0 skips the hop")
+    parser.add_argument("--generate", action="store_true", help="make a synthetic graph on the device, and store none")
+    parser.add_argument("--embed", action="store_true", help="time inference too")
     parser.add_argument("--recipe", action="store_true", help="time the shipped recipe, not the benchmark model")
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("results/speed.json"))
     options = parser.parse_args()
     progress.muted = True
+    spaces = workspaces(options)
+    with next(iter(spaces.values())).resources.in_use():
+        measure(options, spaces)
 
-    spaces = {method: workspace(options, method) for method in options.methods.split(",")}
+
+def measure(options: argparse.Namespace, spaces: dict[str, Workspace]) -> None:
     space = next(iter(spaces.values()))
     refresh = refresh_cost(spaces["grade"]) if "grade" in spaces else None
     epochs = {method: epoch(own, partial(start_ours, own), options.steps) for method, own in spaces.items()}
     for name in filter(None, options.baselines.split(",")):
         start = partial(start_baseline, space, name)
         epochs[name] = epoch(space, start, options.baseline_steps, reuse=False)
-        if name == "library" and space.resources.device.type == "cpu":
+        if name == "library" and not space.resources.device.is_card:
             # Part of our lead is how our loop sets the allocator. This row shows how much.
             epochs["library, with our allocator setting"] = epoch(space, start, options.baseline_steps)
     ours = next(iter(epochs.values()))["epoch_seconds"]
@@ -177,6 +205,9 @@ def main() -> None:
                 for name, row in hop["products"].items()
             ],
         )
+    embedded = inference(space) if options.embed else None
+    if embedded:
+        print(f"Inference takes {embedded['seconds']:.1f} s, with {embedded['layout']}")
     save(
         options.out,
         {
@@ -185,6 +216,7 @@ def main() -> None:
             "epochs": epochs,
             "refresh": refresh,
             "hop": hop,
+            "inference": embedded,
         },
     )
 

@@ -1,6 +1,7 @@
 """A job from start to end. Every member of a team runs this; stages whose results are current are skipped."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from scalegcl.evaluation.splits import check_split
 from scalegcl.exports.reading import manifest_at
 from scalegcl.graph import holdout
 from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.machine.cards import warn_if_passed_over
+from scalegcl.machine.checks import proven
 from scalegcl.methods.model_file import Model
 from scalegcl.planning.job import check_disk, plan_prepare, plan_stages, shape_before_preparing
 from scalegcl.resources import Resources
@@ -71,11 +74,13 @@ def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> G
     return graph
 
 
-def _shared_resources(job: Job, team: Team) -> Resources:
+def _own_resources(job: Job, team: Team) -> Resources:
+    asked = config.resources_of(job.overrides)
     with team.together():
-        own = Resources.of(config.resources_of(job.overrides), team.neighbours)
-        own.apply()
-    return own.common_to(team)
+        resources = Resources.of(asked, team.neighbours)
+    if job.command != "prepare":
+        warn_if_passed_over(asked)
+    return resources
 
 
 def _stages(job: Job) -> list[str]:
@@ -159,7 +164,17 @@ def _check_settings(graph: Graph, settings: Settings, stages: list[str]) -> None
 
 
 def execute(job: Job, team: Team) -> dict[str, Any]:
-    run, resources = RunFolder(job.run), _shared_resources(job, team)
+    resources = _own_resources(job, team)
+    team.device = resources.device
+    with resources.in_use():
+        if resources.device.is_card and job.command != "prepare":
+            with team.together():
+                resources = replace(resources, device=proven(resources.device))
+        return _execute(job, resources.common_to(team), team)
+
+
+def _execute(job: Job, resources: Resources, team: Team) -> dict[str, Any]:
+    run = RunFolder(job.run)
     if job.command == "prepare":
         return team.lead(lambda: _prepare(job, resources))
     if job.command == "embed" and job.export:
@@ -183,6 +198,7 @@ def execute(job: Job, team: Team) -> dict[str, Any]:
         space = Workspace(graph, settings, resources, team, run.scratch)
         for stage in stages:
             release_memory()
+            resources.device.release()
             STAGES[stage](space, run)
         if job.export:
             export(space, run, job.export)

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from scalegcl.errors import Interrupted, ScaleGCLError, explained
+from scalegcl.machine.device import CPU, Device
 
 Value = TypeVar("Value")
 
@@ -21,6 +22,7 @@ class Team:
     neighbours: int = 1  # members on this host, this one included
     stop: Event = field(default_factory=Event)
     publish: Callable[[dict[str, float]], None] = lambda _: None
+    device: Device = CPU  # this member's
     exchanges: int = 0
     barred: ScaleGCLError | None = None  # set when another job has taken our folder over
 
@@ -38,11 +40,11 @@ class Team:
         """Sum over the team, in place."""
         if self.size > 1:
             self.exchanges += 1
-            if tensor.is_cuda or dist.get_backend() != "nccl":
+            if self.device.holds(tensor) or dist.get_backend() != "nccl":
                 dist.all_reduce(tensor)
             else:  # NCCL reaches only the card.
                 for part in tensor.view(-1).split(2**26):
-                    part.copy_(self.add_up(part.cuda()))
+                    part.copy_(self.add_up(self.device.put(part)))
         return tensor
 
     def collect(self, value: Value) -> list[Value]:

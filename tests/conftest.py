@@ -14,6 +14,8 @@ if not torch.cuda.is_available():
 from scalegcl import kernels
 from scalegcl.cli import main
 from scalegcl.distributed.cluster import PRIVATE
+from scalegcl.machine import cards
+from scalegcl.settings import ResourceSettings
 from scalegcl.storage.location import Location
 from tests.processes import SECRET, free_port, listening, wait_for
 
@@ -69,6 +71,15 @@ def loopback_only(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
 
 
+def pytest_itemcollected(item):
+    if (
+        "triton_device" in item.fixturenames
+        or getattr(item, "callspec", None)
+        and item.callspec.params.get("device") == "triton"
+    ):
+        item.add_marker("triton")
+
+
 def pytest_sessionfinish():
     gc.unfreeze()
 
@@ -87,8 +98,28 @@ def triton_device(monkeypatch):
         return torch.device("cuda")
     from scalegcl.kernels import gpu
 
-    monkeypatch.setattr(kernels, "backend", lambda _: gpu)
+    monkeypatch.setattr(kernels, "of", lambda _: gpu)
     return torch.device("cpu")
+
+
+@pytest.fixture
+def pretend(request):
+    """The pretend card, in this process. An indirect parameter gives its options."""
+    pytest.importorskip("triton")
+    from tests.pretend import Card, inserted
+
+    with inserted(Card(**getattr(request, "param", {}))) as card:
+        yield card
+
+
+@pytest.fixture(
+    params=[pytest.param("pretend", marks=pytest.mark.pretend), pytest.param("real", marks=pytest.mark.gpu)]
+)
+def card(request):
+    """The Device of the pretend card, and then of a real one."""
+    if request.param == "pretend":
+        request.getfixturevalue("pretend")
+    return cards.choose(ResourceSettings(device="cuda"))
 
 
 @pytest.fixture(params=["numba", "triton"])

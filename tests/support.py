@@ -8,13 +8,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from scalegcl import config
+from scalegcl import config, kernels
 from scalegcl.graph.builder import staging, write_store
 from scalegcl.graph.source import Source
+from scalegcl.kernels import cpu
 from scalegcl.kernels.topology import Topology
-from scalegcl.resources import CPU, Resources
+from scalegcl.machine import cards
+from scalegcl.machine.device import CPU
+from scalegcl.resources import Resources
 from scalegcl.runs.train import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
+from scalegcl.settings import ResourceSettings
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.team import Team
 
@@ -25,6 +29,18 @@ PLAIN = {
     "embed.own_share": 0,
 }
 CONTRAST = {"ggd": {"contrast": 1, "walk": 2}}
+PADDED = replace(CPU, padded=True)
+
+
+def in_float32(device):
+    return replace(device, dtype=torch.float32, fused_inputs=0)
+
+
+def device_at(place):
+    """A float32 Device for the `device` fixture's place, with the layout that its kernels take."""
+    if place.type == "cuda":
+        return in_float32(cards.choose(ResourceSettings(device="cuda")))
+    return CPU if kernels.of(place) is cpu else PADDED
 
 
 def random_edges(nodes, edges, seed=0):
@@ -45,9 +61,11 @@ def normalised(a, weighting="gcn"):
     return scale[:, None] * (a + torch.eye(len(a))) * scale
 
 
-def topology_of(a, weighting="gcn", device=CPU):
+def topology_of(a, weighting="gcn", device=CPU.place):
     indptr = torch.cat([torch.zeros(1), a.sum(1).cumsum(0)]).long()
-    return Topology.of(indptr, a.nonzero()[:, 1].int(), weighting, torch.equal(a, a.T)).to(device)
+    return Topology.of(indptr, a.nonzero()[:, 1].int(), weighting, torch.equal(a, a.T)).moved(
+        lambda each: each.to(device)
+    )
 
 
 def dense(topology):
@@ -110,7 +128,7 @@ def workspace(graph, settings=None, device=CPU, team=None):
     overrides = config.merge(PLAIN, settings or {})
     if overrides.get("method", "ggd") == "ggd":
         overrides = config.merge({"ggd": {"contrast": 0, "edge_drop": 0}}, overrides)
-    resources = replace(RESOURCES, device=device, gpu_memory=4 * 10**9 * (device.type == "cuda"))
+    resources = replace(RESOURCES, device=device, gpu_memory=device.memory)
     team = team or Team()
     scratch = Location(
         team.collect(temporary_folder())[0] if torch.distributed.is_initialized() else temporary_folder()
@@ -128,13 +146,16 @@ def perturbed(encoder):
     return encoder
 
 
-def trainer_for(graph, settings=None, device=CPU, team=None, **inputs):
-    """`inputs` overrides how batches are laid out: `padded`, `dtype`."""
+def trainer_for(graph, settings=None, device=CPU, team=None):
     space = workspace(graph, settings, device, team)
-    trainer = new_trainer(space, perturbed(new_encoder(space)))
-    for name, value in ({"dtype": torch.float32} | inputs).items():
-        object.__setattr__(trainer.loader.inputs, name, value)
-    return trainer
+    return new_trainer(space, perturbed(new_encoder(space)))
+
+
+def losses(trainer, steps):
+    for _ in range(steps):
+        trainer.advance()
+    trainer.read_losses()
+    return torch.tensor(trainer.losses)
 
 
 def write_csv(path, rows, fmt="%d"):

@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from scalegcl.cli import graphs, jobs, results, runs
+from scalegcl.cli import graphs, jobs, machine, results, runs
 from scalegcl.errors import Interrupted, ScaleGCLError, explained
 from scalegcl.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     runs.run, graphs.prepare, runs.train, runs.embed, runs.evaluate, results.report, runs.compare, graphs.plan,
-    results.neighbors, jobs.submit,
+    results.neighbors, jobs.submit, machine.doctor,
 ):  # fmt: skip
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")

@@ -138,5 +138,20 @@ def plan(result: Result) -> None:
     print(f"Kept on disk: the store, {human(result['store_bytes'])}, and the export, {human(result['export_bytes'])}")
 
 
+def diagnosis(found: Result) -> None:
+    print("Versions: " + ", ".join(f"{name} {version or 'absent'}" for name, version in found["versions"].items()))
+    print(f"Host: {found['cores']} cores, {human(found['memory'])} of memory")
+    for folder, free in found["disk"].items():
+        print(f"Disk: {human(free)} free for {folder}")
+    print(f"NVIDIA driver: {found['driver'] or 'none'}")
+    for number, card in enumerate(found["cards"]):
+        sizes = f", compute capability {card['capability']}, {human(card['memory'])}" if "memory" in card else ""
+        print(f"Card {number}: {card['name']}{sizes}")
+    print(f"Device: {found['device']}\n")
+    table(["Check", "result", ""], [check.values() for check in found["checks"]])
+    for warning in found["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
 def neighbors(found: list[Result]) -> None:
     table(["id", "cosine"], [[each["id"], f"{each['similarity']:.4f}"] for each in found])

@@ -10,7 +10,7 @@ from scalegcl.errors import InputError
 def in_cluster() -> bool:
     """Whether this process is a Ray job or driver. An http:// RAY_ADDRESS only says where to submit jobs."""
     address = os.environ.get("RAY_ADDRESS", "")
-    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    connected = (ray := sys.modules.get("ray")) is not None and ray.is_initialized()
     return connected or (address not in ("", "local") and not address.startswith(("http://", "https://")))
 
 

@@ -12,6 +12,7 @@ from scalegcl.errors import InputError
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.tiles import Span
+from scalegcl.machine.device import HOST
 from scalegcl.progress import track
 
 
@@ -56,7 +57,7 @@ class Content:
                         f"The embedding of node {node} is not finite in {self.precision}, so nothing was exported. "
                         "Set embed.precision=float32, or train again with encoder.scaling=auto."
                     )
-                yield block, rows.cpu().numpy()
+                yield block, self.embedding.engine.device.put(rows, HOST).numpy()
                 meter.advance(len(rows))
 
     def manifest(self, complete: bool = True, **files: object) -> dict[str, Any]:

@@ -59,7 +59,8 @@ class Embedding:
         for block in self.engine.blocks:
             low, high = np.searchsorted(nodes, block)
             if low < high:
-                out[low:high] = self.block(block, torch.from_numpy(nodes[low:high] - block[0]))
+                self.engine.device.copy(out[low:high], self.block(block, torch.from_numpy(nodes[low:high] - block[0])))
+        self.engine.device.settle()
         return out
 
     def warnings(self) -> list[str]:
@@ -76,11 +77,13 @@ class Embedding:
 
 
 def _with_hops(engine: Engine, matrix: Tiles, hops: int) -> Tiles:
-    return engine.hops(matrix, hops, "Propagating", residual=True) if hops else matrix
+    matrix = engine.hops(matrix, hops, "Propagating", residual=True) if hops else matrix
+    engine.rest()
+    return matrix
 
 
 def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
-    encoder, own_width = encoder.to(engine.device), int(encoder.width * settings.own_share)
+    encoder, own_width = encoder.to(engine.device.place), int(encoder.width * settings.own_share)
     affine = encoder.scaling.affine(x)
     h = engine.encode(encoder, x, encoder.width - own_width, affine)
     own = OwnColumns(encoder, engine.features(x, affine), own_width, settings.own_length) if own_width else None

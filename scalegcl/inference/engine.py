@@ -11,15 +11,14 @@ from itertools import repeat
 import torch
 from torch import Tensor
 
-from scalegcl import kernels
 from scalegcl.allocator import release_memory, trimming
 from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write
 from scalegcl.kernels.ops import empty
 from scalegcl.kernels.topology import Affine, Topology, Weighting
+from scalegcl.machine.device import HOST, Device
 from scalegcl.methods.encoder import Encoder, Layer
 from scalegcl.parallel import spans
 from scalegcl.progress import track
-from scalegcl.resources import CPU, move
 from scalegcl.storage.location import Location
 from scalegcl.team import Team
 
@@ -33,12 +32,13 @@ Written = Callable[[Span, Span], bool]
 class Engine:
     """Every member of the team makes the same calls. `scratch` must be one that only these calls have used."""
 
-    def __init__(self, topology: Topology, layout: Layout, device: torch.device, team: Team, scratch: Location) -> None:
+    def __init__(self, topology: Topology, layout: Layout, device: Device, team: Team, scratch: Location) -> None:
         self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
         self.num_nodes, self.blocks = topology.num_nodes, spans(topology.num_nodes, layout.rows)
-        self._topology = topology if layout.streamed_edges else topology.to(device)
-        self._scale = self._topology.indptr.diff().float().add_(1).rsqrt_().to(device)
+        self._topology = topology if layout.streamed_edges else topology.moved(device.put)
+        self._scale = device.put(self._topology.indptr.diff().float().add_(1).rsqrt_())
         self._passes = 0
+        self._workspace: list[Tensor] = []
 
     def panels(self, width: int) -> list[Span]:
         return spans(width, self.layout.columns)
@@ -54,10 +54,10 @@ class Engine:
     ) -> Iterator[Tensor]:
         """A block of the matrix, or just its rows `only`, in float32 and without its scale, a few rows at a time."""
         wanted, panels = slice(None) if only is None else only, self.panels(matrix.width)
-        tiles = [matrix.read(block, panel, last_use)[wanted].to(self.device) for panel in panels]
+        tiles = [self.device.put(matrix.read(block, panel, last_use)[wanted]) for panel in panels]
         scale = None if matrix.scale is None else matrix.scale[slice(*block)][wanted, None]
-        for start, stop in spans(len(tiles[0]), CPU_PIECE_ROWS if self.device.type == "cpu" else self.layout.rows):
-            piece = torch.empty(stop - start, matrix.width, device=self.device)
+        for start, stop in spans(len(tiles[0]), self.layout.rows if self.device.is_card else CPU_PIECE_ROWS):
+            piece = torch.empty(stop - start, matrix.width, device=self.device.place)
             for panel, tile in zip(panels, tiles, strict=True):
                 piece[:, slice(*panel)] = tile[start:stop]
             yield piece if scale is None else piece.div_(scale[start:stop])
@@ -68,10 +68,12 @@ class Engine:
         """A new matrix. In files, whatever a killed run finished of it is kept."""
         self._passes += 1
         if self.layout.tiles != "disk":
-            held = MemoryTiles(width, scale, self.layout.dtype, self.device if self.layout.tiles == "gpu" else CPU)
-            fill(held.write, lambda *_: False)
+            place = self.device.place if self.layout.tiles == "gpu" else HOST
+            held = MemoryTiles(width, scale, self.layout.dtype, self.device, place)
+            with held.writing() as write:
+                fill(write, lambda *_: False)
             return held
-        stored = FileTiles(width, scale, self.layout.dtype, self.scratch / f"pass-{self._passes}")
+        stored = FileTiles(width, scale, self.layout.dtype, self.device, self.scratch / f"pass-{self._passes}")
         marker = self.scratch / FINISHED
         if self.team.lead(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
             return stored
@@ -95,14 +97,26 @@ class Engine:
 
         def hop(x: Tensor, out: Tensor) -> None:
             if not visits:
-                kernels.backend(x).propagate(means, x, None, out)
+                self.device.kernels.propagate(means, x, None, out)
             for start, stop in visits:
-                part = means.rows(start, stop)
-                indptr, indices, left = (move(each, self.device) for each in (part.indptr, part.indices, part.left))
-                part = replace(part, indptr=indptr, indices=indices, left=left)
-                kernels.backend(x).propagate(part, x, None, out[start:stop])
+                self.device.kernels.propagate(means.rows(start, stop).moved(self.device.put), x, None, out[start:stop])
 
         return hop
+
+    def _buffers(self, size: int) -> list[Tensor]:
+        """Two panels. A card keeps them for all passes: tiles would settle in a freed one, and split it for good."""
+        if not self.device.is_card or not size:
+            return [empty((size,), self._scale, self.layout.dtype) for _ in range(2)]
+        if not self._workspace:
+            self.device.release()
+            whole = (self.num_nodes * self.layout.columns,)
+            self._workspace = [empty(whole, self._scale, self.layout.dtype) for _ in range(2)]
+        return self._workspace
+
+    def rest(self) -> None:
+        """Give the workspace back, after the last hop."""
+        self._workspace = []
+        self.device.release()
 
     def hops(self, matrix: Tiles, count: int, label: str, residual: bool = False, keep: bool = False) -> Tiles:
         """Âⁿ M, plus M if `residual`. An unscaled matrix gets GraphSAGE's mean over neighbours instead of Â."""
@@ -113,14 +127,14 @@ class Engine:
             size = self.num_nodes * min(self.layout.columns, matrix.width) if panels else 0
             if large := size >= LARGE_PANEL:
                 release_memory()  # What the dense pass has freed would otherwise count against the panels.
-            buffers = [empty((size,), self._scale, self.layout.dtype) for _ in range(2)]
+            buffers = self._buffers(size)
             hop = self._hopper(matrix.scale is not None)
             with track(label, len(panels) * count, "hops") as meter:
                 for panel in panels:
                     width = panel[1] - panel[0]
                     x, out = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
                     for block in trimming(self.blocks) if large else self.blocks:
-                        x[slice(*block)] = matrix.read(block, panel, not (keep or residual))
+                        self.device.copy(x[slice(*block)], matrix.read(block, panel, not (keep or residual)))
                     for _ in range(count):
                         self.team.check_stop()
                         hop(x, out)
@@ -129,7 +143,7 @@ class Engine:
                     for block in trimming(self.blocks) if large else self.blocks:
                         tile = x[slice(*block)]
                         if residual:
-                            tile += matrix.read(block, panel, not keep).to(self.device)
+                            tile += self.device.put(matrix.read(block, panel, not keep))
                         write(block, panel, tile)
 
         return self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix])

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from scalegcl.errors import InputError
 from scalegcl.kernels.topology import Affine
+from scalegcl.machine.device import HOST, Device
 from scalegcl.storage.background import writing_behind
 from scalegcl.storage.location import Location
 from scalegcl.storage.npy import as_tensor, raw
@@ -49,35 +50,44 @@ class Tiles(ABC):
 class FeatureTiles(Tiles):
     """The scaled features, computed as they are read."""
 
-    def __init__(self, x: Tensor, affine: Affine, scale: Tensor | None, device: torch.device) -> None:
+    def __init__(self, x: Tensor, affine: Affine, scale: Tensor | None, device: Device) -> None:
         super().__init__(x.shape[1], scale)
-        self.x, self.affine, self.device = x, affine, device
+        self.x, self.row_scale, self.device = x, affine.row_scale, device
+        self.shift, self.gain = device.put(affine.shift), device.put(affine.gain)
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
-        down, across, affine = slice(*rows), slice(*columns), self.affine
-        tile = self.x[down, across].to(self.device).to(torch.float32, copy=True)
-        if affine.row_scale is not None:
-            tile *= affine.row_scale[down, None].to(self.device)
-        tile.sub_(affine.shift[across].to(self.device)).mul_(affine.gain[across].to(self.device))
+        down, across = slice(*rows), slice(*columns)
+        tile = self.device.put(self.x[down, across]).to(torch.float32, copy=True)
+        if self.row_scale is not None:
+            tile *= self.device.put(self.row_scale[down, None])
+        tile.sub_(self.shift[across]).mul_(self.gain[across])
         return tile if self.scale is None else tile.mul_(self.scale[down, None])
 
 
 class MemoryTiles(Tiles):
-    def __init__(self, width: int, scale: Tensor | None, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, width: int, scale: Tensor | None, dtype: torch.dtype, device: Device, place: torch.device
+    ) -> None:
         super().__init__(width, scale)
-        self.dtype, self.device = dtype, device
+        self.dtype, self.device, self.place = dtype, device, place
         self._tiles: dict[tuple[Span, Span], Tensor] = {}
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
         return self._tiles.pop((rows, columns)) if last_use else self._tiles[rows, columns]
 
-    def write(self, rows: Span, columns: Span, tile: Tensor) -> None:
-        self._tiles[rows, columns] = self._allocate(tile.shape).copy_(tile)
+    @contextmanager
+    def writing(self) -> Iterator[Write]:
+        def write(rows: Span, columns: Span, tile: Tensor) -> None:
+            self._tiles[rows, columns] = self._allocate(tile.shape)
+            self.device.copy(self._tiles[rows, columns], tile)
+
+        yield write
+        self.device.settle()
 
     def _allocate(self, shape: torch.Size) -> Tensor:
         size = shape.numel() * self.dtype.itemsize
-        if self.device.type != "cpu" or size < OWN_PAGES_FROM:
-            return torch.empty(shape, dtype=self.dtype, device=self.device)
+        if self.place != HOST or size < OWN_PAGES_FROM:
+            return torch.empty(shape, dtype=self.dtype, device=self.place)
         # malloc neither returns a freed tile nor fits the next aligned one in its place, which would double the peak.
         pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
         if hasattr(mmap, "MADV_HUGEPAGE"):
@@ -92,9 +102,9 @@ class MemoryTiles(Tiles):
 class FileTiles(Tiles):
     """Each tile is a file that appears whole and never changes, so workers can share them and a rerun can keep them."""
 
-    def __init__(self, width: int, scale: Tensor | None, dtype: torch.dtype, folder: Location) -> None:
+    def __init__(self, width: int, scale: Tensor | None, dtype: torch.dtype, device: Device, folder: Location) -> None:
         super().__init__(width, scale)
-        self.dtype, self.folder = dtype, folder
+        self.dtype, self.device, self.folder = dtype, device, folder
 
     @staticmethod
     def name(rows: Span, columns: Span) -> str:
@@ -111,7 +121,8 @@ class FileTiles(Tiles):
     def writing(self) -> Iterator[Write]:
         with writing_behind() as write:
             yield lambda rows, columns, tile: write(
-                self.folder / self.name(rows, columns), raw(tile.to(self.dtype).contiguous().cpu().numpy())
+                self.folder / self.name(rows, columns),
+                raw(self.device.put(tile.to(self.dtype), HOST).contiguous().numpy()),
             )
 
     def discard(self) -> None:

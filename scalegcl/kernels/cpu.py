@@ -55,14 +55,27 @@ def _activation(activation: Activation | None, width: int) -> tuple[np.ndarray, 
 
 
 def permute(ids: Tensor, size: int, key: Key) -> Tensor:
-    """The images of int32 `ids` under the key's bijection of range(size)."""
     out = torch.empty(ids.shape, dtype=torch.int32)
     numba_code.permute(_array(ids).ravel(), size, *feistel_sides(size), np.uint64(key.word()), _array(out).ravel())
     return out
 
 
+def mask(values: Tensor, rate: float, key: Key) -> Tensor:
+    return values * (key.uniform(torch.arange(len(values))) >= rate)
+
+
+def walk(indptr: Tensor, indices: Tensor, nodes: Tensor, steps: int, key: Key) -> Tensor:
+    if not len(indices):
+        return nodes
+    for draw in key.uniform(nodes[:, None], torch.arange(steps)).double().T:
+        first = indptr[nodes]
+        degree = indptr[nodes + 1] - first
+        place = (first + (draw * degree).long()).clamp(max=len(indices) - 1)
+        nodes = torch.where(degree > 0, indices[place], nodes)
+    return nodes
+
+
 def sample(topology: Topology, nodes: Tensor, k: int, key: Key, drop: EdgeDrop | None) -> tuple[Tensor, Tensor]:
-    """Node ids and weights, both [nodes, 1 + k], whose weighted sums estimate rows of the topology."""
     index, weight = torch.empty(len(nodes), 1 + k, dtype=torch.int32), torch.empty(len(nodes), 1 + k)
     word = np.uint64(key.word())
     numba_code.sample(*_adjacency(topology), _array(nodes), word, *_coins(drop), _array(index), _array(weight))
@@ -76,7 +89,6 @@ def deduplicate(index: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dtype: torch.dtype) -> Tensor:
-    """Weighted sums of scaled rows, straight out of the feature table."""
     out = empty((len(index), x.shape[1]), torch.float32, x.device)
     arrays = map(_array, (x, index, weight, affine.row_scale, affine.shift, affine.gain))
     numba_code.gather_features(*arrays, _array(out))
@@ -84,27 +96,25 @@ def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dt
 
 
 def aggregate(x: Tensor, block: Block, activation: Activation | None) -> Tensor:
-    """The block's sums of the activated rows of x."""
     out, applied = empty((len(block.weight), x.shape[1]), x.dtype, x.device), _activation(activation, x.shape[1])
     numba_code.aggregate(_array(x), _index(block), _array(block.weight), *applied, _array(out))
     return out
 
 
-def spread(grad: Tensor, x: Tensor, block: Block, activation: Activation | None, out: Tensor) -> tuple[Tensor, Tensor]:
-    """Write the gradient of `aggregate` for x to `out`, and return those for the bias and the slope."""
+def spread(
+    grad: Tensor, x: Tensor, block: Block, activation: Activation | None, out: Tensor
+) -> tuple[Tensor | None, Tensor | None]:
     transposed = numba_code.transpose_block(_index(block), _array(block.weight), len(x))
     (sums, slope_sums), applied = torch.zeros(2, _SPREAD_TASKS, x.shape[1]), _activation(activation, x.shape[1])
     numba_code.spread(_array(grad), *transposed, _array(x), *applied, *map(_array, (out, sums, slope_sums)))
-    return sums.sum(0), slope_sums.sum().view(1)
+    return (sums.sum(0), slope_sums.sum().view(1)) if activation else (None, None)
 
 
-def can_fuse(x: Tensor, block: Block) -> bool:
-    """Never: on a CPU, computing a layer again costs more than reading it back."""
-    return False
+def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
+    return h + x @ matrix + (bias if mass is None else mass[:, None] * bias)
 
 
 def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor) -> Tensor:
-    """out = topology @ x, summed in float32."""
     indptr = _array(topology.indptr)
     bounds = np.searchsorted(indptr, np.linspace(0, indptr[-1], numba.get_num_threads() + 1).astype(np.int64))
     bounds[-1] = topology.num_nodes

@@ -1,5 +1,6 @@
-"""The kernels on the GPU, in Triton. `cpu` documents the functions that both have."""
+"""The kernels on a card, in Triton, and the fused first layer, which only a card has."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,6 @@ from scalegcl.kernels.keys import EdgeDrop, Key, feistel_sides
 from scalegcl.kernels.topology import Activation, Affine, Block, Topology
 
 WINDOW = 2048  # edges; rows longer than this are split between programs
-FUSED_INPUTS = 128  # The fused layer keeps a panel of weights this deep on the chip.
 FUSED_PROGRAMS = 512
 
 
@@ -38,6 +38,20 @@ def permute(ids: Tensor, size: int, key: Key) -> Tensor:
     out, count = torch.empty(ids.shape, dtype=torch.int32, device=ids.device), ids.numel()
     triton_code.permute[(cdiv(count, 512),)](
         ids.contiguous(), out, count, size, *feistel_sides(size), key.state.to(ids.device), key.salt, BLOCK=512
+    )
+    return out
+
+
+def mask(values: Tensor, rate: float, key: Key) -> Tensor:
+    out, count = torch.empty_like(values), len(values)
+    triton_code.mask[(cdiv(count, 512),)](values, out, count, rate, key.state.to(out.device), key.salt, BLOCK=512)
+    return out
+
+
+def walk(indptr: Tensor, indices: Tensor, nodes: Tensor, steps: int, key: Key) -> Tensor:
+    out, count = torch.empty_like(nodes), len(nodes)
+    triton_code.walk[(cdiv(count, 128),)](
+        indptr, indices, nodes, out, count, key.state.to(out.device), key.salt, STEPS=steps, BLOCK=128
     )
     return out
 
@@ -73,30 +87,36 @@ def aggregate(x: Tensor, block: Block, activation: Activation | None) -> Tensor:
     return out
 
 
-def spread(grad: Tensor, x: Tensor, block: Block, activation: Activation | None, out: Tensor) -> tuple[Tensor, Tensor]:
+def spread(
+    grad: Tensor, x: Tensor, block: Block, activation: Activation | None, out: Tensor
+) -> tuple[Tensor | None, Tensor | None]:
     assert block.index is None, "the GPU's blocks are padded"
     rows, slots = block.weight.shape
     grid, sizes = _row_tiles(rows, slots, x.shape[1])
-    sums, slope_sums = empty((2, grid[0], x.shape[1]), torch.float32, x.device)
-    triton_code.spread[grid](
-        grad.contiguous(), x.contiguous(), block.weight, *_applied(activation), out, sums, slope_sums, rows, **sizes
-    )
-    return sums.sum(0), slope_sums.sum().view(1)
+    launch = partial(triton_code.spread[grid], grad.contiguous(), x.contiguous(), block.weight, **sizes)
+    if activation is None:
+        launch(None, None, out, None, None, rows)
+        return None, None
+    parts = empty((2, grid[0], x.shape[1]), torch.float32, x.device)
+    launch(activation.bias, activation.slope, out, *parts, rows)
+    return _added(parts)
 
 
-def can_fuse(x: Tensor, block: Block) -> bool:
-    return block.index is None and not x.requires_grad and x.shape[1] <= FUSED_INPUTS and x.itemsize == 2
+def _added(parts: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients for the bias and the slope, from each program's sums for each column."""
+    bias, slope = parts.sum(1)
+    return bias, slope.sum(0, keepdim=True)
 
 
-def _fused_sizes(matrix: Tensor, block: Block, columns: int) -> dict[str, int]:
+def _fused_sizes(matrix: Tensor, block: Block, rows: int, columns: int) -> dict[str, int]:
     inputs, width = matrix.shape
     shape = {"INPUTS": inputs, "WIDTH": width, "SLOTS": block.weight.shape[1]}
-    return shape | {"ROWS": 64, "DEPTH": max(16, next_power_of_2(inputs)), "COLUMNS": columns}
+    return shape | {"ROWS": rows, "DEPTH": max(16, next_power_of_2(inputs)), "COLUMNS": columns}
 
 
 def fused_forward(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block) -> Tensor:
     """aggregate(x @ matrix, block, Activation(bias, slope)), without storing the product."""
-    rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 128)
+    rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 64, 128)
     out = empty((rows, width), x.dtype, x.device)
     grid = (cdiv(rows, sizes["ROWS"]) * cdiv(width, sizes["COLUMNS"]),)
     triton_code.fused_forward[grid](x, matrix, bias, slope, block.weight, out, rows, **sizes)
@@ -107,16 +127,20 @@ def fused_backward(
     grad: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of `fused_forward` for its matrix, bias and slope. It computes the product again."""
-    rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 64)
+    rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 32, 64)
     panels = cdiv(width, sizes["COLUMNS"])
-    parts = max(1, min(cdiv(rows, sizes["ROWS"]), FUSED_PROGRAMS // panels))
-    matrix_sums = empty((parts, *matrix.shape), torch.float32, x.device)
-    sums, slope_sums = empty((2, parts, width), torch.float32, x.device)
-    triton_code.fused_backward[panels, parts](
-        grad.contiguous(), x, matrix, bias, slope, block.weight, matrix_sums, sums, slope_sums, rows,
-        num_warps=8, **sizes,
-    )  # fmt: skip
-    return matrix_sums.sum(0), sums.sum(0), slope_sums.sum().view(1)
+    programs = max(1, min(cdiv(rows, sizes["ROWS"]), FUSED_PROGRAMS // panels))
+    matrix_parts = empty((programs, *matrix.shape), torch.float32, x.device)
+    parts = empty((2, programs, width), torch.float32, x.device)
+    triton_code.fused_backward[panels, programs](
+        grad.contiguous(), x, matrix, bias, slope, block.weight, matrix_parts, *parts, rows, **sizes
+    )
+    return matrix_parts.sum(0), *_added(parts)
+
+
+def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
+    h, bias = h.addmm_(x, matrix.to(h.dtype)), bias.to(h.dtype)
+    return h.add_(bias) if mass is None else h.addr_(mass.to(h.dtype), bias)
 
 
 def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor) -> Tensor:
@@ -125,15 +149,15 @@ def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor)
     sizes: dict[str, Any] = {"WIDTH": width, "WINDOW": WINDOW, "COLUMNS": columns, "EDGES": min(1024 // columns, 32)}
     sizes |= {"FLIPPED": drop is not None and drop.flipped, "num_warps": 1}
     coins, panels = _coins(drop, x.device), cdiv(width, columns)
-    partial = empty((max(windows, 1), width), torch.float32, x.device)
+    sums = empty((max(windows, 1), width), torch.float32, x.device)
     if windows:
         starts = torch.arange(windows, device=x.device) * WINDOW
         window_rows = torch.searchsorted(topology.indptr, starts, right=True) - 1
         triton_code.sum_windows[windows, panels](
-            topology.indptr, topology.indices, topology.right, x, window_rows, partial, topology.first, *coins, **sizes
+            topology.indptr, topology.indices, topology.right, x, window_rows, sums, topology.first, *coins, **sizes
         )
     triton_code.propagate[topology.num_nodes, panels](
-        topology.indptr, topology.indices, topology.left, topology.right, x, partial, out, topology.first,
+        topology.indptr, topology.indices, topology.left, topology.right, x, sums, out, topology.first,
         drop.boost if drop else 1.0, *coins, LOOPS=topology.loops, **sizes,
     )  # fmt: skip
     return out

@@ -26,11 +26,18 @@ def activate(x: Tensor, bias: Tensor, slope: Tensor) -> Tensor:
     return _BlockSum.apply(x, bias, slope, Block(torch.ones(len(x), 1, device=x.device)), False)
 
 
-def layer_sum(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block) -> Tensor:
-    """block_sum(activate(x @ matrix, bias, slope), block), without storing the activations."""
-    if kernels.backend(x).can_fuse(x, block):
+def layer_sum(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block, fused: bool = False) -> Tensor:
+    """block_sum(activate(x @ matrix, bias, slope), block), without storing the activations.
+
+    `fused` does not store the product either. It needs a card, a padded block, and an x that needs no gradient.
+    """
+    if fused:
         return _FusedLayerSum.apply(x, matrix, bias, slope, block)
     return _BlockSum.apply(x @ matrix.to(x.dtype), bias, slope, block, True)
+
+
+def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
+    return kernels.backend(h).add_affine(h, x, matrix, bias, mass)
 
 
 def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None = None) -> Tensor:
@@ -51,20 +58,22 @@ class _BlockSum(Function):
         out = x.detach() if ctx.disposable else empty(x.shape, x)
         gradients = kernels.backend(x).spread(grad, x, ctx.block, ctx.activation, out)
         increment_version(out)  # If x was overwritten, a second backward pass must fail, not read it.
-        return out, *(gradients if ctx.activation else (None, None)), None, None
+        return out, *gradients, None, None
 
 
 class _FusedLayerSum(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block) -> Tensor:
+        from scalegcl.kernels import gpu
+
         inputs = x.contiguous(), matrix.to(x.dtype).contiguous(), bias, slope
         ctx.save_for_backward(*inputs)
-        ctx.block = block
-        return kernels.backend(x).fused_forward(*inputs, block)
+        ctx.block, ctx.backward_kernel = block, gpu.fused_backward
+        return gpu.fused_forward(*inputs, block)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, *kernels.backend(grad).fused_backward(grad, *ctx.saved_tensors, ctx.block), None
+        return None, *ctx.backward_kernel(grad, *ctx.saved_tensors, ctx.block), None
 
 
 class _Propagate(Function):

@@ -1,5 +1,6 @@
 """What the kernels sum over: a weighted adjacency, or a table of sampled neighbours."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -45,11 +46,10 @@ class Topology:
     def weighting(self) -> Weighting:
         return "gcn" if self.loops else "mean"
 
-    def to(self, device: torch.device) -> "Topology":
-        left = self.left.to(device)
-        right = left if self.right is self.left else None if self.right is None else self.right.to(device)
-        indptr, indices = self.indptr.to(device), self.indices.to(device)
-        return replace(self, indptr=indptr, indices=indices, left=left, right=right)
+    def moved(self, put: Callable[[Tensor], Tensor]) -> "Topology":
+        left = put(self.left)
+        right = left if self.right is self.left else None if self.right is None else put(self.right)
+        return replace(self, indptr=put(self.indptr), indices=put(self.indices), left=left, right=right)
 
     def rows(self, start: int, stop: int) -> "Topology":
         indptr = self.indptr[start : stop + 1]

@@ -66,6 +66,37 @@ def permute(
     tl.store(out + i, row * columns + column, mask=i < count)
 
 
+@triton.jit
+def _odd_fraction(key: tensor, first: tensor, second: tensor) -> tensor:
+    """`Key.uniform`, times 2^24."""
+    return (_draw(key, first, second) >> 41).to(tl.int64) * 2 + 1
+
+
+@triton.jit(do_not_specialize=["count", "salt"])
+def mask(
+    values: tensor, out: tensor, count: tensor, rate: tensor, state: tensor, salt: tensor, BLOCK: tl.constexpr
+) -> None:
+    i = _span(0, BLOCK)
+    kept = _odd_fraction(_key(state, salt), i, 0).to(tl.float32) >= rate * 16777216.0
+    tl.store(out + i, tl.where(kept, tl.load(values + i, mask=i < count), 0.0), mask=i < count)
+
+
+@triton.jit(do_not_specialize=["count", "salt"])
+def walk(
+    indptr: tensor, indices: tensor, nodes: tensor, out: tensor, count: tensor, state: tensor, salt: tensor,
+    STEPS: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    i, key = _span(0, BLOCK), _key(state, salt)
+    origin = tl.load(nodes + i, mask=i < count, other=0)
+    v = origin
+    for step in range(STEPS):
+        start = tl.load(indptr + v)
+        degree = tl.load(indptr + v + 1) - start
+        place = start + (_odd_fraction(key, origin, step) * degree >> 24)
+        v = tl.where(degree > 0, tl.load(indices + place, mask=degree > 0, other=0), v)
+    tl.store(out + i, v, mask=i < count)
+
+
 @triton.jit(do_not_specialize=["count", "salt", "drop_salt", "threshold"])
 def sample(
     indptr: tensor, indices: tensor, left: tensor, right: tensor, nodes: tensor, index: tensor, weight: tensor,
@@ -79,12 +110,14 @@ def sample(
     degree = (tl.load(indptr + v + 1) - start).to(tl.int32)
     slot = tl.arange(0, SLOTS)[None, :]
 
-    position = tl.full((ROWS, SLOTS), -1, tl.int32)
-    for j in range(K):  # Floyd's algorithm: K distinct positions in K draws
-        top = tl.maximum(degree - K, 0) + j
-        pick = _below(_draw(key, v, j), top + 1)
-        seen = tl.max((position == pick[:, None]).to(tl.int32), axis=1) > 0
-        position = tl.where(slot == j + 1, tl.where(seen | (degree <= K), top, pick)[:, None], position)
+    # Floyd's algorithm: K distinct positions in K draws. Each slot makes its own draw, and takes its `top` instead
+    # if an earlier slot has that position.
+    turn = tl.maximum(slot - 1, 0)
+    top = tl.maximum(degree - K, 0)[:, None] + turn
+    position = tl.where((degree > K)[:, None], _below(_draw(key, v[:, None], turn), top + 1), top)
+    for j in range(1, K):
+        settled = tl.max(tl.where(slot == j, position, 0), axis=1)
+        position = tl.where((slot > j) & (position == settled[:, None]), top, position)
 
     taken = tl.minimum(degree, K)
     drawn = (slot >= 1) & (slot <= taken[:, None])
@@ -153,9 +186,10 @@ def spread(
             share = tl.where(row > 0, share, share * tl.load(slope))
         total += share
         tl.store(out + cell, share.to(out.dtype.element_ty), mask=inside)
-    partial = tl.program_id(0).to(tl.int64) * WIDTH + c
-    tl.store(sums + partial, tl.sum(total, axis=0), mask=c < WIDTH)
-    tl.store(slope_sums + partial, tl.sum(slope_total, axis=0), mask=c < WIDTH)
+    if slope is not None:
+        partial = tl.program_id(0).to(tl.int64) * WIDTH + c
+        tl.store(sums + partial, tl.sum(total, axis=0), mask=c < WIDTH)
+        tl.store(slope_sums + partial, tl.sum(slope_total, axis=0), mask=c < WIDTH)
 
 
 @triton.jit
@@ -191,30 +225,32 @@ def fused_backward(
     sums: tensor, slope_sums: tensor, count: tensor, INPUTS: tl.constexpr, WIDTH: tl.constexpr, SLOTS: tl.constexpr,
     ROWS: tl.constexpr, DEPTH: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Every tile is held transposed, columns first, so that `share` stays in registers between the two products."""
     c, f = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, DEPTH)
-    panel = _tile(matrix, f, INPUTS, c, WIDTH)
+    panel = tl.trans(_tile(matrix, f, INPUTS, c, WIDTH))
     offset, leak = tl.load(bias + c, mask=c < WIDTH, other=0.0), tl.load(slope)
-    matrix_total = tl.zeros((DEPTH, COLUMNS), tl.float32)
-    total, slope_total = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
+    matrix_total = tl.zeros((COLUMNS, DEPTH), tl.float32)
+    total, slope_total = tl.zeros((COLUMNS, ROWS), tl.float32), tl.zeros((COLUMNS, ROWS), tl.float32)
     first = tl.program_id(1) * ROWS
     while first < count:
-        i = first.to(tl.int64) + tl.arange(0, ROWS)
-        g = _tile(grad, i, count, c, WIDTH).to(tl.float32)
+        i = first + tl.arange(0, ROWS)
+        g = tl.trans(_tile(grad, i.to(tl.int64), count, c, WIDTH)).to(tl.float32)
+        own_rows = x + i.to(tl.int64)[:, None] * (SLOTS * INPUTS) + f[None, :]
+        present = (i < count)[:, None] & (f < INPUTS)[None, :]
         for j in range(SLOTS):
-            u = i * SLOTS + j
-            rows = _tile(x, u, count * SLOTS, f, INPUTS)
-            pre = tl.dot(rows, panel) + offset[None, :]
-            share = g * tl.load(weight + u, mask=i < count, other=0.0)[:, None]
+            rows = tl.load(own_rows + j * INPUTS, mask=present, other=0.0)
+            pre = tl.dot(panel, tl.trans(rows)) + offset[:, None]
+            share = g * tl.load(weight + i * SLOTS + j, mask=i < count, other=0.0)[None, :]
             slope_total += share * tl.minimum(pre, 0.0)
             share = tl.where(pre > 0, share, share * leak)
             total += share
-            matrix_total = tl.dot(tl.trans(rows), share.to(rows.dtype), matrix_total)
+            matrix_total = tl.dot(share.to(rows.dtype), rows, matrix_total)
         first += tl.num_programs(1) * ROWS
     part = tl.program_id(1)
-    inside = (f < INPUTS)[:, None] & (c < WIDTH)[None, :]
-    tl.store(matrix_sums + (part * INPUTS + f[:, None]) * WIDTH + c[None, :], matrix_total, mask=inside)
-    tl.store(sums + part * WIDTH + c, tl.sum(total, axis=0), mask=c < WIDTH)
-    tl.store(slope_sums + part * WIDTH + c, tl.sum(slope_total, axis=0), mask=c < WIDTH)
+    inside = (c < WIDTH)[:, None] & (f < INPUTS)[None, :]
+    tl.store(matrix_sums + (part * INPUTS + f[None, :]) * WIDTH + c[:, None], matrix_total, mask=inside)
+    tl.store(sums + part * WIDTH + c, tl.sum(total, axis=1), mask=c < WIDTH)
+    tl.store(slope_sums + part * WIDTH + c, tl.sum(slope_total, axis=1), mask=c < WIDTH)
 
 
 @triton.jit

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from scalegcl.graph.store import Graph, Shape
+from scalegcl.machine.device import Device
 from scalegcl.methods.encoder import Encoder
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.loader import Batch
@@ -29,17 +30,28 @@ class Context:
     keep: Callable[[Iterator[Tensor]], Tensor]
 
 
+@dataclass(frozen=True)
+class Cost:
+    """What a method tells the planner. Sizes are in bytes."""
+
+    passes: tuple[int, ...] = (1, 1)  # a step's calls of the encoder: 1 for `encode`, and 2 for `encode_both`
+    head: int = 0  # its own trained weights
+    loss: int = 0  # what the loss holds beside the encoder's activations
+    # The rest lies where the graph does.
+    kept: int = 0  # from one refresh to the next
+    encoded: int = 0  # what a refresh keeps of `context.encode`, if it calls that
+    refresh: int = 0  # what a refresh holds beside those two, once it has encoded
+
+
 class Method(nn.Module):
     """Parameters that require gradients are trained. All parameters and buffers are checkpointed."""
 
     Options: ClassVar[type[Section]] = Section
-    encodes_graph: ClassVar[bool] = False  # whether it calls `context.encode`, which needs room of its own
     trains_on: ClassVar[tuple[str, ...]] = ()  # settings of later stages that change its weights too
 
     def __init__(self, encoder: Encoder, options: Any, context: Context) -> None:
         super().__init__()
         self.encoder, self.options, self.context = encoder, options, context
-        self.phase = 0  # Change it when `loss` starts to do something else, so that a CUDA graph is recorded again.
 
     @classmethod
     def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:
@@ -47,14 +59,12 @@ class Method(nn.Module):
         return options
 
     @classmethod
-    def passes(cls, options: Any) -> int:
-        """For planning: how often a step runs the encoder."""
-        return 2
+    def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
+        return Cost()
 
-    @classmethod
-    def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:
-        """For planning: what the method holds beside the model, and what it `keep`s beside the graph."""
-        return 0, 0
+    def phase(self, step: int) -> int:
+        """It must change whenever `loss` starts to do something else, so that a card records the step again."""
+        return 0
 
     def two_views(self, batch: Batch) -> list[View]:
         """For a method whose options have `feature_drop` and `edge_drop`."""

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
 from scalegcl.graph.store import Shape
-from scalegcl.methods.base import Context, Method
+from scalegcl.machine.device import Device
+from scalegcl.methods.base import Context, Cost, Method
 from scalegcl.methods.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 from scalegcl.settings import Count, Section, Settings, Share
@@ -34,8 +35,9 @@ class BGRL(Method):
         return options.model_copy(update={"momentum_steps": steps})
 
     @classmethod
-    def passes(cls, options: Any) -> int:
-        return 3  # The target's two keep nothing, so they count as one.
+    def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
+        # The target's two passes keep nothing, so they count as one.
+        return Cost((1, 1, 1), 8 * settings.encoder.width**2)
 
     def loss(self, batch: Batch) -> Tensor:
         views = self.two_views(batch)

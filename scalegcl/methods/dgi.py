@@ -4,10 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from scalegcl.methods.base import Context, Method
+from scalegcl.graph.store import Shape
+from scalegcl.machine.device import Device
+from scalegcl.methods.base import Context, Cost, Method
 from scalegcl.methods.encoder import Encoder
 from scalegcl.sampling.loader import Batch
-from scalegcl.settings import Section
+from scalegcl.sampling.views import halves
+from scalegcl.settings import Section, Settings
 
 
 class DGI(Method):
@@ -15,8 +18,11 @@ class DGI(Method):
         super().__init__(encoder, options, context)
         self.bilinear = nn.Parameter(nn.init.xavier_uniform_(torch.empty(encoder.width, encoder.width)))
 
+    @classmethod
+    def cost(cls, options: Section, settings: Settings, shape: Shape, device: Device) -> Cost:
+        return Cost((2,), 4 * settings.encoder.width**2)
+
     def loss(self, batch: Batch) -> Tensor:
-        view = batch.view()
-        real, fake = view.encode(self.encoder), view.corrupted().encode(self.encoder)
+        real, fake = halves(batch.view().encode_both(self.encoder))
         direction = self.bilinear @ batch.centre(real).sigmoid()
         return batch.mean(softplus(-real @ direction) + softplus(fake @ direction)) / 2

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
-from scalegcl.kernels.ops import activate
+from scalegcl.kernels.ops import activate, add_affine
 from scalegcl.kernels.topology import Weighting
 from scalegcl.methods.scaling import Scaling
 from scalegcl.settings import EncoderSettings
@@ -35,17 +35,17 @@ class Layer(nn.Module):
         self.skip_bias: Any = nn.Parameter(torch.zeros(outputs)) if settings.skip else None
 
     def forward(self, summed: Tensor, own: Any) -> Tensor:
-        return self.finish(summed @ self.matrix.to(summed.dtype), lambda matrix: own @ matrix.to(own.dtype))
+        h = self.activated(summed @ self.matrix.to(summed.dtype), lambda matrix: own @ matrix.to(own.dtype))
+        return h if self.skip is None else add_affine(h, own, self.skip, self.skip_bias)
 
-    def finish(self, product: Tensor, own_times: Callable[[Tensor], Tensor]) -> Tensor:
-        """The rest of the layer, given summed @ matrix."""
+    def activated(self, product: Tensor, own_times: Callable[[Tensor], Tensor]) -> Tensor:
+        """The layer without its skip, given summed @ matrix."""
         h, bias, dtype = product, self.bias, product.dtype
         if self.root is not None:
             h = h + own_times(self.root)
         if self.norm is not None:
             h = layer_norm(h.float() + bias, bias.shape, self.norm.weight).to(dtype)
-        h = activate(h, bias if self.norm is None else self.norm.bias, self.slope)
-        return h if self.skip is None else h + own_times(self.skip) + self.skip_bias.to(dtype)
+        return activate(h, bias if self.norm is None else self.norm.bias, self.slope)
 
 
 class Encoder(nn.Module):

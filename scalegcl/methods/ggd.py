@@ -1,5 +1,7 @@
 """Graph Group Discrimination (Zheng, Pan, Lee, Zheng and Yu, NeurIPS 2022), and our optional contrast."""
 
+from functools import reduce
+from operator import add
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -7,10 +9,12 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
 from scalegcl.graph.store import Shape
-from scalegcl.methods.base import Context, Method
+from scalegcl.machine.device import Device
+from scalegcl.methods.base import Context, Cost, Method
 from scalegcl.methods.contrast import Temperature, contrast_bytes, contrastive_loss
 from scalegcl.methods.encoder import Encoder
 from scalegcl.sampling.loader import Batch
+from scalegcl.sampling.views import halves
 from scalegcl.settings import Section, Settings, Share, Whole
 
 SHORTEST_ROW = 1e-2  # If all walks end at one hub, the centred rows are rounding errors, which must stay small.
@@ -34,23 +38,24 @@ class GGD(Method):
             self.projector.append(nn.Linear(width, 1))
 
     @classmethod
-    def passes(cls, options: Any) -> int:
-        return 3 if options.contrast else 2
-
-    @classmethod
-    def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:
-        return contrast_bytes(settings.batch_size(shape.nodes), settings.encoder.width) if options.contrast else 0, 0
+    def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
+        width = settings.encoder.width
+        head = 4 * options.projector_layers * width**2
+        if not options.contrast:
+            return Cost((2,), head)
+        return Cost((2, 1), head, contrast_bytes(settings, shape, width, device))
 
     def loss(self, batch: Batch) -> Tensor:
         options = self.options
         view = batch.view(options.feature_drop, options.edge_drop)
-        real, fake = view.encode(self.encoder), view.corrupted().encode(self.encoder)
-        loss = batch.mean(softplus(-self.score(real)) + softplus(self.score(fake))) / 2
+        rows = view.encode_both(self.encoder)
+        real, fake = halves([self.score(h) for h in rows])
+        loss = batch.mean(softplus(-real) + softplus(fake)) / 2
         if not options.contrast:
             return loss
         nearby = batch.view(options.feature_drop, options.edge_drop, walk=options.walk).encode(self.encoder)
         # Discrimination gives all real rows one large direction, which would swamp their cosines.
-        a, b = (normalize(h - batch.centre(h), eps=SHORTEST_ROW) for h in (real, nearby))
+        a, b = (normalize(h - batch.centre(h), eps=SHORTEST_ROW) for h in (halves(rows)[0], nearby))
         return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature)
 
     def score(self, h: Tensor) -> Tensor:
@@ -59,7 +64,7 @@ class GGD(Method):
             return self.projector(h).amin(1) if logit == "min" else self.projector(h).amax(1)
         # projector(h).sum(1), multiplied from the right: the same gradients from vector products alone.
         width = 1 if logit == "linear" else h.shape[1]
-        direction, offset = h.new_full((width,), 1 / width if logit == "mean" else 1), h.new_zeros(())
+        direction, offsets = h.new_full((width,), 1 / width if logit == "mean" else 1), []
         for linear in reversed(self.projector):
-            direction, offset = direction @ linear.weight, offset + direction @ linear.bias
-        return h @ direction + offset
+            direction, offsets = direction @ linear.weight, [*offsets, direction @ linear.bias]
+        return h @ direction + reduce(add, offsets) if offsets else h @ direction

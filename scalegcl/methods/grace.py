@@ -1,10 +1,13 @@
 """GRACE (Zhu, Xu, Yu, Liu, Wu and Wang, 2020): each node's two views against every other view in the batch."""
 
+from typing import Any
+
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from scalegcl.graph.store import Shape
-from scalegcl.methods.base import Context, Method
+from scalegcl.machine.device import Device
+from scalegcl.methods.base import Context, Cost, Method
 from scalegcl.methods.contrast import Temperature, contrast_bytes, contrastive_loss
 from scalegcl.methods.encoder import Encoder
 from scalegcl.sampling.loader import Batch
@@ -27,8 +30,11 @@ class GRACE(Method):
         self.projector = nn.Sequential(nn.Linear(encoder.width, width), nn.ELU(), nn.Linear(width, width))
 
     @classmethod
-    def extra_bytes(cls, options: ContrastOptions, settings: Settings, shape: Shape) -> tuple[int, int]:
-        return contrast_bytes(settings.batch_size(shape.nodes), options.projector_width or settings.encoder.width), 0
+    def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
+        width = options.projector_width or settings.encoder.width
+        return Cost(
+            (1, 1), 4 * width * (settings.encoder.width + width), contrast_bytes(settings, shape, width, device)
+        )
 
     def loss(self, batch: Batch) -> Tensor:
         a, b = (normalize(self.projector(view.encode(self.encoder))) for view in self.two_views(batch))

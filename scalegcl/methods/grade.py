@@ -1,6 +1,7 @@
 """GRADE (Wang, Wang, Shi and Song, NeurIPS 2022): GRACE on views that enlarge tails and purify heads."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -11,11 +12,12 @@ from scalegcl.errors import InputError
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
-from scalegcl.methods.base import Context
+from scalegcl.machine.device import Device
+from scalegcl.methods.base import Context, Cost
 from scalegcl.methods.encoder import Encoder
 from scalegcl.methods.grace import GRACE, ContrastOptions
 from scalegcl.sampling.loader import Batch
-from scalegcl.sampling.rewiring import SPAN_BYTES, Rewiring, Rule
+from scalegcl.sampling.rewiring import Rewiring, Rule, rewiring_bytes
 from scalegcl.sampling.views import View
 from scalegcl.settings import Count, Settings, Whole
 
@@ -36,7 +38,6 @@ class GradeOptions(ContrastOptions):
 
 class GRADE(GRACE):
     Options = GradeOptions
-    encodes_graph = True
 
     def __init__(self, encoder: Encoder, options: GradeOptions, context: Context) -> None:
         super().__init__(encoder, options, context)
@@ -62,30 +63,39 @@ class GRADE(GRACE):
         return options.model_copy(update={key: automatic[key] for key in automatic if getattr(options, key) == "auto"})
 
     @classmethod
-    def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:
-        row = 2 * options.sketch_width or 4 * settings.encoder.width
-        refresh = shape.nodes * (row + 2 * 12) + SPAN_BYTES * min(shape.edges + shape.nodes, 2**20)
-        # A view has about as many edges as the graph. A third is in the making during a refresh.
-        return super().extra_bytes(options, settings, shape)[0] + refresh, 3 * 4 * shape.edges
+    def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
+        width = options.sketch_width or settings.encoder.width
+        view = 4 * shape.edges + 12 * shape.nodes  # It has about as many edges as the graph.
+        return replace(
+            super().cost(options, settings, shape, device),
+            kept=2 * view,
+            encoded=shape.nodes * width * (2 if options.sketch_width else 4),
+            # The last view's pieces are joined once they are all drawn.
+            refresh=max(view, rewiring_bytes(shape.nodes, shape.edges, width, device.grain)),
+        )
+
+    def phase(self, step: int) -> int:
+        """The step of the latest refresh, or -1 in the warm-up."""
+        since = step - self.options.warmup_steps
+        return -1 if since < 0 else step - since % self.options.refresh_steps
 
     def before_step(self, step: int) -> None:
-        if step < self.options.warmup_steps:
-            return
-        due = step - (step - self.options.warmup_steps) % self.options.refresh_steps
-        if due != self.refreshed_at:
+        due = self.phase(step)
+        if due >= 0 and due != self.refreshed_at:
             if due == step:
                 self.refresher.load_state_dict(self.encoder.state_dict())
             self.refresh(Key.of(self.context.settings.seed, due).child("refresh"))
             self.refreshed_at = due
 
     def refresh(self, key: Key) -> None:
-        options, context = self.options, self.context
-        self.topologies, self.phase = [], self.phase + 1
+        options, context, device = self.options, self.context, self.context.inputs.graph_device
+        self.topologies = []
         rule = Rule(
             options.threshold, options.edge_drop, options.partner_draws,
             options.random_interpolation, options.random_deletion,
         )  # fmt: skip
-        rewiring = Rewiring(context.inputs.topology, self.directions(key), rule)
+        directions, key = self.directions(key), Key(device.put(key.state), key.salt)
+        rewiring = Rewiring(context.inputs.topology, directions, rule, device.grain)
         self.topologies = [rewiring.draw(key.child(view), context.team, context.keep) for view in range(2)]
 
     def directions(self, key: Key) -> Tensor:
@@ -94,8 +104,10 @@ class GRADE(GRACE):
         dtype = torch.float16 if sketch else torch.float32
         out = torch.zeros(inputs.num_nodes, sketch or width, dtype=dtype, device=inputs.topology.device)
         signs = (key.child("sketch").uniform(torch.arange(width * sketch)) - 0.5).sign().view(width, sketch)
+        signs = inputs.device.put(signs)
         for first, rows in self.context.encode(self.refresher):
-            out[first : first + len(rows)] = normalize(rows @ signs.to(rows.device) if sketch else rows)
+            inputs.device.copy(out[first : first + len(rows)], normalize(rows @ signs if sketch else rows))
+        inputs.device.settle()
         return self.context.team.add_up(out)
 
     def two_views(self, batch: Batch) -> list[View]:

@@ -10,9 +10,9 @@ from scalegcl.errors import InputError
 from scalegcl.evaluation.splits import choose_split
 from scalegcl.graph.source import UNLABELLED
 from scalegcl.graph.store import Shape
-from scalegcl.methods.base import Context, Method
+from scalegcl.machine.device import Device
+from scalegcl.methods.base import Context, Cost, Method
 from scalegcl.methods.encoder import Encoder
-from scalegcl.resources import move
 from scalegcl.sampling.loader import Batch
 from scalegcl.settings import Section, Settings, Share
 
@@ -32,7 +32,7 @@ class Supervised(Method):
         nodes = choose_split(graph, context.settings.evaluate).train
         known = torch.full((graph.num_nodes,), UNLABELLED, dtype=torch.int32)
         known[nodes] = torch.tensor(graph.labels[nodes])
-        self.labels = known.to(context.inputs.topology.device)
+        self.labels = context.inputs.graph_device.put(known)
 
     @classmethod
     def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:
@@ -41,15 +41,15 @@ class Supervised(Method):
         return options
 
     @classmethod
-    def passes(cls, options: Any) -> int:
-        return 1
-
-    @classmethod
-    def extra_bytes(cls, options: Any, settings: Settings, shape: Shape) -> tuple[int, int]:
-        return 4 * shape.nodes + 12 * settings.batch_size(shape.nodes) * shape.classes, 0
+    def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
+        return Cost(
+            (1,),
+            4 * settings.encoder.width * shape.classes,
+            4 * shape.nodes + 12 * settings.batch_size(shape.nodes) * shape.classes,
+        )
 
     def loss(self, batch: Batch) -> Tensor:
         h = batch.view(self.options.feature_drop, self.options.edge_drop).encode(self.encoder)
-        labels = move(self.labels[batch.seeds], h.device).long()
+        labels = batch.inputs.device.put(self.labels[batch.seeds]).long()
         count = batch.gather((labels != UNLABELLED).float()).sum().clamp(min=1)
         return cross_entropy(self.classifier(h), labels, ignore_index=UNLABELLED, reduction="sum") / count

@@ -1,15 +1,17 @@
 """How inference cuts its matrices, and where it keeps the tiles."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 
 from scalegcl.evaluation.probe import MOST_BLOCK_VALUES
 from scalegcl.graph.store import Shape
 from scalegcl.inference.tiles import Layout, Where
+from scalegcl.machine.device import Device
 from scalegcl.parallel import power_of_two
 from scalegcl.planning.sizes import Usage, require
-from scalegcl.planning.training import graph_bytes
+from scalegcl.planning.training import encoder_bytes, graph_bytes
 from scalegcl.resources import Resources
 from scalegcl.settings import Settings
 
@@ -17,7 +19,7 @@ MOST_ROWS, MOST_COLUMNS = 2**16, 256
 CPU_BLOCK_VALUES = 2**22  # Larger blocks miss the cache, and the allocator faults each one in afresh.
 GOOD_ROW_BYTES = 128  # A narrower panel wastes most of each random read.
 BYTES_PER_NODE = 20  # the scales, and the degrees that they are made from
-BLOCK_COPIES = 5  # of a block of rows, in float32, that a dense layer holds at once
+CPU_BLOCK_COPIES = 5
 MOST_STREAMED_EDGES = 2**26
 
 
@@ -28,11 +30,26 @@ class InferencePlan:
     held: Usage  # by the finished matrix, while it is exported or probed
 
 
-def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_size: int = 1) -> InferencePlan:
-    on_gpu, dtype, encoder = resources.device.type == "cuda", getattr(torch, settings.embed.precision), settings.encoder
-    budget, flag = (resources.gpu_memory, "--gpu-memory") if on_gpu else (resources.memory, "--memory")
+def _row_bytes(shape: Shape, settings: Settings, device: Device) -> int:
+    """What a dense layer holds, in float32, for each row of a block."""
+    encoder, widths = settings.encoder, [shape.features, *settings.encoder.widths]
+    if not device.is_card:
+        return 4 * CPU_BLOCK_COPIES * max(widths)
+    inputs = 2 if encoder.skip or encoder.kind == "sage" else 1
+    outputs = 4 if encoder.skip or encoder.kind == "sage" or encoder.layer_norm else 3
+    layers = [inputs * one + outputs * other for one, other in pairwise(widths)]
+    return 4 * max(*layers, 2 * shape.features)
+
+
+def plan_inference(
+    shape: Shape, settings: Settings, resources: Resources, team_size: int = 1, graph_is_there: bool = False
+) -> InferencePlan:
+    """`graph_is_there` says that the graph is on the card already, outside these budgets."""
+    on_gpu, dtype, encoder = resources.device.is_card, getattr(torch, settings.embed.precision), settings.encoder
+    limit, flag = (resources.gpu_memory, "--gpu-memory") if on_gpu else (resources.memory, "--memory")
+    budget = resources.gpu_room if on_gpu else limit
     width, column = max(shape.features, *encoder.widths), shape.nodes * dtype.itemsize
-    row_bytes = 4 * BLOCK_COPIES * width
+    row_bytes = _row_bytes(shape, settings, resources.device)
     rows = min(power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // team_size))
     rows = rows if on_gpu else min(rows, power_of_two(max(CPU_BLOCK_VALUES // width, shape.nodes // 256)))
     fixed = rows * row_bytes + BYTES_PER_NODE * shape.nodes
@@ -41,10 +58,12 @@ def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_
 
     streamed = 0
     if on_gpu:
+        fixed += encoder_bytes(shape, settings)
         windows = shape.edges * widest // 512  # the partial sums of long rows
-        if fixed + good + graph_bytes(shape) + windows > budget:
+        edges = 0 if graph_is_there else graph_bytes(shape) + 4 * shape.nodes
+        if edges and fixed + good + edges + windows > budget:
             streamed = min(max(budget // 256, 64), MOST_STREAMED_EDGES)
-        fixed += 32 * streamed if streamed else graph_bytes(shape) + windows
+        fixed += 32 * streamed if streamed else edges + windows
 
     matrices = column * width * (2 if encoder.skip or encoder.kind == "sage" else 1)
     beside = BYTES_PER_NODE * shape.nodes + rows * row_bytes if on_gpu else fixed + good
@@ -60,7 +79,7 @@ def plan_inference(shape: Shape, settings: Settings, resources: Resources, team_
 
     advice = f"Raise {flag}" + (", or set embed.precision=float16" if dtype.itemsize > 2 else "")
     advice += ", or set resources.tiles=auto" if settings.resources.tiles != "auto" else ""
-    require("Inference", fixed + 2 * column, budget, "GPU memory" if on_gpu else "RAM", advice)
+    require("Inference", fixed + 2 * column, limit, "GPU memory" if on_gpu else "RAM", advice)
     fitting = (budget - fixed) // (2 * column)
     columns = widest if fitting >= widest else power_of_two(fitting)
     peak = fixed + 2 * column * columns
@@ -85,7 +104,7 @@ def plan_probe(shape: Shape, settings: Settings, resources: Resources, held: Usa
     size, held = probe_bytes(shape, settings), held if settings.evaluate.controls else Usage()
     if not size:
         return Usage()
-    if size + held.gpu + graph_bytes(shape) <= resources.gpu_memory:
+    if size + held.gpu + graph_bytes(shape) <= resources.gpu_room:
         return Usage(size + held.gpu, size // 2 + held.ram)
     advice = "Raise --memory, add --no-controls, or set evaluate.enabled=false"
     require("The probe", size + held.ram, resources.memory, "RAM", advice)

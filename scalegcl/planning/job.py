@@ -11,7 +11,7 @@ from typing import Any
 from scalegcl import config
 from scalegcl.graph.csr import BUCKETS, keys_at_once
 from scalegcl.graph.store import MANIFEST, Shape
-from scalegcl.methods.registry import METHODS
+from scalegcl.machine.cards import warn_if_passed_over
 from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.planning.sizes import Usage, require
 from scalegcl.planning.training import feature_bytes, graph_bytes, plan_training
@@ -45,15 +45,10 @@ def plan_prepare(shape: Shape, resources: Resources) -> Usage:
 
 def _training_usage(shape: Shape, settings: Settings, resources: Resources, team: Team) -> Usage:
     plan = plan_training(shape, settings, resources, team.neighbours)
-    steps, resident = plan.usage, plan.resident
-    if not METHODS[settings.method].encodes_graph:
-        return steps
-    refresh = plan_inference(shape, settings, resources.less(resident.gpu, resident.ram), team.size).usage
-    return Usage(
-        max(steps.gpu, resident.gpu + refresh.gpu),
-        max(steps.ram, resident.ram + refresh.ram),
-        steps.disk + refresh.disk,
-    )
+    if (held := plan.while_encoding) is None:
+        return plan.usage
+    rest = resources.less(held.gpu, held.ram)
+    return plan.usage | (held + plan_inference(shape, settings, rest, team.size, plan.graph == "gpu").usage)
 
 
 def plan_stages(
@@ -133,6 +128,7 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
     asked = config.resources_of(overrides)
     team, found = Team(0, asked.workers, asked.workers), prepare.find(source, root)
     resources = Resources.of(asked, team.neighbours)
+    warn_if_passed_over(asked)
     shape = shape_before_preparing(found) or prepare.load(found, resources).shape
     settings = config.resolve(overrides, shape)
     cached = not isinstance(found, Origin) if cached is None else cached

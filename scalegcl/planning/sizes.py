@@ -13,6 +13,14 @@ class Usage:
     ram: int = 0
     disk: int = 0
 
+    def __add__(self, other: "Usage") -> "Usage":
+        """Both at once."""
+        return Usage(self.gpu + other.gpu, self.ram + other.ram, self.disk + other.disk)
+
+    def __or__(self, other: "Usage") -> "Usage":
+        """One after the other."""
+        return Usage(max(self.gpu, other.gpu), max(self.ram, other.ram), max(self.disk, other.disk))
+
 
 def human(size: float) -> str:
     for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):

@@ -10,7 +10,6 @@ from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
 from scalegcl.methods.scaling import Scaling
 from scalegcl.parallel import spans
-from scalegcl.sampling.walks import walk_ends
 from scalegcl.storage.npy import as_tensor
 
 SAMPLED_NODES, VALUES_AT_ONCE = 2048, 2**20
@@ -26,7 +25,7 @@ def likeness(graph: Graph) -> float:
     if len(nodes) < 2:
         return 0.0
     edges = as_tensor(graph.indptr), as_tensor(graph.indices)
-    neighbours = walk_ends(*edges, torch.from_numpy(nodes), 1, key.child("neighbour")).numpy()
+    neighbours = cpu.walk(*edges, torch.from_numpy(nodes), 1, key.child("neighbour")).numpy()
 
     def cosines(others: np.ndarray) -> Tensor:
         parts = []

@@ -14,13 +14,13 @@ from scalegcl.evaluation.summary import CONTROLS
 from scalegcl.exports.reading import manifest_at, read_rows
 from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
+from scalegcl.machine.device import HOST
 from scalegcl.methods import model_file
 from scalegcl.methods.model_file import Model
 from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.planning.job import STAGES
 from scalegcl.progress import say
 from scalegcl.report.figures import loss_curve, map_points
-from scalegcl.resources import CPU
 from scalegcl.runs.folder import RunFolder, metrics_key
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.formats import digest, read_manifest, write_manifest
@@ -69,7 +69,8 @@ def _score_controls(space: Workspace, run: RunFolder, score: Score) -> dict[str,
 
 def _probe_device(space: Workspace) -> torch.device:
     sizes = space.graph.shape, space.settings, space.resources
-    return space.resources.device if plan_probe(*sizes, plan_inference(*sizes, space.team.size).held).gpu else CPU
+    fits = plan_probe(*sizes, plan_inference(*sizes, space.team.size).held).gpu > 0
+    return space.resources.device.place if fits else HOST
 
 
 def _classification(space: Workspace, run: RunFolder, warnings: list[str]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import copy
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,13 +11,13 @@ from torch import Tensor
 from scalegcl.config import options_of
 from scalegcl.inference.tiles import Where
 from scalegcl.kernels import cpu
+from scalegcl.machine.device import HOST, Device
 from scalegcl.methods.base import Context
 from scalegcl.methods.encoder import Encoder
 from scalegcl.methods.model_file import Model
 from scalegcl.methods.registry import METHODS
 from scalegcl.planning.training import plan_training
 from scalegcl.progress import quiet, say
-from scalegcl.resources import CPU, compute_dtype
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sampling.inputs import Inputs
@@ -29,10 +28,10 @@ from scalegcl.training.telemetry import Telemetry
 from scalegcl.training.trainer import Trainer
 
 
-def place(mapped: Tensor, where: Where, device: torch.device) -> Tensor:
+def place(mapped: Tensor, where: Where, device: Device) -> Tensor:
     if where == "host":
-        return cpu.empty(mapped.shape, mapped.dtype, CPU).copy_(mapped)
-    return mapped.to(device) if where == "gpu" else mapped
+        return cpu.empty(mapped.shape, mapped.dtype, HOST).copy_(mapped)
+    return device.put(mapped) if where == "gpu" else mapped
 
 
 def _keep_mapped(chunks: Iterator[Tensor]) -> Tensor:
@@ -60,15 +59,14 @@ def new_encoder(space: Workspace) -> Encoder:
 def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
     graph, settings, device = space.graph, space.settings, space.resources.device
     plan = plan_training(graph.shape, settings, space.resources, space.team.neighbours)
-    mapped = graph.topology(encoder.weighting)
-    arrays = {name: place(getattr(mapped, name), plan.graph, device) for name in ("indptr", "indices")}
-    topology = replace(mapped, **arrays).to(arrays["indptr"].device)  # type: ignore[arg-type]
+    topology = graph.topology(encoder.weighting).moved(lambda array: place(array, plan.graph, device))
     x = place(graph.x, plan.features, device)
-    inputs = Inputs(topology, x, encoder.scaling.affine(x), device, compute_dtype(device), device.type == "cuda")
+    inputs = Inputs(topology, x, encoder.scaling.affine(x), device)
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
-        with quiet(), space.engine(Model(encoder, None).id, topology, plan.resident) as engine:
+        with quiet(), space.engine(Model(encoder, None).id, topology, plan.while_encoding) as engine:
             matrix = engine.encode(encoder, x)
+            engine.rest()
             for block in space.team.share(engine.blocks):
                 yield block[0], torch.cat(list(engine.pieces(matrix, block, last_use=True)))
 

@@ -40,9 +40,8 @@ class Workspace:
         Its files outlive a failure, so that the same call can go on from them. Any other call removes them.
         """
         resources = (self.resources.less(taken.gpu, taken.ram) if taken else self.resources).common_to(self.team)
-        layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size).layout
-        if topology is not None and topology.device == resources.device:
-            layout = replace(layout, streamed_edges=0)
+        there = topology is not None and resources.device.holds(topology.indptr)
+        layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size, there).layout
         own = (
             self.scratch
             / "tiles"

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from scalegcl.kernels.topology import Affine, Topology
+from scalegcl.machine.device import CPU, Device
 
 SPARSE_BELOW = 0.04  # the share of non-zero values below which skipping zeros beats a CPU's dense product
 
@@ -41,19 +42,24 @@ class Inputs:
     topology: Topology
     x: Tensor
     affine: Affine
-    device: torch.device  # the model's
-    dtype: torch.dtype = torch.float32
-    padded: bool = False
+    device: Device  # the model's
 
     @property
     def num_nodes(self) -> int:
         return len(self.x)
 
+    @property
+    def graph_device(self) -> Device:
+        return self.device if self.device.holds(self.topology.indptr) else CPU
+
+    def beside_features(self, tensor: Tensor) -> Tensor:
+        return self.device.put(tensor, self.x.device)
+
     @cached_property
     def _whole(self) -> Tensor | tuple[Bags, Bags]:
         x = self.x.float()
         x = x if self.affine.row_scale is None else x * self.affine.row_scale[:, None]
-        if x.is_cuda or x.count_nonzero() > SPARSE_BELOW * x.numel():
+        if self.device.is_card or x.count_nonzero() > SPARSE_BELOW * x.numel():
             return x - self.affine.shift
         return _bags(x), _bags(x.T)
 

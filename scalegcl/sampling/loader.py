@@ -13,7 +13,6 @@ from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import NeighborSampler
 from scalegcl.sampling.pyg_loader import PygSampler
 from scalegcl.sampling.views import FullView, SampledView, View
-from scalegcl.sampling.walks import walk_ends
 from scalegcl.settings import Settings
 from scalegcl.team import Team
 
@@ -57,12 +56,12 @@ class Batch:
         self.views += 1
         key, gain = self.key.child("view", self.views), self.inputs.affine.gain
         if feature_drop:
-            gain = gain * (key.child("mask").uniform(torch.arange(len(gain), device=gain.device)) >= feature_drop)
+            gain = kernels.backend(gain).mask(gain, feature_drop, key.child("mask"))
         drop = EdgeDrop(key.child("drop"), edge_drop) if edge_drop else None
         topology = topology or self.inputs.topology
         seeds, rows = self.seeds, None
         if walk:
-            seeds = walk_ends(topology.indptr, topology.indices, seeds, walk, key.child("walk"))
+            seeds = kernels.backend(seeds).walk(topology.indptr, topology.indices, seeds, walk, key.child("walk"))
         if self.sampler is None:
             wanted = seeds if walk else self.own
             return FullView(inputs=self.inputs, key=key, gain=gain, topology=topology, drop=drop, seeds=wanted)
@@ -93,23 +92,33 @@ class Batch:
 
 
 class Loader:
+    """What differs between steps is held in three tensors, so that a recorded step can make any step's batch."""
+
     def __init__(self, inputs: Inputs, settings: Settings, team: Team) -> None:
         self.inputs, self.team, self.seed = inputs, team, settings.seed
         self.batch_size = settings.batch_size(inputs.num_nodes)
         self.steps_per_epoch = settings.steps_per_epoch(inputs.num_nodes)
         sampler = PygSampler if settings.sampler.backend == "pyg" else NeighborSampler
         self.sampler = None if settings.sampler.full_batch else sampler(inputs, settings.fan_outs)
-        self._key = Key.of(self.seed, device=inputs.topology.device)
+        place = inputs.topology.device
+        self._step_key, self._epoch_key = Key.of(self.seed, device=place), Key.of(self.seed, device=place)
+        self._start = torch.zeros(1, dtype=torch.int32, device=place)
+        self._positions = torch.arange(self.batch_size, dtype=torch.int32, device=place)
+
+    def seek(self, step: int) -> int:
+        """Go to a step, and return its number of seeds. Earlier batches are no longer valid."""
+        epoch, position = divmod(step, self.steps_per_epoch)
+        start = position * self.batch_size
+        self._step_key.state.fill_(key_state(self.seed, step))
+        self._epoch_key.state.fill_(key_state(self.seed, epoch))
+        self._start.fill_(start)
+        return min(self.batch_size, self.inputs.num_nodes - start)
+
+    def current(self, count: int) -> Batch:
+        seeds = self._positions[self.team.slice(count)] + self._start
+        if self.sampler is not None:
+            seeds = kernels.backend(seeds).permute(seeds, self.inputs.num_nodes, self._epoch_key.child("order"))
+        return Batch(self.inputs, self.sampler, self.team, self._step_key, seeds, count)
 
     def batch(self, step: int) -> Batch:
-        """Batches share the key's tensor, which a CUDA graph reads, so only the newest one is valid."""
-        epoch, position = divmod(step, self.steps_per_epoch)
-        start, device = position * self.batch_size, self.inputs.topology.device
-        count = min(self.batch_size, self.inputs.num_nodes - start)
-        own = self.team.slice(count)
-        seeds = torch.arange(start + own.start, start + own.stop, dtype=torch.int32, device=device)
-        if self.sampler is not None:
-            order = Key.of(self.seed, epoch, device).child("order")
-            seeds = kernels.backend(seeds).permute(seeds, self.inputs.num_nodes, order)
-        self._key.state.fill_(key_state(self.seed, step))
-        return Batch(self.inputs, self.sampler, self.team, self._key, seeds, count)
+        return self.current(self.seek(step))

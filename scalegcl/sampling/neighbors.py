@@ -8,7 +8,6 @@ from scalegcl import kernels
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Block, Topology
-from scalegcl.resources import move
 from scalegcl.sampling.inputs import Inputs
 
 
@@ -28,7 +27,7 @@ class NeighborSampler:
     @property
     def takes_repeats(self) -> bool:
         """Whether a node may be a seed twice."""
-        return self.inputs.padded
+        return self.inputs.device.padded
 
     def __call__(self, topology: Topology, seeds: Tensor, key: Key, drop: EdgeDrop | None) -> Sample:
         nodes, blocks = seeds, []
@@ -37,10 +36,10 @@ class NeighborSampler:
             if hop < len(self.fan_outs) - 1:
                 nodes, block = self.next_frontier(index, weight)
                 blocks.append(block)
-        return Sample(move(index, self.inputs.x.device), move(weight, self.inputs.x.device), blocks[::-1])
+        return Sample(self.inputs.beside_features(index), self.inputs.beside_features(weight), blocks[::-1])
 
     def next_frontier(self, index: Tensor, weight: Tensor) -> tuple[Tensor, Block]:
-        if self.inputs.padded:
-            return index.flatten(), Block(move(weight, self.inputs.device))
+        if self.inputs.device.padded:
+            return index.flatten(), Block(self.inputs.device.put(weight))
         nodes, positions = cpu.deduplicate(index)
         return nodes, Block(weight, positions)

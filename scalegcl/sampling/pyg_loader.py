@@ -9,7 +9,6 @@ from torch import Tensor
 from scalegcl.errors import InputError
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Topology
-from scalegcl.resources import CPU, move
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import NeighborSampler, Sample
 
@@ -40,7 +39,7 @@ class PygSampler(NeighborSampler):
         from torch_geometric.loader import NeighborLoader
 
         if topology not in self._loaders:
-            edges = torch.stack([topology.indices.long(), topology.edge_rows()]).to(CPU)
+            edges = torch.stack([topology.indices.long(), topology.edge_rows()]).cpu()
             data = Data(edge_index=edges, num_nodes=topology.num_nodes)
             self._loaders[topology] = NeighborLoader(data, self.fan_outs, is_sorted=True)
         batch = self._loaders[topology](seeds.long().tolist())
@@ -66,5 +65,5 @@ class PygSampler(NeighborSampler):
         for _ in self.fan_outs[1:]:
             nodes, block = self.next_frontier(index[nodes].int(), weight[nodes])
             blocks.append(block)
-        device = self.inputs.x.device
-        return Sample(move(ids[index[nodes]].int(), device), move(weight[nodes], device), blocks[::-1])
+        put = self.inputs.beside_features
+        return Sample(put(ids[index[nodes]].int()), put(weight[nodes]), blocks[::-1])

@@ -15,7 +15,9 @@ from scalegcl.team import Team
 
 MOST_TRIES = 256
 TINY = 1e-6  # added to a head's similarities, so that it can always keep its share
-SPAN_EDGES, SPAN_BYTES = 2**20, 200  # edges redrawn at once, and the working memory of each
+SPAN_EDGES = 2**20  # redrawn at once
+COMPARING_BYTES, SORTING_BYTES = 32, 140  # for each of those
+HEADS_SHARE = 0.5  # of the edges, roughly
 PAIR_VALUES = 2**20
 
 
@@ -28,6 +30,13 @@ class Rule:
     random_deletion: bool = True
 
 
+def rewiring_bytes(nodes: int, edges: int, width: int, grain: int) -> int:
+    """The working memory of `Rewiring.draw`, which first compares the ends of a span's edges and then sorts them."""
+    span = min(edges + nodes, grain * SPAN_EDGES)
+    compared = min(int(HEADS_SHARE * edges) * width, grain * PAIR_VALUES)
+    return max(COMPARING_BYTES * span + 8 * compared, SORTING_BYTES * span)
+
+
 def _largest(rows: Tensor, scores: Tensor, quotas: Tensor) -> Tensor:
     """A mask of each row's `quotas[row]` largest scores. Rows are in order, and scores are not negative."""
     # Such floats sort as their bits do, so one sort of integers orders the scores within all rows.
@@ -38,16 +47,15 @@ def _largest(rows: Tensor, scores: Tensor, quotas: Tensor) -> Tensor:
 
 
 class Rewiring:
-    def __init__(self, graph: Topology, directions: Tensor, rule: Rule) -> None:
-        self.graph, self.directions, self.rule = graph, directions, rule
+    def __init__(self, graph: Topology, directions: Tensor, rule: Rule, grain: int = 1) -> None:
+        self.graph, self.directions, self.rule, self.grain = graph, directions, rule, grain
         degrees = graph.indptr.diff().int()
         self.head_degrees = degrees[degrees >= rule.threshold]
-        self._scale = 16 if graph.device.type == "cuda" else 1
 
     def similarity(self, v: Tensor, u: Tensor) -> Tensor:
-        size = max(1, self._scale * PAIR_VALUES // self.directions.shape[1])
+        size = max(1, self.grain * PAIR_VALUES // self.directions.shape[1])
         cosines = [
-            (self.directions.index_select(0, a).float() * self.directions.index_select(0, b).float()).sum(1)
+            self.directions.index_select(0, a).float().mul_(self.directions.index_select(0, b)).sum(1)
             for a, b in zip(v.split(size), u.split(size), strict=True)
         ]
         return torch.cat(cosines).clamp_(0, 1).masked_fill_(v == u, 0)
@@ -123,7 +131,7 @@ class Rewiring:
     def draw(self, key: Key, team: Team, keep: Callable[[Iterator[Tensor]], Tensor]) -> Topology:
         """One view. The workers take turns at runs of rows, and all end up with the whole of it."""
         graph = self.graph
-        spans = graph.spans(min(self._scale * SPAN_EDGES, max(len(graph.indices), graph.num_nodes) // team.size + 1))
+        spans = graph.spans(min(self.grain * SPAN_EDGES, max(len(graph.indices), graph.num_nodes) // team.size + 1))
         indptr = torch.zeros(graph.num_nodes + 1, dtype=torch.int64, device=graph.device)
 
         def chunks() -> Iterator[Tensor]:

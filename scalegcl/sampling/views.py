@@ -10,12 +10,16 @@ from torch import Tensor
 
 from scalegcl import kernels
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.ops import block_sum, layer_sum, propagate
-from scalegcl.kernels.topology import Topology
+from scalegcl.kernels.ops import add_affine, block_sum, layer_sum, propagate
+from scalegcl.kernels.topology import Block, Topology
 from scalegcl.methods.encoder import Encoder
-from scalegcl.resources import move
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import Sample
+
+
+def halves(both: list[Tensor]) -> list[Tensor]:
+    """The real and the corrupted part of what `encode_both` returns, or of what was computed from it row by row."""
+    return both if len(both) == 2 else list(both[0].unflatten(0, (2, len(both[0]) // 2)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,10 @@ class View(ABC):
     @abstractmethod
     def encode(self, encoder: Encoder) -> Tensor: ...
 
+    def encode_both(self, encoder: Encoder) -> list[Tensor]:
+        """The real rows and then the corrupted ones: in two tensors, or in one where a single pass is faster."""
+        return [self.encode(encoder), self.corrupted().encode(encoder)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class SampledView(View):
@@ -44,28 +52,39 @@ class SampledView(View):
     rows: Tensor | None = None  # each seed's row of the sample, where seeds repeat
 
     def _gather(self, index: Tensor, weight: Tensor) -> Tensor:
-        x, affine = self.inputs.x, replace(self.inputs.affine, gain=self.gain)
-        return move(kernels.backend(x).gather_features(x, index, weight, affine, self.inputs.dtype), self.inputs.device)
+        x, affine, device = self.inputs.x, replace(self.inputs.affine, gain=self.gain), self.inputs.device
+        return device.put(kernels.backend(x).gather_features(x, index, weight, affine, device.dtype))
+
+    def encode_both(self, encoder: Encoder) -> list[Tensor]:
+        if not self.inputs.device.padded or self.shuffled or self.rows is not None:
+            return super().encode_both(encoder)
+        # Padded blocks name no rows, so two samples in a row are one sample, for half the launches.
+        index = torch.cat([self.sample.index, self.corrupted().feature_rows(self.sample.index)])
+        blocks = [Block(torch.cat([block.weight] * 2)) for block in self.sample.blocks]
+        return [replace(self, sample=Sample(index, torch.cat([self.sample.weight] * 2), blocks)).encode(encoder)]
 
     def encode(self, encoder: Encoder) -> Tensor:
         index, weight = self.feature_rows(self.sample.index), self.sample.weight
         summed = self._gather(index, weight)
         own = self._gather(index[:, :1], weight.new_ones(len(index), 1)) if encoder.needs_own else None
+        fusable = summed.shape[1] <= self.inputs.device.fused_inputs
         *hidden, last = encoder.layers
         for layer, block in zip(hidden, self.sample.blocks, strict=True):
             if layer.norm is not None or layer.root is not None:
                 h = layer(summed, own)
                 summed, own = block_sum(h, block), block.own(h)
                 continue
-            next_summed = layer_sum(summed, layer.matrix, layer.bias, layer.slope, block)
+            fused = fusable and not summed.requires_grad
+            next_summed = layer_sum(summed, layer.matrix, layer.bias, layer.slope, block, fused)
             if own is not None:
                 # A skip is linear, so it can follow the sum, which has far fewer rows.
-                skipped = block_sum(own, block) @ layer.skip.to(own.dtype)
-                next_summed = next_summed + skipped + (block.weight.sum(1, True) * layer.skip_bias).to(own.dtype)
+                next_summed = add_affine(
+                    next_summed, block_sum(own, block), layer.skip, layer.skip_bias, block.weight.sum(1)
+                )
                 own = layer(block.own(summed), block.own(own))
             summed = next_summed
         h = last(summed, own).float()
-        return h if self.rows is None else h.index_select(0, move(self.rows, h.device))
+        return h if self.rows is None else h.index_select(0, self.inputs.device.put(self.rows))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +106,8 @@ class FullView(View):
     def encode(self, encoder: Encoder) -> Tensor:
         times = self._features_times
         for layer in encoder.layers:
-            h = layer.finish(propagate(self.topology, times(layer.matrix), self.drop), times)
+            h = layer.activated(propagate(self.topology, times(layer.matrix), self.drop), times)
+            h = h if layer.skip is None else h + times(layer.skip) + layer.skip_bias
             times = partial(torch.matmul, h)
         if isinstance(self.seeds, Tensor):
             return h.index_select(0, self.seeds)

@@ -19,7 +19,7 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
     """Train up to `steps`, and leave a checkpoint."""
     context = trainer.method.context
     team, device, every = context.team, context.inputs.device, context.settings.checkpoint
-    stride = GPU_STEPS_BETWEEN_LOOKS if device.type == "cuda" else 1
+    stride = GPU_STEPS_BETWEEN_LOOKS if device.is_card else 1
     looked = saved = time.monotonic()
     seeds = 0
 
@@ -43,7 +43,7 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
                 looked, seeds = now, 0
 
                 # Clocks and signals differ between workers, so they vote.
-                votes = torch.tensor([team.stop.is_set(), due or now - saved >= every.seconds], device=device)
+                votes = torch.tensor([team.stop.is_set(), due or now - saved >= every.seconds], device=device.place)
                 stop, due = team.add_up(votes.int()).tolist()
                 if stop:
                     raise Interrupted

@@ -3,8 +3,7 @@
 import struct
 import time
 
-import torch
-
+from scalegcl.machine.device import Device
 from scalegcl.resources import private_memory
 from scalegcl.storage.location import Location
 from scalegcl.team import Team
@@ -15,15 +14,14 @@ SECONDS_BETWEEN_POINTS = 0.2
 class Telemetry:
     """Events are written whole with each checkpoint, so they can go to an object store, and none is ever redone."""
 
-    def __init__(self, folder: Location, team: Team, device: torch.device) -> None:
+    def __init__(self, folder: Location, team: Team, device: Device) -> None:
         self.folder, self.team, self.device = folder, team, device
         self.file = folder / f"events.out.tfevents.{time.time_ns()}.scalegcl"
         self.points: list[tuple[float, int, dict[str, float]]] = []
         self.records = bytearray()
         self.last, self.before = 0.0, private_memory()
         self.peaks: dict[str, int | None] = {"ram_bytes": 0, "gpu_bytes": None}  # RAM beyond what was in use before
-        if device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(device)
+        device.reset_peak()
 
     def record(self, step: int, loss: float, seeds_per_second: float, final: bool) -> None:
         if not self.team.leads or (time.time() - self.last < SECONDS_BETWEEN_POINTS and not final):
@@ -31,8 +29,8 @@ class Telemetry:
         self.last, memory = time.time(), private_memory()
         values = {"loss": loss, "seeds_per_second": seeds_per_second, "memory_bytes": memory}
         self.peaks["ram_bytes"] = max(self.peaks["ram_bytes"] or 0, memory - self.before)
-        if self.device.type == "cuda":
-            values["gpu_memory_bytes"] = self.peaks["gpu_bytes"] = torch.cuda.max_memory_reserved(self.device)
+        if (peak := self.device.peak()) is not None:
+            values["gpu_memory_bytes"] = self.peaks["gpu_bytes"] = peak
         self.team.publish(values)
         self.points.append((self.last, step, values))
 

@@ -8,19 +8,23 @@ from scalegcl.methods import model_file
 from scalegcl.methods.base import Method
 from scalegcl.sampling.loader import Loader
 from scalegcl.storage.location import Location
-from scalegcl.training.gradients import gradients_for
+from scalegcl.training.gradients import Gradients
+from scalegcl.training.optimizer import Adam
+from scalegcl.training.replay import Replayer
 
 
 class Trainer:
     def __init__(self, method: Method) -> None:
-        context, train = method.context, method.context.settings.train
-        self.method = method.to(context.inputs.device)
-        self.loader = Loader(context.inputs, context.settings, context.team)
-        self.gradients = gradients_for(method, context.inputs)
-        optimizer = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
-        self.optimizer = optimizer(
-            self.gradients.parameters, train.learning_rate, weight_decay=train.weight_decay, fused=True
-        )
+        inputs, settings, self.team = method.context.inputs, method.context.settings, method.context.team
+        self.method = method.to(inputs.device.place)
+        self.loader = Loader(inputs, settings, self.team)
+        self.gradients = Gradients(method)
+        self.optimizer = Adam(self.gradients.parameters, settings.train)
+        # Work on the host, such as sampling there, cannot be recorded.
+        all_there = inputs.device.holds(inputs.x) and inputs.device.holds(inputs.topology.indptr)
+        wanted = settings.resources.cuda_graphs and settings.sampler.backend == "native"
+        self.replayer = Replayer(inputs.device, self.team, inputs.device.replays and all_there and wanted)
+        self._phase: int | None = None
         self.losses: list[float] = []
         self.seconds = 0.0
         self._unread: list[Tensor] = []
@@ -33,13 +37,24 @@ class Trainer:
     def advance(self) -> int:
         """Take one step without waiting for the GPU, and return its number of seeds."""
         step = self.step
+        if self.method.phase(step) != self._phase:
+            self._phase = self.method.phase(step)
+            self.replayer.forget()  # Now, so that `before_step` has the memory.
         self.method.before_step(step)
-        batch = self.loader.batch(step)
-        loss = self.gradients(batch)
-        self.optimizer.step()
+        count = self.loader.seek(step)
+        flat = self.replayer.take(self._own_part, count)
+        if self.team.size > 1:
+            self.optimizer.step(self.team.add_up(flat)[:-1])
         self.method.after_step(step)
-        self._unread.append(loss)
-        return batch.count
+        self._unread.append(flat[-1:].clone())
+        return count
+
+    def _own_part(self, count: int) -> Tensor:
+        """As much of a step as needs no other worker: seeds, sampling and both passes, and alone the update too."""
+        flat = self.gradients.flat(self.loader.current(count))
+        if self.team.size == 1:
+            self.optimizer.step(flat[:-1])
+        return flat
 
     def read_losses(self) -> None:
         """Wait for the steps taken so far, and stop if one of them diverged."""
@@ -54,24 +69,21 @@ class Trainer:
         tensors = {f"method.{name}": tensor for name, tensor in self.method.state_dict().items()}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise _diverged("A weight", self.step)
-        for number, state in self.optimizer.state_dict()["state"].items():
-            tensors |= {f"adam.{number}.{name}": tensor for name, tensor in state.items()}
+        tensors |= {f"adam.{name}": tensor for name, tensor in self.optimizer.state().items()}
         tensors["losses"] = torch.tensor(self.losses)
         file.write_bytes(model_file.encode("checkpoint", tensors, {"step": self.step, "seconds": self.seconds}))
 
     def load(self, file: Location) -> None:
         tensors, description = model_file.read("checkpoint", file)
         self.losses, self.seconds = tensors.pop("losses").tolist(), description["seconds"]
-        weights, optimizer = {}, self.optimizer.state_dict()
+        weights, state = {}, self.optimizer.state()
         for key, tensor in tensors.items():
             owner, _, name = key.partition(".")
             if owner == "method":
                 weights[name] = tensor
             else:
-                number, _, name = name.partition(".")
-                optimizer["state"].setdefault(int(number), {})[name] = tensor.clone()
+                state[name].copy_(tensor)
         self.method.load_state_dict(weights)
-        self.optimizer.load_state_dict(optimizer)
 
 
 def _diverged(what: str, step: int) -> InputError:

@@ -7,9 +7,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-import jsonschema
 import pytest
-import ray
 import yaml
 
 from scalegcl import InputError, config
@@ -21,6 +19,7 @@ from scalegcl.runs.job import Job
 from scalegcl.settings import ResourceSettings
 from scalegcl.storage.location import Location
 
+jsonschema, ray = map(pytest.importorskip, ("jsonschema", "ray"))
 ROOT = Path(__file__).parents[2]
 
 

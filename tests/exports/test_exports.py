@@ -1,8 +1,6 @@
 import json
 import os
 
-import duckdb
-import faiss
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -45,6 +43,7 @@ def test_every_id_comes_back_with_a_vector_of_its_own(run):
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_parquet_opens_in_pandas_duckdb_and_faiss(cli, run, tmp_path, monkeypatch, precision):
+    duckdb, faiss = map(pytest.importorskip, ("duckdb", "faiss"))
     monkeypatch.setattr(parquet, "SHARD_BYTES", 4096)
     cli("embed", run, "--out", out := tmp_path / "z.parquet", "--precision", precision, "--memory", "200kB")
     frame, expected = pd.read_parquet(out), by_id(run)

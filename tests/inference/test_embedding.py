@@ -5,10 +5,21 @@ import torch
 from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Layout
-from scalegcl.resources import CPU
+from scalegcl.machine.device import CPU
 from scalegcl.runs.train import new_encoder
 from tests.sampling.test_views import ENCODERS
-from tests.support import close, dense, dense_encode, normalised, perturbed, scaled, small_graph, store, workspace
+from tests.support import (
+    close,
+    dense,
+    dense_encode,
+    device_at,
+    normalised,
+    perturbed,
+    scaled,
+    small_graph,
+    store,
+    workspace,
+)
 
 
 def engine_for(space, layout, device=CPU):
@@ -47,7 +58,7 @@ def test_z_is_exact_whatever_the_chunks(monkeypatch, encoder, layout, own_share)
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float16, 3e-3)])
 def test_z_on_both_devices_and_in_both_precisions(device, hops, dtype, tolerance):
     space = workspace(small_graph(nodes=10, edges=20), {"embed.hops": hops})
-    assert_exact(space, Layout(4, 8, "gpu", dtype, streamed_edges=10 * hops), device, tolerance)
+    assert_exact(space, Layout(4, 8, "gpu", dtype, streamed_edges=10 * hops), device_at(device), tolerance)
 
 
 def test_the_controls_are_the_scaled_and_the_propagated_features():

@@ -1,4 +1,13 @@
-"""Compile every launch that `gpu` makes for a real card, with no card at hand. Prints each kernel's name."""
+"""Compile the launches that `gpu` makes for real cards, with no card at hand, and print what each needs as JSON.
+
+Usage: TRITON_INTERPRET=0 python -m tests.kernels.compile_for_gpu 75 80 90
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
 
 import torch
 import triton
@@ -10,10 +19,20 @@ from scalegcl.kernels import gpu, triton_code
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Activation, Affine, Block, Topology
 
-HOPPER, SHARED_BYTES = GPUTarget("cuda", 90, 32), 99 * 1024  # the least shared memory of any card with bfloat16
+KERNELS = [value for name, value in vars(triton_code).items() if hasattr(value, "arg_names") and name[0] != "_"]
+HOPPER = 90
 
 
-def compile_instead(kernel):
+def needs(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    return {"registers": registers, "spilled": stack, "shared": compiled.metadata.shared}
+
+
+def compiler(kernel, architecture, reports):
     def run(*args, grid, warmup, num_warps=4, **named):
         values = dict(zip(kernel.arg_names, args, strict=False)) | named
         fixed = {
@@ -21,28 +40,46 @@ def compile_instead(kernel):
         }
         signature = {name: "constexpr" if name in fixed else mangle_type(values[name]) for name in kernel.arg_names}
         aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind[0] == "*"}
-        compiled = triton.compile(ASTSource(kernel, signature, fixed, aligned), HOPPER, {"num_warps": num_warps})
-        assert compiled.asm["cubin"] and compiled.metadata.shared <= SHARED_BYTES, compiled.metadata.shared
-        print(kernel.__name__)
+        source, target = ASTSource(kernel, signature, fixed, aligned), GPUTarget("cuda", architecture, 32)
+        sizes = {name: fixed[name] for name in ("INPUTS", "WIDTH", "K") if name in fixed}
+        report = {"kernel": kernel.__name__, "architecture": architecture, "sizes": sizes}
+        reports.append(report | needs(triton.compile(source, target, {"num_warps": num_warps})))
 
-    kernel.run = run
+    return run
 
 
-for name in ("permute", "sample", "aggregate", "spread", "fused_forward", "fused_backward", "sum_windows", "propagate"):
-    compile_instead(getattr(triton_code, name))
-
-key, nodes, slope, bias = Key.of(0).child("a"), torch.zeros(2, dtype=torch.int32), torch.ones(1), torch.ones(256)
-block, hidden = Block(torch.ones(2, 13)), torch.ones(26, 256).bfloat16()
-gpu.permute(nodes, 100, key)
-for weighting, drop in (("gcn", EdgeDrop(key, 0.2, flipped=True)), ("mean", None)):
+def launch_all(dtype, inputs, width, dropping):
+    key, nodes, slope, bias = Key.of(0).child("a"), torch.zeros(2, dtype=torch.int32), torch.ones(1), torch.ones(width)
+    drop, weighting = (EdgeDrop(key, 0.2, flipped=True), "gcn") if dropping else (None, "mean")
     topology = Topology.of(torch.tensor([0, 5000, 5000]), torch.zeros(5000, dtype=torch.int32), weighting)
+    gpu.permute(nodes, 100, key)
+    gpu.mask(bias, 0.2, key)
+    gpu.walk(topology.indptr, topology.indices, nodes, 3, key)
     index, weight = gpu.sample(topology, nodes, 12, key, drop)
-    x = torch.ones(2, 256, dtype=torch.float32 if drop else torch.float16)
+    x = torch.ones(2, 256, dtype=torch.float32 if dropping else torch.float16)
     gpu.propagate(topology, x, drop, x)
-for inputs in (100, 128):
-    affine = Affine(torch.ones(inputs), torch.ones(inputs), torch.ones(2) if inputs == 100 else None)
-    summed = gpu.gather_features(torch.ones(2, inputs).half(), index, weight, affine, torch.bfloat16)
-    layer = summed, torch.ones(inputs, 256).bfloat16(), bias, slope, block
+
+    affine = Affine(torch.ones(inputs), torch.ones(inputs), torch.ones(2) if dropping else None)
+    summed = gpu.gather_features(torch.ones(2, inputs).half(), index, weight, affine, dtype)
+    block, hidden = Block(torch.ones(2, 13)), torch.ones(26, width, dtype=dtype)
+    activation = Activation(bias, slope) if dropping else None
+    gpu.spread(gpu.aggregate(hidden, block, activation), hidden, block, activation, hidden)
+    half = torch.float16 if dtype == torch.float32 else dtype  # Older cards do not fuse, but the kernels must compile.
+    layer = summed.to(half), torch.ones(inputs, width, dtype=half), bias, slope, block
     gpu.fused_backward(gpu.fused_forward(*layer), *layer)
-for leak in (Activation(bias, slope), None):
-    gpu.spread(gpu.aggregate(hidden, block, leak), hidden, block, leak, hidden)
+
+
+def main(architectures):
+    reports = []
+    for architecture in architectures:
+        for kernel in KERNELS:
+            kernel.run = compiler(kernel, architecture, reports)
+        dtype = torch.bfloat16 if architecture >= 80 else torch.float32
+        launch_all(dtype, 128, 256, dropping=True)  # papers100M's sizes
+        if architecture == HOPPER:
+            launch_all(dtype, 100, 1024, dropping=False)  # products'
+    print(json.dumps([report for number, report in enumerate(reports) if report not in reports[:number]]))
+
+
+if __name__ == "__main__":
+    main(map(int, sys.argv[1:]))

@@ -86,6 +86,14 @@ def test_torch_and_numba_hash_alike():
     assert key.uniform(first, second).tolist() == [((int(word) >> 41) + 0.5) / 2**23 for word in bits]
 
 
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_a_mask_drops_its_share_and_is_the_same_on_both_devices(device, rate):
+    values, key = torch.arange(1.0, 5001), Key.of(5, 9).child("mask")
+    masked = kernels.of(device).mask(values.to(device), rate, key).cpu()
+    assert torch.equal(masked, torch.where(key.uniform(torch.arange(5000)) < rate, 0, values))
+    assert stats.binomtest(int((masked == 0).sum()), 5000, rate).pvalue > 0.001
+
+
 def test_deduplication_keeps_the_table_and_puts_own_nodes_first():
     index, _ = cpu.sample(topology_of(A), NODES[[9, 2, 29]], 4, Key.of(0), None)
     nodes, positions = cpu.deduplicate(index)

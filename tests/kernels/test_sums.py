@@ -62,9 +62,19 @@ def test_the_fused_first_layer_and_its_gradients(triton_device, monkeypatch, inp
     weight, x = normal(150, 3).relu(), normal(450, inputs).half()
     parameters = [normal(inputs, width).half().float(), normal(width), torch.tensor([0.25])]
     block = Block(weight.to(triton_device))
-    assert gpu.can_fuse(x, block)
     tensors = [x, *(parameter.requires_grad_() for parameter in parameters)]
-    assert_same(lambda *each: ops.layer_sum(*each, block), plain_layer_sum(weight), tensors, triton_device, 5e-3)
+    assert_same(lambda *each: ops.layer_sum(*each, block, True), plain_layer_sum(weight), tensors, triton_device, 5e-3)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_add_affine_and_its_gradients(device, weighted):
+    mass = normal(7, seed=1) if weighted else torch.ones(7)
+    tensors = [each.requires_grad_() for each in (normal(7, 5), normal(7, 3), normal(3, 5), normal(5))]
+
+    def fast(h, *rest):
+        return ops.add_affine(h.clone(), *rest, mass.to(device) if weighted else None)
+
+    assert_same(fast, lambda h, x, matrix, bias: h + x @ matrix + mass[:, None] * bias, tensors, device)
 
 
 @pytest.mark.parametrize("undirected", [True, False])

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +6,8 @@ import torch
 
 import scalegcl
 from scalegcl import config, resources
+from scalegcl.machine.cuda import Cuda
+from scalegcl.machine.device import CPU
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.job import STAGES, plan_stages
 from scalegcl.planning.training import plan_training
@@ -19,6 +20,10 @@ from tests.support import close, random_edges, small_graph, store
 PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
 
 
+def machine_with(gpu_memory, memory):
+    return Resources(Cuda.of((9, 0), gpu_memory * GB) if gpu_memory else CPU, 16, memory * GB, gpu_memory * GB)
+
+
 @pytest.mark.parametrize("method", ["ggd", "grade"])
 @pytest.mark.parametrize(
     ("gpu_memory", "memory", "features", "tiles", "streamed"),
@@ -26,7 +31,7 @@ PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
      (16, 24, "disk", "disk", True), (0, 24, "disk", "disk", False)],
 )  # fmt: skip
 def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, features, tiles, streamed):
-    machine = Resources(torch.device("cuda" if gpu_memory else "cpu"), 16, memory * GB, gpu_memory * GB)
+    machine = machine_with(gpu_memory, memory)
     settings = config.resolve({"method": method}, PAPERS)
     layout = plan_inference(PAPERS, settings, machine).layout
     assert (layout.tiles, layout.streamed_edges > 0, layout.dtype) == (tiles, streamed, torch.float16)
@@ -36,13 +41,11 @@ def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, fe
 
 
 def test_placement_can_be_overridden_for_each_part():
-    machine = Resources(torch.device("cuda"), 16, 96 * GB, 76 * GB)
+    machine = machine_with(76, 96)
     plan = plan_training(PAPERS, config.resolve({"resources": {"graph": "disk"}}, PAPERS), machine)
     assert (plan.graph, plan.features) == ("disk", "gpu")
     with pytest.raises(scalegcl.InputError, match="bytes .* of GPU memory.*resources.features"):
-        plan_training(
-            PAPERS, config.resolve({"resources": {"features": "gpu"}}, PAPERS), replace(machine, gpu_memory=16 * GB)
-        )
+        plan_training(PAPERS, config.resolve({"resources": {"features": "gpu"}}, PAPERS), machine_with(16, 96))
 
 
 def test_plan_reads_and_writes_nothing(cli, tmp_path, monkeypatch):
@@ -120,13 +123,10 @@ def test_stale_scratch_files_are_removed(tmp_path):
 
 @pytest.mark.parametrize("gpu_memory", [16, 41, 76, 93])
 def test_grades_refresh_is_part_of_the_plan(gpu_memory):
-    machine, settings = (
-        Resources(torch.device("cuda"), 16, 90 * GB, gpu_memory * GB),
-        config.resolve({"method": "grade"}, PAPERS),
-    )
-    planned, resident = (
-        plan_stages(PAPERS, settings, machine, Team(), ["train"])["train"],
-        plan_training(PAPERS, settings, machine).resident,
-    )
-    refresh = plan_inference(PAPERS, settings, machine.less(resident.gpu, resident.ram)).usage
-    assert resident.gpu + refresh.gpu <= planned.gpu <= machine.gpu_memory and planned.disk >= refresh.disk
+    machine, settings = machine_with(gpu_memory, 90), config.resolve({"method": "grade"}, PAPERS)
+    planned = plan_stages(PAPERS, settings, machine, Team(), ["train"])["train"]
+    steps = plan_training(PAPERS, settings, machine)
+    features = 2 * 128 * PAPERS.nodes if steps.features == "gpu" else 0
+    two_columns, tiles = 2 * 2 * PAPERS.nodes, 2 * 256 * PAPERS.nodes
+    assert features + two_columns < planned.gpu <= machine.gpu_memory
+    assert planned.ram + planned.disk > tiles

@@ -2,10 +2,21 @@ import pytest
 import torch
 
 from scalegcl import kernels
-from scalegcl.kernels import cpu
-from scalegcl.sampling.walks import walk_ends
+from scalegcl.machine.device import CPU
 from scalegcl.team import Team
-from tests.support import close, dense, dense_encode, normalised, random_edges, scaled, small_graph, store, trainer_for
+from tests.support import (
+    PADDED,
+    close,
+    dense,
+    dense_encode,
+    device_at,
+    normalised,
+    random_edges,
+    scaled,
+    small_graph,
+    store,
+    trainer_for,
+)
 
 ENCODERS = [
     {"layers": 1, "scaling": "row"},
@@ -24,7 +35,9 @@ def with_gradients(out, encoder):
 def assert_equals_dense_maths(graph, trainer, walk=0):
     encoder, batch = trainer.method.encoder, trainer.loader.batch(0)
     view, topology = batch.view(feature_drop=0.3, walk=walk).corrupted(), batch.inputs.topology
-    seeds = walk_ends(topology.indptr, topology.indices, batch.seeds, walk, view.key.child("walk"))
+    seeds = kernels.backend(batch.seeds).walk(
+        topology.indptr, topology.indices, batch.seeds, walk, view.key.child("walk")
+    )
     assert not walk or len(seeds.unique()) < len(seeds), "some walks must end at one node"
     moved = view.feature_rows(torch.arange(graph.num_nodes, dtype=torch.int32, device=batch.seeds.device))
     x = scaled(encoder, graph.features)[moved.long().cpu()] * (view.gain != 0).cpu()
@@ -40,10 +53,7 @@ def assert_equals_dense_maths(graph, trainer, walk=0):
 def test_full_fan_out_gives_the_dense_output_and_gradients(device, encoder, full_batch):
     graph = small_graph(nodes=12, edges=20)
     sampler = {"full_batch": full_batch, "batch_size": 5, "num_neighbors": graph.manifest["counts"]["max_degree"]}
-    padded = kernels.backend(torch.empty(0, device=device)) is not cpu
-    assert_equals_dense_maths(
-        graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}, device, padded=padded)
-    )
+    assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}, device_at(device)))
 
 
 @pytest.mark.parametrize("layout", ["full", "padded", "deduplicated"])
@@ -51,7 +61,7 @@ def test_full_fan_out_gives_the_dense_output_and_gradients(device, encoder, full
 def test_a_walked_view_gives_the_rows_of_the_walks_ends(encoder, layout):
     graph = small_graph(nodes=12, edges=20)
     sampler = {"full_batch": layout == "full", "num_neighbors": 11}
-    trainer = trainer_for(graph, {"encoder": encoder, "sampler": sampler}, padded=layout == "padded")
+    trainer = trainer_for(graph, {"encoder": encoder, "sampler": sampler}, PADDED if layout == "padded" else CPU)
     assert_equals_dense_maths(graph, trainer, walk=2)
 
 
@@ -69,12 +79,22 @@ def test_padded_equals_deduplicated(encoder):
     graph, results = small_graph(edges=300), []
     for padded in (False, True):
         trainer = trainer_for(
-            graph, {"encoder": encoder, "sampler": {"batch_size": 9, "num_neighbors": 3}}, padded=padded
+            graph, {"encoder": encoder, "sampler": {"batch_size": 9, "num_neighbors": 3}}, PADDED if padded else CPU
         )
         view = trainer.loader.batch(2).view(edge_drop=0.2)
         assert (view.sample.blocks[0].index is None) == padded
         results.append(with_gradients(view.encode(trainer.method.encoder), trainer.method.encoder))
     for one, other in zip(*results, strict=True):
+        close(one, other)
+
+
+@pytest.mark.parametrize("encoder", ENCODERS, ids=str)
+def test_one_pass_over_both_groups_equals_two(encoder):
+    settings = {"encoder": encoder, "sampler": {"batch_size": 9, "num_neighbors": 3}}
+    trainer = trainer_for(small_graph(edges=300), settings, PADDED)
+    view, encoder = trainer.loader.batch(2).view(0.3, 0.2), trainer.method.encoder
+    (both,), apart = view.encode_both(encoder), torch.cat([view.encode(encoder), view.corrupted().encode(encoder)])
+    for one, other in zip(with_gradients(both, encoder), with_gradients(apart, encoder), strict=True):
         close(one, other)
 
 

@@ -1,0 +1,89 @@
+"""What can be judged without a card: a step's launches and bytes, and each kernel's registers and spills.
+
+Steps are counted on the tests' pretend card. A launch is one of torch's operations or one of our kernels. Its bytes are
+those of the tensors that it is given and returns, or of the rows that it looks up, so no cache is allowed for.
+"""
+
+import argparse
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from common import save
+
+from scalegcl import config, progress
+from scalegcl.cli.printing import table
+from scalegcl.planning.job import plan_stages
+from scalegcl.planning.sizes import human
+from scalegcl.resources import Resources
+from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.runs.workspace import Workspace
+from scalegcl.sources import prepare
+from scalegcl.storage.location import Location, cache_root
+from scalegcl.team import Team
+from scalegcl.training.replay import WARM_STEPS
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.kernels.test_compilation import ARCHITECTURES, compiled
+from tests.pretend import Card, inserted
+
+# On a card a step has fixed shapes, so a small graph's is a large one's.
+STEPS = {
+    "products": ("synthetic:products@0.003", {}),
+    "papers100M": ("synthetic:papers100M@0.00006", {}),
+    "arxiv": ("synthetic:arxiv@0.04", {}),
+    "arxiv, GRADE": ("synthetic:arxiv@0.04", {"method": "grade", "grade.warmup_steps": 100}),
+}
+
+
+def count(source: str, overrides: config.Tree, capability: tuple[int, int]) -> dict[str, Any]:
+    with inserted(Card(capability)) as card:
+        resources = Resources.of(config.resources_of(overrides))
+        graph = prepare.load(prepare.find(source), resources)
+        settings = config.resolve(overrides, graph.shape)
+        space = Workspace(graph, settings, resources, Team(), Location(cache_root() / "scratch"))
+        trainer = new_trainer(space, new_encoder(space))
+        for _ in range(WARM_STEPS + 1):
+            card.launches.clear()
+            trainer.advance()
+        return {
+            "launches": len(card.launches),
+            "from_the_host": sum(not launch.recorded for launch in card.launches),
+            "bytes": sum(launch.size for launch in card.launches),
+            "peak_bytes": card.memory.peak,
+            "planned_bytes": plan_stages(graph.shape, settings, resources, space.team, ["train"])["train"].gpu,
+            "by_name": dict(Counter(launch.name for launch in card.launches).most_common()),
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--architectures", default="90", help=f"any of {', '.join(map(str, ARCHITECTURES))}")
+    parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
+    parser.add_argument("--out", type=Path, default=Path("results/launches.json"))
+    options = parser.parse_args()
+    progress.muted = True
+    architectures, given = list(map(int, options.architectures.split(","))), config.gather(None, options.set)
+
+    steps = {
+        f"{name}, sm_{architecture}": count(source, config.merge(own, given), divmod(architecture, 10))
+        for architecture in architectures
+        for name, (source, own) in STEPS.items()
+    }
+    sizes = "bytes", "peak_bytes", "planned_bytes"
+    table(
+        ["A step of", "launches", "outside the graph", "bytes", "peak", "planned"],
+        [
+            [name, row["launches"], row["from_the_host"], *(human(row[size]) for size in sizes)]
+            for name, row in steps.items()
+        ],
+    )
+    kernels = compiled(*architectures)
+    print()
+    table(["Kernel", "sm", "sizes", "registers", "spilled bytes", "shared bytes"], [row.values() for row in kernels])
+    save(options.out, {"steps": steps, "kernels": kernels})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What a process runs on. Nothing outside this package asks about CUDA."""

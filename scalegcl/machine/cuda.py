@@ -1,0 +1,126 @@
+"""An NVIDIA card."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from scalegcl.errors import InputError, first_line
+from scalegcl.kernels import FUSED_INPUTS
+from scalegcl.machine.device import Device, Step
+from scalegcl.machine.ring import Ring
+from scalegcl.planning.sizes import human
+
+BFLOAT16_FROM = (8, 0)  # Ampere
+MOST_GRAIN, BUDGET_PER_GRAIN = 16, 2 * 10**9
+# A cap allows for this beside the budget: cuBLAS's workspaces, and the allocator's rounding to 20 MiB.
+LIBRARY_BYTES = 2**27
+_OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED")  # torch's, the driver's, Triton's and cuBLAS's
+
+
+@dataclass(frozen=True)
+class _Recording:
+    graph: torch.cuda.CUDAGraph
+    result: Tensor
+
+    def __call__(self) -> Tensor:
+        self.graph.replay()
+        return self.result
+
+
+@dataclass(frozen=True)
+class Cuda(Device):
+    is_card: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, capability: tuple[int, int], memory: int, index: int = 0) -> Self:
+        """`memory` is as much of the card as a job may use."""
+        half = capability >= BFLOAT16_FROM
+        return cls(
+            place=torch.device("cuda", index),
+            memory=memory,
+            dtype=torch.bfloat16 if half else torch.float32,
+            padded=True,
+            fused_inputs=FUSED_INPUTS if half else 0,
+            replays=True,
+            grain=min(max(memory // BUDGET_PER_GRAIN, 1), MOST_GRAIN),
+        )
+
+    @cached_property
+    def _ring(self) -> Ring:
+        return Ring()
+
+    def put(self, tensor: Tensor, where: torch.device | None = None) -> Tensor:
+        where = where or self.place
+        if tensor.device == where:
+            return tensor
+        moved = torch.empty(tensor.shape, dtype=tensor.dtype, device=where)
+        self.copy(moved, tensor)
+        if not self.holds(moved):
+            self.settle()
+        return moved
+
+    def copy(self, target: Tensor, source: Tensor) -> None:
+        if self.holds(target) == self.holds(source):
+            target.copy_(source)
+        elif self.holds(target):
+            self._ring.send(target, source)
+        else:
+            self._ring.receive(target, source)
+
+    def settle(self) -> None:
+        self._ring.drain()
+
+    def wait(self) -> None:
+        torch.cuda.synchronize(self.place)
+
+    def record(self, step: Step, beside: Step | None = None) -> Step:
+        graph, pool = torch.cuda.CUDAGraph(), beside.graph.pool() if isinstance(beside, _Recording) else None
+        # A failed capture would leave its own stream current. Other threads, such as NCCL's, may go on using the card.
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(graph, pool, capture_error_mode="thread_local"),
+        ):
+            return _Recording(graph, step())
+
+    def release(self) -> None:
+        torch.cuda.empty_cache()
+
+    def reset_peak(self) -> None:
+        torch.cuda.reset_peak_memory_stats(self.place)
+
+    def peak(self) -> int:
+        return torch.cuda.max_memory_reserved(self.place)
+
+    @contextmanager
+    def in_use(self, cap: int | None = None) -> Iterator[None]:
+        torch.cuda.set_device(self.place)
+        before = torch.cuda.get_per_process_memory_fraction(self.place)
+        if cap is not None:
+            self.release()
+            allowed = torch.cuda.memory_reserved(self.place) + cap + LIBRARY_BYTES  # The caller's tensors are not ours.
+            share = allowed / torch.cuda.get_device_properties(self.place).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(share, before), self.place)
+        try:
+            yield
+        except RuntimeError as error:
+            if not _OUT_OF_MEMORY.search(first_line(error)):
+                raise
+            raise InputError(self._exhausted()) from error
+        finally:
+            torch.cuda.set_per_process_memory_fraction(before, self.place)
+
+    def _exhausted(self) -> str:
+        free, total = torch.cuda.mem_get_info(self.place)
+        ours = torch.cuda.memory_reserved(self.place)
+        return (
+            f"The GPU ran out of memory. The budget is {human(self.memory)}; this process holds {human(ours)} of the "
+            f"card's {human(total)}, and {human(free)} is free.\n"
+            "If other programs use the card, set --gpu-memory to what they leave. Otherwise raise it, set "
+            "resources.features=host or resources.tiles=host, or lower sampler.batch_size."
+        )

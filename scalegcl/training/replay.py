@@ -1,0 +1,47 @@
+"""Taking a step from a recording, which spares the host its hundreds of launches."""
+
+from collections.abc import Callable
+from functools import partial
+
+from torch import Tensor
+
+from scalegcl.errors import first_line
+from scalegcl.machine.device import Device, Step
+from scalegcl.progress import say
+from scalegcl.team import Team
+
+WARM_STEPS = 2  # taken plainly before recording, so that every kernel is compiled
+
+
+class Replayer:
+    """It has a recording for each number of seeds. They share their memory, so a short last batch takes none."""
+
+    def __init__(self, device: Device, team: Team, enabled: bool) -> None:
+        self.device, self.team, self.enabled = device, team, enabled
+        self.recordings: dict[int, Step] = {}
+        self._warm = 0
+
+    def forget(self) -> None:
+        self.recordings, self._warm = {}, 0
+        self.device.release()
+
+    def take(self, step: Callable[[int], Tensor], count: int) -> Tensor:
+        """The result of step(count), which holds until the next call."""
+        if self.enabled and self._warm >= WARM_STEPS and count not in self.recordings:
+            self._record(partial(step, count), count)
+        if count in self.recordings:
+            return self.recordings[count]()
+        exchanges = self.team.exchanges
+        result = step(count)
+        # A loss that talks to other workers is never recorded.
+        self._warm = self._warm + 1 if self.team.exchanges == exchanges else 0
+        return result
+
+    def _record(self, step: Step, count: int) -> None:
+        # A smaller batch's blocks could not hold this one's tensors.
+        self.recordings = {size: each for size, each in self.recordings.items() if size > count}
+        try:
+            self.recordings[count] = self.device.record(step, next(iter(self.recordings.values()), None))
+        except RuntimeError as error:
+            say(f"Warning: The step could not be recorded ({first_line(error)}). Going on with plain launches.")
+            self.enabled, self.recordings = False, {}

@@ -1,0 +1,113 @@
+"""What the plan says of the card's memory, beside what the pretend card counts."""
+
+import gc
+from dataclasses import replace
+
+import pytest
+import torch
+
+from scalegcl import config
+from scalegcl.inference.embedding import embed
+from scalegcl.inference.engine import Engine
+from scalegcl.inference.tiles import Layout
+from scalegcl.machine import ring
+from scalegcl.planning.job import plan_stages
+from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.sources import prepare
+from tests.support import RESOURCES, workspace
+
+pytestmark = pytest.mark.pretend
+CARDS = {"bfloat16": {"capability": (9, 0)}, "float32": {"capability": (7, 5)}}
+GRADE = {"method": "grade", "grade": {"warmup_steps": 3, "refresh_steps": 4}}
+# The graphs are small, so that in most cases the step is the peak, as it is beside a large one.
+CASES = {
+    "ggd, products": ("synthetic:products@0.0002", {"sampler.batch_size": 80}, 7),
+    "ggd, papers100M": ("synthetic:papers100M@0.00002", {"sampler.batch_size": 128}, 3),
+    "ggd, default": ("demo", {"sampler.batch_size": 512}, 3),
+    "grade, a step": ("synthetic:arxiv@0.005", GRADE | {"sampler.batch_size": 256}, 8),
+    "grade, a refresh": ("synthetic:products@0.004", GRADE | {"sampler.batch_size": 16, "encoder.width": 32}, 8),
+}
+
+
+def space_for(source, settings, device):
+    graph = prepare.load(prepare.find(source), RESOURCES)
+    return replace(workspace(graph, device=device), settings=config.resolve(config.merge(settings), graph.shape, graph))
+
+
+def planned(space, stage):
+    return plan_stages(space.graph.shape, space.settings, space.resources, space.team, [stage])[stage].gpu
+
+
+def train(space, steps):
+    trainer = new_trainer(space, new_encoder(space))
+    for _ in range(steps):
+        trainer.advance()
+    return trainer
+
+
+@pytest.mark.parametrize("pretend", CARDS.values(), ids=CARDS, indirect=True)
+@pytest.mark.parametrize("case", CASES)
+def test_the_plan_is_within_a_fifth_of_the_peak(pretend, pretend_device, case):
+    source, settings, steps = CASES[case]
+    space = space_for(source, settings, pretend_device)
+    train(space, steps)
+    print(f"train: planned {planned(space, 'train'):,}, measured {pretend.memory.peak:,}")
+    assert planned(space, "train") == pytest.approx(pretend.memory.peak, rel=0.2) and pretend.replays
+
+    gc.collect()
+    pretend.memory.reset_peaks()
+    with space.engine("test") as engine:
+        embed(engine, new_encoder(space), space.graph.x, space.settings.embed).block(engine.blocks[0])
+    print(f"embed: planned {planned(space, 'embed'):,}, measured {pretend.memory.peak:,}")
+    assert planned(space, "embed") == pytest.approx(pretend.memory.peak, rel=0.2)
+
+
+def test_an_epochs_short_last_batch_takes_no_memory_of_its_own(pretend, pretend_device):
+    space = space_for("synthetic:arxiv@0.003", {"sampler.batch_size": 128}, pretend_device)
+    trainer, whole_batches = train(space, 3), pretend.memory.peak
+    assert trainer.advance() == 124
+    assert pretend.memory.peak < 1.05 * whole_batches
+
+
+def test_a_refresh_has_the_memory_of_the_step_before_it(pretend, pretend_device, monkeypatch):
+    space = space_for("synthetic:arxiv@0.003", GRADE | {"sampler.batch_size": 128}, pretend_device)
+    trainer, seen = train(space, 3), []
+    monkeypatch.setattr(trainer.method, "refresh", lambda _: seen.append(pretend.memory.in_use))
+    recorded = pretend.memory.in_use
+    trainer.advance()
+    assert seen[0] < recorded / 4
+
+
+def embed_in(device, layout):
+    space = space_for("synthetic:arxiv@0.03", {"embed.hops": 2}, device)
+    engine = Engine(space.graph.topology(), layout, device, space.team, space.scratch)
+    return embed(engine, new_encoder(space), space.graph.x, space.settings.embed), space.graph.num_nodes
+
+
+@pytest.mark.parametrize("pretend", [{"shrink": 2048}], indirect=True)
+@pytest.mark.parametrize("kept", [True, False])
+def test_the_panels_find_room_again_after_a_dense_pass(pretend, pretend_device, monkeypatch, kept):
+    """papers100M on an 80 GB card, shrunk: two panels of 128 columns take most of it."""
+    pretend.memory.limit = 2 * 5080 * 128 * 2 + 1_700_000
+    layout = Layout(32, 128, "host", torch.float16)
+    if kept:
+        embed_in(pretend_device, layout)
+        assert pretend.memory.reserved < pretend.memory.limit / 4, "the workspace is given back at the end"
+        return
+
+    def fresh(self, size):
+        return [torch.empty(size, dtype=torch.float16, device=pretend_device.place) for _ in range(2)]
+
+    monkeypatch.setattr(Engine, "_buffers", fresh)
+    with pytest.raises(torch.OutOfMemoryError):
+        embed_in(pretend_device, layout)
+
+
+def test_tiles_and_streamed_edges_pass_through_the_ring_alone(pretend, pretend_device, monkeypatch):
+    monkeypatch.setattr(ring, "SLOT_BYTES", 2**16)
+    _, nodes = embed_in(pretend_device, Layout(1024, 128, "host", streamed_edges=20_000))
+    one_matrix = nodes * 256 * 4
+    assert pretend.pinned_bytes == ring.SLOTS * 2**16
+    assert pretend.moved["to the card, pinned"] > 6 * one_matrix < pretend.moved["to the host, pinned"]
+    assert pretend.moved["to the card, pageable"] < 10**6, "only the weights"
+    assert pretend.moved["to the host, pageable"] < 2000, "only the scaling"

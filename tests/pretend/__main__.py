@@ -1,0 +1,16 @@
+"""`python -m tests.pretend SCRIPT.py ...` or `... -m MODULE ...` runs a program with the pretend card in."""
+
+import runpy
+import sys
+from pathlib import Path
+
+from tests.pretend import Card, inserted
+
+with inserted(Card()):
+    if sys.argv[1] == "-m":
+        sys.argv = sys.argv[2:]
+        runpy.run_module(sys.argv[0], run_name="__main__")
+    else:
+        sys.argv = sys.argv[1:]
+        sys.path.insert(0, str(Path(sys.argv[0]).parent))
+        runpy.run_path(sys.argv[0], run_name="__main__")

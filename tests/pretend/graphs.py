@@ -1,0 +1,95 @@
+"""CUDA graphs. A replay repeats the recorded launches on the recorded addresses, and runs no Python of ours."""
+
+import weakref
+from contextlib import contextmanager
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from tests.pretend.marks import block_of, spoil, tensors, unmasked
+
+
+class Address:
+    """What a graph keeps of a tensor, which does not keep it alive. A scalar on the host is baked in."""
+
+    def __init__(self, tensor):
+        self.block, self.dtype = block_of(tensor), tensor.dtype
+        self.form = tensor.storage_offset(), tensor.shape, tensor.stride()
+        self.baked = None if self.block else tensor.detach().clone()
+
+    def tensor(self, token, storages):
+        if self.block is None:
+            return self.baked
+        if self.block not in storages:
+            storage = self.block.storage()
+            if storage is None and self.block.graph is not token:
+                raise RuntimeError("CUDA error: the graph reads card memory that has been freed")
+            storages[self.block] = torch.UntypedStorage(self.block.size) if storage is None else storage
+        return torch.empty(0, dtype=self.dtype).set_(storages[self.block], *self.form)
+
+
+class Graph:
+    def __init__(self, card):
+        self.card, self.token, self.tape, self.launches = card, object(), [], []
+        self._pool, self._originals, self._own = None, {}, set()
+
+    def pool(self):
+        return self._pool
+
+    def touch(self, given):
+        """Capture runs nothing on a real card. Here it does, so what it may change is put back afterwards."""
+        with unmasked():
+            for block in filter(None, map(block_of, given)):
+                if block.graph is not self.token and block not in self._originals:
+                    self._originals[block] = block.storage().clone()
+
+    def append(self, launch, work, arguments, options, results):
+        self.launches.append(launch)
+        self._own |= {
+            block for block in map(block_of, tensors(arguments, results)) if block and block.graph is self.token
+        }
+        with unmasked():
+            self.tape.append((work, tree_map_only(torch.Tensor, Address, (arguments, options, results))))
+
+    def spoil(self):
+        for block in self._own:
+            if (storage := block.storage()) is not None:
+                spoil(storage)
+
+    @contextmanager
+    def capturing(self, pool):
+        card = self.card
+        card.wait("capture")
+        card.memory.empty_cache()
+        if pool is not None and not card.memory.graphs[pool]:
+            raise RuntimeError("CUDA error: the pool has no graph left")
+        self._pool = pool or object()
+        card.memory.graphs[self._pool] += 1
+        weakref.finalize(self, card.memory.graphs.subtract, [self._pool])
+        card.graphs.add(self)
+        card.capturing = self
+        try:
+            yield
+        finally:
+            card.capturing = None
+            self.spoil()
+            with unmasked():
+                for block, original in self._originals.items():
+                    if (storage := block.storage()) is not None:
+                        storage.copy_(original)
+            self._originals.clear()
+
+    def replay(self):
+        storages = {}
+        self.card.replays += 1
+        self.card.launches += self.launches
+        for other in self.card.graphs:
+            if other.pool() is self._pool:  # Its results may lie where this graph has its temporaries.
+                other.spoil()
+        with unmasked():
+            for work, addresses in self.tape:
+                arguments, options, results = tree_map_only(
+                    Address, lambda address: address.tensor(self.token, storages), addresses
+                )
+                for result, value in zip(results, tensors(work(*arguments, **options)), strict=False):
+                    result.copy_(value)

@@ -1,0 +1,62 @@
+"""Every tensor really is on the CPU. A mark on its storage says that it is on the card, or in pinned memory."""
+
+import threading
+import weakref
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
+
+@dataclass(eq=False)
+class Block:
+    storage: weakref.ref
+    size: int
+    graph: object  # the token of the capture that allocated it, if any
+
+
+class _Thread(threading.local):
+    unmasked = False
+
+
+thread = _Thread()
+
+
+@contextmanager
+def unmasked():
+    """Tensors are what they really are, and no rule applies."""
+    before, thread.unmasked = thread.unmasked, True
+    try:
+        with _disable_current_modes(), torch.no_grad():
+            yield
+    finally:
+        thread.unmasked = before
+
+
+def tensors(*trees):
+    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
+
+
+def block_of(tensor):
+    return getattr(tensor.untyped_storage(), "block", None) if tensor.layout == torch.strided else None
+
+
+def on_card(tensor):
+    return block_of(tensor) is not None
+
+
+def is_pinned(tensor):
+    return tensor.layout == torch.strided and hasattr(tensor.untyped_storage(), "busy_until")
+
+
+def pinned(tensor):
+    tensor.untyped_storage().busy_until = 0
+    return tensor
+
+
+def spoil(storage):
+    """Fill it with what reads as NaN, or as -1."""
+    with unmasked():
+        storage.fill_(255)
