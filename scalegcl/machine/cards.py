@@ -1,6 +1,7 @@
 """Which cards this machine has, whether torch can use them, and why not."""
 
 import os
+import re
 import shutil
 import subprocess
 import warnings
@@ -71,7 +72,7 @@ def obstacle(index: int | None = None) -> str | None:
         if index is not None and index >= torch.cuda.device_count():
             return f"torch sees {torch.cuda.device_count()}, and counts them from 0"
         major, minor = torch.cuda.get_device_capability(index)
-    oldest = min((int(name.partition("_")[2].rstrip("af")) for name in torch.cuda.get_arch_list()), default=0)
+    oldest = min(map(int, re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))), default=0)
     if 10 * major + minor < oldest:
         return (
             f"torch {torch.__version__} has no code for cards older than sm_{oldest}, and this one is "

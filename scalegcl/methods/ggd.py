@@ -64,7 +64,8 @@ class GGD(Method):
             return self.projector(h).amin(1) if logit == "min" else self.projector(h).amax(1)
         # projector(h).sum(1), multiplied from the right: the same gradients from vector products alone.
         width = 1 if logit == "linear" else h.shape[1]
-        direction, offsets = h.new_full((width,), 1 / width if logit == "mean" else 1), []
+        direction = h.new_full((width,), 1 / width if logit == "mean" else 1)
+        offsets: list[Tensor] = []
         for linear in reversed(self.projector):
             direction, offsets = direction @ linear.weight, [*offsets, direction @ linear.bias]
         return h @ direction + reduce(add, offsets) if offsets else h @ direction
