@@ -1,7 +1,7 @@
 """Every setting but a method's own, by section. docs/settings.md describes them."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -32,9 +32,18 @@ Size = Annotated[Count | Literal["auto"], BeforeValidator(_bytes)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # The keys that were hashed into ids in format version 1. Never add to them.
+    ALWAYS_HASHED: ClassVar[tuple[str, ...]] = ()
+
+    def identity(self) -> dict[str, Any]:
+        """What ids and keys are made from. A later setting counts only off its default, so stored ids stay valid."""
+        fields = type(self).model_fields
+        return {key: value for key, value in self if key in self.ALWAYS_HASHED or value != fields[key].default}
 
 
 class EncoderSettings(Section):
+    ALWAYS_HASHED = "kind", "layers", "width", "hidden_ratio", "activation", "skip", "layer_norm", "scaling"
+
     kind: Literal["gcn", "sage"] = "gcn"
     layers: Count = 2
     width: Count = 256
@@ -67,14 +76,23 @@ class TrainSettings(Section):
 
 
 class EmbedSettings(Section):
+    ALWAYS_HASHED = "hops", "own_share", "own_length", "unit_rows", "precision"
+
     hops: Whole = 10
     own_share: Share = 0.0
     own_length: Positive = 0.25
     unit_rows: bool = True
     precision: Literal["float32", "float16"] = "float32"
 
+    def identity(self) -> dict[str, Any]:
+        # The first runs had no own columns, and their exports must stay current.
+        unused = () if self.own_share else ("own_share", "own_length")
+        return {key: value for key, value in super().identity().items() if key not in unused}
+
 
 class EvaluateSettings(Section):
+    ALWAYS_HASHED = "enabled", "controls", "split", "split_seed", "tail_threshold"
+
     enabled: bool = True
     controls: bool = True
     split: Split = "auto"

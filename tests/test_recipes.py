@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from torch_geometric.data import Data
 
 import scalegcl
 from scalegcl import InputError, config
 from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import METHODS
-from scalegcl.sources import ogb, prepare, pyg
+from scalegcl.sources import ogb, prepare, pyg, pyg_data
 from scalegcl.sources.tables.spec import Tables
 from tests.support import RESOURCES, store
 
@@ -120,6 +121,13 @@ def test_where_neighbours_differ_own_columns_count_for_more_and_the_contrast_is_
     graph = store(np.stack([nodes, (nodes + step) % 400], 1), x.astype(np.float32))
     got = config.resolve({}, graph.shape, graph)
     assert (got.embed.own_length, got.ggd.contrast) == (length, contrast)
-    graph.manifest["notes"]["features"] = "structural"
-    got = config.resolve({}, graph.shape, graph)
-    assert (got.embed.own_share, got.ggd.contrast, got.ggd.walk) == (0, 1, 3)
+
+
+def test_a_graph_without_features_gets_one_recipe_as_a_table_and_as_pyg_data(tmp_path):
+    edges = np.stack([np.arange(400), (np.arange(400) + 1) % 400])
+    np.savetxt(tmp_path / "edges.csv", edges.T, "%d", ",")
+    origins = prepare.find(Tables(str(tmp_path / "edges.csv"))), pyg_data.find(Data(edge_index=edges, num_nodes=400))
+    table, data = (
+        config.resolve({}, graph.shape, graph) for graph in (prepare.load(each, RESOURCES) for each in origins)
+    )
+    assert table == data and (data.embed.own_share, data.ggd.contrast, data.ggd.walk) == (0, 1, 3)

@@ -17,6 +17,7 @@ from scalegcl.storage.npy import as_tensor
 
 MANIFEST = "graph.json"
 MAX_NODES = 2**31 - 1
+STRUCTURAL_NAMES = [f"structural[{column}]" for column in range(256)]  # what a graph without features gets
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ class Graph:
     @property
     def x(self) -> Tensor:
         return as_tensor(self.features)
+
+    @property
+    def is_featureless(self) -> bool:
+        return self.manifest["feature_names"] == STRUCTURAL_NAMES
 
     @property
     def column_statistics(self) -> np.ndarray:

@@ -89,7 +89,7 @@ class Model:
     @cached_property
     def id(self) -> str:
         """A digest of the weights: vectors may share an index only if their models' ids are equal."""
-        hasher = xxhash.xxh3_128(self.encoder.settings.model_dump_json().encode())
+        hasher = xxhash.xxh3_128(json.dumps(self.encoder.settings.identity(), separators=(",", ":")).encode())
         for name, tensor in sorted(self.encoder.state_dict().items()):
             hasher.update(name.encode() + tensor.cpu().numpy().tobytes())
         return hasher.hexdigest()

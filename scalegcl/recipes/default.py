@@ -68,7 +68,7 @@ def following(settings: Settings, shape: Shape, graph: Graph | None) -> dict[str
         return recipe
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
     # Structural features are noise until they are smoothed, so only the edges say what is alike.
-    structural = bool(graph and graph.manifest["notes"].get("features") == "structural")
+    structural = graph is not None and graph.is_featureless
     alike = likeness(graph) if graph and not structural else ALIKE
     if settings.embed.hops and not structural:
         recipe["embed.own_share"] = 0.25

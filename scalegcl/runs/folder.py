@@ -135,11 +135,9 @@ def _identity(settings: Settings, graph: Graph) -> str:
 
 
 def embedding_key(model_id: str, fingerprint: str, settings: Settings) -> str:
-    # The first runs had no such settings, and their exports must stay current.
-    unused = set() if settings.embed.own_share else {"own_share", "own_length"}
-    return digest(model_id, fingerprint, settings.embed.model_dump(exclude=unused))
+    return digest(model_id, fingerprint, settings.embed.identity())
 
 
 def metrics_key(manifest: dict[str, Any], settings: Settings) -> str:
     embeddings = embedding_key(manifest["model"]["id"], manifest["graph"]["fingerprint"], settings)
-    return digest(embeddings, settings.evaluate.model_dump())
+    return digest(embeddings, settings.evaluate.identity())

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from scalegcl.errors import InputError
 from scalegcl.graph.source import SPLITS, UNLABELLED, Source
+from scalegcl.graph.store import STRUCTURAL_NAMES
 from scalegcl.parallel import spans
 from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin
@@ -62,7 +63,7 @@ def read_data(data: Any, name: str, where: str) -> Source:
 
     source = Source(name, nodes, width, lambda: [(edges[0], edges[1])], features)
     source.edge_file, source.feature_file = f"{where} (edge_index)", f"{where} (x)"
-    source.feature_names = structural.NAMES if x is None else None
+    source.feature_names = STRUCTURAL_NAMES if x is None else None
     if (labels := _labels(data, nodes)) is None:
         if data.y is not None:
             source.notes = {"warnings": ["y is not one class for each node, so the graph is taken as unlabelled."]}

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from scalegcl.graph.ids import id_hashes
+from scalegcl.graph.store import STRUCTURAL_NAMES
 from scalegcl.sources.synthetic import noise
 
-WIDTH = 256
-NAMES = [f"structural[{column}]" for column in range(WIDTH)]
+WIDTH = len(STRUCTURAL_NAMES)
 
 
 def features(ids: pa.Array) -> np.ndarray:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from scalegcl.errors import InputError
 from scalegcl.graph.ids import ids_from_text
 from scalegcl.graph.source import UNLABELLED, Source
+from scalegcl.graph.store import STRUCTURAL_NAMES
 from scalegcl.resources import Resources
 from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin, content_key
@@ -80,7 +81,7 @@ def read(spec: Tables, work: Path, resources: Resources) -> Source:
     source = Source(
         Location(spec.edges).name, join.num_nodes, width, join.edges, features, ids=ids, num_edges=edges.rows
     )
-    source.feature_names = matrix.names if matrix else structural.NAMES
+    source.feature_names = matrix.names if matrix else STRUCTURAL_NAMES
     classes = join.classes(nodes) if nodes and "label" in nodes.report else []
     if nodes and classes:
         source.class_names = [spellings[0] for spellings in classes]
