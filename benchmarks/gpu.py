@@ -68,8 +68,9 @@ ROWS = {
 }
 
 
-def rehearsed(arguments: list[str]) -> list[str]:
+def rehearsed(program: str, arguments: list[str]) -> list[str]:
     source, *rest = arguments
+    rest += ["--own-hop-only"] if program == "speed" else []  # The pretend card has no sparse tensors.
     name = source.removeprefix("synthetic:").partition("@")[0]
     return [f"synthetic:{name}@{REHEARSED_GRAPHS[name]}", *rest, *(f"--set={each}" for each in REHEARSED_SETTINGS)]
 
@@ -84,7 +85,7 @@ def command_for(row: Row, result: Path, pretend: bool) -> list[str]:
         # Compiling the kernels takes most of the time, and the processes share what they have compiled.
         parallel = [f"--numprocesses={min(os.cpu_count() or 1, 8)}", "--dist=loadfile"] if find_spec("xdist") else []
         return [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", markers, *parallel]
-    arguments = rehearsed(arguments) if pretend else arguments
+    arguments = rehearsed(program, arguments) if pretend else arguments
     return [*python, str(ROOT / f"benchmarks/{program}.py"), *arguments, "--device=cuda", f"--out={result}"]
 
 

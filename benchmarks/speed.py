@@ -127,12 +127,12 @@ def torch_csr(topology: Topology, dtype: torch.dtype) -> torch.Tensor:
         return torch.sparse_csr_tensor(indptr.int(), keys.int(), values, (topology.num_nodes,) * 2)
 
 
-def hops(space: Workspace, columns: int) -> dict[str, Any]:
+def hops(space: Workspace, columns: int, beside_torch: bool) -> dict[str, Any]:
     device = space.resources.device
     topology, dtype = space.graph.topology().moved(device.put), torch.float16 if device.is_card else torch.float32
     x = torch.randn(topology.num_nodes, columns, device=device.place, dtype=dtype)
     products = {"ours": partial(device.kernels.propagate, topology, x, None, torch.empty_like(x))}
-    if space.graph.shape.edges + topology.num_nodes < 2**31:
+    if beside_torch and space.graph.shape.edges + topology.num_nodes < 2**31:
         products["torch"] = partial(torch.mm, torch_csr(topology, dtype), x)
     results = {
         name: {"warm_up_seconds": timed(work), "seconds": timed(work, 10) / 10} for name, work in products.items()
@@ -153,6 +153,7 @@ def main() -> None:
     parser.add_argument("--baseline-steps", type=int, default=20, help="steps to time of each; 0 is an epoch")
     parser.add_argument("--steps", type=int, default=0, help="steps to time of ours; 0 is an epoch")
     parser.add_argument("--hop-columns", type=int, default=256, help="0 skips the hop")
+    parser.add_argument("--own-hop-only", action="store_true", help="leave torch's product out")
     parser.add_argument("--generate", action="store_true", help="make a synthetic graph on the device, and store none")
     parser.add_argument("--embed", action="store_true", help="time inference too")
     parser.add_argument("--recipe", action="store_true", help="time the shipped recipe, not the benchmark model")
@@ -195,7 +196,7 @@ def measure(options: argparse.Namespace, spaces: dict[str, Workspace]) -> None:
     if refresh:
         print(f"One refresh of GRADE takes {refresh['seconds']:.2f} s. Its epoch includes its refreshes.")
 
-    hop = hops(space, options.hop_columns) if options.hop_columns else None
+    hop = hops(space, options.hop_columns, not options.own_hop_only) if options.hop_columns else None
     if hop:
         ours = hop["products"]["ours"]["seconds"]
         table(

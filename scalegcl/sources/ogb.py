@@ -33,7 +33,8 @@ MAX_CLASSES = 2**16
 def catalogue(name: str) -> dict[str, str]:
     """The data set's column of ogb's master.csv. Importing ogb for it would start an online version check."""
     spec = find_spec("ogb")
-    assert spec and spec.origin
+    if spec is None or spec.origin is None:
+        raise InputError(f"{name} needs the package ogb. Install it with: pip install ogb")
     with Path(spec.origin).with_name("nodeproppred").joinpath("master.csv").open(newline="") as file:
         return {row[""]: row[name] for row in csv.DictReader(file)}
 

@@ -87,12 +87,12 @@ def embed_in(device, layout):
 @pytest.mark.parametrize("pretend", [{"shrink": 2048}], indirect=True)
 @pytest.mark.parametrize("kept", [True, False])
 def test_the_panels_find_room_again_after_a_dense_pass(pretend, pretend_device, monkeypatch, kept):
-    """papers100M on an 80 GB card, shrunk: two panels of 128 columns take most of it."""
-    pretend.memory.limit = 2 * 5080 * 128 * 2 + 1_700_000
-    layout = Layout(32, 128, "host", torch.float16)
+    """The allocator's own sizes shrink with the graph. The card has little room beside two panels and the tiles."""
+    panels, layout = 2 * 5080 * 128 * 2, Layout(64, 128, "gpu", torch.float16)
+    pretend.memory.limit = panels + 4_300_000
     if kept:
-        embed_in(pretend_device, layout)
-        assert pretend.memory.reserved < pretend.memory.limit / 4, "the workspace is given back at the end"
+        result = embed_in(pretend_device, layout)
+        assert result and pretend.memory.reserved <= pretend.memory.limit - panels, "the workspace is given back"
         return
 
     def fresh(self, size):

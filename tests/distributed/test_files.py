@@ -12,7 +12,6 @@ import yaml
 
 from scalegcl import InputError, config
 from scalegcl.distributed.job_file import read_job
-from scalegcl.distributed.jobs import copy_package, entrypoint
 from scalegcl.distributed.train import worker_needs
 from scalegcl.graph.store import Shape
 from scalegcl.runs.job import Job
@@ -20,6 +19,7 @@ from scalegcl.settings import ResourceSettings
 from scalegcl.storage.location import Location
 
 jsonschema, ray = map(pytest.importorskip, ("jsonschema", "ray"))
+jobs = pytest.importorskip("scalegcl.distributed.jobs")
 ROOT = Path(__file__).parents[2]
 
 
@@ -57,13 +57,13 @@ def test_a_bad_job_is_refused_before_anything_is_sent(cli, tmp_path, text, messa
 
 def test_a_users_text_stays_one_argument_of_the_entrypoint():
     out = '/runs/it\'s $(echo x); `y` "z"'
-    command = entrypoint(Job("run", out, "demo")).replace("exec python -m scalegcl.distributed.entry", "printf %s")
+    command = jobs.entrypoint(Job("run", out, "demo")).replace("exec python -m scalegcl.distributed.entry", "printf %s")
     assert len(shlex.split(command)) == 3
     assert json.loads(subprocess.check_output(command, shell=True))["run"] == out
 
 
 def test_only_the_package_is_shipped(tmp_path):
-    files = [path for path in copy_package(tmp_path).rglob("*") if path.is_file()]
+    files = [path for path in jobs.copy_package(tmp_path).rglob("*") if path.is_file()]
     assert {path.suffix for path in files} <= {".py", ".toml", ".html"}
     assert tmp_path / "scalegcl/recipes/ggd.toml" in files and [path.name for path in tmp_path.iterdir()] == [
         "scalegcl"
