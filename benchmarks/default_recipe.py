@@ -6,9 +6,10 @@ from pathlib import Path
 
 from common import save
 
-from scalegcl import api, comparison, config
+from scalegcl import api, config
 from scalegcl.cli.printing import table
-from scalegcl.evaluation.summary import CONTROLS, spread_text
+from scalegcl.report.summary import CONTROLS, spread_text
+from scalegcl.runs import comparison
 from scalegcl.runs.job import Job
 
 

@@ -6,10 +6,10 @@ Each node draws its own neighbours, so the edges are not symmetric. That changes
 import numpy as np
 import torch
 
+from scalegcl.base.parallel import spans
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology, Weighting
 from scalegcl.machine.device import HOST, Device
-from scalegcl.parallel import spans
 from scalegcl.sources import synthetic
 
 CHUNK = 2**26

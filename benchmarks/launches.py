@@ -12,16 +12,17 @@ from typing import Any
 
 from common import save
 
-from scalegcl import config, progress
+from scalegcl import config
+from scalegcl.base import progress
+from scalegcl.base.sizes import human
 from scalegcl.cli.printing import table
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
 from scalegcl.planning.job import plan_stages
-from scalegcl.planning.sizes import human
-from scalegcl.resources import Resources
 from scalegcl.runs.train import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
 from scalegcl.storage.location import Location, cache_root
-from scalegcl.team import Team
 from scalegcl.training.replay import WARM_STEPS
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

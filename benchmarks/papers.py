@@ -12,11 +12,12 @@ from typing import Any
 
 from common import machine
 
-from scalegcl import api, comparison, config
-from scalegcl.errors import InputError
-from scalegcl.evaluation.summary import CONTROLS, spread_text
+from scalegcl import api, config
+from scalegcl.base.errors import InputError
+from scalegcl.machine.resources import choose_device
 from scalegcl.methods.registry import METHODS
-from scalegcl.resources import choose_device
+from scalegcl.report.summary import CONTROLS, spread_text
+from scalegcl.runs import comparison
 from scalegcl.runs.job import Job
 from scalegcl.storage.location import Location
 

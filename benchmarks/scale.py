@@ -9,14 +9,16 @@ from pathlib import Path
 
 from common import Peak, PeakMemory, save, timed
 
-from scalegcl import api, config, pipeline, progress
-from scalegcl.allocator import release_memory
+from scalegcl import api, config
+from scalegcl.base import progress
+from scalegcl.base.sizes import human
 from scalegcl.cli.printing import table
 from scalegcl.machine import cards
+from scalegcl.machine.allocator import release_memory
+from scalegcl.machine.team import Team
 from scalegcl.planning.job import describe
-from scalegcl.planning.sizes import human
+from scalegcl.runs import pipeline
 from scalegcl.runs.job import Job
-from scalegcl.team import Team
 
 
 def jobs(source: str, root: str | None, graph: Path, run: Path, overrides: config.Tree) -> dict[str, Job]:

@@ -16,20 +16,21 @@ import torch
 from common import PeakMemory, save, timed
 from generated import GeneratedGraph
 
-from scalegcl import config, progress
-from scalegcl.allocator import release_memory, reusing_memory
+from scalegcl import config
+from scalegcl.base import progress
 from scalegcl.cli.printing import table
-from scalegcl.comparison import overrides_for
 from scalegcl.inference.embedding import embed
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
+from scalegcl.machine.allocator import release_memory, reusing_memory
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
 from scalegcl.planning.training import feature_bytes, graph_bytes, plan_training
-from scalegcl.resources import Resources
+from scalegcl.runs.comparison import overrides_for
 from scalegcl.runs.train import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
 from scalegcl.storage.location import Location, cache_root
-from scalegcl.team import Team
 
 WARM_STEPS = 4
 BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-loader": baselines.StockWithLoader}

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from common import save
 
-from scalegcl import api, config, pipeline
+from scalegcl import api, config
 from scalegcl.cli.printing import table
 from scalegcl.distributed.train import launch
+from scalegcl.machine.team import Team
+from scalegcl.runs import pipeline
 from scalegcl.runs.job import Job
-from scalegcl.team import Team
 
 BATCH = 2048
 

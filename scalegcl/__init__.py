@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from scalegcl.errors import InputError, ScaleGCLError
-from scalegcl.version import VERSION as __version__
+from scalegcl.base.errors import InputError, ScaleGCLError
+from scalegcl.base.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from scalegcl.api import run, to_pyg
-    from scalegcl.exports.reading import Embeddings, load_embeddings
+    from scalegcl.storage.exports import Embeddings, load_embeddings
 
 __all__ = ["Embeddings", "InputError", "ScaleGCLError", "__version__", "load_embeddings", "run", "to_pyg"]
 
 # Imported on first use, so that `scalegcl --help` does not wait for torch.
-_HOMES = {"run": "api", "to_pyg": "api", "Embeddings": "exports.reading", "load_embeddings": "exports.reading"}
+_HOMES = {"run": "api", "to_pyg": "api", "Embeddings": "storage.exports", "load_embeddings": "storage.exports"}
 
 
 def __getattr__(name: str) -> Any:

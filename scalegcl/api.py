@@ -7,19 +7,19 @@ from typing import Any
 import torch
 
 from scalegcl import config as configuration
-from scalegcl import pipeline
+from scalegcl.base.errors import explained
 from scalegcl.distributed import in_cluster, require_ray
 from scalegcl.distributed.train import launch
-from scalegcl.errors import explained
-from scalegcl.methods.model_file import Model
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
+from scalegcl.model.model_file import Model
+from scalegcl.runs import pipeline
 from scalegcl.runs.job import Job
 from scalegcl.sources import pyg_data
 from scalegcl.sources.prepare import data_root as find_data_root
 from scalegcl.sources.prepare import is_named, load
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location, PathLike
-from scalegcl.team import Team
 
 
 def absolute(source: PathLike | Tables | None) -> str | Tables | None:
@@ -84,7 +84,7 @@ def run(
 
 def to_pyg(run: PathLike) -> torch.nn.Module:
     """A run's trained encoder as PyG layers. `model(x, edge_index)` gives H, the output before Âⁿ and unit rows."""
-    from scalegcl.methods.pyg_model import PygEncoder
+    from scalegcl.model.pyg_model import PygEncoder
 
     with explained():
         return PygEncoder(Model.of_run(run).encoder)

@@ -12,10 +12,10 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 from scalegcl import kernels
+from scalegcl.base.settings import ResourceSettings
 from scalegcl.cli import main
 from scalegcl.distributed.cluster import PRIVATE
 from scalegcl.machine import cards
-from scalegcl.settings import ResourceSettings
 from scalegcl.storage.location import Location
 from tests.processes import SECRET, free_port, listening, wait_for
 

@@ -10,9 +10,9 @@ import uuid
 import torch.distributed as dist
 import torch.multiprocessing
 
-from scalegcl.methods import model_file
+from scalegcl.machine.team import Team
+from scalegcl.model import model_file
 from scalegcl.storage.location import Location
-from scalegcl.team import Team
 
 SECRET = f"fake-secret-{uuid.uuid4().hex}"
 

@@ -9,18 +9,18 @@ import numpy as np
 import torch
 
 from scalegcl import config, kernels
+from scalegcl.base.settings import ResourceSettings
 from scalegcl.graph.builder import staging, write_store
 from scalegcl.graph.source import Source
 from scalegcl.kernels import cpu
 from scalegcl.kernels.topology import Topology
 from scalegcl.machine import cards
 from scalegcl.machine.device import CPU
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
 from scalegcl.runs.train import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
-from scalegcl.settings import ResourceSettings
 from scalegcl.storage.location import Location, cache_root
-from scalegcl.team import Team
 
 RESOURCES = Resources(CPU, 2, 4 * 10**9, 0)
 PLAIN = {

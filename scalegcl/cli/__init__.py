@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
+from scalegcl.base.errors import Interrupted, ScaleGCLError, explained
+from scalegcl.base.version import VERSION
 from scalegcl.cli import graphs, jobs, machine, results, runs
-from scalegcl.errors import Interrupted, ScaleGCLError, explained
-from scalegcl.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from typer import Argument, Context, Option
 
+from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
 from scalegcl.cli.runs import perform
-from scalegcl.errors import InputError
 from scalegcl.sources.tables.spec import Tables
 
 _COLUMN = "A name, or a number from 1."

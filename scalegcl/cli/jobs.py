@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
+from scalegcl.base.errors import Interrupted
+from scalegcl.base.progress import say
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
 from scalegcl.distributed import require_ray
-from scalegcl.errors import Interrupted
-from scalegcl.progress import say
 
 Address = Annotated[str | None, typer.Option(help="The cluster's dashboard. [default: http://127.0.0.1:8265]")]
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, as submit and jobs list print it.")]

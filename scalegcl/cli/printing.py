@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from scalegcl.evaluation.summary import comparison_table, score_tables, verdict
-from scalegcl.planning.sizes import human
+from scalegcl.base.sizes import human
+from scalegcl.report.summary import comparison_table, score_tables, verdict
 from scalegcl.runs.job import Job
 
 Result = dict[str, Any]

@@ -14,13 +14,13 @@ def report(
     as_json: o.Json = False,
 ) -> None:
     """Write one self-contained HTML page about the runs."""
-    from scalegcl.report.page import write_report
     from scalegcl.runs.folder import RunFolder
+    from scalegcl.runs.reports import report_on
     from scalegcl.storage.location import Location
 
     folders = list(map(RunFolder, runs))
     page = Location(out) if out else folders[0].report if len(runs) == 1 else Location("report.html")
-    write_report(folders, page)
+    report_on(folders, page)
     printing.show({"report": str(page)}, as_json, lambda _: print(page))
 
 
@@ -35,7 +35,7 @@ def neighbors(
     """Print the nodes whose vectors are most similar to a node's, by cosine."""
     from scalegcl.config import resources_of
     from scalegcl.exports.neighbors import nearest
-    from scalegcl.resources import Resources
+    from scalegcl.machine.resources import Resources
     from scalegcl.storage.location import Location
 
     budget = Resources.of(resources_of(o.overrides(context))).memory

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from typer import Context, Option
 
+from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
-from scalegcl.errors import InputError
 from scalegcl.runs.job import Command, Export, Job
 from scalegcl.sources.tables.spec import Tables
 
@@ -86,7 +86,8 @@ def compare(
     overwrite: o.Overwrite = False, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Run several methods over several seeds, beside the controls. Run it again to resume."""
-    from scalegcl import api, comparison
+    from scalegcl import api
+    from scalegcl.runs import comparison
 
     overrides, names = o.overrides(context, checked=False), methods.lower().replace(",", " ").split()
     template = Job("run", out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite)

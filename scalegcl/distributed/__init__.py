@@ -4,7 +4,7 @@ import os
 import sys
 from importlib.util import find_spec
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 
 
 def in_cluster() -> bool:

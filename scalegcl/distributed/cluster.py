@@ -10,10 +10,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.progress import say
 from scalegcl.distributed import in_cluster
-from scalegcl.errors import InputError, first_line
-from scalegcl.progress import say
-from scalegcl.resources import host_cores
+from scalegcl.machine.resources import host_cores
 from scalegcl.storage.location import cache_root
 
 CONNECT_SECONDS = 10

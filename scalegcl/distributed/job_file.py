@@ -5,9 +5,9 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from scalegcl import config
-from scalegcl.errors import InputError, suggestion
+from scalegcl.base.errors import InputError, suggestion
+from scalegcl.base.settings import Section
 from scalegcl.runs.job import Command, Export, Job
-from scalegcl.settings import Section
 from scalegcl.sources.prepare import find, is_named
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location, check_url, is_url

@@ -17,8 +17,8 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
-from scalegcl.errors import InputError, Interrupted, first_line
-from scalegcl.progress import say
+from scalegcl.base.errors import InputError, Interrupted, first_line
+from scalegcl.base.progress import say
 from scalegcl.runs.job import Job
 from scalegcl.storage.location import check_url
 
@@ -35,7 +35,7 @@ class _Client(JobSubmissionClient):
 def copy_package(folder: Path) -> Path:
     """Our source and data files and nothing else, whatever else lies in the checkout or the installation."""
     package = Path(__file__).resolve().parents[1]
-    for pattern in ("**/*.py", "recipes/*.toml", "**/*.html"):
+    for pattern in ("**/*.py", "**/*.toml", "**/*.html"):
         for file in package.glob(pattern):
             target = folder / package.name / file.relative_to(package)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ def copy_package(folder: Path) -> Path:
 
 def entrypoint(job: Job) -> str:
     """`exec`, so that Ray waits for the job's checkpoint when it stops it, not for a shell that has gone."""
-    return shlex.join(["exec", "python", "-m", "scalegcl.distributed.entry", json.dumps(asdict(job))])
+    return shlex.join(["exec", "python", "-m", "scalegcl.cli.entry", json.dumps(asdict(job))])
 
 
 class Jobs:

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from scalegcl.errors import ScaleGCLError
+from scalegcl.base.errors import ScaleGCLError
 
 
 class Mailbox:

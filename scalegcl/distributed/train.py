@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from scalegcl import config
+from scalegcl.base.errors import InputError, Interrupted, ScaleGCLError
+from scalegcl.base.progress import say
+from scalegcl.base.settings import ResourceSettings
 from scalegcl.distributed.cluster import capacity, connection
 from scalegcl.distributed.mailbox import Mailbox
-from scalegcl.errors import InputError, Interrupted, ScaleGCLError
-from scalegcl.progress import say
+from scalegcl.machine.signals import deferred
 from scalegcl.runs.job import Job
-from scalegcl.settings import ResourceSettings
-from scalegcl.signals import deferred
 from scalegcl.storage.locks import WAIT_SECONDS
 
 STOP_SECONDS = 22  # Schedulers commonly allow 30 between SIGTERM and SIGKILL.

@@ -9,10 +9,10 @@ import ray
 import ray.train
 from ray.util.metrics import Gauge
 
-from scalegcl import progress
-from scalegcl.errors import ScaleGCLError, explained
+from scalegcl.base import progress
+from scalegcl.base.errors import ScaleGCLError, explained
+from scalegcl.machine.team import Team
 from scalegcl.runs.job import Job
-from scalegcl.team import Team
 
 POLL_SECONDS = 0.5
 
@@ -27,7 +27,7 @@ def _listen(mailbox: Any, stop: threading.Event, done: threading.Event) -> None:
 
 
 def work(message: dict[str, Any]) -> None:
-    from scalegcl import pipeline  # Not at the top, or Ray Train's controller would load it all too.
+    from scalegcl.runs import pipeline  # Not at the top, or Ray Train's controller would load it all too.
 
     job: Job = message["job"]
     mailbox, context, done = message["mailbox"], ray.train.get_context(), threading.Event()

@@ -1,19 +1,18 @@
 """Node classification: the probe's scores on a split."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+from scalegcl.base.parallel import spans
 from scalegcl.evaluation.fairness import fairness
 from scalegcl.evaluation.probe import fit_probe
-from scalegcl.evaluation.splits import Split
+from scalegcl.graph.splits import Split
 from scalegcl.graph.store import Graph
-from scalegcl.parallel import spans
+from scalegcl.inference.embedding import Rows
 
-Rows = Callable[[np.ndarray], torch.Tensor]  # the vectors of some nodes, given in ascending order
 VALUES_AT_ONCE = 2**23
 
 

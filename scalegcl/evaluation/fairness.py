@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import binomtest
 
-from scalegcl.evaluation.splits import DEGREE_CAP
+from scalegcl.graph.splits import DEGREE_CAP
 
 SHUFFLES = 1000
 

@@ -7,10 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.evaluation.classification import Rows
 from scalegcl.graph.holdout import Holdout
 from scalegcl.graph.store import Graph
-from scalegcl.inference.embedding import unit_rows
+from scalegcl.inference.embedding import Rows, unit_rows
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
 

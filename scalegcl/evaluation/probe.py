@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from scalegcl.base.progress import track
 from scalegcl.inference.embedding import unit_rows
-from scalegcl.progress import track
 
 PENALTIES = (10.0, 1.0, 0.1, 0.01, 0.001)  # Each fit starts from the one before. A tie goes to the stronger.
 TOLERANCE = 1e-6  # Newton's estimate of how far the loss still is from its least, as a share of it

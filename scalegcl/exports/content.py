@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.progress import track
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.device import HOST
-from scalegcl.progress import track
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from scalegcl.errors import InputError
-from scalegcl.exports.reading import blocks_of
+from scalegcl.base.errors import InputError
 from scalegcl.inference.embedding import unit_rows
+from scalegcl.storage.exports import blocks_of
 from scalegcl.storage.location import Location
 
 

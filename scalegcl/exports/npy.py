@@ -6,13 +6,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 from scalegcl.exports.content import Content
-from scalegcl.exports.layout import NpyFiles
-from scalegcl.graph.ids import ids_to_numpy
+from scalegcl.machine.team import Team
+from scalegcl.storage.exports import NpyFiles
 from scalegcl.storage.formats import read_manifest, write_manifest
+from scalegcl.storage.ids import ids_to_numpy
 from scalegcl.storage.npy import header, raw
-from scalegcl.team import Team
 
 
 def check_target(files: NpyFiles) -> None:

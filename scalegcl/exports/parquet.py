@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import spans
 from scalegcl.exports.content import Content
-from scalegcl.exports.layout import PARQUET_MANIFEST
 from scalegcl.inference.tiles import Span
-from scalegcl.parallel import spans
+from scalegcl.machine.team import Team
+from scalegcl.storage.exports import PARQUET_MANIFEST
 from scalegcl.storage.formats import read_manifest, write_manifest
 from scalegcl.storage.location import Location
-from scalegcl.team import Team
 
 SHARD_BYTES = 2**28
 SUCCESS = "_SUCCESS"

@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalegcl.errors import InputError
-from scalegcl.graph.ids import id_text
+from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import spans
+from scalegcl.base.progress import say
 from scalegcl.graph.store import Graph
-from scalegcl.parallel import spans
-from scalegcl.progress import say
 from scalegcl.sources.tables.keyed import checked_ids, id_column
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
+from scalegcl.storage.ids import id_text
 
 
 def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.csr import write_csr
 from scalegcl.graph.features import check_row_count, write_features
 from scalegcl.graph.source import SPLITS, Source
 from scalegcl.graph.store import MANIFEST, MAX_NODES, Graph, Shape
-from scalegcl.parallel import ordered_map, spans
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.storage.formats import digest, read_manifest, write_manifest
 from scalegcl.storage.location import PARTIAL, Location
 from scalegcl.storage.locks import LOCK, waiting_lock

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import ordered_map, spans
+from scalegcl.base.progress import track
 from scalegcl.graph.source import EdgeChunk, Source
-from scalegcl.parallel import ordered_map, spans
-from scalegcl.progress import track
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.storage.npy import header, raw, write_rows
 
 BUCKETS = 128

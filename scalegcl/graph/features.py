@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import ordered_map
+from scalegcl.base.progress import track
 from scalegcl.graph.source import Source
+from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.numba_code import serial
-from scalegcl.parallel import ordered_map
-from scalegcl.progress import track
-from scalegcl.resources import Resources
-from scalegcl.storage.npy import as_tensor, write_rows
+from scalegcl.machine.resources import Resources
+from scalegcl.storage.npy import write_rows
 
 HALF_FROM_VALUES = 2**27
 BLOCK_VALUES = 2**20  # Statistics are merged from blocks of a fixed size, so no budget changes their bytes.

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from scalegcl.base.parallel import spans
+from scalegcl.base.progress import quiet, say
 from scalegcl.graph.builder import staging
 from scalegcl.graph.csr import write_csr
-from scalegcl.graph.ids import id_hashes
+from scalegcl.graph.hashes import id_hashes
 from scalegcl.graph.source import EdgeChunk, Source
 from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.kernels.numba_code import draw, serial
-from scalegcl.parallel import spans
-from scalegcl.progress import quiet, say
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.storage.formats import digest, write_manifest
 from scalegcl.storage.location import Location, cache_root
 

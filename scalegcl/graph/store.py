@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.topology import Topology, Weighting
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location
-from scalegcl.storage.npy import as_tensor
 
 MANIFEST = "graph.json"
 MAX_NODES = 2**31 - 1

@@ -1,18 +1,21 @@
 """The final vectors, Z = H + ÂⁿH, and the two controls that need no encoder."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from scalegcl.base.settings import EmbedSettings
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Span, Tiles
-from scalegcl.methods.encoder import Encoder
-from scalegcl.settings import EmbedSettings
+from scalegcl.model.encoder import Encoder
 
 COLLAPSED_BELOW = 2e-3  # the mean squared distance of unit rows from their centre
 ONE_DIRECTION_ABOVE = 0.9999  # the share of their variance that lies along one line
+
+Rows = Callable[[np.ndarray], Tensor]  # the vectors of some nodes, given in ascending order
 
 
 def unit_rows(rows: Tensor) -> Tensor:

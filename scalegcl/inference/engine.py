@@ -11,16 +11,16 @@ from itertools import repeat
 import torch
 from torch import Tensor
 
-from scalegcl.allocator import release_memory, trimming
+from scalegcl.base.parallel import spans
+from scalegcl.base.progress import track
 from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write
 from scalegcl.kernels.ops import empty
 from scalegcl.kernels.topology import Affine, Topology, Weighting
+from scalegcl.machine.allocator import release_memory, trimming
 from scalegcl.machine.device import HOST, Device
-from scalegcl.methods.encoder import Encoder, Layer
-from scalegcl.parallel import spans
-from scalegcl.progress import track
+from scalegcl.machine.team import Team
+from scalegcl.model.encoder import Encoder, Layer
 from scalegcl.storage.location import Location
-from scalegcl.team import Team
 
 LARGE_PANEL = 2**25  # values
 CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.

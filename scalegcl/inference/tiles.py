@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.topology import Affine
 from scalegcl.machine.device import HOST, Device
 from scalegcl.storage.background import writing_behind
 from scalegcl.storage.location import Location
-from scalegcl.storage.npy import as_tensor, raw
+from scalegcl.storage.npy import raw
 
 OWN_PAGES_FROM = 2**20
 

@@ -11,11 +11,11 @@ from importlib.util import find_spec
 
 import torch
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.progress import say
+from scalegcl.base.settings import ResourceSettings
 from scalegcl.machine.cuda import Cuda
 from scalegcl.machine.device import CPU, Device
-from scalegcl.progress import say
-from scalegcl.settings import ResourceSettings
 
 AUTO_SHARE = 0.9  # The rest is for CUDA's own context.
 QUERY_SECONDS = 30

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import prelu
 
-from scalegcl.errors import InputError, ScaleGCLError, first_line
+from scalegcl.base.errors import InputError, ScaleGCLError, first_line
+from scalegcl.base.progress import say
 from scalegcl.kernels.keys import FEISTEL_ROUNDS, GOLDEN, Key, feistel_sides, mix
 from scalegcl.kernels.ops import layer_sum
 from scalegcl.kernels.topology import Affine, Block, Topology
 from scalegcl.machine.device import HOST, Device
-from scalegcl.progress import say
 
 NODES, HUB_EDGES, FAN_OUT, FEATURES, WIDTH = 40, 4200, 12, 128, 256
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}  # as shares of the largest value

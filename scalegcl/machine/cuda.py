@@ -10,11 +10,11 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.sizes import human
 from scalegcl.kernels import FUSED_INPUTS
 from scalegcl.machine.device import Device, Step
 from scalegcl.machine.ring import Ring
-from scalegcl.planning.sizes import human
 
 BFLOAT16_FROM = (8, 0)  # Ampere
 MOST_GRAIN, BUDGET_PER_GRAIN = 16, 2 * 10**9

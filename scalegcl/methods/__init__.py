@@ -1,1 +1,1 @@
-"""The encoder, and one file for each training method. `registry` lists them."""
+"""The objectives that train an encoder, and their registry."""

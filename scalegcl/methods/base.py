@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from scalegcl.base.settings import Section, Settings
 from scalegcl.graph.store import Graph, Shape
 from scalegcl.machine.device import Device
-from scalegcl.methods.encoder import Encoder
+from scalegcl.machine.team import Team
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.loader import Batch
 from scalegcl.sampling.views import View
-from scalegcl.settings import Section, Settings
-from scalegcl.team import Team
 
 
 @dataclass(frozen=True)

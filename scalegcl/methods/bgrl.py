@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
+from scalegcl.base.settings import Count, Section, Settings, Share
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
 from scalegcl.methods.base import Context, Cost, Method
-from scalegcl.methods.encoder import Encoder
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
-from scalegcl.settings import Count, Section, Settings, Share
 
 
 class BGRL(Method):

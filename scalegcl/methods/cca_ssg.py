@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from scalegcl.base.settings import Positive, Section, Share
 from scalegcl.methods.base import Method
 from scalegcl.sampling.loader import Batch
-from scalegcl.settings import Positive, Section, Share
 
 
 class CCASSG(Method):

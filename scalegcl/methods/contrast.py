@@ -6,11 +6,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from scalegcl.base.parallel import spans
+from scalegcl.base.settings import Settings
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
-from scalegcl.parallel import spans
 from scalegcl.sampling.loader import Batch
-from scalegcl.settings import Settings
 
 BLOCK_VALUES = 2**22
 KEPT_VALUES = 2**26  # Up to this many similarities are kept between the two passes, and the rest computed again.

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from scalegcl.base.settings import Section, Settings
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
 from scalegcl.methods.base import Context, Cost, Method
-from scalegcl.methods.encoder import Encoder
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 from scalegcl.sampling.views import halves
-from scalegcl.settings import Section, Settings
 
 
 class DGI(Method):

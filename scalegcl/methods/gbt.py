@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from scalegcl.base.settings import Section, Share
 from scalegcl.methods.base import Method
 from scalegcl.sampling.loader import Batch
-from scalegcl.settings import Section, Share
 
 
 class GBT(Method):

@@ -8,14 +8,14 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
+from scalegcl.base.settings import Section, Settings, Share, Whole
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
 from scalegcl.methods.base import Context, Cost, Method
 from scalegcl.methods.contrast import Temperature, contrast_bytes, contrastive_loss
-from scalegcl.methods.encoder import Encoder
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 from scalegcl.sampling.views import halves
-from scalegcl.settings import Section, Settings, Share, Whole
 
 SHORTEST_ROW = 1e-2  # If all walks end at one hub, the centred rows are rounding errors, which must stay small.
 

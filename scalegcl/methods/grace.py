@@ -5,13 +5,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from scalegcl.base.settings import Section, Settings, Share, Whole
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
 from scalegcl.methods.base import Context, Cost, Method
 from scalegcl.methods.contrast import Temperature, contrast_bytes, contrastive_loss
-from scalegcl.methods.encoder import Encoder
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
-from scalegcl.settings import Section, Settings, Share, Whole
 
 
 class ContrastOptions(Section):

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Count, Settings, Whole
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
 from scalegcl.machine.device import Device
 from scalegcl.methods.base import Context, Cost
-from scalegcl.methods.encoder import Encoder
 from scalegcl.methods.grace import GRACE, ContrastOptions
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 from scalegcl.sampling.rewiring import Rewiring, Rule, rewiring_bytes
 from scalegcl.sampling.views import View
-from scalegcl.settings import Count, Settings, Whole
 
 EXACT_UP_TO = 2**25  # values in the encoder's output
 NEAREST_UP_TO = 50_000  # nodes

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from scalegcl.errors import InputError
-from scalegcl.evaluation.splits import choose_split
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Section, Settings, Share
 from scalegcl.graph.source import UNLABELLED
+from scalegcl.graph.splits import choose_split
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
 from scalegcl.methods.base import Context, Cost, Method
-from scalegcl.methods.encoder import Encoder
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
-from scalegcl.settings import Section, Settings, Share
 
 
 class Supervised(Method):

@@ -5,15 +5,15 @@ from itertools import pairwise
 
 import torch
 
+from scalegcl.base.parallel import power_of_two
+from scalegcl.base.settings import Settings
+from scalegcl.base.sizes import Usage, require
 from scalegcl.evaluation.probe import MOST_BLOCK_VALUES
 from scalegcl.graph.store import Shape
 from scalegcl.inference.tiles import Layout, Where
 from scalegcl.machine.device import Device
-from scalegcl.parallel import power_of_two
-from scalegcl.planning.sizes import Usage, require
+from scalegcl.machine.resources import Resources
 from scalegcl.planning.training import encoder_bytes, graph_bytes
-from scalegcl.resources import Resources
-from scalegcl.settings import Settings
 
 MOST_ROWS, MOST_COLUMNS = 2**16, 256
 CPU_BLOCK_VALUES = 2**22  # Larger blocks miss the cache, and the allocator faults each one in afresh.

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from scalegcl import config
+from scalegcl.base.settings import Settings
+from scalegcl.base.sizes import Usage, require
 from scalegcl.graph.csr import BUCKETS, keys_at_once
 from scalegcl.graph.store import MANIFEST, Shape
 from scalegcl.machine.cards import warn_if_passed_over
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
 from scalegcl.planning.inference import plan_inference, plan_probe
-from scalegcl.planning.sizes import Usage, require
 from scalegcl.planning.training import feature_bytes, graph_bytes, plan_training
-from scalegcl.resources import Resources
-from scalegcl.settings import Settings
 from scalegcl.sources import prepare
 from scalegcl.sources.origin import Origin
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location, cache_root
-from scalegcl.team import Team
 
 STAGES = ("prepare", "train", "embed", "evaluate")
 CHUNK_KEYS = 2**22  # about what a source's chunk of edges becomes

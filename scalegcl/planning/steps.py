@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
 
+from scalegcl.base.settings import Settings
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
-from scalegcl.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import mul
 
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Place, Settings
+from scalegcl.base.sizes import Usage, require
 from scalegcl.config import options_of
-from scalegcl.errors import InputError
 from scalegcl.graph.store import Shape
 from scalegcl.inference.tiles import Where
 from scalegcl.machine.device import CPU
+from scalegcl.machine.resources import Resources
 from scalegcl.methods.registry import METHODS
-from scalegcl.planning.sizes import Usage, require
 from scalegcl.planning.steps import step_bytes
-from scalegcl.resources import Resources
-from scalegcl.settings import Place, Settings
 
 SMALLER_STEP = "lower sampler.batch_size, sampler.num_neighbors or encoder.width"
 LEAST_ENCODING_BYTES = 100  # for each node: two narrow panels and their scales

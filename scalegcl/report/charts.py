@@ -9,7 +9,7 @@ from matplotlib import colormaps, rc_context
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from scalegcl.evaluation.summary import scored_rows
+from scalegcl.report.summary import scored_rows
 
 COLOURS = [to_hex(colour) for colour in colormaps["tab10"].colors if len(set(colour)) > 1]  # type: ignore[attr-defined]
 GREY = "#b5b5b5"

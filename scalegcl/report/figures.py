@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from scalegcl.evaluation.classification import Rows
-from scalegcl.graph.ids import id_text
 from scalegcl.graph.store import Graph
-from scalegcl.inference.embedding import unit_rows
+from scalegcl.inference.embedding import Rows, unit_rows
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
+from scalegcl.storage.ids import id_text
 
 CURVE_POINTS, MAP_NODES = 300, 1500
 

@@ -1,26 +1,30 @@
 """Filling the page. Jinja escapes every value, so ids and labels stay text."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from scalegcl import config
-from scalegcl.errors import InputError
-from scalegcl.evaluation import summary
-from scalegcl.report import charts
-from scalegcl.runs.folder import RunFolder
-from scalegcl.storage.formats import read_manifest
+from scalegcl.base.errors import InputError
+from scalegcl.report import charts, summary
 from scalegcl.storage.location import Location
 
 MARK = b'<meta name="generator" content="scalegcl">'
 _pages = Environment(loader=PackageLoader("scalegcl.report", "."), autoescape=True, undefined=StrictUndefined)
 
 
-def _section(run: RunFolder, metrics: dict[str, Any] | None) -> dict[str, Any]:
-    settings = run.started()["settings"]
-    metrics, figures = metrics or read_manifest("metrics", run.metrics), read_manifest("figures", run.figures)
-    if metrics is None or figures is None:
-        raise InputError(f"{run.root} has not been evaluated. Run scalegcl evaluate {run.root} first.")
+@dataclass(frozen=True)
+class Evaluated:
+    """What a page shows of a run."""
+
+    folder: Location
+    settings: dict[str, Any]  # by dotted key
+    metrics: dict[str, Any]
+    figures: dict[str, Any]
+
+
+def _section(run: Evaluated) -> dict[str, Any]:
+    metrics, figures = run.metrics, run.figures
     fairness, images = metrics["fairness"], []
     if figures["loss"]:
         images.append(("Training loss", charts.loss(figures["loss"])))
@@ -37,14 +41,14 @@ def _section(run: RunFolder, metrics: dict[str, Any] | None) -> dict[str, Any]:
         )
     seconds = [[stage, f"{value:.1f}"] for stage, value in metrics["seconds"].items() if value is not None]
     return {
-        "name": run.root.name,
+        "name": run.folder.name,
         "metrics": metrics,
         "verdict": summary.verdict(metrics),
         "tables": summary.score_tables(metrics),
         "images": images,
         "map": charts.node_map(figures["map"]),
         "details": [*([summary.bucket_table(fairness)] if fairness else []), (["Stage", "seconds"], seconds)],
-        "settings": dict(config.flatten(settings)),
+        "settings": run.settings,
     }
 
 
@@ -56,12 +60,11 @@ def _write(out: Location, **content: object) -> None:
     out.write_bytes(_pages.get_template("page.html").render(**content).encode())
 
 
-def write_report(runs: list[RunFolder], out: Location, metrics: dict[str, Any] | None = None) -> None:
-    """`metrics` stands in for a single run's metrics.json, which is written after its report."""
-    sections = [_section(run, metrics) for run in runs]
+def write_report(runs: list[Evaluated], out: Location) -> None:
+    sections = list(map(_section, runs))
     names = [section["name"] for section in sections]
     if len(set(names)) < len(names):
-        names = [run.root.url for run in runs]
+        names = [run.folder.url for run in runs]
     keys = dict.fromkeys(key for section in sections for key in section["settings"])
     rows = [[key, *(section["settings"].get(key, "") for section in sections)] for key in keys]
     overview = []

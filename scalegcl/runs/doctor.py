@@ -10,21 +10,21 @@ from typing import Any
 import torch
 
 from scalegcl import config
+from scalegcl.base.progress import quiet
+from scalegcl.base.settings import ResourceSettings
+from scalegcl.base.version import VERSION
 from scalegcl.graph.builder import staging, write_store
 from scalegcl.machine import cards
 from scalegcl.machine.checks import TOLERANCES, Pairs, Verdict, check_kernels, is_fatal, judge, less_what_fails
 from scalegcl.machine.device import CPU, Device
+from scalegcl.machine.resources import Resources, host_cores, host_memory
+from scalegcl.machine.team import Team
 from scalegcl.planning.job import free_bytes
-from scalegcl.progress import quiet
-from scalegcl.resources import Resources, host_cores, host_memory
 from scalegcl.runs.train import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
-from scalegcl.settings import ResourceSettings
 from scalegcl.sources import synthetic
 from scalegcl.storage.location import Location, cache_root
-from scalegcl.team import Team
 from scalegcl.training.replay import WARM_STEPS
-from scalegcl.version import VERSION
 
 PACKAGES = ("torch", "triton", "numba", "numpy", "pyarrow", "torch-geometric", "ray")
 GRAPH = "demo@0.1"

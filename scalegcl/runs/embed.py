@@ -6,7 +6,7 @@ from typing import Any
 from scalegcl.exports.content import Content
 from scalegcl.exports.npy import write_npy
 from scalegcl.inference.embedding import embed
-from scalegcl.methods.model_file import Model
+from scalegcl.model.model_file import Model
 from scalegcl.runs.folder import RunFolder, embedding_key
 from scalegcl.runs.workspace import Workspace
 

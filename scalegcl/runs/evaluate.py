@@ -7,27 +7,32 @@ from typing import Any
 
 import torch
 
-from scalegcl.evaluation.classification import Rows, classify
+from scalegcl.base.progress import say
+from scalegcl.base.version import VERSION
+from scalegcl.evaluation.classification import classify
 from scalegcl.evaluation.links import by_cosine, by_popularity, predict_links
-from scalegcl.evaluation.splits import choose_split
-from scalegcl.evaluation.summary import CONTROLS
-from scalegcl.exports.reading import manifest_at, read_rows
+from scalegcl.graph.splits import choose_split
 from scalegcl.inference import embedding
+from scalegcl.inference.embedding import Rows
 from scalegcl.inference.engine import Engine
 from scalegcl.machine.device import HOST
-from scalegcl.methods import model_file
-from scalegcl.methods.model_file import Model
+from scalegcl.model import model_file
+from scalegcl.model.model_file import Model
 from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.planning.job import STAGES
-from scalegcl.progress import say
 from scalegcl.report.figures import loss_curve, map_points
+from scalegcl.report.summary import CONTROLS
 from scalegcl.runs.folder import RunFolder, metrics_key
 from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.exports import manifest_at, read_rows
 from scalegcl.storage.formats import digest, read_manifest, write_manifest
 from scalegcl.storage.location import Location, cache_root
-from scalegcl.version import VERSION
 
 Score = Callable[[Rows], dict[str, Any]]
+
+
+def _exported(run: RunFolder) -> Rows:
+    return lambda nodes: torch.from_numpy(read_rows(run.embeddings.vectors, nodes))
 
 
 def _score(space: Workspace, key: str, make: Callable[[Engine], embedding.Embedding], score: Score) -> dict[str, Any]:
@@ -81,7 +86,7 @@ def _classification(space: Workspace, run: RunFolder, warnings: list[str]) -> di
         return {}
     threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
     score = partial(classify, graph=graph, split=split, tail_threshold=threshold, device=_probe_device(space))
-    scores = space.team.lead(lambda: score(partial(read_rows, run.embeddings.vectors)))
+    scores = space.team.lead(lambda: score(_exported(run)))
     controls = _score_controls(space, run, score)
     if not all(each["probe"]["converged"] for each in (scores, *controls.values()) if each):
         warnings.append("A probe stopped short of convergence, so its accuracy may be understated.")
@@ -125,7 +130,7 @@ def evaluate(space: Workspace, run: RunFolder) -> None:
         scores["link_prediction"] = _link_prediction(space, run, warnings)
 
     def write() -> None:
-        from scalegcl.report.page import write_report
+        from scalegcl.runs.reports import report_on
 
         manifest, exported = run.add_seconds("evaluate", time.monotonic() - started), manifest_at(run.root) or {}
         metrics = {
@@ -145,10 +150,10 @@ def evaluate(space: Workspace, run: RunFolder) -> None:
         )
         figures = {
             "loss": loss_curve(losses.numpy()),
-            "map": map_points(partial(read_rows, run.embeddings.vectors), graph),
+            "map": map_points(_exported(run), graph),
         }
         write_manifest("figures", run.figures, figures)
-        write_report([run], run.report, metrics)
+        report_on([run], run.report, metrics)
         write_manifest("metrics", run.metrics, metrics)  # Last, because it marks the stage as done.
 
     space.team.lead(write)

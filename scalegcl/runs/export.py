@@ -5,20 +5,19 @@ from typing import Any
 
 import xxhash
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 from scalegcl.exports import npy, parquet
 from scalegcl.exports.content import Content
-from scalegcl.exports.layout import NpyFiles
-from scalegcl.exports.reading import manifest_at
 from scalegcl.exports.selection import select
 from scalegcl.inference.embedding import embed
-from scalegcl.methods.model_file import Model
+from scalegcl.model.model_file import Model
 from scalegcl.planning.job import check_disk, plan_stages
 from scalegcl.runs.embed import record
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.job import Export
 from scalegcl.runs.sharing import exclusive
 from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.exports import NpyFiles, manifest_at
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import PARTIAL, Location
 

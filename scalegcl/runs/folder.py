@@ -6,17 +6,17 @@ from typing import Any
 import tomli_w
 
 from scalegcl import config
-from scalegcl.errors import InputError
-from scalegcl.exports.layout import NpyFiles
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Settings
+from scalegcl.base.version import VERSION
 from scalegcl.graph.store import Graph
 from scalegcl.inference.engine import clear_scratch
-from scalegcl.methods import model_file
+from scalegcl.model import model_file
 from scalegcl.runs.job import Job
-from scalegcl.settings import Settings
+from scalegcl.storage.exports import NpyFiles
 from scalegcl.storage.formats import digest, read_manifest, write_manifest
 from scalegcl.storage.location import PARTIAL, Location
 from scalegcl.storage.locks import LOCK
-from scalegcl.version import VERSION
 
 MANIFEST = "run.json"
 FILES = (

@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.machine.team import Team
 from scalegcl.storage.lease import lease
 from scalegcl.storage.location import PARTIAL, Location
 from scalegcl.storage.locks import LOCK
-from scalegcl.team import Team
 
 
 def _taken(folder: Location) -> InputError:

@@ -8,21 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scalegcl.base.progress import quiet, say
 from scalegcl.config import options_of
 from scalegcl.inference.tiles import Where
 from scalegcl.kernels import cpu
+from scalegcl.kernels.mapped import as_tensor
 from scalegcl.machine.device import HOST, Device
 from scalegcl.methods.base import Context
-from scalegcl.methods.encoder import Encoder
-from scalegcl.methods.model_file import Model
 from scalegcl.methods.registry import METHODS
+from scalegcl.model.encoder import Encoder
+from scalegcl.model.model_file import Model
 from scalegcl.planning.training import plan_training
-from scalegcl.progress import quiet, say
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.storage.location import cache_root
-from scalegcl.storage.npy import as_tensor, raw
+from scalegcl.storage.npy import raw
 from scalegcl.training.loop import fit
 from scalegcl.training.telemetry import Telemetry
 from scalegcl.training.trainer import Trainer

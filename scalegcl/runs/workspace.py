@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from scalegcl.base.settings import Settings
+from scalegcl.base.sizes import Usage
 from scalegcl.graph.holdout import Holdout, hold_out
 from scalegcl.graph.store import Graph
 from scalegcl.inference.engine import Engine, clear_scratch
 from scalegcl.kernels.topology import Topology
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
 from scalegcl.planning.inference import plan_inference
-from scalegcl.planning.sizes import Usage
-from scalegcl.resources import Resources
-from scalegcl.settings import Settings
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location
-from scalegcl.team import Team
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from scalegcl import kernels
+from scalegcl.base.settings import Settings
 from scalegcl.kernels.keys import EdgeDrop, Key, key_state
 from scalegcl.kernels.topology import Topology
+from scalegcl.machine.team import Team
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import NeighborSampler
 from scalegcl.sampling.pyg_loader import PygSampler
 from scalegcl.sampling.views import FullView, SampledView, View
-from scalegcl.settings import Settings
-from scalegcl.team import Team
 
 
 class _Gather(torch.autograd.Function):

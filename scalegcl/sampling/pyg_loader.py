@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Topology
 from scalegcl.sampling.inputs import Inputs

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
-from scalegcl.team import Team
+from scalegcl.machine.team import Team
 
 MOST_TRIES = 256
 TINY = 1e-6  # added to a head's similarities, so that it can always keep its share

@@ -12,7 +12,7 @@ from scalegcl import kernels
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.ops import add_affine, block_sum, layer_sum, propagate
 from scalegcl.kernels.topology import Block, Topology
-from scalegcl.methods.encoder import Encoder
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import Sample
 

@@ -11,8 +11,8 @@ import aiohttp
 import fsspec
 from fsspec.callbacks import Callback
 
-from scalegcl.errors import InputError, first_line
-from scalegcl.progress import Meter, track
+from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.progress import Meter, track
 from scalegcl.storage.location import PARTIAL, cache_root
 from scalegcl.storage.locks import waiting_lock
 

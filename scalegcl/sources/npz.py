@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy_format
 
-from scalegcl.errors import InputError, first_line
-from scalegcl.parallel import spans
+from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.parallel import spans
 from scalegcl.storage.npy import raw
 
 CHUNK_VALUES = 2**21

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
 
 BLOCK_BYTES = 2**21
 

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 from scalegcl.graph.builder import check_sizes
 from scalegcl.graph.features import check_row_count
 from scalegcl.graph.source import SPLITS, UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import CPU
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.sources import synthetic
 from scalegcl.sources.download import download, find_or_fetch, present, require
 from scalegcl.sources.npz import Member

@@ -7,7 +7,7 @@ from pathlib import Path
 from scalegcl.graph.builder import file_digest
 from scalegcl.graph.source import Source
 from scalegcl.graph.store import Shape
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
 

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from scalegcl.errors import InputError, suggestion
+from scalegcl.base.errors import InputError, suggestion
+from scalegcl.base.progress import track
 from scalegcl.graph.builder import check_target, commit, staging, write_store
 from scalegcl.graph.store import MANIFEST, Graph
-from scalegcl.progress import track
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.sources import ogb, pyg, synthetic
 from scalegcl.sources.origin import Origin
 from scalegcl.sources.tables.spec import Tables

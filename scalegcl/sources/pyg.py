@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
 from scalegcl.graph.source import Source
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.sources.download import download, find_or_fetch, require
 from scalegcl.sources.origin import Origin, content_key
 from scalegcl.sources.pyg_data import read_data

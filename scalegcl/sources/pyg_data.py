@@ -9,10 +9,10 @@ import torch
 import xxhash
 from torch import Tensor
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import spans
 from scalegcl.graph.source import SPLITS, UNLABELLED, Source
 from scalegcl.graph.store import STRUCTURAL_NAMES
-from scalegcl.parallel import spans
 from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin
 from scalegcl.storage.npy import raw

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from scalegcl.graph.ids import id_hashes
+from scalegcl.graph.hashes import id_hashes
 from scalegcl.graph.store import STRUCTURAL_NAMES
 from scalegcl.sources.synthetic import noise
 

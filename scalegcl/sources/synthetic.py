@@ -12,15 +12,15 @@ from typing import TypeVar
 import numpy as np
 from numba import uint64
 
-from scalegcl.errors import InputError, suggestion
+from scalegcl.base.errors import InputError, suggestion
+from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.builder import check_sizes
 from scalegcl.graph.features import stored_bytes
 from scalegcl.graph.source import UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.keys import feistel_sides, mix
 from scalegcl.kernels.numba_code import draw, serial, shuffled
-from scalegcl.parallel import ordered_map, spans
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.sources.origin import Origin
 from scalegcl.storage.formats import digest
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import xxhash
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 from scalegcl.storage.location import Location
 
 VERSIONS = {

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from scalegcl.errors import ScaleGCLError
-from scalegcl.progress import say
+from scalegcl.base.errors import ScaleGCLError
+from scalegcl.base.progress import say
 from scalegcl.storage.location import Location
 
 RENEW_SECONDS = 3.0

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import fsspec
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
 
 PARTIAL = ".partial"
 COPY_BYTES = 2**24

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from scalegcl.errors import InputError
-from scalegcl.progress import say
+from scalegcl.base.errors import InputError
+from scalegcl.base.progress import say
 
 LOCK = ".lock"
 WAIT_SECONDS = 6 * 3600  # Long enough for a neighbour to download and prepare papers100M.

@@ -1,13 +1,11 @@
 """.npy files, streamed. Plain writes turn a full disk into an error; through a map it would be a SIGBUS."""
 
 import io
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.lib import format as npy_format
 from numpy.typing import DTypeLike
 
@@ -34,10 +32,3 @@ def write_rows(path: Path, chunks: Iterable[np.ndarray], dtype: DTypeLike, row_s
         file.seek(0)
         file.write(header((rows, *row_shape), dtype))
     return rows
-
-
-def as_tensor(array: np.ndarray) -> torch.Tensor:
-    """Share a read-only map with torch. The caller must not write to it."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(np.asarray(array))

@@ -4,10 +4,10 @@ import time
 
 import torch
 
-from scalegcl.allocator import reusing_memory
-from scalegcl.errors import Interrupted
-from scalegcl.progress import say, track
-from scalegcl.signals import deferred
+from scalegcl.base.errors import Interrupted
+from scalegcl.base.progress import say, track
+from scalegcl.machine.allocator import reusing_memory
+from scalegcl.machine.signals import deferred
 from scalegcl.storage.location import Location
 from scalegcl.training.telemetry import Telemetry
 from scalegcl.training.trainer import Trainer

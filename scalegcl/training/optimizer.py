@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from scalegcl.settings import TrainSettings
+from scalegcl.base.settings import TrainSettings
 
 
 class Adam:

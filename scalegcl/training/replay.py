@@ -5,10 +5,10 @@ from functools import partial
 
 from torch import Tensor
 
-from scalegcl.errors import first_line
+from scalegcl.base.errors import first_line
+from scalegcl.base.progress import say
 from scalegcl.machine.device import Device, Step
-from scalegcl.progress import say
-from scalegcl.team import Team
+from scalegcl.machine.team import Team
 
 WARM_STEPS = 2  # taken plainly before recording, so that every kernel is compiled
 

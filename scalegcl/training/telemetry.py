@@ -4,9 +4,9 @@ import struct
 import time
 
 from scalegcl.machine.device import Device
-from scalegcl.resources import private_memory
+from scalegcl.machine.resources import private_memory
+from scalegcl.machine.team import Team
 from scalegcl.storage.location import Location
-from scalegcl.team import Team
 
 SECONDS_BETWEEN_POINTS = 0.2
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from scalegcl.errors import InputError
-from scalegcl.methods import model_file
+from scalegcl.base.errors import InputError
 from scalegcl.methods.base import Method
+from scalegcl.model import model_file
 from scalegcl.sampling.loader import Loader
 from scalegcl.storage.location import Location
 from scalegcl.training.gradients import Gradients

@@ -1,7 +1,7 @@
 import pytest
 
+from scalegcl.base.settings import ResourceSettings
 from scalegcl.machine import cards
-from scalegcl.settings import ResourceSettings
 
 
 @pytest.fixture

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import scalegcl
-from scalegcl import pipeline
 from scalegcl.inference.tiles import Layout
 from scalegcl.machine import cuda
+from scalegcl.machine.team import Team
+from scalegcl.runs import pipeline
 from scalegcl.runs.job import Job
-from scalegcl.team import Team
 from scalegcl.training.trainer import Trainer
 from tests.card.support import labelled_graph, settings_for
 from tests.inference.test_embedding import assert_exact
@@ -61,7 +61,9 @@ def test_the_whole_job_matches_the_cpu(card, tmp_path, monkeypatch, source, sett
 
 def test_the_main_command_and_its_exports(card, cli, tmp_path, monkeypatch):
     # A GPU host may lack ogb, which gives these two.
-    monkeypatch.setattr("scalegcl.sources.ogb.catalogue", lambda _: {"binary": "False", "split": "time"})
+    monkeypatch.setattr(
+        "scalegcl.sources.ogb.catalogue", lambda _: dict(binary="False", split="time", url="", download_name="")
+    )
     monkeypatch.setattr("scalegcl.evaluation.classification.ogb_accuracy", lambda _, a, b: float(np.mean(a == b)))
     write_ogb(tmp_path, random_edges(300, 1500), np.random.default_rng(0).normal(size=(300, 16)))
     job = "run", "ogbn-arxiv", "--method", "ggd", "--epochs", 1, "--data-root", tmp_path, "--set=sampler.batch_size=32"

@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 from scalegcl import InputError, config
+from scalegcl.base.settings import ResourceSettings
 from scalegcl.distributed.job_file import read_job
 from scalegcl.distributed.train import worker_needs
 from scalegcl.graph.store import Shape
 from scalegcl.runs.job import Job
-from scalegcl.settings import ResourceSettings
 from scalegcl.storage.location import Location
 
 jsonschema, ray = map(pytest.importorskip, ("jsonschema", "ray"))
@@ -57,7 +57,7 @@ def test_a_bad_job_is_refused_before_anything_is_sent(cli, tmp_path, text, messa
 
 def test_a_users_text_stays_one_argument_of_the_entrypoint():
     out = '/runs/it\'s $(echo x); `y` "z"'
-    command = jobs.entrypoint(Job("run", out, "demo")).replace("exec python -m scalegcl.distributed.entry", "printf %s")
+    command = jobs.entrypoint(Job("run", out, "demo")).replace("exec python -m scalegcl.cli.entry", "printf %s")
     assert len(shlex.split(command)) == 3
     assert json.loads(subprocess.check_output(command, shell=True))["run"] == out
 
@@ -65,7 +65,7 @@ def test_a_users_text_stays_one_argument_of_the_entrypoint():
 def test_only_the_package_is_shipped(tmp_path):
     files = [path for path in jobs.copy_package(tmp_path).rglob("*") if path.is_file()]
     assert {path.suffix for path in files} <= {".py", ".toml", ".html"}
-    assert tmp_path / "scalegcl/recipes/ggd.toml" in files and [path.name for path in tmp_path.iterdir()] == [
+    assert tmp_path / "scalegcl/config/recipes/ggd.toml" in files and [path.name for path in tmp_path.iterdir()] == [
         "scalegcl"
     ]
 

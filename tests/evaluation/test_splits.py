@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from scalegcl.evaluation.splits import choose_split
-from scalegcl.settings import EvaluateSettings
+from scalegcl.base.settings import EvaluateSettings
+from scalegcl.graph.splits import choose_split
 from scalegcl.sources import prepare
 from tests.support import RESOURCES
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 import scalegcl
-from scalegcl.evaluation.splits import choose_split
+from scalegcl.graph.splits import choose_split
 from tests.support import close, small_graph, store, trainer_for
 
 

@@ -5,16 +5,17 @@ import pytest
 import torch
 
 import scalegcl
-from scalegcl import config, resources
+from scalegcl import config
+from scalegcl.base.settings import ResourceSettings
+from scalegcl.machine import resources
 from scalegcl.machine.cuda import Cuda
 from scalegcl.machine.device import CPU
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.job import STAGES, plan_stages
 from scalegcl.planning.training import plan_training
-from scalegcl.resources import Resources
-from scalegcl.settings import ResourceSettings
 from scalegcl.sources import synthetic
-from scalegcl.team import Team
 from tests.support import close, random_edges, small_graph, store
 
 PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
@@ -62,7 +63,7 @@ def test_plan_reads_and_writes_nothing(cli, tmp_path, monkeypatch):
 )
 def test_a_run_that_cannot_fit_is_refused_before_it_prepares(cli, tmp_path, monkeypatch, memory, free, message):
     monkeypatch.setattr("scalegcl.planning.job.free_bytes", lambda _: free)
-    monkeypatch.setattr("scalegcl.resources.host_memory", lambda: 64 * GB)
+    monkeypatch.setattr("scalegcl.machine.resources.host_memory", lambda: 64 * GB)
     error = cli(
         "run", "synthetic:papers100M", "--out", tmp_path / "run", "--device", "cpu", "--memory", memory, status=2
     ).err

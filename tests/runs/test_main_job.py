@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import scalegcl
-from scalegcl.methods.model_file import Model
+from scalegcl.model.model_file import Model
 from scalegcl.storage.location import Location
 from tests.support import close, dense, dense_encode, normalised, random_edges, scaled, small_graph, write_ogb
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import scalegcl
+from scalegcl.machine.team import Team
 from scalegcl.runs.sharing import exclusive
 from scalegcl.storage import lease
 from scalegcl.storage.location import Location
-from scalegcl.team import Team
 from tests.processes import wait_for
 
 SMALL = "--set", "encoder.width=16", "--device", "cpu", "--no-controls", "--json"

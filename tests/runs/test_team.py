@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import scalegcl
-from scalegcl import config, pipeline
+from scalegcl import config
+from scalegcl.machine.team import Team
 from scalegcl.methods.registry import METHODS
+from scalegcl.runs import pipeline
 from scalegcl.runs.job import Job
-from scalegcl.team import Team
 from tests.processes import in_team
 from tests.support import CONTRAST, close, small_graph, trainer_for
 

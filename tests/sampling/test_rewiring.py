@@ -9,9 +9,9 @@ import torch
 from scipy import stats
 
 from scalegcl.kernels.keys import Key
+from scalegcl.machine.team import Team
 from scalegcl.sampling import rewiring
 from scalegcl.sampling.rewiring import Rewiring, Rule
-from scalegcl.team import Team
 from tests.support import adjacency, dense, topology_of
 
 # With a threshold of 3, nodes 0, 1 and 2 are heads, and node 8 is isolated.

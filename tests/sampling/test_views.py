@@ -3,7 +3,7 @@ import torch
 
 from scalegcl import kernels
 from scalegcl.machine.device import CPU
-from scalegcl.team import Team
+from scalegcl.machine.team import Team
 from tests.support import (
     PADDED,
     close,

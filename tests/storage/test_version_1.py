@@ -10,9 +10,9 @@ from pydantic import create_model
 
 import scalegcl
 from scalegcl import config
-from scalegcl.methods import model_file
+from scalegcl.base.settings import EmbedSettings, EncoderSettings
+from scalegcl.model import model_file
 from scalegcl.runs.folder import embedding_key
-from scalegcl.settings import EmbedSettings, EncoderSettings
 from tests.support import close
 
 MODEL_ID, EXPORT_KEY = "6f34c7e09c819ae8e52674789957b93f", "8ac9d7811f5b29a3a146b19cf8254c4f"

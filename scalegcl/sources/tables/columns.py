@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 from scalegcl.sources.tables.dialect import folded, words
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Chunk, Table

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 
 SPACES = " "  # as a separator, any run of blanks
 SEPARATORS = ("\t", ";", "|", ",", SPACES)  # A comma comes late, because it may be a decimal mark.

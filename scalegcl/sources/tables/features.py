@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.sizes import require
 from scalegcl.graph.builder import check_sizes
-from scalegcl.planning.sizes import require
 from scalegcl.sources.tables.columns import FeatureColumns
 from scalegcl.sources.tables.keyed import NODE_SCHEMA, Keyed, stage_nodes
 from scalegcl.sources.tables.spec import Tables

@@ -13,9 +13,9 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
 from scalegcl.graph.source import EdgeChunk
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.sources.tables.features import Matrix
 from scalegcl.sources.tables.keyed import Keyed
 from scalegcl.sources.tables.spec import Tables

@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.progress import track
 from scalegcl.graph.builder import check_sizes
-from scalegcl.graph.ids import MAX_ID_BYTES, id_text, is_id_type
 from scalegcl.graph.source import SPLITS
-from scalegcl.progress import track
 from scalegcl.sources.tables.columns import FeatureColumns
 from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, words
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Chunk, Table
+from scalegcl.storage.ids import MAX_ID_BYTES, id_text, is_id_type
 from scalegcl.storage.npy import raw
 
 _PLACE = [("part", pa.int32()), ("line", pa.int64())]

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
 from scalegcl.sources.tables.dialect import COMMENT, SPACES, hash_is_ambiguous, ragged, sniff
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location

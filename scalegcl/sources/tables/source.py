@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scalegcl.errors import InputError
-from scalegcl.graph.ids import ids_from_text
+from scalegcl.base.errors import InputError
 from scalegcl.graph.source import UNLABELLED, Source
 from scalegcl.graph.store import STRUCTURAL_NAMES
-from scalegcl.resources import Resources
+from scalegcl.machine.resources import Resources
 from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin, content_key
 from scalegcl.sources.tables.columns import WITH_UNITS
@@ -23,6 +22,7 @@ from scalegcl.sources.tables.keyed import stage_edges, stage_nodes
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import files_of
 from scalegcl.storage.formats import digest
+from scalegcl.storage.ids import ids_from_text
 from scalegcl.storage.location import Location
 
 CHUNK_VALUES = 2**21

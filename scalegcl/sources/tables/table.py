@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from scalegcl.errors import InputError, suggestion
+from scalegcl.base.errors import InputError, suggestion
 from scalegcl.sources.tables.dialect import folded
 from scalegcl.sources.tables.parts import ParquetPart, TextPart
 from scalegcl.sources.tables.spec import Tables

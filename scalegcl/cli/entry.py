@@ -1,4 +1,4 @@
-"""The program that a submitted job runs: `python -m scalegcl.distributed.entry JOB_AS_JSON`."""
+"""The program that a submitted job runs: `python -m scalegcl.cli.entry JOB_AS_JSON`."""
 
 import sys
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from scalegcl.base.parallel import spans
 from scalegcl.graph.store import Graph
 from scalegcl.kernels.topology import Affine
-from scalegcl.parallel import spans
 
 
 class Scaling(nn.Module):

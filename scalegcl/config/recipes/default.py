@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from scalegcl.base.parallel import power_of_two
+from scalegcl.base.settings import Settings
+from scalegcl.config.recipes.likeness import likeness
 from scalegcl.graph.store import Graph, Shape
-from scalegcl.parallel import power_of_two
-from scalegcl.recipes.likeness import likeness
-from scalegcl.settings import Settings
 
 LEAST_STEPS, LARGEST_BATCH = 250, 2048
 MANY_FEATURES = 256

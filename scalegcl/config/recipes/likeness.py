@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from scalegcl.base.parallel import spans
 from scalegcl.graph.store import Graph
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
-from scalegcl.methods.scaling import Scaling
-from scalegcl.parallel import spans
-from scalegcl.storage.npy import as_tensor
+from scalegcl.kernels.mapped import as_tensor
+from scalegcl.model.scaling import Scaling
 
 SAMPLED_NODES, VALUES_AT_ONCE = 2048, 2**20
 

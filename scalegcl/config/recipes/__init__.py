@@ -10,9 +10,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from scalegcl.config.recipes import default
 from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import METHODS
-from scalegcl.recipes import default
 
 DEFAULT = "default"
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from scalegcl.errors import Interrupted, ScaleGCLError, explained
+from scalegcl.base.errors import Interrupted, ScaleGCLError, explained
 from scalegcl.machine.device import CPU, Device
 
 Value = TypeVar("Value")

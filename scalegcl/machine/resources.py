@@ -12,10 +12,10 @@ import numba
 import psutil
 import torch
 
+from scalegcl.base.settings import ResourceSettings
 from scalegcl.machine import cards
 from scalegcl.machine.device import Device
-from scalegcl.settings import ResourceSettings
-from scalegcl.team import Team
+from scalegcl.machine.team import Team
 
 MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 CGROUP = Path("/sys/fs/cgroup")

@@ -1,4 +1,4 @@
-"""Exports, read back."""
+"""Which files make up an export, and reading them back. docs/formats.md describes them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,17 +8,34 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow.parquet as pq
-import torch
 from numpy.lib import format as npy_format
 
-from scalegcl.errors import InputError, explained
-from scalegcl.exports.layout import PARQUET_MANIFEST, NpyFiles
-from scalegcl.graph.ids import ids_to_numpy
-from scalegcl.parallel import spans
+from scalegcl.base.errors import InputError, explained
+from scalegcl.base.parallel import spans
 from scalegcl.storage.formats import read_manifest
+from scalegcl.storage.ids import ids_to_numpy
 from scalegcl.storage.location import Location, PathLike
 
 REMOTE_GAP, REMOTE_ROWS = 2**12, 2**16
+PARQUET_MANIFEST = "_scalegcl.json"  # Readers of Parquet folders skip names that start with _.
+
+
+@dataclass(frozen=True)
+class NpyFiles:
+    vectors: Location
+
+    @classmethod
+    def at(cls, path: Location) -> "NpyFiles":
+        """`path` is the .npy file, or a folder for embeddings.npy."""
+        return cls(path if path.name.lower().endswith(".npy") else path / "embeddings.npy")
+
+    @property
+    def ids(self) -> Location:
+        return self.vectors.parent / f"{self.vectors.name[:-4]}.ids.npy"
+
+    @property
+    def manifest(self) -> Location:
+        return self.vectors.parent / f"{self.vectors.name[:-4]}.manifest.json"
 
 
 @dataclass(frozen=True)
@@ -104,13 +121,13 @@ def load_embeddings(path: PathLike) -> Embeddings:
         return Embeddings(np.concatenate(ids), vectors, manifest)
 
 
-def read_rows(file: Location, nodes: np.ndarray) -> torch.Tensor:
+def read_rows(file: Location, nodes: np.ndarray) -> np.ndarray:
     """Some rows of an .npy file, given in ascending order, without reading the rest."""
     if not file.remote:
-        return torch.from_numpy(np.asarray(_array(file)[nodes], np.float32))
+        return np.asarray(_array(file)[nodes], np.float32)
     with file.open() as stream:
         read = _row_reader(stream)
         # Rows that lie close together come in one request.
         runs = np.split(nodes, np.flatnonzero((np.diff(nodes) > REMOTE_GAP) | (np.diff(nodes // REMOTE_ROWS) > 0)) + 1)
         rows = [read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
-    return torch.from_numpy(np.concatenate(rows, dtype=np.float32))
+    return np.concatenate(rows, dtype=np.float32)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import EvaluateSettings
 from scalegcl.graph.source import SPLITS
 from scalegcl.graph.store import Graph
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
-from scalegcl.settings import EvaluateSettings
 
 DEGREE_CAP = 50
 TEST_NODES, VALID_NODES, PER_CLASS = 1000, 500, 20

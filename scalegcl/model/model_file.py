@@ -11,10 +11,10 @@ import xxhash
 from safetensors import SafetensorError
 from torch import Tensor
 
-from scalegcl.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.settings import EncoderSettings
 from scalegcl.graph.store import Graph
-from scalegcl.methods.encoder import Encoder
-from scalegcl.settings import EncoderSettings
+from scalegcl.model.encoder import Encoder
 from scalegcl.storage.formats import parse, stamped
 from scalegcl.storage.location import Location, PathLike
 

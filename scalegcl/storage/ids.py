@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalegcl.kernels.numba_code import draw, serial
-
 MAX_ID_BYTES = 1024
 
 
@@ -39,21 +37,3 @@ def ids_from_text(text: pa.Array, kind: pa.DataType) -> pa.Array:
 def ids_to_numpy(ids: pa.Array) -> np.ndarray:
     """Integers keep their type. Anything else becomes text, which an .npy holds without pickling."""
     return ids.to_numpy() if pa.types.is_integer(ids.type) else np.array(id_text(ids).to_pylist(), dtype=str)
-
-
-@serial
-def _hash_strings(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
-    out = np.zeros(len(offsets) - 1, np.uint64)
-    for i in range(len(out)):
-        for position in range(offsets[i], offsets[i + 1]):
-            out[i] = draw(out[i], 1, data[position])
-    return out
-
-
-def id_hashes(ids: pa.Array) -> np.ndarray:
-    """64 bits for each id. Structural features are made from them, so they must never change."""
-    text = id_text(ids)
-    _, offsets, data = text.buffers()
-    return _hash_strings(
-        np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1], np.frombuffer(data, np.uint8)
-    )

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from scalegcl import config
-from scalegcl.errors import InputError
-from scalegcl.evaluation.summary import TITLES
+from scalegcl.base.errors import InputError
+from scalegcl.base.progress import say
 from scalegcl.methods.registry import METHODS
-from scalegcl.progress import say
 from scalegcl.report.page import write_comparison
+from scalegcl.report.summary import TITLES
 from scalegcl.runs.job import Job
 from scalegcl.storage.formats import read_manifest, write_manifest
 from scalegcl.storage.location import PARTIAL, Location

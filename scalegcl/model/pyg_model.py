@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GCNConv, SAGEConv
 
-from scalegcl.methods.encoder import Encoder, Layer
+from scalegcl.model.encoder import Encoder, Layer
 
 
 class PygLayer(nn.Module):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from scalegcl.errors import InputError
+from scalegcl.base.errors import InputError
 
 
 @dataclass(frozen=True)

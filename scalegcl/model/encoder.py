@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
+from scalegcl.base.settings import EncoderSettings
 from scalegcl.kernels.ops import activate, add_affine
 from scalegcl.kernels.topology import Weighting
-from scalegcl.methods.scaling import Scaling
-from scalegcl.settings import EncoderSettings
+from scalegcl.model.scaling import Scaling
 
 
 def _matrix(inputs: int, outputs: int) -> nn.Parameter:

@@ -6,17 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from scalegcl import config
-from scalegcl.allocator import release_memory
-from scalegcl.errors import InputError
-from scalegcl.evaluation.splits import check_split
-from scalegcl.exports.reading import manifest_at
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Settings
 from scalegcl.graph import holdout
+from scalegcl.graph.splits import check_split
 from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.machine.allocator import release_memory
 from scalegcl.machine.cards import warn_if_passed_over
 from scalegcl.machine.checks import proven
-from scalegcl.methods.model_file import Model
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
+from scalegcl.model.model_file import Model
 from scalegcl.planning.job import check_disk, plan_prepare, plan_stages, shape_before_preparing
-from scalegcl.resources import Resources
 from scalegcl.runs.embed import embed_run
 from scalegcl.runs.evaluate import evaluate
 from scalegcl.runs.export import check_export, export
@@ -26,13 +27,12 @@ from scalegcl.runs.sharing import exclusive
 from scalegcl.runs.train import train
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sampling.pyg_loader import require_pyg_sampler
-from scalegcl.settings import Settings
 from scalegcl.sources import prepare, synthetic
 from scalegcl.sources.origin import Origin
 from scalegcl.sources.tables.spec import Tables
+from scalegcl.storage.exports import manifest_at
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location
-from scalegcl.team import Team
 
 STAGES = {"train": train, "embed": embed_run, "evaluate": evaluate}
 

@@ -1,0 +1,38 @@
+"""What a user has said: flags beat --set, which beats the file."""
+
+import tomllib
+from collections.abc import Iterable
+from typing import Any
+
+from scalegcl.base.errors import InputError
+from scalegcl.config.schema import check
+from scalegcl.config.tree import Tree, merge, read_toml
+from scalegcl.storage.location import Location
+
+FLAGS = {
+    "method": "method", "seed": "seed", "epochs": "train.epochs", "split": "evaluate.split",
+    "controls": "evaluate.controls", "precision": "embed.precision", "device": "resources.device",
+    "workers": "resources.workers", "memory": "resources.memory", "gpu_memory": "resources.gpu_memory",
+}  # fmt: skip
+
+
+def _assignment(text: str) -> Tree:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text} has no value. Write --set section.key=value.")
+    try:
+        return {key.strip(): tomllib.loads(f"value = {value}")["value"]}
+    except tomllib.TOMLDecodeError:
+        return {key.strip(): value.strip()}
+
+
+def gather(config: str | None, assignments: Iterable[str] | Tree, checked: bool = True, **flags: Any) -> Tree:
+    """Everything that the user has said, in one tree."""
+    assigned = [assignments] if isinstance(assignments, dict) else map(_assignment, assignments)
+    given = {FLAGS[name]: value for name, value in flags.items() if value is not None}
+    tree = merge(read_toml(Location(config)) if config else {}, *assigned, given)
+    if isinstance(tree.get("method"), str):
+        tree["method"] = tree["method"].lower()
+    if checked:
+        check(tree)
+    return tree

@@ -1,0 +1,73 @@
+"""A run's settings: what the user has said beats the recipe, or the run's saved settings."""
+
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Settings
+from scalegcl.config import recipes
+from scalegcl.config.schema import depth_of, options_of, validate
+from scalegcl.config.tree import Tree, flatten, merge
+from scalegcl.graph.store import Graph, Shape
+from scalegcl.methods.registry import METHODS
+from scalegcl.model.model_file import Model
+
+HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
+# Changing any other setting changes the weights that a step gives.
+NOT_TRAINING = ("embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps")
+
+
+def _inherited_encoder(overrides: Tree) -> Tree:
+    """A run that starts from another's weights has its encoder."""
+    source = overrides.get("train", {}).get("init_from")
+    if not source:
+        return {}
+    inherited = Model.of_run(source).encoder.settings
+    asked = validate(merge({"encoder": inherited.model_dump()}, {"encoder": overrides.get("encoder", {})})).encoder
+    for key in (key for key, value in asked if value != getattr(inherited, key)):
+        raise InputError(
+            f"encoder.{key} is {getattr(inherited, key)} in {source}, whose weights this run starts from. Leave it out."
+        )
+    return {"encoder": inherited.model_dump()}
+
+
+def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest: bool = False) -> Settings:
+    """The settings of a new run. Without the graph, they have all that its content may add, or none if `lightest`."""
+    asked = merge(_inherited_encoder(overrides), overrides)
+    if asked.get("sampler", {}).get("backend") == "pyg":
+        asked = merge({"sampler.full_batch": False}, asked)  # Asking for a sampler is asking to sample.
+    if (depth := depth_of(asked)) > 1:
+        asked = merge({"encoder.layers": depth}, asked)
+    method, name = asked.get("method", Settings().method), asked.get("recipe", "auto")
+    name = shape.recipe if name == "auto" else name
+    recipe = merge(*recipes.tables(name, method, shape))
+    recipe[method] = recipe.pop("options", {})
+    settings = validate(merge(recipe, asked))
+    if name == recipes.DEFAULT and not lightest:
+        settings = validate(merge(recipe, recipes.default.following(settings, shape, graph), asked))
+    if settings.train.holdout == "auto":
+        # Without labels, held-out edges are the only way to score a run.
+        wanted = settings.evaluate.enabled and not shape.labelled and shape.edges > 0
+        share = min(HOLDOUT_SHARE, float(f"{2 * HOLDOUT_EDGES / shape.edges:.1g}")) if wanted else 0.0
+        settings = validate(merge(settings.model_dump(), {"train.holdout": share}))
+    options = METHODS[method].resolve(options_of(settings), settings, shape)
+    return settings.model_copy(update={method: options})
+
+
+def training_differences(saved: Tree, overrides: Tree) -> list[str]:
+    """What `overrides` would change about the training that `saved` describes."""
+    if overrides.get("method", saved["method"]) != saved["method"]:
+        return [f"method is {saved['method']}, not {overrides['method']}"]
+    before, after = (dict(flatten(each.model_dump())) for each in (validate(saved), resume(saved, overrides)))
+    training = [key for key in before if not key.startswith(NOT_TRAINING) or key in METHODS[saved["method"]].trains_on]
+    changed = [key for key in training if before[key] != after[key]]
+    return [f"{key} is {before[key]}, not {after[key]}" for key in changed]
+
+
+def resume(saved: Tree, overrides: Tree) -> Settings:
+    """The settings of a run that goes on. Resources belong to a machine, so they are not inherited."""
+    settled = f"{saved['method']}.", "train.holdout"  # where "auto" became a number when the run started
+    overrides = merge(
+        {key: value for key, value in flatten(overrides) if value != "auto" or not key.startswith(settled)}
+    )
+    inherited = {section: value for section, value in saved.items() if section != "resources"}
+    # Asking for epochs asks for all of their steps.
+    uncapped = {"train.max_steps": 0} if "epochs" in overrides.get("train", {}) else {}
+    return validate(merge(inherited, uncapped, overrides))

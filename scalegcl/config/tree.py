@@ -1,0 +1,37 @@
+"""Settings as nested dictionaries, before they are checked."""
+
+import tomllib
+from collections.abc import Iterator
+from typing import Any
+
+from scalegcl.base.errors import InputError
+from scalegcl.storage.location import Location
+
+Tree = dict[str, Any]
+
+
+def flatten(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def merge(*trees: Tree) -> Tree:
+    """Later trees win. Keys may be dotted."""
+    merged: Tree = {}
+    for key, value in (pair for tree in trees for pair in flatten(tree)):
+        section, dotted, name = key.partition(".")
+        if dotted and isinstance(merged.setdefault(section, {}), dict):
+            merged[section][name] = value
+        else:
+            merged[key] = value
+    return merged
+
+
+def read_toml(file: Location) -> Tree:
+    try:
+        return tomllib.loads(file.read_bytes().decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{file} is not valid UTF-8 TOML: {error}.") from error

@@ -1,0 +1,1 @@
+"""The encoder, the scaling of its inputs, its file, and its export to PyG."""
