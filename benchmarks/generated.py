@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from scalegcl.base.parallel import spans
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.kernels.keys import Key
-from scalegcl.kernels.topology import Topology, Weighting
 from scalegcl.machine.device import HOST, Device
 from scalegcl.sources import synthetic
 
@@ -42,8 +42,9 @@ class GeneratedGraph:
             rows.normal_()
         self.column_statistics = np.array([[0.0], [1], [-5], [5]]).repeat(shape.features, 1)
 
-    def topology(self, weighting: Weighting = "gcn") -> Topology:
-        return Topology.of(self.indptr, self.indices, weighting)
+    @property
+    def adjacency(self) -> Adjacency:
+        return Adjacency(self.indptr, self.indices)
 
     def leave(self, device: Device) -> None:
         """Move to the host, where a stored graph would be."""

@@ -14,7 +14,7 @@ from common import machine
 
 from scalegcl import api, config
 from scalegcl.base.errors import InputError
-from scalegcl.machine.resources import choose_device
+from scalegcl.machine import cards
 from scalegcl.methods.registry import METHODS
 from scalegcl.report.summary import CONTROLS, spread_text
 from scalegcl.runs import comparison
@@ -151,7 +151,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("results/papers"))
     options = parser.parse_args(arguments)
-    on_gpu = choose_device(options.device).type == "cuda"
+    on_gpu = cards.choose(config.resources_of({"resources": {"device": options.device}})).is_card
     graphs = options.graphs.split(",") if options.graphs else CITATION + AMAZON * on_gpu
     options.seeds = options.seeds or (10 if on_gpu else 3)
 

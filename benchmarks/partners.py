@@ -21,7 +21,7 @@ def main() -> None:
     run = parser.parse_args().run
     manifest = json.loads((run / "run.json").read_text())
     graph, options = Graph(Path(manifest["graph"]["folder"])), manifest["settings"]["grade"]
-    topology, labels = graph.topology(), torch.from_numpy(np.array(graph.labels))
+    topology, labels = graph.adjacency, torch.from_numpy(np.array(graph.labels))
     directions = unit_rows(torch.from_numpy(np.array(scalegcl.load_embeddings(run).vectors)).float())
     is_tail = topology.indptr.diff() < options["threshold"]
     tails = is_tail.nonzero().flatten()

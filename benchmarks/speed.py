@@ -130,7 +130,10 @@ def torch_csr(topology: Topology, dtype: torch.dtype) -> torch.Tensor:
 
 def hops(space: Workspace, columns: int, beside_torch: bool) -> dict[str, Any]:
     device = space.resources.device
-    topology, dtype = space.graph.topology().moved(device.put), torch.float16 if device.is_card else torch.float32
+    topology, dtype = (
+        space.graph.adjacency.moved(device.put).normalised(),
+        torch.float16 if device.is_card else torch.float32,
+    )
     x = torch.randn(topology.num_nodes, columns, device=device.place, dtype=dtype)
     products = {"ours": partial(device.kernels.propagate, topology, x, None, torch.empty_like(x))}
     if beside_torch and space.graph.shape.edges + topology.num_nodes < 2**31:

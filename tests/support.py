@@ -10,10 +10,10 @@ import torch
 
 from scalegcl import config, kernels
 from scalegcl.base.settings import ResourceSettings
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.builder import staging, write_store
 from scalegcl.graph.source import Source
 from scalegcl.kernels import cpu
-from scalegcl.kernels.topology import Topology
 from scalegcl.machine import cards
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
@@ -61,11 +61,13 @@ def normalised(a, weighting="gcn"):
     return scale[:, None] * (a + torch.eye(len(a))) * scale
 
 
-def topology_of(a, weighting="gcn", device=CPU.place):
+def adjacency_of(a, device=CPU.place):
     indptr = torch.cat([torch.zeros(1), a.sum(1).cumsum(0)]).long()
-    return Topology.of(indptr, a.nonzero()[:, 1].int(), weighting, torch.equal(a, a.T)).moved(
-        lambda each: each.to(device)
-    )
+    return Adjacency(indptr.to(device), a.nonzero()[:, 1].int().to(device), torch.equal(a, a.T))
+
+
+def topology_of(a, weighting="gcn", device=CPU.place):
+    return adjacency_of(a, device).normalised(weighting)
 
 
 def dense(topology):

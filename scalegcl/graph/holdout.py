@@ -52,9 +52,9 @@ def hold_out(graph: Graph, share: float, resources: Resources) -> Holdout:
 
     def kept() -> Iterator[EdgeChunk]:
         hashes = np.concatenate([id_hashes(graph.ids(*span)) for span in spans(graph.num_nodes, 2**20)])
-        topology = graph.topology()
-        for span in topology.spans(2**20):
-            part = topology.rows(*span)
+        adjacency = graph.adjacency
+        for span in adjacency.spans(2**20):
+            part = adjacency.rows(*span)
             v, u = part.edge_rows().numpy(), part.indices.numpy()
             v, u = v[v < u], u[v < u]
             tickets = _tickets(hashes, v, u)

@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
 
 from scalegcl.base.errors import InputError
 from scalegcl.kernels.mapped import as_tensor
-from scalegcl.kernels.topology import Topology, Weighting
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from scalegcl.graph.adjacency import Adjacency
 
 MANIFEST = "graph.json"
 MAX_NODES = 2**31 - 1
@@ -60,9 +63,16 @@ class Graph:
     def _map(self, name: str) -> np.ndarray:
         return np.load(self.folder / f"{name}.npy", mmap_mode="r")
 
+    # These two load torch, which preparing a graph does not need.
     @property
-    def x(self) -> Tensor:
+    def x(self) -> "Tensor":
         return as_tensor(self.features)
+
+    @property
+    def adjacency(self) -> "Adjacency":
+        from scalegcl.graph.adjacency import Adjacency
+
+        return Adjacency(as_tensor(self.indptr), as_tensor(self.indices))
 
     @property
     def is_featureless(self) -> bool:
@@ -74,10 +84,8 @@ class Graph:
         return np.array(self._map("columns"))
 
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
+        """Their numbers of neighbours, by which scores are broken down."""
         return self.indptr[nodes + 1] - self.indptr[nodes]
-
-    def topology(self, weighting: Weighting = "gcn") -> Topology:
-        return Topology.of(as_tensor(self.indptr), as_tensor(self.indices), weighting)
 
     @cached_property
     def _ids(self) -> pa.ChunkedArray | None:

@@ -5,7 +5,6 @@ so a hop reads no weights, and no value outgrows the largest input, which makes 
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import repeat
 
 import torch
@@ -13,9 +12,10 @@ from torch import Tensor
 
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
+from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write
 from scalegcl.kernels.ops import empty
-from scalegcl.kernels.topology import Affine, Topology, Weighting
+from scalegcl.kernels.topology import Affine
 from scalegcl.machine.allocator import release_memory, trimming
 from scalegcl.machine.device import HOST, Device
 from scalegcl.machine.team import Team
@@ -32,11 +32,11 @@ Written = Callable[[Span, Span], bool]
 class Engine:
     """Every member of the team makes the same calls. `scratch` must be one that only these calls have used."""
 
-    def __init__(self, topology: Topology, layout: Layout, device: Device, team: Team, scratch: Location) -> None:
+    def __init__(self, adjacency: Adjacency, layout: Layout, device: Device, team: Team, scratch: Location) -> None:
         self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
-        self.num_nodes, self.blocks = topology.num_nodes, spans(topology.num_nodes, layout.rows)
-        self._topology = topology if layout.streamed_edges else topology.moved(device.put)
-        self._scale = device.put(self._topology.indptr.diff().float().add_(1).rsqrt_())
+        self.num_nodes, self.blocks = adjacency.num_nodes, spans(adjacency.num_nodes, layout.rows)
+        self._adjacency = adjacency if layout.streamed_edges else adjacency.moved(device.put)
+        self._scale = device.put(self._adjacency.scale())
         self._passes = 0
         self._workspace: list[Tensor] = []
 
@@ -91,8 +91,7 @@ class Engine:
         return stored
 
     def _hopper(self, looped: bool) -> Callable[[Tensor, Tensor], None]:
-        left = self._topology.indptr.diff().float().add_(looped).clamp_(min=1).reciprocal_()
-        means = replace(self._topology, left=left, right=None, loops=looped)
+        means = self._adjacency.normalised("looped mean" if looped else "mean")
         visits = means.spans(self.layout.streamed_edges) if self.layout.streamed_edges else []
 
         def hop(x: Tensor, out: Tensor) -> None:

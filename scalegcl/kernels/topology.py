@@ -1,38 +1,21 @@
 """What the kernels sum over: a weighted adjacency, or a table of sampled neighbours."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-Weighting = Literal["gcn", "mean"]
-
 
 @dataclass(frozen=True, eq=False)
-class Topology:
-    """The matrix diag(left) (A + I) diag(right), or without I. Row v lists the nodes that v sums from.
-
-    A slice of rows starts at node `first`; its `left` is sliced too, and its `right` is not.
-    """
+class Csr:
+    """Row v lists the nodes that v sums from. A slice of rows starts at node `first`."""
 
     indptr: Tensor
     indices: Tensor
-    left: Tensor
-    right: Tensor | None
-    loops: bool
-    undirected: bool
-    first: int = 0
-
-    @classmethod
-    def of(cls, indptr: Tensor, indices: Tensor, weighting: Weighting = "gcn", undirected: bool = True) -> Self:
-        degree = indptr.diff().float()
-        if weighting == "mean":
-            return cls(indptr, indices, degree.clamp_(min=1).reciprocal_(), None, False, undirected)
-        scale = degree.add_(1).rsqrt_()
-        return cls(indptr, indices, scale, scale, True, undirected)
+    first: int = field(default=0, kw_only=True)
 
     @property
     def num_nodes(self) -> int:
@@ -42,20 +25,16 @@ class Topology:
     def device(self) -> torch.device:
         return self.indptr.device
 
-    @property
-    def weighting(self) -> Weighting:
-        return "gcn" if self.loops else "mean"
+    def lengths(self, rows: Tensor | None = None) -> Tensor:
+        return self.indptr.diff() if rows is None else self.indptr[rows + 1] - self.indptr[rows]
 
-    def moved(self, put: Callable[[Tensor], Tensor]) -> "Topology":
-        left = put(self.left)
-        right = left if self.right is self.left else None if self.right is None else put(self.right)
-        return replace(self, indptr=put(self.indptr), indices=put(self.indices), left=left, right=right)
+    def moved(self, put: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, indptr=put(self.indptr), indices=put(self.indices))
 
-    def rows(self, start: int, stop: int) -> "Topology":
+    def rows(self, start: int, stop: int) -> Self:
         indptr = self.indptr[start : stop + 1]
         low, high = int(indptr[0]), int(indptr[-1])
-        indices, left = self.indices[low:high], self.left[start:stop]
-        return replace(self, indptr=indptr - low, indices=indices, left=left, first=self.first + start)
+        return replace(self, indptr=indptr - low, indices=self.indices[low:high], first=self.first + start)
 
     def spans(self, size: int) -> list[tuple[int, int]]:
         """Runs of rows that hold about `size` edges and at most `size` rows each. No row is cut."""
@@ -66,7 +45,25 @@ class Topology:
 
     def edge_rows(self) -> Tensor:
         """The row of each entry of `indices`."""
-        return torch.repeat_interleave(self.indptr.diff(), output_size=len(self.indices)) + self.first
+        return torch.repeat_interleave(self.lengths(), output_size=len(self.indices)) + self.first
+
+
+@dataclass(frozen=True, eq=False)
+class Topology(Csr):
+    """The matrix diag(left) (A + I) diag(right), or without I. In a slice of rows, `right` is still whole."""
+
+    left: Tensor
+    right: Tensor | None
+    loops: bool
+    undirected: bool
+
+    def moved(self, put: Callable[[Tensor], Tensor]) -> Self:
+        left = put(self.left)
+        right = left if self.right is self.left else None if self.right is None else put(self.right)
+        return replace(super().moved(put), left=left, right=right)
+
+    def rows(self, start: int, stop: int) -> Self:
+        return replace(super().rows(start, stop), left=self.left[start:stop])
 
     @cached_property
     def transposed(self) -> "Topology":

@@ -64,7 +64,8 @@ class _Checks:
         """Some nodes have no neighbours, some more than the fan-out, and one is a hub."""
         degrees = torch.tensor([0, HUB_EDGES, *(node % 20 for node in range(1, NODES))])
         indices = torch.arange(int(degrees.sum())) ** 2 % 97 % NODES
-        return Topology.of(degrees.cumsum(0), indices.int())
+        scale = _values(NODES) / 4 + 1 / 4
+        return Topology(degrees.cumsum(0), indices.int(), scale, scale, loops=True, undirected=False)
 
     @cached_property
     def key(self) -> Key:

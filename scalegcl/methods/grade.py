@@ -95,8 +95,9 @@ class GRADE(GRACE):
             options.random_interpolation, options.random_deletion,
         )  # fmt: skip
         directions, key = self.directions(key), Key(device.put(key.state), key.salt)
-        rewiring = Rewiring(context.inputs.topology, directions, rule, device.grain)
-        self.topologies = [rewiring.draw(key.child(view), context.team, context.keep) for view in range(2)]
+        rewiring = Rewiring(context.inputs.adjacency, directions, rule, device.grain)
+        views = (rewiring.draw(key.child(view), context.team, context.keep) for view in range(2))
+        self.topologies = [view.normalised(self.encoder.weighting) for view in views]
 
     def directions(self, key: Key) -> Tensor:
         """Unit rows whose products are the similarities: exact, or from a random projection in half precision."""

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from scalegcl.base.settings import EncoderSettings
+from scalegcl.graph.adjacency import Weighting
 from scalegcl.kernels.ops import activate, add_affine
-from scalegcl.kernels.topology import Weighting
 from scalegcl.model.scaling import Scaling
 
 

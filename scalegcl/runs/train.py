@@ -60,12 +60,12 @@ def new_encoder(space: Workspace) -> Encoder:
 def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
     graph, settings, device = space.graph, space.settings, space.resources.device
     plan = plan_training(graph.shape, settings, space.resources, space.team.neighbours)
-    topology = graph.topology(encoder.weighting).moved(lambda array: place(array, plan.graph, device))
+    adjacency = graph.adjacency.moved(lambda array: place(array, plan.graph, device))
     x = place(graph.x, plan.features, device)
-    inputs = Inputs(topology, x, encoder.scaling.affine(x), device)
+    inputs = Inputs(adjacency, adjacency.normalised(encoder.weighting), x, encoder.scaling.affine(x), device)
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
-        with quiet(), space.engine(Model(encoder, None).id, topology, plan.while_encoding) as engine:
+        with quiet(), space.engine(Model(encoder, None).id, adjacency, plan.while_encoding) as engine:
             matrix = engine.encode(encoder, x)
             engine.rest()
             for block in space.team.share(engine.blocks):

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.holdout import Holdout, hold_out
 from scalegcl.graph.store import Graph
 from scalegcl.inference.engine import Engine, clear_scratch
-from scalegcl.kernels.topology import Topology
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
 from scalegcl.planning.inference import plan_inference
@@ -34,13 +34,15 @@ class Workspace:
         return replace(self, graph=holdout.graph), holdout
 
     @contextmanager
-    def engine(self, content: object, topology: Topology | None = None, taken: Usage | None = None) -> Iterator[Engine]:
+    def engine(
+        self, content: object, adjacency: Adjacency | None = None, taken: Usage | None = None
+    ) -> Iterator[Engine]:
         """An engine for the matrix that `content` identifies, within the budgets less what is `taken`.
 
         Its files outlive a failure, so that the same call can go on from them. Any other call removes them.
         """
         resources = (self.resources.less(taken.gpu, taken.ram) if taken else self.resources).common_to(self.team)
-        there = topology is not None and resources.device.holds(topology.indptr)
+        there = adjacency is not None and resources.device.holds(adjacency.indptr)
         layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size, there).layout
         own = (
             self.scratch
@@ -53,6 +55,6 @@ class Workspace:
                 clear_scratch(own.parent / name)
 
         self.team.lead(clear_others)
-        yield Engine(topology or self.graph.topology(), layout, resources.device, self.team, own)
+        yield Engine(adjacency or self.graph.adjacency, layout, resources.device, self.team, own)
         self.team.collect(None)  # Nobody may still be reading.
         self.team.lead(lambda: clear_scratch(own))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.kernels.topology import Affine, Topology
 from scalegcl.machine.device import CPU, Device
 
@@ -39,7 +40,8 @@ class _SparseProduct(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class Inputs:
-    topology: Topology
+    adjacency: Adjacency
+    topology: Topology  # the adjacency as the encoder normalises it
     x: Tensor
     affine: Affine
     device: Device  # the model's

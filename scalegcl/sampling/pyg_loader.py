@@ -54,7 +54,7 @@ class PygSampler(NeighborSampler):
         slots = 1 + torch.arange(len(rows), device=ids.device) - (taken.cumsum(0) - taken)[rows]
         index = own[:, None].repeat(1, 1 + max(self.fan_outs)).index_put_((rows, slots), neighbours)
 
-        share = ((topology.indptr[ids + 1] - topology.indptr[ids]) / taken.clamp(min=1))[rows]
+        share = (topology.lengths(ids) / taken.clamp(min=1))[rows]
         if drop:
             share *= drop.boost * (drop.key.uniform(ids[rows], ids[neighbours]) >= drop.rate)
         weight = torch.zeros(index.shape, device=ids.device).index_put_((rows, slots), share)

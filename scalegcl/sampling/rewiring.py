@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.kernels.keys import Key
-from scalegcl.kernels.topology import Topology
 from scalegcl.machine.team import Team
 
 MOST_TRIES = 256
@@ -47,9 +47,9 @@ def _largest(rows: Tensor, scores: Tensor, quotas: Tensor) -> Tensor:
 
 
 class Rewiring:
-    def __init__(self, graph: Topology, directions: Tensor, rule: Rule, grain: int = 1) -> None:
+    def __init__(self, graph: Adjacency, directions: Tensor, rule: Rule, grain: int = 1) -> None:
         self.graph, self.directions, self.rule, self.grain = graph, directions, rule, grain
-        degrees = graph.indptr.diff().int()
+        degrees = graph.lengths().int()
         self.head_degrees = degrees[degrees >= rule.threshold]
 
     def similarity(self, v: Tensor, u: Tensor) -> Tensor:
@@ -88,8 +88,7 @@ class Rewiring:
 
     def _neighbours(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The nodes' degrees; and for all their edges, the node's position and the neighbour."""
-        starts = self.graph.indptr[nodes]
-        degrees = self.graph.indptr[nodes + 1] - starts
+        starts, degrees = self.graph.indptr[nodes], self.graph.lengths(nodes)
         owners = torch.repeat_interleave(degrees)
         places = torch.arange(len(owners), device=nodes.device) + (starts - degrees.cumsum(0) + degrees)[owners]
         return degrees, owners, self.graph.indices[places].long()
@@ -128,7 +127,7 @@ class Rewiring:
         chosen = _largest(rows, scores, quotas)
         return rows[chosen].bincount(minlength=len(nodes)), members[chosen].int()
 
-    def draw(self, key: Key, team: Team, keep: Callable[[Iterator[Tensor]], Tensor]) -> Topology:
+    def draw(self, key: Key, team: Team, keep: Callable[[Iterator[Tensor]], Tensor]) -> Adjacency:
         """One view. The workers take turns at runs of rows, and all end up with the whole of it."""
         graph = self.graph
         spans = graph.spans(min(self.grain * SPAN_EDGES, max(len(graph.indices), graph.num_nodes) // team.size + 1))
@@ -147,4 +146,4 @@ class Rewiring:
                     yield team.add_up(own if rank == team.rank else graph.indices.new_zeros(total))
 
         indices = keep(chunks())
-        return Topology.of(indptr.cumsum_(0), indices, graph.weighting, undirected=False)
+        return Adjacency(indptr.cumsum_(0), indices, undirected=False)

@@ -1,6 +1,7 @@
 """Whole jobs on the pretend card and on a real one."""
 
 import gc
+from collections import defaultdict
 from contextlib import nullcontext
 
 import numpy as np
@@ -61,9 +62,7 @@ def test_the_whole_job_matches_the_cpu(card, tmp_path, monkeypatch, source, sett
 
 def test_the_main_command_and_its_exports(card, cli, tmp_path, monkeypatch):
     # A GPU host may lack ogb, which gives these two.
-    monkeypatch.setattr(
-        "scalegcl.sources.ogb.catalogue", lambda _: dict(binary="False", split="time", url="", download_name="")
-    )
+    monkeypatch.setattr("scalegcl.sources.ogb.catalogue", lambda _: defaultdict(str, split="time"))
     monkeypatch.setattr("scalegcl.evaluation.classification.ogb_accuracy", lambda _, a, b: float(np.mean(a == b)))
     write_ogb(tmp_path, random_edges(300, 1500), np.random.default_rng(0).normal(size=(300, 16)))
     job = "run", "ogbn-arxiv", "--method", "ggd", "--epochs", 1, "--data-root", tmp_path, "--set=sampler.batch_size=32"

@@ -80,7 +80,7 @@ def test_a_refresh_has_the_memory_of_the_step_before_it(pretend, pretend_device,
 
 def embed_in(device, layout):
     space = space_for("synthetic:arxiv@0.03", {"embed.hops": 2}, device)
-    engine = Engine(space.graph.topology(), layout, device, space.team, space.scratch)
+    engine = Engine(space.graph.adjacency, layout, device, space.team, space.scratch)
     return embed(engine, new_encoder(space), space.graph.x, space.settings.embed), space.graph.num_nodes
 
 

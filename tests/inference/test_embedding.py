@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Layout
@@ -18,12 +19,13 @@ from tests.support import (
     scaled,
     small_graph,
     store,
+    trainer_for,
     workspace,
 )
 
 
 def engine_for(space, layout, device=CPU):
-    return Engine(space.graph.topology(), layout, device, space.team, space.scratch)
+    return Engine(space.graph.adjacency, layout, device, space.team, space.scratch)
 
 
 def dense_z(space, encoder):
@@ -81,3 +83,15 @@ def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():
         engine = engine_for(space, Layout(2**16, 8, "host", dtype))
         rows.append(embedding.embed(engine, encoder, space.graph.x, space.settings.embed).take(np.arange(100)))
     close(*rows, 5e-3)
+
+
+def test_training_and_inference_take_their_degrees_from_the_adjacency_alone(monkeypatch):
+    monkeypatch.setattr(Adjacency, "degrees", lambda self: 3.0 * self.lengths())
+    settings = {"sampler.full_batch": True, "embed": {"hops": 0, "unit_rows": False}}
+    space, trainer = workspace(graph := small_graph(), settings), trainer_for(graph, settings)
+    encoder, a = trainer.method.encoder, dense(graph)
+    scale = (3 * a.sum(1) + 1).rsqrt()
+    expected = dense_encode(encoder, scale[:, None] * (a + torch.eye(40)) * scale, scaled(encoder, graph.features))
+    close(trainer.loader.batch(0).view().encode(encoder), expected)
+    z = embedding.embed(engine_for(space, Layout(7, 3, "host")), encoder, graph.x, space.settings.embed)
+    close(z.take(np.arange(40)), expected)

@@ -15,9 +15,10 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.kernels import gpu, triton_code
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+from scalegcl.kernels.topology import Activation, Affine, Block
 
 KERNELS = [value for name, value in vars(triton_code).items() if hasattr(value, "arg_names") and name[0] != "_"]
 HOPPER = 90
@@ -51,7 +52,7 @@ def compiler(kernel, architecture, reports):
 def launch_all(dtype, inputs, width, dropping):
     key, nodes, slope, bias = Key.of(0).child("a"), torch.zeros(2, dtype=torch.int32), torch.ones(1), torch.ones(width)
     drop, weighting = (EdgeDrop(key, 0.2, flipped=True), "gcn") if dropping else (None, "mean")
-    topology = Topology.of(torch.tensor([0, 5000, 5000]), torch.zeros(5000, dtype=torch.int32), weighting)
+    topology = Adjacency(torch.tensor([0, 5000, 5000]), torch.zeros(5000, dtype=torch.int32)).normalised(weighting)
     gpu.permute(nodes, 100, key)
     gpu.mask(bias, 0.2, key)
     gpu.walk(topology.indptr, topology.indices, nodes, 3, key)

@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from scalegcl import kernels
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.kernels.keys import Key
-from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+from scalegcl.kernels.topology import Activation, Affine, Block
 from tests.support import close
 
 FAR, WIDTH = 2**32 + 6, 64
@@ -37,7 +38,7 @@ def far_topology(sparse, device, members):
     """Three nodes, whose neighbours are stored beyond the 2^32nd edge."""
     indices = sparse((FAR + 4,), np.int32)
     indices[FAR:] = torch.tensor(members, dtype=torch.int32)
-    return Topology.of(torch.tensor([0, 2, 3, 4], device=device) + FAR, indices, "mean")
+    return Adjacency(torch.tensor([0, 2, 3, 4], device=device) + FAR, indices).normalised("mean")
 
 
 def test_sample(device, sparse):

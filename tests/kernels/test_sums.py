@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from scalegcl import kernels
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.kernels import cpu, ops
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.topology import Affine, Block, Topology
+from scalegcl.kernels.topology import Affine, Block
 from tests.support import adjacency, close, normalised, random_edges, topology_of
 
 
@@ -105,7 +106,7 @@ def test_long_rows_and_slices_of_rows(device, monkeypatch):
 def test_a_long_row_is_summed_without_drift():
     leaves = 1_000_000
     indptr, indices = torch.tensor([0, leaves, leaves]), torch.ones(leaves, dtype=torch.int32)
-    means = Topology.of(indptr, indices, "mean")
+    means = Adjacency(indptr, indices).normalised("mean")
     out = cpu.propagate(means, torch.full((2, 8), 0.1), None, torch.empty(2, 8))
     assert np.allclose(out[0], 0.1, rtol=1e-4)
 

@@ -70,7 +70,9 @@ class StandIns:
         """The stand-in for `propagate` sums long rows too."""
 
     def propagate(a):
-        cpu.propagate(Topology(a.indptr, a.indices, a.left, a.right, a.LOOPS, True, a.first), a.x, _drop(a), a.out)
+        cpu.propagate(
+            Topology(a.indptr, a.indices, a.left, a.right, a.LOOPS, True, first=a.first), a.x, _drop(a), a.out
+        )
 
 
 def _interpret(run, grid, *arguments, **options):

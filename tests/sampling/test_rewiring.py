@@ -12,7 +12,7 @@ from scalegcl.kernels.keys import Key
 from scalegcl.machine.team import Team
 from scalegcl.sampling import rewiring
 from scalegcl.sampling.rewiring import Rewiring, Rule
-from tests.support import adjacency, dense, topology_of
+from tests.support import adjacency, adjacency_of, dense
 
 # With a threshold of 3, nodes 0, 1 and 2 are heads, and node 8 is isolated.
 EDGES = np.array([[0, 1], [0, 2], [0, 3], [0, 4], [0, 5], [1, 2], [1, 6], [2, 7], [2, 3], [6, 7]])
@@ -24,7 +24,9 @@ DEGREES = A.sum(1)
 
 def view(rule=RULE, step=0, directions=H):
     return dense(
-        Rewiring(topology_of(A), directions, rule).draw(Key.of(0, step), Team(), lambda chunks: torch.cat(list(chunks)))
+        Rewiring(adjacency_of(A), directions, rule).draw(
+            Key.of(0, step), Team(), lambda chunks: torch.cat(list(chunks))
+        )
     )
 
 
@@ -59,7 +61,7 @@ def members(row):
 
 @pytest.mark.parametrize("draws", [1, 3])
 def test_the_partner_is_drawn_in_proportion_to_similarity(draws):
-    drawer, tails = Rewiring(topology_of(A), H, Rule(3, 0.4, partner_draws=draws)), torch.tensor([3, 8])
+    drawer, tails = Rewiring(adjacency_of(A), H, Rule(3, 0.4, partner_draws=draws)), torch.tensor([3, 8])
     found = torch.stack([drawer.partners(tails, Key.of(0, step))[0] for step in range(DRAWS // draws)])
     for v, partners in zip(tails, found.T, strict=True):
         values, order = S[v].sort()
@@ -96,7 +98,7 @@ def test_the_ablations_take_the_most_similar():
     assert drawn[0].sum() == 3 and drawn[0] @ S[0] == pytest.approx((A[0] * S[0]).topk(3).values.sum())
     for v in range(3, 9):
         assert members(drawn[v]) <= members(A[v] + A[S[v].argmax()])
-    partners, _ = Rewiring(topology_of(A), H, Rule(3, 0.4, random_interpolation=False)).partners(
+    partners, _ = Rewiring(adjacency_of(A), H, Rule(3, 0.4, random_interpolation=False)).partners(
         torch.arange(9), Key.of(0)
     )
     assert torch.equal(partners, S.argmax(1))

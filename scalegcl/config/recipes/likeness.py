@@ -9,7 +9,6 @@ from scalegcl.base.parallel import spans
 from scalegcl.graph.store import Graph
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
-from scalegcl.kernels.mapped import as_tensor
 from scalegcl.model.scaling import Scaling
 
 SAMPLED_NODES, VALUES_AT_ONCE = 2048, 2**20
@@ -24,8 +23,8 @@ def likeness(graph: Graph) -> float:
     nodes = nodes[graph.degrees(nodes) > 0]
     if len(nodes) < 2:
         return 0.0
-    edges = as_tensor(graph.indptr), as_tensor(graph.indices)
-    neighbours = cpu.walk(*edges, torch.from_numpy(nodes), 1, key.child("neighbour")).numpy()
+    edges = graph.adjacency
+    neighbours = cpu.walk(edges.indptr, edges.indices, torch.from_numpy(nodes), 1, key.child("neighbour")).numpy()
 
     def cosines(others: np.ndarray) -> Tensor:
         parts = []
