@@ -25,7 +25,8 @@ from scalegcl.kernels.topology import Topology
 from scalegcl.machine.allocator import release_memory, reusing_memory
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
-from scalegcl.planning.training import feature_bytes, graph_bytes, plan_training
+from scalegcl.planning.stored import feature_bytes, graph_bytes
+from scalegcl.planning.training import plan_training
 from scalegcl.runs.comparison import overrides_for
 from scalegcl.runs.train import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace

@@ -1,8 +1,11 @@
 """Sizes for people, and the refusal of what does not fit."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from scalegcl.base.errors import InputError
+
+Where = Literal["gpu", "host", "disk"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,10 @@ class Usage:
     def __or__(self, other: "Usage") -> "Usage":
         """One after the other."""
         return Usage(max(self.gpu, other.gpu), max(self.ram, other.ram), max(self.disk, other.disk))
+
+
+def held_at(where: Where, size: int) -> Usage:
+    return {"gpu": Usage(gpu=size), "host": Usage(ram=size), "disk": Usage(disk=size)}[where]
 
 
 def human(size: float) -> str:

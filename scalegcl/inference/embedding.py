@@ -9,8 +9,9 @@ from torch import Tensor
 
 from scalegcl.base.settings import EmbedSettings
 from scalegcl.inference.engine import Engine
+from scalegcl.inference.tiled import TiledPass
 from scalegcl.inference.tiles import Span, Tiles
-from scalegcl.model.encoder import Encoder
+from scalegcl.model.encoder import Alone, Encoder
 
 COLLAPSED_BELOW = 2e-3  # the mean squared distance of unit rows from their centre
 ONE_DIRECTION_ABOVE = 0.9999  # the share of their variance that lies along one line
@@ -35,7 +36,7 @@ class OwnColumns:
 
     @torch.no_grad()
     def append(self, rows: Tensor, x: Tensor) -> Tensor:
-        own = unit_rows(self.encoder.alone(x)[:, -self.width :])
+        own = unit_rows(self.encoder(Alone(x, self.encoder.weighting))[:, -self.width :])
         return torch.cat([rows, own.mul_(self.length * rows.norm(dim=1, keepdim=True))], 1)
 
 
@@ -88,7 +89,7 @@ def _with_hops(engine: Engine, matrix: Tiles, hops: int) -> Tiles:
 def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
     encoder, own_width = encoder.to(engine.device.place), int(encoder.width * settings.own_share)
     affine = encoder.scaling.affine(x)
-    h = engine.encode(encoder, x, encoder.width - own_width, affine)
+    h = encoder(TiledPass(engine, x, affine, encoder.weighting, encoder.width - own_width))
     own = OwnColumns(encoder, engine.features(x, affine), own_width, settings.own_length) if own_width else None
     return Embedding(engine, _with_hops(engine, h, settings.hops), settings.unit_rows, own)
 

@@ -19,7 +19,7 @@ from scalegcl.kernels.topology import Affine
 from scalegcl.machine.allocator import release_memory, trimming
 from scalegcl.machine.device import HOST, Device
 from scalegcl.machine.team import Team
-from scalegcl.model.encoder import Encoder, Layer
+from scalegcl.model.encoder import Layer
 from scalegcl.storage.location import Location
 
 LARGE_PANEL = 2**25  # values
@@ -172,16 +172,6 @@ class Engine:
                     meter.advance(done)
 
         return self._pass(width, scale, fill, [summed] if own is None else [summed, own])
-
-    def encode(self, encoder: Encoder, x: Tensor, columns: int = 0, affine: Affine | None = None) -> Tiles:
-        """The encoder's exact output on the whole graph, or its first columns. It must be on the engine's device."""
-        h = self.features(x, affine or encoder.scaling.affine(x), encoder.weighting)
-        outputs = [(len(layer.bias), encoder.weighting) for layer in encoder.layers[:-1]]
-        outputs.append((columns or encoder.width, "gcn"))
-        for number, (layer, output) in enumerate(zip(encoder.layers, outputs, strict=True), 1):
-            summed = self.hops(h, 1, f"Layer {number}, sums", keep=encoder.needs_own)
-            h = self.dense(layer, summed, h if encoder.needs_own else None, *output, f"Layer {number}, dense")
-        return h
 
 
 def clear_scratch(scratch: Location) -> None:

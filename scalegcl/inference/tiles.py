@@ -5,13 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.sizes import Where
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.topology import Affine
 from scalegcl.machine.device import HOST, Device
@@ -23,7 +23,6 @@ OWN_PAGES_FROM = 2**20
 
 Span = tuple[int, int]
 Write = Callable[[Span, Span, Tensor], None]  # a tile, by its rows and columns
-Where = Literal["gpu", "host", "disk"]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """GCN (Kipf and Welling 2017) and GraphSAGE (Hamilton et al. 2017) encoders.
 
-A layer holds only the dense part. The sums over neighbours belong to a view in training, and to the engine in
-inference, so the same weights serve sampled, full-batch and tiled computation.
+A layer holds only the dense part. The sums over neighbours belong to a `Pass`, so the same weights serve sampled,
+full-batch and tiled computation.
 """
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,10 @@ from scalegcl.base.settings import EncoderSettings
 from scalegcl.graph.adjacency import Weighting
 from scalegcl.kernels.ops import activate, add_affine
 from scalegcl.model.scaling import Scaling
+from scalegcl.model.shapes import LayerShape, layer_shapes
+
+Rows = TypeVar("Rows")
+Output = TypeVar("Output", covariant=True)
 
 
 def _matrix(inputs: int, outputs: int) -> nn.Parameter:
@@ -24,15 +29,15 @@ def _matrix(inputs: int, outputs: int) -> nn.Parameter:
 class Layer(nn.Module):
     """act(norm(summed @ matrix + bias + own @ root)) + own @ skip + skip_bias, less the parts that are off."""
 
-    def __init__(self, inputs: int, outputs: int, settings: EncoderSettings) -> None:
+    def __init__(self, shape: LayerShape, learned_slope: bool) -> None:
         super().__init__()
+        self.shape, inputs, outputs = shape, shape.inputs, shape.outputs
         self.matrix, self.bias = _matrix(inputs, outputs), nn.Parameter(torch.zeros(outputs))
-        learned = settings.activation == "prelu"
-        self.slope = nn.Parameter(torch.full((1,), 0.25 if learned else 0.0), requires_grad=learned)
-        self.root = _matrix(inputs, outputs) if settings.kind == "sage" else None
-        self.norm = nn.LayerNorm(outputs) if settings.layer_norm else None
-        self.skip: Any = _matrix(inputs, outputs) if settings.skip else None
-        self.skip_bias: Any = nn.Parameter(torch.zeros(outputs)) if settings.skip else None
+        self.slope = nn.Parameter(torch.full((1,), 0.25 if learned_slope else 0.0), requires_grad=learned_slope)
+        self.root = _matrix(inputs, outputs) if shape.root else None
+        self.norm = nn.LayerNorm(outputs) if shape.norm else None
+        self.skip: Any = _matrix(inputs, outputs) if shape.skip else None
+        self.skip_bias: Any = nn.Parameter(torch.zeros(outputs)) if shape.skip else None
 
     def forward(self, summed: Tensor, own: Any) -> Tensor:
         h = self.activated(summed @ self.matrix.to(summed.dtype), lambda matrix: own @ matrix.to(own.dtype))
@@ -48,18 +53,45 @@ class Layer(nn.Module):
         return activate(h, bias if self.norm is None else self.norm.bias, self.slope)
 
 
+class Pass(Protocol[Rows, Output]):
+    """An order of work for the layers. `Rows` is whatever form suits it for the output of one."""
+
+    def features(self) -> Rows: ...
+
+    def conv(self, h: Rows, layer: Layer) -> Rows:
+        """Sum h over each node's neighbours, and apply the layer."""
+
+    def output(self, h: Rows) -> Output: ...
+
+
 class Encoder(nn.Module):
     def __init__(self, settings: EncoderSettings, num_features: int) -> None:
         super().__init__()
         self.settings, self.width = settings, settings.width
-        self.needs_own = settings.skip or settings.kind == "sage"
         self.weighting: Weighting = "mean" if settings.kind == "sage" else "gcn"
         self.scaling = Scaling(settings.scaling, num_features)
-        sizes = zip([num_features, *settings.widths], settings.widths, strict=False)
-        self.layers: Any = nn.ModuleList(Layer(inputs, outputs, settings) for inputs, outputs in sizes)
+        shapes = layer_shapes(settings, num_features)
+        self.layers: Any = nn.ModuleList(Layer(shape, settings.activation == "prelu") for shape in shapes)
 
-    def alone(self, x: Tensor) -> Tensor:
-        """The output for nodes without edges, from their scaled features."""
+    def forward(self, on: Pass[Rows, Output]) -> Output:
+        h = on.features()
         for layer in self.layers:
-            x = layer(x if self.weighting == "gcn" else torch.zeros_like(x), x)
-        return x
+            h = on.conv(h, layer)
+        return on.output(h)
+
+
+@dataclass(frozen=True)
+class Alone:
+    """The pass for nodes without edges."""
+
+    x: Tensor  # scaled
+    weighting: Weighting
+
+    def features(self) -> Tensor:
+        return self.x
+
+    def conv(self, h: Tensor, layer: Layer) -> Tensor:
+        return layer(h if self.weighting == "gcn" else torch.zeros_like(h), h)
+
+    def output(self, h: Tensor) -> Tensor:
+        return h

@@ -11,36 +11,19 @@ from typing import Any
 from scalegcl import config
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage, require
-from scalegcl.graph.csr import BUCKETS, keys_at_once
 from scalegcl.graph.store import MANIFEST, Shape
 from scalegcl.machine.cards import warn_if_passed_over
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
 from scalegcl.planning.inference import plan_inference, plan_probe
-from scalegcl.planning.training import feature_bytes, graph_bytes, plan_training
+from scalegcl.planning.stored import export_bytes, graph_bytes, plan_prepare, store_bytes
+from scalegcl.planning.training import plan_training
 from scalegcl.sources import prepare
 from scalegcl.sources.origin import Origin
 from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location, cache_root
 
 STAGES = ("prepare", "train", "embed", "evaluate")
-CHUNK_KEYS = 2**22  # about what a source's chunk of edges becomes
-
-
-def store_bytes(shape: Shape) -> int:
-    return graph_bytes(shape) + feature_bytes(shape) + 5 * shape.nodes * (shape.labelled > 0)
-
-
-def export_bytes(shape: Shape, settings: Settings) -> int:
-    return shape.nodes * (8 + settings.encoder.width * (2 if settings.embed.precision == "float16" else 4))
-
-
-def plan_prepare(shape: Shape, resources: Resources) -> Usage:
-    keys = min(keys_at_once(resources), max(min(shape.edges, CHUNK_KEYS), shape.edges // BUCKETS))
-    # The sorted edges replace their 8-byte keys on disk before the features arrive.
-    return Usage(
-        0, min(23 * keys * (resources.threads + 2), resources.memory), max(8 * shape.edges, store_bytes(shape))
-    )
 
 
 def _training_usage(shape: Shape, settings: Settings, resources: Resources, team: Team) -> Usage:

@@ -2,18 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import mul
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Place, Settings
-from scalegcl.base.sizes import Usage, require
+from scalegcl.base.sizes import Usage, Where, held_at, require
 from scalegcl.config import options_of
 from scalegcl.graph.store import Shape
-from scalegcl.inference.tiles import Where
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
 from scalegcl.methods.registry import METHODS
 from scalegcl.planning.steps import step_bytes
+from scalegcl.planning.stored import encoder_bytes, feature_bytes, graph_bytes
 
 SMALLER_STEP = "lower sampler.batch_size, sampler.num_neighbors or encoder.width"
 LEAST_ENCODING_BYTES = 100  # for each node: two narrow panels and their scales
@@ -25,24 +24,6 @@ class TrainingPlan:
     features: Where
     usage: Usage
     while_encoding: Usage | None  # what stays while the method encodes the whole graph, if it does
-
-
-def graph_bytes(shape: Shape) -> int:
-    return 8 * (shape.nodes + 1) + 4 * shape.edges
-
-
-def feature_bytes(shape: Shape) -> int:
-    return shape.nodes * shape.features * shape.feature_bytes
-
-
-def encoder_bytes(shape: Shape, settings: Settings) -> int:
-    widths = [shape.features, *settings.encoder.widths]
-    matrices = 1 + settings.encoder.skip + (settings.encoder.kind == "sage")
-    return 4 * matrices * sum(map(mul, widths, widths[1:]))
-
-
-def _at(where: Where, size: int) -> Usage:
-    return {"gpu": Usage(gpu=size), "host": Usage(ram=size), "disk": Usage(disk=size)}[where]
 
 
 def _place(asked: Place, size: int, gpu_room: int, ram_room: int) -> Where:
@@ -80,15 +61,15 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
 
     computing: Where = "gpu" if device.is_card else "host"
     beside_graph: Where = "gpu" if graph_in == "gpu" else "host"
-    resident = _at(computing, model) + _at(graph_in, graph) + _at(features_in, feature_bytes(shape))
+    resident = held_at(computing, model) + held_at(graph_in, graph) + held_at(features_in, feature_bytes(shape))
     # The store is on disk already, but a mapped graph's scales are in RAM, and what a method keeps is in new files.
     mapped = Usage(0, 4 * shape.nodes, cost.kept) if graph_in == "disk" else Usage()
     resident = replace(resident, disk=4 * parameters) + mapped
-    in_step = _at(computing, passing)
+    in_step = held_at(computing, passing)
     if device.is_card and features_in != "gpu":
         in_step += Usage(ram=3 * step.inputs)  # The host sums in float32, and then converts.
-    encoded = resident + _at(beside_graph, cost.encoded)
-    rewiring = _at(beside_graph, cost_on(device if graph_in == "gpu" else CPU).refresh)
+    encoded = resident + held_at(beside_graph, cost.encoded)
+    rewiring = held_at(beside_graph, cost_on(device if graph_in == "gpu" else CPU).refresh)
     usage = (resident + in_step) | (encoded + rewiring)
 
     advice = "set sampler.full_batch=false" if settings.sampler.full_batch else SMALLER_STEP
@@ -97,5 +78,5 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
     require("Training", usage.gpu, resources.gpu_memory, "GPU memory", f"Raise --gpu-memory, or {advice}")
     require("Training", usage.ram, resources.memory, "RAM", f"Raise --memory, or {advice}")
     # A refresh has dropped the last one's views when it encodes the graph.
-    encoding_beside = encoded + _at(graph_in, -cost.kept) if cost.encoded else None
+    encoding_beside = encoded + held_at(graph_in, -cost.kept) if cost.encoded else None
     return TrainingPlan(graph_in, features_in, usage, encoding_beside)

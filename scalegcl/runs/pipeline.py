@@ -17,7 +17,8 @@ from scalegcl.machine.checks import proven
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
 from scalegcl.model.model_file import Model
-from scalegcl.planning.job import check_disk, plan_prepare, plan_stages, shape_before_preparing
+from scalegcl.planning.job import check_disk, plan_stages, shape_before_preparing
+from scalegcl.planning.stored import plan_prepare
 from scalegcl.runs.embed import embed_run
 from scalegcl.runs.evaluate import evaluate
 from scalegcl.runs.export import check_export, export

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from scalegcl.base.progress import quiet, say
+from scalegcl.base.sizes import Where
 from scalegcl.config import options_of
-from scalegcl.inference.tiles import Where
+from scalegcl.inference.tiled import TiledPass
 from scalegcl.kernels import cpu
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.machine.device import HOST, Device
@@ -66,7 +67,7 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
         with quiet(), space.engine(Model(encoder, None).id, adjacency, plan.while_encoding) as engine:
-            matrix = engine.encode(encoder, x)
+            matrix = encoder(TiledPass(engine, x, inputs.affine, encoder.weighting, encoder.width))
             engine.rest()
             for block in space.team.share(engine.blocks):
                 yield block[0], torch.cat(list(engine.pieces(matrix, block, last_use=True)))

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Self
 
 import torch
@@ -10,11 +9,11 @@ from torch import Tensor
 
 from scalegcl import kernels
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.ops import add_affine, block_sum, layer_sum, propagate
 from scalegcl.kernels.topology import Block, Topology
 from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import Sample
+from scalegcl.sampling.passes import FullPass, SampledPass
 
 
 def halves(both: list[Tensor]) -> list[Tensor]:
@@ -51,10 +50,6 @@ class SampledView(View):
     sample: Sample
     rows: Tensor | None = None  # each seed's row of the sample, where seeds repeat
 
-    def _gather(self, index: Tensor, weight: Tensor) -> Tensor:
-        x, affine, device = self.inputs.x, replace(self.inputs.affine, gain=self.gain), self.inputs.device
-        return device.put(kernels.backend(x).gather_features(x, index, weight, affine, device.dtype))
-
     def encode_both(self, encoder: Encoder) -> list[Tensor]:
         if not self.inputs.device.padded or self.shuffled or self.rows is not None:
             return super().encode_both(encoder)
@@ -64,26 +59,8 @@ class SampledView(View):
         return [replace(self, sample=Sample(index, torch.cat([self.sample.weight] * 2), blocks)).encode(encoder)]
 
     def encode(self, encoder: Encoder) -> Tensor:
-        index, weight = self.feature_rows(self.sample.index), self.sample.weight
-        summed = self._gather(index, weight)
-        own = self._gather(index[:, :1], weight.new_ones(len(index), 1)) if encoder.needs_own else None
-        fusable = summed.shape[1] <= self.inputs.device.fused_inputs
-        *hidden, last = encoder.layers
-        for layer, block in zip(hidden, self.sample.blocks, strict=True):
-            if layer.norm is not None or layer.root is not None:
-                h = layer(summed, own)
-                summed, own = block_sum(h, block), block.own(h)
-                continue
-            fused = fusable and not summed.requires_grad
-            next_summed = layer_sum(summed, layer.matrix, layer.bias, layer.slope, block, fused)
-            if own is not None:
-                # A skip is linear, so it can follow the sum, which has far fewer rows.
-                next_summed = add_affine(
-                    next_summed, block_sum(own, block), layer.skip, layer.skip_bias, block.weight.sum(1)
-                )
-                own = layer(block.own(summed), block.own(own))
-            summed = next_summed
-        h = last(summed, own).float()
+        inputs, sample = self.inputs, replace(self.sample, index=self.feature_rows(self.sample.index))
+        h = encoder(SampledPass(inputs.x, replace(inputs.affine, gain=self.gain), sample, inputs.device))
         return h if self.rows is None else h.index_select(0, self.inputs.device.put(self.rows))
 
 
@@ -104,11 +81,7 @@ class FullView(View):
         return self.products[matrix].index_select(0, self.feature_rows(nodes).long())
 
     def encode(self, encoder: Encoder) -> Tensor:
-        times = self._features_times
-        for layer in encoder.layers:
-            h = layer.activated(propagate(self.topology, times(layer.matrix), self.drop), times)
-            h = h if layer.skip is None else h + times(layer.skip) + layer.skip_bias
-            times = partial(torch.matmul, h)
+        h = encoder(FullPass(self._features_times, self.topology, self.drop))
         if isinstance(self.seeds, Tensor):
             return h.index_select(0, self.seeds)
         return h if self.seeds.stop - self.seeds.start == len(h) else h[self.seeds]
