@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from scalegcl.machine.resources import host_cores, host_memory, private_memory
+from scalegcl.machine.host import host_cores, host_memory, private_memory
 
 
 def machine() -> dict[str, Any]:

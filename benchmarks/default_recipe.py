@@ -10,7 +10,7 @@ from scalegcl import api, config
 from scalegcl.cli.printing import table
 from scalegcl.report.summary import CONTROLS, spread_text
 from scalegcl.runs import comparison
-from scalegcl.runs.job import Job
+from scalegcl.runs.job import RunJob
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
     lines, margins, results = [], [], {}
     for source in options.sources:
         folder, root = options.out.absolute() / Path(source).name, api.absolute_root(options.data_root)
-        job = Job("run", str(folder), api.absolute(source), root, overrides)
+        job = RunJob(str(folder), api.absolute(source), root, overrides)
         trained, *controls = results[source] = comparison.compare(job, ["ggd"], options.seeds, api.perform)["rows"]
         # The control that is best on the test nodes, which is the harder rival.
         margins.append(100 * (trained["test"]["mean"] - max(row["test"]["mean"] for row in controls)))

@@ -18,8 +18,8 @@ from scalegcl.base.sizes import human
 from scalegcl.cli.printing import table
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
-from scalegcl.planning.job import plan_stages
-from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.runs.stages.train import Train
+from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
 from scalegcl.storage.location import Location, cache_root
@@ -28,6 +28,7 @@ from scalegcl.training.replay import WARM_STEPS
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.kernels.test_compilation import ARCHITECTURES, compiled
 from tests.pretend import Card, inserted
+from tests.support import planned
 
 # On a card a step has fixed shapes, so a small graph's is a large one's.
 STEPS = {
@@ -53,7 +54,7 @@ def count(source: str, overrides: config.Tree, capability: tuple[int, int]) -> d
             "from_the_host": sum(not launch.recorded for launch in card.launches),
             "bytes": sum(launch.size for launch in card.launches),
             "peak_bytes": card.memory.peak,
-            "planned_bytes": plan_stages(graph.shape, settings, resources, space.team, ["train"])["train"].gpu,
+            "planned_bytes": planned(Train, graph.shape, settings, resources).gpu,
             "by_name": dict(Counter(launch.name for launch in card.launches).most_common()),
         }
 

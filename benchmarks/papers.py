@@ -18,7 +18,7 @@ from scalegcl.machine import cards
 from scalegcl.methods.registry import METHODS
 from scalegcl.report.summary import CONTROLS, spread_text
 from scalegcl.runs import comparison
-from scalegcl.runs.job import Job
+from scalegcl.runs.job import RunJob
 from scalegcl.storage.location import Location
 
 PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text())
@@ -99,7 +99,7 @@ def measure(options: argparse.Namespace, graph: str, variant: Variant, split: st
     given = config.gather(None, options.set, checked=False, controls=variant.name in ("ggd", "grade"), **flags)
     name = f"{variant.name}.{split}" if METHODS[variant.method].trains_on else variant.name
     folder, root = options.out.absolute() / "runs" / graph / name, api.absolute_root(options.data_root)
-    job = Job("run", str(folder), api.absolute(graph), root, config.merge(variant.settings, given))
+    job = RunJob(str(folder), api.absolute(graph), root, config.merge(variant.settings, given))
     rows = comparison.compare(job, [variant.method], options.seeds, api.perform)["rows"]
     resolved = tomllib.loads(next(folder.glob("*/config.toml")).read_text())
     cell = {"asked": asked, "machine": machine(), "epochs": resolved["train"]["epochs"], "rows": rows}

@@ -3,7 +3,6 @@
 import argparse
 import shutil
 import tempfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,18 +15,17 @@ from scalegcl.cli.printing import table
 from scalegcl.machine import cards
 from scalegcl.machine.allocator import release_memory
 from scalegcl.machine.team import Team
-from scalegcl.planning.job import describe
 from scalegcl.runs import pipeline
-from scalegcl.runs.job import Job
+from scalegcl.runs.job import EmbedJob, Job, PrepareJob, RunJob, TrainJob
+from scalegcl.runs.plan import describe
 
 
 def jobs(source: str, root: str | None, graph: Path, run: Path, overrides: config.Tree) -> dict[str, Job]:
-    later = Job("embed", str(run), overrides=overrides)
     return {
-        "prepare": Job("prepare", str(graph), api.absolute(source), api.absolute_root(root), overrides),
-        "train": Job("train", str(run), str(graph), None, overrides),
-        "embed": later,
-        "evaluate": replace(later, command="evaluate"),
+        "prepare": PrepareJob(str(graph), api.absolute(source), api.absolute_root(root), overrides),
+        "train": TrainJob(str(run), str(graph), None, overrides),
+        "embed": EmbedJob(str(run), overrides=overrides),
+        "evaluate": RunJob(str(run), overrides=overrides),
     }
 
 

@@ -28,7 +28,7 @@ from scalegcl.machine.team import Team
 from scalegcl.planning.stored import feature_bytes, graph_bytes
 from scalegcl.planning.training import plan_training
 from scalegcl.runs.comparison import overrides_for
-from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
 from scalegcl.storage.location import Location, cache_root

@@ -15,7 +15,7 @@ from scalegcl.cli.printing import table
 from scalegcl.distributed.train import launch
 from scalegcl.machine.team import Team
 from scalegcl.runs import pipeline
-from scalegcl.runs.job import Job
+from scalegcl.runs.job import TrainJob
 
 BATCH = 2048
 
@@ -27,7 +27,7 @@ def seeds_per_second(options: argparse.Namespace, workers: int, on_ray: bool) ->
     )
     seconds = []
     with tempfile.TemporaryDirectory(dir=options.shared) as folder:
-        job = Job("train", folder, api.absolute(options.source), api.absolute_root(options.data_root))
+        job = TrainJob(folder, api.absolute(options.source), api.absolute_root(options.data_root))
         # The first run fills the compilers' caches.
         for steps in (1, options.steps // 10, options.steps + options.steps // 10):
             job = replace(job, overrides=config.merge(overrides, {"train.max_steps": steps}), overwrite=True)

@@ -2,24 +2,22 @@
 
 import os
 from dataclasses import replace
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Any
 
 from scalegcl import config as configuration
 from scalegcl.base.errors import explained
 from scalegcl.distributed import in_cluster, require_ray
-from scalegcl.distributed.train import launch
-from scalegcl.machine.resources import Resources
-from scalegcl.machine.team import Team
-from scalegcl.model.model_file import Model
-from scalegcl.runs import pipeline
-from scalegcl.runs.job import Job
-from scalegcl.sources import pyg_data
+from scalegcl.machine.host import host_share
+from scalegcl.runs.job import Job, PrepareJob, RunJob
+from scalegcl.runs.stages.prepare import Prepare
 from scalegcl.sources.prepare import data_root as find_data_root
 from scalegcl.sources.prepare import is_named, load
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location, PathLike
+
+# Whatever needs torch is imported where it is used, so that preparing a graph does not wait for it.
+if TYPE_CHECKING:
+    import torch
 
 
 def absolute(source: PathLike | Tables | None) -> str | Tables | None:
@@ -39,12 +37,21 @@ def perform(job: Job) -> dict[str, Any]:
     with explained():
         if start := job.overrides.get("train", {}).get("init_from"):
             job = replace(job, overrides=configuration.merge(job.overrides, {"train.init_from": str(Location(start))}))
-        clustered = in_cluster()
-        if not clustered and configuration.resources_of(job.overrides).workers == 1:
-            return pipeline.execute(job, Team())
-        if pipeline.finished(job, data_is_here=not clustered):
-            return pipeline.result(job)
+        asked, clustered = configuration.resources_of(job.overrides), in_cluster()
+        alone = not clustered and asked.workers == 1
+        if alone and isinstance(job, PrepareJob):
+            return dict(Prepare(job).write(host_share(asked)))
+
+        from scalegcl.machine.team import Team
+        from scalegcl.runs import pipeline
+
+        if alone:
+            return dict(pipeline.execute(job, Team()))
+        if (result := pipeline.finished(job, data_is_here=not clustered)) is not None:
+            return dict(result)
         require_ray()
+        from scalegcl.distributed.train import launch
+
         return launch(job)
 
 
@@ -77,13 +84,15 @@ def run(
             device=device, workers=workers, memory=memory, gpu_memory=gpu_memory, split=split, controls=controls,
         )  # fmt: skip
         if not isinstance(source, str | os.PathLike):
-            resources = Resources.of(configuration.resources_of(overrides).model_copy(update={"device": "cpu"}))
-            source = load(pyg_data.find(source), resources).folder
-        return perform(Job("run", str(Location(out)), absolute(source), absolute_root(data_root), overrides, overwrite))
+            from scalegcl.sources import pyg_data
+
+            source = load(pyg_data.find(source), host_share(configuration.resources_of(overrides))).folder
+        return perform(RunJob(str(Location(out)), absolute(source), absolute_root(data_root), overrides, overwrite))
 
 
-def to_pyg(run: PathLike) -> torch.nn.Module:
+def to_pyg(run: PathLike) -> "torch.nn.Module":
     """A run's trained encoder as PyG layers. `model(x, edge_index)` gives H, the output before Âⁿ and unit rows."""
+    from scalegcl.model.model_file import Model
     from scalegcl.model.pyg_model import PygEncoder
 
     with explained():

@@ -18,11 +18,13 @@ from scalegcl.machine import cards
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
-from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.stages.base import Sizes
+from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.location import Location, cache_root
 
-RESOURCES = Resources(CPU, 2, 4 * 10**9, 0)
+RESOURCES = Resources(2, 4 * 10**9)
 PLAIN = {
     "encoder": {"width": 8, "layers": 2, "layer_norm": False},
     "train": {"epochs": 1, "holdout": 0},
@@ -177,3 +179,7 @@ def write_ogb(root, edges, x, name="ogbn_arxiv", split="time"):
     for number, part in enumerate(("train", "valid", "test")):
         write_csv(folder / "split" / split / f"{part}.csv.gz", nodes[number::3])
     return folder
+
+
+def planned(stage, shape, settings, resources):
+    return stage(RunFolder(".")).cost(Sizes(shape, settings, resources, Team())).usage

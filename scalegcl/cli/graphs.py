@@ -9,6 +9,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
 from scalegcl.cli.runs import perform
+from scalegcl.runs.job import PrepareJob
 from scalegcl.sources.tables.spec import Tables
 
 _COLUMN = "A name, or a number from 1."
@@ -49,7 +50,7 @@ def prepare(
     given |= {name: str(Location(given[name])) for name in ("edges", "nodes", "features") if given[name]}
     if bool(source) == bool(edges) or (source and replace(Tables(**given), edges="") != Tables("")):
         raise InputError("Give either a SOURCE, or --edges FILE with the options for tables.")
-    perform("prepare", out, context, source or Tables(**given))
+    perform(PrepareJob, out, context, source or Tables(**given))
 
 
 def plan(
@@ -59,6 +60,6 @@ def plan(
     assignments: o.Set = None, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Say where a run would keep things on this machine, and what it would need."""
-    from scalegcl.planning.job import describe
+    from scalegcl.runs.plan import describe
 
     printing.show(describe(source, data_root, o.overrides(context)), as_json, printing.plan)

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from scalegcl.base.sizes import human
 from scalegcl.report.summary import comparison_table, score_tables, verdict
-from scalegcl.runs.job import Job
+from scalegcl.runs.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 
 Result = dict[str, Any]
 
@@ -26,9 +26,8 @@ def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
 
 
 def outcome(job: Job, result: Result, as_json: bool) -> None:
-    describe = {"prepare": graph, "train": model, "embed": export}.get(job.command, metrics)
-    place = job.export.out if job.export and job.command == "embed" else job.run
-    show(result, as_json, lambda _: describe(result, place))
+    describe = {PrepareJob: graph, TrainJob: model, EmbedJob: export, ExportJob: export, RunJob: metrics}[type(job)]
+    show(result, as_json, lambda _: describe(result, job.outputs[0]))
     for warning in result.get("notes", result).get("warnings", []):
         print(f"Warning: {warning}", file=sys.stderr)
 

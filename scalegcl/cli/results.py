@@ -14,13 +14,14 @@ def report(
     as_json: o.Json = False,
 ) -> None:
     """Write one self-contained HTML page about the runs."""
+    from scalegcl.report.page import write_report
     from scalegcl.runs.folder import RunFolder
-    from scalegcl.runs.reports import report_on
+    from scalegcl.runs.stages.evaluate import Evaluate
     from scalegcl.storage.location import Location
 
-    folders = list(map(RunFolder, runs))
-    page = Location(out) if out else folders[0].report if len(runs) == 1 else Location("report.html")
-    report_on(folders, page)
+    stages = [Evaluate(RunFolder(run)) for run in runs]
+    page = Location(out) if out else stages[0].report if len(runs) == 1 else Location("report.html")
+    write_report([stage.evaluated() for stage in stages], page)
     printing.show({"report": str(page)}, as_json, lambda _: print(page))
 
 

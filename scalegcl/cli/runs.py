@@ -1,5 +1,7 @@
 """The commands that work on a run."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from typer import Context, Option
@@ -7,20 +9,18 @@ from typer import Context, Option
 from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
-from scalegcl.runs.job import Command, Export, Job
+from scalegcl.runs.job import Destination, EmbedJob, ExportJob, Job, RunJob, TrainJob
 from scalegcl.sources.tables.spec import Tables
 
 
-def perform(
-    command: Command, run: str, context: Context, source: str | Tables | None = None, export: Export | None = None
-) -> None:
+def perform(make: Callable[..., Job], folder: str, context: Context, source: str | Tables | None = None) -> None:
     from scalegcl import api
     from scalegcl.storage.location import Location
 
     given = context.params
     source, root = api.absolute(source), given.get("data_root")
     root = api.absolute_root(root) if source or root else None
-    job = Job(command, str(Location(run)), source, root, o.overrides(context), given.get("overwrite", False), export)
+    job = make(str(Location(folder)), source, root, o.overrides(context), given.get("overwrite", False))
     printing.outcome(job, api.perform(job), given["as_json"])
 
 
@@ -32,7 +32,7 @@ def run(
     overwrite: o.Overwrite = False, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Prepare, train, embed and evaluate. Run it again to resume."""
-    perform("run", out, context, source)
+    perform(RunJob, out, context, source)
 
 
 def train(
@@ -42,7 +42,7 @@ def train(
     assignments: o.Set = None, overwrite: o.Overwrite = False, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Prepare and train, and stop at the model."""
-    perform("train", out, context, source)
+    perform(TrainJob, out, context, source)
 
 
 def embed(
@@ -62,9 +62,11 @@ def embed(
         raise InputError("--graph and --ids need --out, so that the run's own embeddings stay as they are.")
     out = out or (f"{run}/embeddings.parquet" if format == "parquet" else None)
     format = format or ("parquet" if out and out.lower().rstrip("/").endswith(".parquet") else "npy")
-    perform(
-        "embed", run, context, graph, Export(str(Location(out)), format, ids and str(Location(ids))) if out else None
-    )
+    if out:
+        destination = Destination(str(Location(out)), format, ids and str(Location(ids)))
+        perform(partial(ExportJob, export=destination), run, context, graph)
+    else:
+        perform(EmbedJob, run, context)
 
 
 def evaluate(
@@ -73,7 +75,7 @@ def evaluate(
     config: o.Config = None, assignments: o.Set = None, as_json: o.Json = False,
 ) -> None:  # fmt: skip
     """Score a trained run's embeddings beside the controls."""
-    perform("evaluate", run, context)
+    perform(RunJob, run, context)
 
 
 def compare(
@@ -90,5 +92,5 @@ def compare(
     from scalegcl.runs import comparison
 
     overrides, names = o.overrides(context, checked=False), methods.lower().replace(",", " ").split()
-    template = Job("run", out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite)
+    template = RunJob(out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite)
     printing.show(comparison.compare(template, names, seeds, api.perform), as_json, printing.comparison)

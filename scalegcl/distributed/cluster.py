@@ -13,7 +13,7 @@ from unittest.mock import patch
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.base.progress import say
 from scalegcl.distributed import in_cluster
-from scalegcl.machine.resources import host_cores
+from scalegcl.machine.host import host_cores
 from scalegcl.storage.location import cache_root
 
 CONNECT_SECONDS = 10

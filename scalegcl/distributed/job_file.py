@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from scalegcl import config
 from scalegcl.base.errors import InputError, suggestion
 from scalegcl.base.settings import Section
-from scalegcl.runs.job import Command, Export, Job
+from scalegcl.runs.job import Destination, EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 from scalegcl.sources.prepare import find, is_named
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location, check_url, is_url
@@ -18,14 +18,22 @@ PLACEHOLDER = "YOUR-BUCKET"
 
 class JobFile(Section):
     version: Literal[1]
-    command: Command = "run"
+    command: Literal["prepare", "run", "train", "embed", "evaluate"] = "run"
     source: str | None = None
     tables: Tables | None = None
     out: str
     data_root: str | None = None
     overwrite: bool = False
-    export: Export | None = None
+    export: Destination | None = None
     settings: dict[str, Any] = {}
+
+    def job(self) -> Job:
+        common = self.out, self.source or self.tables, self.data_root, self.settings, self.overwrite
+        if self.command in ("run", "evaluate"):
+            return RunJob(*common, export=self.export)
+        if self.export:
+            return ExportJob(*common, export=self.export)
+        return {"prepare": PrepareJob, "train": TrainJob, "embed": EmbedJob}[self.command](*common)
 
 
 def _check_path(key: str, path: str | None) -> None:
@@ -58,8 +66,8 @@ def _parse(tree: dict[str, Any], file: Location) -> JobFile:
         raise InputError(f"{file}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
 
 
-def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> Job:
-    """The file's job, checked as far as it can be without the cluster."""
+def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> JobFile:
+    """The file with these overrides, checked as far as it can be without the cluster."""
     spec = _parse(config.read_toml(file) | ({"out": out} if out else {}), file)
     source = spec.source or spec.tables
     if (spec.source and spec.tables) or (source is None and spec.command in ("run", "train", "prepare")):
@@ -81,4 +89,4 @@ def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> 
         _check_path("export.ids", spec.export.ids)
     settings = config.gather(None, config.merge(spec.settings, overrides))
     _check_path("settings.train.init_from", settings.get("train", {}).get("init_from") or None)
-    return Job(spec.command, spec.out, source, spec.data_root, settings, spec.overwrite, spec.export)
+    return spec.model_copy(update={"settings": settings})

@@ -1,6 +1,5 @@
 """Ray's Jobs API: submitting, following, listing and stopping."""
 
-import json
 import logging
 import os
 import shlex
@@ -9,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +17,7 @@ from ray.job_submission import JobSubmissionClient
 
 from scalegcl.base.errors import InputError, Interrupted, first_line
 from scalegcl.base.progress import say
-from scalegcl.runs.job import Job
+from scalegcl.distributed.job_file import JobFile
 from scalegcl.storage.location import check_url
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
@@ -43,9 +41,9 @@ def copy_package(folder: Path) -> Path:
     return folder / package.name
 
 
-def entrypoint(job: Job) -> str:
+def entrypoint(job: JobFile) -> str:
     """`exec`, so that Ray waits for the job's checkpoint when it stops it, not for a shell that has gone."""
-    return shlex.join(["exec", "python", "-m", "scalegcl.cli.entry", json.dumps(asdict(job))])
+    return shlex.join(["exec", "python", "-m", "scalegcl.cli.entry", job.model_dump_json()])
 
 
 class Jobs:
@@ -82,13 +80,13 @@ class Jobs:
         except RuntimeError as error:
             raise InputError(f"The cluster at {self.address} says: {first_line(error)}") from error
 
-    def submit(self, job: Job) -> str:
+    def submit(self, job: JobFile) -> str:
         with self._explained(), tempfile.TemporaryDirectory() as folder:
             environment = {
                 "py_modules": [str(copy_package(Path(folder)))],
                 "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
             }
-            metadata = {"scalegcl": job.command, "out": job.run}
+            metadata = {"scalegcl": job.command, "out": job.out}
             return self.client.submit_job(entrypoint=entrypoint(job), runtime_env=environment, metadata=metadata)
 
     def status(self, job_id: str) -> dict[str, Any]:

@@ -100,7 +100,7 @@ def _watch(fitting: "Future[None]", mailbox: Any, asked: ResourceSettings) -> di
 
 def launch(job: Job) -> dict[str, Any]:
     asked = config.resources_of(job.overrides)
-    for output in (job.run, job.export.out if job.export else ""):
+    for output in job.outputs:
         if "/runtime_resources/working_dir_files/" in output:
             raise InputError(f"{output} would vanish with the job's working directory. Use a shared path or a URL.")
 

@@ -37,7 +37,7 @@ def work(message: dict[str, Any]) -> None:
         for name, value in values.items():
             if name not in gauges:
                 gauges[name] = Gauge(f"scalegcl_{name}", tag_keys=("run",))
-            gauges[name].set(value, {"run": job.run})
+            gauges[name].set(value, {"run": job.folder})
 
     team = Team(context.get_world_rank(), context.get_world_size(), context.get_local_world_size(), publish=publish)
     progress.muted = not team.leads
@@ -46,7 +46,7 @@ def work(message: dict[str, Any]) -> None:
     outcome: dict[str, Any] | ScaleGCLError
     try:
         with explained():
-            outcome = pipeline.execute(job, team)
+            outcome = dict(pipeline.execute(job, team))
     except ScaleGCLError as error:
         outcome = error  # Raising it would make Ray retry.
     finally:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.device import HOST
+from scalegcl.storage.manifests import ExportManifest, ExportSizes, Provenance
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Content:
     embedding: Embedding
     graph: Graph
     precision: str
-    record: dict[str, Any]
+    record: Provenance
     nodes: np.ndarray | None = None  # in ascending order; None is all of them
 
     @property
@@ -60,6 +61,6 @@ class Content:
                 yield block, self.embedding.engine.device.put(rows, HOST).numpy()
                 meter.advance(len(rows))
 
-    def manifest(self, complete: bool = True, **files: object) -> dict[str, Any]:
+    def manifest(self, complete: bool = True, **sizes: Unpack[ExportSizes]) -> ExportManifest:
         rows, width = self.shape
-        return {"complete": complete, "rows": rows, "width": width, "precision": self.precision, **self.record, **files}
+        return {"complete": complete, "rows": rows, "width": width, "precision": self.precision, **self.record, **sizes}

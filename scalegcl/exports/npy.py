@@ -2,24 +2,20 @@
 
 import os
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
-from scalegcl.base.errors import InputError
 from scalegcl.exports.content import Content
 from scalegcl.machine.team import Team
 from scalegcl.storage.exports import NpyFiles
-from scalegcl.storage.formats import read_manifest, write_manifest
 from scalegcl.storage.ids import ids_to_numpy
+from scalegcl.storage.manifests import EXPORT, ExportSizes
 from scalegcl.storage.npy import header, raw
 
 
 def check_target(files: NpyFiles) -> None:
-    if read_manifest("embeddings", files.manifest) is None:
-        for file in (files.vectors, files.ids):
-            if file.exists():
-                raise InputError(f"{file} exists and is not a scalegcl export. Choose another --out.")
+    EXPORT.claim(files.manifest, lambda name: name not in (files.vectors.name, files.ids.name))
 
 
 def _write_ids(content: Content, file: IO[bytes]) -> int:
@@ -32,11 +28,11 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
     start, row_bytes = header(content.shape, content.precision), content.shape[1] * np.dtype(content.precision).itemsize
     folder = files.vectors.parent
 
-    def publish(stack: ExitStack) -> dict[str, Any]:
+    def publish(stack: ExitStack) -> ExportSizes:
         """Write the ids, and mark the export as changing just before `stack` swaps the files in."""
-        sizes = {"id_bytes": _write_ids(content, stack.enter_context(files.ids.writing()))}
+        sizes: ExportSizes = {"id_bytes": _write_ids(content, stack.enter_context(files.ids.writing()))}
         sizes["vector_bytes"] = len(start) + content.shape[0] * row_bytes
-        write_manifest("embeddings", files.manifest, content.manifest(complete=False))
+        EXPORT.write(files.manifest, content.manifest(complete=False))
         return sizes
 
     def upload() -> None:
@@ -47,7 +43,7 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
             for _, rows in content.vectors(content.blocks):
                 file.write(raw(rows))
             sizes = publish(stack)
-        write_manifest("embeddings", files.manifest, content.manifest(**sizes))
+        EXPORT.write(files.manifest, content.manifest(**sizes))
 
     def create() -> str:
         os.makedirs(folder, exist_ok=True)
@@ -61,7 +57,7 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
         with ExitStack() as stack:
             sizes = publish(stack)
         os.replace(partial, files.vectors)
-        write_manifest("embeddings", files.manifest, content.manifest(**sizes))
+        EXPORT.write(files.manifest, content.manifest(**sizes))
 
     if folder.remote:
         team.lead(upload)

@@ -3,34 +3,27 @@
 import json
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.exports.content import Content
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.team import Team
 from scalegcl.storage.exports import PARQUET_MANIFEST
-from scalegcl.storage.formats import read_manifest, write_manifest
 from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import EXPORT
 
 SHARD_BYTES = 2**28
 SUCCESS = "_SUCCESS"
 
 
-def check_target(folder: Location) -> dict[str, Any] | None:
-    """Refuse a place that holds anything but an export of ours, and return that export's manifest."""
-    if folder.is_file():
-        raise InputError(f"{folder} is a file, and a Parquet export is a folder of shards. Choose another --out.")
-    manifest = read_manifest("embeddings", folder / PARQUET_MANIFEST)
-    ours = {*manifest["shards"], PARQUET_MANIFEST, SUCCESS} if manifest else set()
-    for name in set(folder.names()) - ours:
-        raise InputError(f"{folder} holds {name}, which is not part of a scalegcl export. Choose another --out.")
-    return manifest
+def check_target(folder: Location) -> dict[str, int]:
+    """The folder is replaced whole, so it may hold nothing but an export of ours. Return that one's shards."""
+    manifest = EXPORT.claim(folder / PARQUET_MANIFEST, lambda _: False, lambda ours: {*ours["shards"], SUCCESS})
+    return manifest["shards"] if manifest else {}
 
 
 def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> None:
@@ -56,7 +49,7 @@ def write_parquet(content: Content, folder: Location, work: Location, team: Team
             _write_shard(content, blocks[start:stop], staged / name)
 
     def commit(target: Location) -> None:
-        write_manifest("embeddings", target / PARQUET_MANIFEST, content.manifest(shards=sizes))
+        EXPORT.write(target / PARQUET_MANIFEST, content.manifest(shards=sizes))
         (target / SUCCESS).write_bytes(b"")
 
     def swap_folders() -> None:
@@ -69,14 +62,12 @@ def write_parquet(content: Content, folder: Location, work: Location, team: Team
     def move_objects() -> None:
         # An object store cannot rename a folder, so the markers say when the export is whole.
         (folder / SUCCESS).remove()
-        write_manifest("embeddings", folder / PARQUET_MANIFEST, content.manifest(False, shards=old | sizes))
+        EXPORT.write(folder / PARQUET_MANIFEST, content.manifest(False, shards=old | sizes))
         for name in old:
             (folder / name).remove()
         for name in names:
             folder.fs.cp_file((staged / name).url, (folder / name).url)
         commit(folder)
 
-    old, sizes = team.lead(
-        lambda: ((check_target(folder) or {}).get("shards", {}), {name: (staged / name).size() for name in names})
-    )
+    old, sizes = team.lead(lambda: (check_target(folder), {name: (staged / name).size() for name in names}))
     team.lead(move_objects if folder.remote else swap_folders)

@@ -18,10 +18,11 @@ from scalegcl.graph.csr import write_csr
 from scalegcl.graph.features import check_row_count, write_features
 from scalegcl.graph.source import SPLITS, Source
 from scalegcl.graph.store import MANIFEST, MAX_NODES, Graph, Shape
-from scalegcl.machine.resources import Resources
-from scalegcl.storage.formats import digest, read_manifest, write_manifest
-from scalegcl.storage.location import PARTIAL, Location
-from scalegcl.storage.locks import LOCK, waiting_lock
+from scalegcl.machine.host import Host
+from scalegcl.storage.formats import Format, digest, is_transient
+from scalegcl.storage.location import LOCK, PARTIAL, Location
+from scalegcl.storage.locks import waiting_lock
+from scalegcl.storage.manifests import GRAPH, GraphManifest
 from scalegcl.storage.npy import write_rows
 
 STAGING = f".graph{PARTIAL}"
@@ -42,19 +43,15 @@ def check_sizes(name: str, nodes: int, features: int) -> None:
         raise InputError(f"{name} has {features:,} feature columns. The limit is 1 to {MAX_FEATURES:,}.")
 
 
-def check_target(target: Location) -> dict[str, Any] | None:
-    """Refuse a folder that is not ours, and return the manifest of the graph in it, if any."""
-    if target.is_file():
-        raise InputError(f"{target} is a file. Give a new or empty folder.")
-    manifest, names = read_manifest("graph", target / MANIFEST), set(target.names()) - {LOCK}
-    if names and manifest is None and STAGING not in names:
-        raise InputError(f"{target} is not empty and is not a scalegcl graph. Give a new or empty folder.")
-    return manifest
+def check_target(target: Location, format: Format[Any] = GRAPH) -> None:
+    """Refuse a folder that is not ours. A commit that was cut short leaves a store's files, but no manifest."""
+    committing = not target.is_file() and (target / STAGING).exists()
+    format.claim(target / MANIFEST, lambda name: committing or is_transient(name))
 
 
-def commit(manifest: dict[str, Any], target: Location, overwrite: bool, place: Callable[[str], object]) -> None:
+def commit(manifest: GraphManifest, target: Location, overwrite: bool, place: Callable[[str], object]) -> None:
     """Have `place` put each of the manifest's files in `target`."""
-    old = read_manifest("graph", target / MANIFEST)
+    old = GRAPH.read(target / MANIFEST)
     if old and old["fingerprint"] != manifest["fingerprint"] and not overwrite:
         raise InputError(f"{target} holds another graph ({old['name']}). Give a new folder, or add --overwrite.")
     (target / STAGING / "committing").write_bytes(b"")
@@ -64,15 +61,15 @@ def commit(manifest: dict[str, Any], target: Location, overwrite: bool, place: C
             place(name)
         else:
             (target / name).remove()
-    write_manifest("graph", target / MANIFEST, manifest)
+    GRAPH.write(target / MANIFEST, manifest)
     (target / STAGING).remove()
 
 
 @contextmanager
-def staging(folder: Path) -> Iterator[Path]:
+def staging(folder: Path, format: Format[Any] = GRAPH) -> Iterator[Path]:
     """A work folder inside `folder`, for one process at a time. A failure leaves nothing of it."""
     target, existed = Location(folder), folder.exists()
-    check_target(target)
+    check_target(target, format)
     with waiting_lock(folder / LOCK, f"another process that is preparing {folder}"):
         work = target / STAGING
         if not (target / MANIFEST).exists():
@@ -122,21 +119,21 @@ def _write_ids(reader: pa.RecordBatchReader, path: Path) -> None:
             writer.write_batch(pa.record_batch([pa.concat_arrays([held])], schema))
 
 
-def write_store(source: Source, work: Path, resources: Resources, overwrite: bool = False) -> Graph:
+def write_store(source: Source, work: Path, host: Host, overwrite: bool = False) -> Graph:
     """Build the store in `work`, which `staging` gave, and move it to the folder around it."""
     check_sizes(source.name, source.num_nodes, source.num_features)
-    counts = write_csr(source, work, resources)
-    feature_bytes = write_features(source, work, resources)
+    counts = write_csr(source, work, host)
+    feature_bytes = write_features(source, work, host)
     labels = _write_labels(source, work)
     if source.ids is not None:
         _write_ids(source.ids(), work / "ids.arrow")
 
     paths = [work / name for name in FILES if (work / name).exists()]
-    digests = list(ordered_map(_sync_and_digest, paths, resources.threads))
+    digests = list(ordered_map(_sync_and_digest, paths, host.threads))
     shape = Shape(
         source.num_nodes, counts.pop("edges"), source.num_features, feature_bytes, recipe=source.recipe, **labels
     )
-    manifest = {
+    manifest: GraphManifest = {
         "name": source.name,
         "fingerprint": digest(digests, source.feature_names, source.class_names),
         "shape": asdict(shape),

@@ -11,7 +11,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.base.progress import track
 from scalegcl.graph.source import EdgeChunk, Source
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.storage.npy import header, raw, write_rows
 
 BUCKETS = 128
@@ -19,8 +19,8 @@ BYTES_PER_KEY = 48  # the key, and the copies that sorting and splitting it make
 MOST_KEYS = 2**24  # Larger runs sort no faster.
 
 
-def keys_at_once(resources: Resources) -> int:
-    return min(max(resources.memory // (BYTES_PER_KEY * (resources.threads + 2)), 256), MOST_KEYS)
+def keys_at_once(host: Host) -> int:
+    return min(max(host.memory // (BYTES_PER_KEY * (host.threads + 2)), 256), MOST_KEYS)
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:
@@ -68,9 +68,9 @@ def _check_range(source: Source, ends: EdgeChunk, rows_before: int) -> None:
     )
 
 
-def write_csr(source: Source, folder: Path, resources: Resources) -> dict[str, Any]:
+def write_csr(source: Source, folder: Path, host: Host) -> dict[str, Any]:
     """Write indptr.npy and indices.npy, and return what was counted on the way."""
-    nodes, capacity = source.num_nodes, keys_at_once(resources)
+    nodes, capacity = source.num_nodes, keys_at_once(host)
     counts = {"edge_rows": 0, "self_loops": 0, "isolated_nodes": nodes, "max_degree": 0}
 
     def both_directions() -> Iterator[np.ndarray]:
@@ -99,7 +99,7 @@ def write_csr(source: Source, folder: Path, resources: Resources) -> dict[str, A
                 offsets.write(raw(indptr))
             written = stop
 
-        for keys in _sorted_distinct(both_directions(), 0, nodes << 32, folder, capacity, resources.threads):
+        for keys in _sorted_distinct(both_directions(), 0, nodes << 32, folder, capacity, host.threads):
             write_offsets(int(keys[-1] >> 32) + 1, keys)
             edges += len(keys)
             yield keys.astype(np.int32)  # The low half of a key is the neighbour.

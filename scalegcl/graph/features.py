@@ -12,7 +12,7 @@ from scalegcl.base.progress import track
 from scalegcl.graph.source import Source
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.numba_code import serial
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.storage.npy import write_rows
 
 HALF_FROM_VALUES = 2**27
@@ -105,10 +105,10 @@ def check_row_count(file: str, rows: int, expected: int) -> None:
         raise InputError(f"{file} ends at row {rows}, but {expected} rows are expected. {cause} to another graph.")
 
 
-def write_features(source: Source, folder: Path, resources: Resources) -> int:
+def write_features(source: Source, folder: Path, host: Host) -> int:
     """Write features.npy and columns.npy, and return the bytes that a value takes."""
     dtype = torch.float16 if stored_bytes(source.num_nodes, source.num_features) == 2 else torch.float32
-    threads = max(1, min(resources.threads, resources.memory // (32 * BLOCK_VALUES)))
+    threads = max(1, min(host.threads, host.memory // (32 * BLOCK_VALUES)))
     try:
         statistics = _write(source, folder / "features.npy", dtype, threads)
     except _NeedsSinglePrecision:

@@ -15,9 +15,10 @@ from scalegcl.graph.hashes import id_hashes
 from scalegcl.graph.source import EdgeChunk, Source
 from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.kernels.numba_code import draw, serial
-from scalegcl.machine.resources import Resources
-from scalegcl.storage.formats import digest, write_manifest
+from scalegcl.machine.host import Host
+from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.manifests import HOLDOUT
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,17 @@ def _tickets(hashes: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.nd
     return out
 
 
-def _folder(graph: Graph, share: float) -> Path:
-    return cache_root() / "holdouts" / digest("holdout", graph.fingerprint, share)
+def root() -> Path:
+    return cache_root() / "holdouts"
 
 
-def is_cached(graph: Graph, share: float) -> bool:
-    return (_folder(graph, share) / MANIFEST).exists()
+def key(fingerprint: str, share: float) -> str:
+    return digest("holdout", fingerprint, share)
 
 
-def hold_out(graph: Graph, share: float, resources: Resources) -> Holdout:
+def hold_out(graph: Graph, share: float, host: Host) -> Holdout:
     """Half of the share is for validation, and half for testing."""
-    folder = _folder(graph, share)
+    folder = root() / key(graph.fingerprint, share)
     held: list[np.ndarray] = [np.empty((0, 3))]
 
     def kept() -> Iterator[EdgeChunk]:
@@ -61,16 +62,16 @@ def hold_out(graph: Graph, share: float, resources: Resources) -> Holdout:
             held.append(np.stack([tickets, v, u], 1)[tickets < share])
             yield v[tickets >= share], u[tickets >= share]
 
-    with staging(folder) as work:
+    with staging(folder, HOLDOUT) as work:
         if not (folder / MANIFEST).exists():
             say(f"Holding out {100 * share:.3g}% of the edges for link prediction")
             with quiet():
-                write_csr(Source(graph.name, graph.num_nodes, 0, kept, list), work, resources)
+                write_csr(Source(graph.name, graph.num_nodes, 0, kept, list), work, host)
             pairs = np.concatenate(held)
             np.save(work / "pairs.npy", pairs[pairs[:, 0].argsort()])
             for name in ("indptr.npy", "indices.npy", "pairs.npy"):
                 (work / name).replace(folder / name)
-            write_manifest("graph", Location(folder / MANIFEST), {})
+            HOLDOUT.write(Location(folder / MANIFEST), {})
 
     reduced, pairs = copy.copy(graph), np.load(folder / "pairs.npy")
     reduced.indptr, reduced.indices = (np.load(folder / name, mmap_mode="r") for name in ("indptr.npy", "indices.npy"))

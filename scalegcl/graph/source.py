@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+from scalegcl.storage.manifests import Notes
 
 UNLABELLED = -1
 SPLITS = {"train": 1, "valid": 2, "test": 3}  # 0 is none of them
@@ -32,4 +33,4 @@ class Source:
     feature_names: list[str] | None = None
     class_names: list[str] | None = None
     recipe: str = "default"
-    notes: dict[str, Any] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)

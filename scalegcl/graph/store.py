@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from scalegcl.base.errors import InputError
 from scalegcl.kernels.mapped import as_tensor
-from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import GRAPH
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,16 +44,16 @@ class Shape:
 
 class Graph:
     def __init__(self, folder: Path) -> None:
-        manifest = read_manifest("graph", Location(folder) / MANIFEST)
+        manifest = GRAPH.read(Location(folder) / MANIFEST)
         if manifest is None:
             raise InputError(f"{folder} is not a prepared graph: it has no {MANIFEST}. Make one with scalegcl prepare.")
         for name, size in manifest["files"].items():
             if not (folder / name).is_file() or (folder / name).stat().st_size != size:
                 raise InputError(f"{folder / name} is missing or truncated. Prepare the graph again.")
         self.folder = folder
-        self.manifest: dict[str, Any] = manifest
-        self.name: str = manifest["name"]
-        self.fingerprint: str = manifest["fingerprint"]
+        self.manifest = manifest
+        self.name = manifest["name"]
+        self.fingerprint = manifest["fingerprint"]
         self.shape = Shape(**manifest["shape"])
         self.num_nodes = self.shape.nodes
         self.indptr, self.indices, self.features = map(self._map, ("indptr", "indices", "features"))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from scalegcl.base.settings import Section, Settings
-from scalegcl.graph.store import Graph, Shape
+from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
 from scalegcl.machine.team import Team
 from scalegcl.model.encoder import Encoder
@@ -20,14 +20,15 @@ from scalegcl.sampling.views import View
 class Context:
     """What a method may use beyond its batches."""
 
-    graph: Graph
-    settings: Settings
     inputs: Inputs
     team: Team
+    seed: int
     # An encoder's exact output on the clean graph, as (first node, rows), for this worker's share of the nodes.
     encode: Callable[[Encoder], Iterator[tuple[int, Tensor]]]
     # Joins int32 chunks into a tensor as long as an edge list, placed as the graph is.
     keep: Callable[[Iterator[Tensor]], Tensor]
+    # Each node's class, or UNLABELLED unless it is a training node; and the number of classes.
+    training_labels: Callable[[], tuple[Tensor, int]]
 
 
 @dataclass(frozen=True)

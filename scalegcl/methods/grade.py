@@ -84,7 +84,7 @@ class GRADE(GRACE):
         if due >= 0 and due != self.refreshed_at:
             if due == step:
                 self.refresher.load_state_dict(self.encoder.state_dict())
-            self.refresh(Key.of(self.context.settings.seed, due).child("refresh"))
+            self.refresh(Key.of(self.context.seed, due).child("refresh"))
             self.refreshed_at = due
 
     def refresh(self, key: Key) -> None:

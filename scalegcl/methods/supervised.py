@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Section, Settings, Share
 from scalegcl.graph.source import UNLABELLED
-from scalegcl.graph.splits import choose_split
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
 from scalegcl.methods.base import Context, Cost, Method
@@ -26,12 +24,8 @@ class Supervised(Method):
 
     def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
         super().__init__(encoder, options, context)
-        graph = context.graph
-        assert graph.labels is not None
-        self.classifier = nn.Linear(encoder.width, graph.shape.classes)
-        nodes = choose_split(graph, context.settings.evaluate).train
-        known = torch.full((graph.num_nodes,), UNLABELLED, dtype=torch.int32)
-        known[nodes] = torch.tensor(graph.labels[nodes])
+        known, classes = context.training_labels()
+        self.classifier = nn.Linear(encoder.width, classes)
         self.labels = context.inputs.graph_device.put(known)
 
     @classmethod

@@ -4,7 +4,6 @@ import copy
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import safetensors.torch
 import xxhash
@@ -15,16 +14,19 @@ from scalegcl.base.errors import InputError, first_line
 from scalegcl.base.settings import EncoderSettings
 from scalegcl.graph.store import Graph
 from scalegcl.model.encoder import Encoder
-from scalegcl.storage.formats import parse, stamped
+from scalegcl.storage.formats import Content, Format
 from scalegcl.storage.location import Location, PathLike
+from scalegcl.storage.manifests import MODEL, ModelManifest
+
+MODEL_FILE = "model.safetensors"
 
 
-def encode(kind: str, tensors: dict[str, Tensor], description: dict[str, Any]) -> bytes:
+def encode(format: Format[Content], tensors: dict[str, Tensor], description: Content) -> bytes:
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    return safetensors.torch.save(copies, {"scalegcl": json.dumps(stamped(kind, description))})
+    return safetensors.torch.save(copies, {"scalegcl": format.text(description)})
 
 
-def read(kind: str, file: Location) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read(format: Format[Content], file: Location) -> tuple[dict[str, Tensor], Content]:
     data = file.read_bytes()
     try:
         tensors = safetensors.torch.load(data)
@@ -33,7 +35,7 @@ def read(kind: str, file: Location) -> tuple[dict[str, Tensor], dict[str, Any]]:
             f"{file} is damaged ({first_line(error)}). Restore it, or restart with --overwrite."
         ) from error
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    return tensors, parse(kind, header.get("__metadata__", {}).get("scalegcl", "{}"), file)
+    return tensors, format.parse(header.get("__metadata__", {}).get("scalegcl", "{}"), file)
 
 
 @dataclass(frozen=True)
@@ -45,21 +47,24 @@ class Model:
 
     @classmethod
     def read(cls, file: Location) -> "Model":
-        tensors, description = read("model", file)
+        tensors, description = read(MODEL, file)
         encoder = Encoder(EncoderSettings(**description["encoder"]), len(tensors["scaling.gain"]))
         encoder.load_state_dict(tensors)
         return cls(encoder, description["feature_names"])
 
     @classmethod
     def of_run(cls, run: PathLike) -> "Model":
-        file = Location(run) / "model.safetensors"
+        file = Location(run) / MODEL_FILE
         if not file.exists():
             raise InputError(f"{run} holds no trained model. Give a run whose training has finished.")
         return cls.read(file)
 
     def write(self, file: Location) -> None:
-        description = {"encoder": self.encoder.settings.model_dump(), "feature_names": self.feature_names}
-        file.write_bytes(encode("model", self.encoder.state_dict(), description))
+        description: ModelManifest = {
+            "encoder": self.encoder.settings.model_dump(),
+            "feature_names": self.feature_names,
+        }
+        file.write_bytes(encode(MODEL, self.encoder.state_dict(), description))
 
     def encoder_for(self, graph: Graph) -> Encoder:
         """A copy of the encoder that takes this graph's feature columns, matched to the model's by name."""
@@ -79,7 +84,7 @@ class Model:
                 "ones. Prepare it from the same kind of file; for JSON features, give --feature-count."
             )
         encoder = copy.deepcopy(self.encoder)
-        if mine != theirs and mine:
+        if mine and theirs and mine != theirs:
             places, first = {name: place for place, name in enumerate(mine)}, encoder.layers[0]
             for tensor in (first.matrix, first.root, first.skip, encoder.scaling.shift, encoder.scaling.gain):
                 if tensor is not None:

@@ -4,7 +4,7 @@ from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.graph.csr import BUCKETS, keys_at_once
 from scalegcl.graph.store import Shape
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.model.shapes import layer_shapes
 
 CHUNK_KEYS = 2**22  # about what a source's chunk of edges becomes
@@ -31,9 +31,7 @@ def export_bytes(shape: Shape, settings: Settings) -> int:
     return shape.nodes * (8 + settings.encoder.width * (2 if settings.embed.precision == "float16" else 4))
 
 
-def plan_prepare(shape: Shape, resources: Resources) -> Usage:
-    keys = min(keys_at_once(resources), max(min(shape.edges, CHUNK_KEYS), shape.edges // BUCKETS))
+def plan_prepare(shape: Shape, host: Host) -> Usage:
+    keys = min(keys_at_once(host), max(min(shape.edges, CHUNK_KEYS), shape.edges // BUCKETS))
     # The sorted edges replace their 8-byte keys on disk before the features arrive.
-    return Usage(
-        0, min(23 * keys * (resources.threads + 2), resources.memory), max(8 * shape.edges, store_bytes(shape))
-    )
+    return Usage(0, min(23 * keys * (host.threads + 2), host.memory), max(8 * shape.edges, store_bytes(shape)))

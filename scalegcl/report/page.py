@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from scalegcl.base.errors import InputError
 from scalegcl.report import charts, summary
 from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import Comparison, Figures
 
 MARK = b'<meta name="generator" content="scalegcl">'
 _pages = Environment(loader=PackageLoader("scalegcl.report", "."), autoescape=True, undefined=StrictUndefined)
@@ -20,7 +21,7 @@ class Evaluated:
     folder: Location
     settings: dict[str, Any]  # by dotted key
     metrics: dict[str, Any]
-    figures: dict[str, Any]
+    figures: Figures
 
 
 def _section(run: Evaluated) -> dict[str, Any]:
@@ -84,14 +85,14 @@ def write_report(runs: list[Evaluated], out: Location) -> None:
     )
 
 
-def write_comparison(comparison: dict[str, Any], out: Location) -> None:
+def write_comparison(comparison: Comparison, out: Location) -> None:
     lead = f"Mean ± standard deviation over {comparison['seeds']} seeds."
     lead += f" Best on validation data: {comparison['winner']}." if comparison["winner"] else ""
     _write(
         out,
         title=comparison["graph"]["name"],
         lead=lead,
-        overview=[summary.comparison_table(comparison)],
+        overview=[summary.comparison_table(dict(comparison))],
         sections=[],
         settings=None,
     )

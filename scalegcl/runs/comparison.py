@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from scalegcl import config
@@ -10,9 +11,9 @@ from scalegcl.base.progress import say
 from scalegcl.methods.registry import METHODS
 from scalegcl.report.page import write_comparison
 from scalegcl.report.summary import TITLES
-from scalegcl.runs.job import Job
-from scalegcl.storage.formats import read_manifest, write_manifest
-from scalegcl.storage.location import PARTIAL, Location
+from scalegcl.runs.job import Job, RunJob
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import COMPARISON, Comparison
 
 MANIFEST = "comparison.json"
 SCORES = {
@@ -52,7 +53,7 @@ def _control(run: dict[str, Any], name: str) -> dict[str, Any]:
     return (run["controls"].get(name) or {}) | ({"link_prediction": links} if links else {})
 
 
-def summarise(results: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+def summarise(results: dict[str, list[dict[str, Any]]]) -> Comparison:
     """Controls follow a method's scaling, depth and hops, so each method brings its own. Equal ones show once."""
     rows, seen = [_row(method, method, None, runs) for method, runs in results.items()], []
     for control, title in TITLES.items():
@@ -73,24 +74,25 @@ def overrides_for(method: str, overrides: config.Tree) -> config.Tree:
     return config.gather(None, own, method=method)
 
 
-def compare(template: Job, methods: list[str], seeds: int, perform: Callable[[Job], dict[str, Any]]) -> dict[str, Any]:
-    """`template.run` is the folder for all the runs."""
-    folder, settings = Location(template.run), {method: overrides_for(method, template.overrides) for method in methods}
+def compare(template: RunJob, methods: list[str], seeds: int, perform: Callable[[Job], dict[str, Any]]) -> Comparison:
+    """`template.folder` is the folder for all the runs."""
+    folder, settings = (
+        Location(template.folder),
+        {method: overrides_for(method, template.overrides) for method in methods},
+    )
     if not methods or seeds < 1:
         raise InputError("A comparison needs at least one method and one seed, as in --methods ggd,grade --seeds 3.")
-    if read_manifest("comparison", folder / MANIFEST) is None:
-        if folder.is_file() or any(not name.endswith(PARTIAL) for name in folder.names()):
-            raise InputError(f"{folder} is not empty and is not a scalegcl comparison. Choose a new or empty folder.")
-        write_manifest("comparison", folder / MANIFEST, {"rows": []})
+    if COMPARISON.claim(folder / MANIFEST) is None:
+        COMPARISON.write(folder / MANIFEST, {"rows": []})
 
     results: dict[str, list[dict[str, Any]]] = {method: [] for method in methods}
     first = settings[methods[0]].get("seed", 0)
     for method, seed in ((method, seed) for method in settings for seed in range(first, first + seeds)):
         say(f"{method}, seed {seed}")
         out, overrides = folder / f"{method}-{seed}", settings[method] | {"seed": seed}
-        job = Job("run", str(out), template.source, template.data_root, overrides, template.overwrite)
-        results[method].append(perform(job))
-    summary = summarise(results) | {"seeds": seeds}
-    write_manifest("comparison", folder / MANIFEST, summary)
+        results[method].append(perform(replace(template, folder=str(out), overrides=overrides)))
+    summary = summarise(results)
+    summary["seeds"] = seeds
+    COMPARISON.write(folder / MANIFEST, summary)
     write_comparison(summary, folder / "report.html")
     return summary

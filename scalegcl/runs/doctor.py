@@ -17,10 +17,11 @@ from scalegcl.graph.builder import staging, write_store
 from scalegcl.machine import cards
 from scalegcl.machine.checks import TOLERANCES, Pairs, Verdict, check_kernels, is_fatal, judge, less_what_fails
 from scalegcl.machine.device import CPU, Device
-from scalegcl.machine.resources import Resources, host_cores, host_memory
+from scalegcl.machine.host import host_cores, host_memory
+from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
-from scalegcl.planning.job import free_bytes
-from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.planning.disk import free_bytes
+from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import synthetic
 from scalegcl.storage.location import Location, cache_root

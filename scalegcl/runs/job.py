@@ -1,16 +1,14 @@
-"""What a user has asked for. It is small and plain, so that it can travel to workers."""
+"""What a user has asked for. A job is small and plain, so that it can travel to workers."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from scalegcl.sources.tables.spec import Tables
 
-Command = Literal["prepare", "run", "train", "embed", "evaluate"]
-
 
 @dataclass(frozen=True)
-class Export:
-    """Embeddings written somewhere other than the run's own embeddings.npy."""
+class Destination:
+    """Somewhere for embeddings other than the run's own embeddings.npy."""
 
     __pydantic_config__ = {"extra": "forbid"}
 
@@ -21,10 +19,46 @@ class Export:
 
 @dataclass(frozen=True)
 class Job:
-    command: Command
-    run: str  # or the graph that `prepare` writes
-    source: str | Tables | None = None
+    folder: str  # the run, or the graph that a PrepareJob writes
+    source: str | Tables | None = None  # None is the run's own graph.
     data_root: str | None = None
     overrides: dict[str, Any] = field(default_factory=dict)
     overwrite: bool = False
-    export: Export | None = None
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.folder]
+
+
+class PrepareJob(Job):
+    """Build a graph store."""
+
+
+class TrainJob(Job):
+    """Take a run as far as its model."""
+
+
+class EmbedJob(Job):
+    """Take a run as far as its own embeddings."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunJob(Job):
+    """Take a run to its end, and then perhaps export."""
+
+    export: Destination | None = None
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.folder, self.export.out] if self.export else [self.folder]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportJob(Job):
+    """Apply a trained run's model to the source. The run is only read."""
+
+    export: Destination
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.export.out]

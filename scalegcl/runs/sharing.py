@@ -11,8 +11,7 @@ from filelock import FileLock, Timeout
 from scalegcl.base.errors import InputError
 from scalegcl.machine.team import Team
 from scalegcl.storage.lease import lease
-from scalegcl.storage.location import PARTIAL, Location
-from scalegcl.storage.locks import LOCK
+from scalegcl.storage.location import LOCK, PARTIAL, Location
 
 
 def _taken(folder: Location) -> InputError:

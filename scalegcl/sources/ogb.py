@@ -18,8 +18,7 @@ from scalegcl.graph.builder import check_sizes
 from scalegcl.graph.features import check_row_count
 from scalegcl.graph.source import SPLITS, UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
-from scalegcl.machine.device import CPU
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.sources import synthetic
 from scalegcl.sources.download import download, find_or_fetch, present, require
 from scalegcl.sources.npz import Member
@@ -129,7 +128,7 @@ def _read_archives(files: _Files, work: Path) -> Source:
 
 
 def find(name: str, root: Path | None) -> Origin:
-    def read(work: Path, _: Resources) -> Source:
+    def read(work: Path, _: Host) -> Source:
         files = _Files(name, root)
         source = _read_archives(files, work) if files.binary else _read_tables(files)
         check_sizes(name, source.num_nodes, source.num_features)
@@ -141,7 +140,7 @@ def find(name: str, root: Path | None) -> Origin:
         """The published sizes, or the files' own if they are here. Duplicates are not known yet."""
         spec = synthetic.SPECS[name.replace("ogbn-", "synthetic:")]
         if present(name.replace("-", "_"), root):
-            source = read(Path(), Resources(CPU, 1, 0, 0))
+            source = read(Path(), Host(1, 0))
             edges = source.num_edges or 0
             spec = replace(spec, nodes=source.num_nodes, edges=edges, features=source.num_features)
         return synthetic.shape_of(spec)

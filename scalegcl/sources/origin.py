@@ -7,7 +7,7 @@ from pathlib import Path
 from scalegcl.graph.builder import file_digest
 from scalegcl.graph.source import Source
 from scalegcl.graph.store import Shape
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
 
@@ -17,7 +17,7 @@ REMEMBER_FROM_BYTES = 2**27
 @dataclass(frozen=True)
 class Origin:
     key: Callable[[], str]
-    read: Callable[[Path, Resources], Source]  # given a work folder that is removed afterwards
+    read: Callable[[Path, Host], Source]  # given a work folder that is removed afterwards
     shape: Callable[[], Shape] | None = None  # for a plan, where the sizes are known without reading
 
 

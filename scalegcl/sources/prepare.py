@@ -7,12 +7,13 @@ from scalegcl.base.errors import InputError, suggestion
 from scalegcl.base.progress import track
 from scalegcl.graph.builder import check_target, commit, staging, write_store
 from scalegcl.graph.store import MANIFEST, Graph
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.sources import ogb, pyg, synthetic
 from scalegcl.sources.origin import Origin
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.storage.formats import VERSIONS, digest, read_manifest
+from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root, is_url
+from scalegcl.storage.manifests import GRAPH
 
 NAMES = (*ogb.NAMES, *pyg.FOLDERS, *synthetic.SPECS)
 
@@ -57,15 +58,15 @@ def find(source: str | Tables, root: str | None = None) -> Origin | Location:
 def cached_at(found: Origin | Location) -> Path:
     """Where this host keeps the graph, once it is prepared."""
     if isinstance(found, Origin):
-        return cache_root() / "graphs" / digest(VERSIONS["graph"], found.key())
+        return cache_root() / "graphs" / digest(GRAPH.version, found.key())
     if not found.remote:
         return Path(found)
-    manifest = read_manifest("graph", found / MANIFEST)
+    manifest = GRAPH.read(found / MANIFEST)
     return cache_root() / "graphs" / digest(manifest)
 
 
 def _copy(source: Location, target: Location, overwrite: bool) -> None:
-    manifest = read_manifest("graph", source / MANIFEST)
+    manifest = GRAPH.read(source / MANIFEST)
     assert manifest is not None
     with track("Copying the graph", sum(manifest["files"].values()), "bytes") as meter:
 
@@ -76,7 +77,7 @@ def _copy(source: Location, target: Location, overwrite: bool) -> None:
         commit(manifest, target, overwrite, place)
 
 
-def load(found: Origin | Location, resources: Resources) -> Graph:
+def load(found: Origin | Location, host: Host) -> Graph:
     """Open the graph. The first time that this host sees its content, build or copy it into the cache."""
     folder = cached_at(found)
     if not (folder / MANIFEST).exists():
@@ -84,19 +85,19 @@ def load(found: Origin | Location, resources: Resources) -> Graph:
             if (folder / MANIFEST).exists():
                 pass  # Another worker made it while we waited.
             elif isinstance(found, Origin):
-                write_store(found.read(work, resources), work, resources)
+                write_store(found.read(work, host), work, host)
             else:
                 _copy(found, Location(folder), overwrite=False)
     return Graph(folder)
 
 
-def prepare(found: Origin | Location, out: Location, resources: Resources, overwrite: bool) -> Graph:
+def prepare(found: Origin | Location, out: Location, host: Host, overwrite: bool) -> Graph:
     """Write the graph to a folder or URL of the user's choice."""
     check_target(out)
     if isinstance(found, Origin) and not out.remote:
         with staging(Path(out)) as work:
-            return write_store(found.read(work, resources), work, resources, overwrite)
-    graph = load(found, resources)
+            return write_store(found.read(work, host), work, host, overwrite)
+    graph = load(found, host)
     if out.remote:
         _copy(Location(graph.folder), out, overwrite)
     elif Path(out).resolve() != graph.folder.resolve():

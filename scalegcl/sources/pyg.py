@@ -8,7 +8,7 @@ from typing import Any
 
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.graph.source import Source
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.sources.download import download, find_or_fetch, require
 from scalegcl.sources.origin import Origin, content_key
 from scalegcl.sources.pyg_data import read_data
@@ -45,7 +45,7 @@ def _raw_files(name: str, root: Path | None) -> list[Path]:
 
 
 def find(name: str, root: Path | None) -> Origin:
-    def read(work: Path, _: Resources) -> Source:
+    def read(work: Path, _: Host) -> Source:
         # PyG writes processed/ beside the raw files, and the data root may be read-only.
         files, copy = _raw_files(name, root), work / FOLDERS[name] / "raw"
         copy.mkdir(parents=True)

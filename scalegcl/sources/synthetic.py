@@ -20,7 +20,7 @@ from scalegcl.graph.source import UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.keys import feistel_sides, mix
 from scalegcl.kernels.numba_code import draw, serial, shuffled
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.sources.origin import Origin
 from scalegcl.storage.formats import digest
 
@@ -154,7 +154,7 @@ def shape_of(spec: Spec) -> Shape:
 def find(text: str) -> Origin:
     spec = parse(text)
 
-    def read(_: Path, resources: Resources) -> Source:
-        return generate(text, spec, resources.threads)
+    def read(_: Path, host: Host) -> Source:
+        return generate(text, spec, host.threads)
 
     return Origin(lambda: digest(GENERATOR_VERSION, astuple(spec)), read, lambda: shape_of(spec))

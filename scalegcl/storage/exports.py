@@ -12,12 +12,16 @@ from numpy.lib import format as npy_format
 
 from scalegcl.base.errors import InputError, explained
 from scalegcl.base.parallel import spans
-from scalegcl.storage.formats import read_manifest
 from scalegcl.storage.ids import ids_to_numpy
 from scalegcl.storage.location import Location, PathLike
+from scalegcl.storage.manifests import EXPORT, ExportManifest
 
 REMOTE_GAP, REMOTE_ROWS = 2**12, 2**16
 PARQUET_MANIFEST = "_scalegcl.json"  # Readers of Parquet folders skip names that start with _.
+
+
+class NoExport(InputError):
+    """Exporting again would mend it."""
 
 
 @dataclass(frozen=True)
@@ -47,24 +51,27 @@ class Embeddings:
     manifest: dict[str, Any]
 
 
-def manifest_at(path: Location, quietly: bool = False) -> dict[str, Any] | None:
-    """The manifest of the whole export at `path`. If there is none, raise, or `quietly` return None."""
+def manifest_at(path: Location) -> ExportManifest:
+    """The manifest of the export at `path`, which must be whole."""
     files, sharded = NpyFiles.at(path), (path / PARQUET_MANIFEST).exists()
-    manifest = read_manifest("embeddings", path / PARQUET_MANIFEST if sharded else files.manifest)
+    manifest = EXPORT.read(path / PARQUET_MANIFEST if sharded else files.manifest)
     if manifest is None:
-        problem = f"{path} holds no finished embeddings. Make them with scalegcl run or scalegcl embed."
-    elif not manifest["complete"]:
-        problem = f"The export in {path} was interrupted. Run the same command again to finish it."
-    else:
-        sizes = [(files.vectors, manifest.get("vector_bytes")), (files.ids, manifest.get("id_bytes"))]
-        sizes = [(path / name, size) for name, size in manifest["shards"].items()] if sharded else sizes
-        damaged = [file for file, size in sizes if not file.exists() or file.size() != size]
-        if not damaged:
-            return manifest
-        problem = f"{damaged[0]} is missing or truncated. Export it again."
-    if quietly:
+        raise NoExport(f"{path} holds no finished embeddings. Make them with scalegcl run or scalegcl embed.")
+    if not manifest["complete"]:
+        raise NoExport(f"The export in {path} was interrupted. Run the same command again to finish it.")
+    sizes = [(files.vectors, manifest.get("vector_bytes")), (files.ids, manifest.get("id_bytes"))]
+    sizes = [(path / name, size) for name, size in manifest["shards"].items()] if sharded else sizes
+    if damaged := [file for file, size in sizes if not file.exists() or file.size() != size]:
+        raise NoExport(f"{damaged[0]} is missing or truncated. Export it again.")
+    return manifest
+
+
+def key_at(path: Location) -> str | None:
+    """The key of the export at `path`, if there is a whole one."""
+    try:
+        return manifest_at(path)["key"]
+    except NoExport:
         return None
-    raise InputError(problem)
 
 
 def _array(file: Location) -> np.ndarray:
@@ -89,7 +96,7 @@ def _row_reader(stream: IO[bytes]) -> Callable[[int, int], np.ndarray]:
 
 def blocks_of(path: Location, values: int) -> Iterator[tuple[np.ndarray, Callable[[], np.ndarray]]]:
     """An export in blocks of about that many values: their ids, and a function that gives their vectors."""
-    manifest, files = manifest_at(path) or {}, NpyFiles.at(path)
+    manifest, files = manifest_at(path), NpyFiles.at(path)
     width = manifest["width"]
     rows = max(1, values // width)
     if "shards" not in manifest:
@@ -110,15 +117,15 @@ def load_embeddings(path: PathLike) -> Embeddings:
     """Open the embeddings of a run or an export. Local .npy files are mapped; anything else is read into memory."""
     with explained():
         location = Location(path)
-        manifest, files = manifest_at(location) or {}, NpyFiles.at(location)
+        manifest, files = manifest_at(location), NpyFiles.at(location)
         if "shards" not in manifest:
-            return Embeddings(_array(files.ids), _array(files.vectors), manifest)
+            return Embeddings(_array(files.ids), _array(files.vectors), dict(manifest))
         ids, vectors, done = [], np.empty((manifest["rows"], manifest["width"]), manifest["precision"]), 0
         for block, read in blocks_of(location, 2**23):
             vectors[done : done + len(block)] = read()
             ids.append(block)
             done += len(block)
-        return Embeddings(np.concatenate(ids), vectors, manifest)
+        return Embeddings(np.concatenate(ids), vectors, dict(manifest))
 
 
 def read_rows(file: Location, nodes: np.ndarray) -> np.ndarray:

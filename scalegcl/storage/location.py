@@ -13,7 +13,7 @@ import fsspec
 
 from scalegcl.base.errors import InputError, first_line
 
-PARTIAL = ".partial"
+PARTIAL, LOCK = ".partial", ".lock"
 COPY_BYTES = 2**24
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 

@@ -9,7 +9,6 @@ from filelock import FileLock, Timeout
 from scalegcl.base.errors import InputError
 from scalegcl.base.progress import say
 
-LOCK = ".lock"
 WAIT_SECONDS = 6 * 3600  # Long enough for a neighbour to download and prepare papers100M.
 
 

@@ -17,8 +17,7 @@ GPU_STEPS_BETWEEN_LOOKS = 32  # Each look at the loss drains the GPU's queue.
 
 def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry) -> None:
     """Train up to `steps`, and leave a checkpoint."""
-    context = trainer.method.context
-    team, device, every = context.team, context.inputs.device, context.settings.checkpoint
+    team, device, every = trainer.team, trainer.loader.inputs.device, trainer.settings.checkpoint
     stride = GPU_STEPS_BETWEEN_LOOKS if device.is_card else 1
     looked = saved = time.monotonic()
     seeds = 0

@@ -4,7 +4,7 @@ import struct
 import time
 
 from scalegcl.machine.device import Device
-from scalegcl.machine.resources import private_memory
+from scalegcl.machine.host import private_memory
 from scalegcl.machine.team import Team
 from scalegcl.storage.location import Location
 

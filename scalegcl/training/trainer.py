@@ -4,18 +4,20 @@ import torch
 from torch import Tensor
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Settings
 from scalegcl.methods.base import Method
 from scalegcl.model import model_file
 from scalegcl.sampling.loader import Loader
 from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import CHECKPOINT, CheckpointManifest
 from scalegcl.training.gradients import Gradients
 from scalegcl.training.optimizer import Adam
 from scalegcl.training.replay import Replayer
 
 
 class Trainer:
-    def __init__(self, method: Method) -> None:
-        inputs, settings, self.team = method.context.inputs, method.context.settings, method.context.team
+    def __init__(self, method: Method, settings: Settings) -> None:
+        inputs, self.team, self.settings = method.context.inputs, method.context.team, settings
         self.method = method.to(inputs.device.place)
         self.loader = Loader(inputs, settings, self.team)
         self.gradients = Gradients(method)
@@ -71,10 +73,12 @@ class Trainer:
             raise _diverged("A weight", self.step)
         tensors |= {f"adam.{name}": tensor for name, tensor in self.optimizer.state().items()}
         tensors["losses"] = torch.tensor(self.losses)
-        file.write_bytes(model_file.encode("checkpoint", tensors, {"step": self.step, "seconds": self.seconds}))
+        file.write_bytes(
+            model_file.encode(CHECKPOINT, tensors, CheckpointManifest(step=self.step, seconds=self.seconds))
+        )
 
     def load(self, file: Location) -> None:
-        tensors, description = model_file.read("checkpoint", file)
+        tensors, description = model_file.read(CHECKPOINT, file)
         self.losses, self.seconds = tensors.pop("losses").tolist(), description["seconds"]
         weights, state = {}, self.optimizer.state()
         for key, tensor in tensors.items():

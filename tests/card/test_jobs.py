@@ -13,7 +13,7 @@ from scalegcl.inference.tiles import Layout
 from scalegcl.machine import cuda
 from scalegcl.machine.team import Team
 from scalegcl.runs import pipeline
-from scalegcl.runs.job import Job
+from scalegcl.runs.job import RunJob
 from scalegcl.training.trainer import Trainer
 from tests.card.support import labelled_graph, settings_for
 from tests.inference.test_embedding import assert_exact
@@ -119,7 +119,7 @@ TEAM_CASES = {"ggd": ("ggd", {"ggd.contrast": 0}), "contrast": ("ggd", CONTRAST)
 
 def team_job(graph, folder, case, device):
     shared = {"resources": {"device": device, "gpus_per_worker": 0.5}, "train.epochs": 3, "encoder.width": 16}
-    return Job("run", str(folder / case), str(graph.folder), None, settings_for(*TEAM_CASES[case], shared))
+    return RunJob(str(folder / case), str(graph.folder), None, settings_for(*TEAM_CASES[case], shared))
 
 
 def team_work(team, graph, folder, pretending):

@@ -11,9 +11,11 @@ from scalegcl.inference.embedding import embed
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Layout
 from scalegcl.machine import ring
-from scalegcl.planning.job import plan_stages
-from scalegcl.runs.train import new_encoder, new_trainer
+from scalegcl.runs.stages.embed import Embed
+from scalegcl.runs.stages.train import Train
+from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.sources import prepare
+from tests import support
 from tests.support import RESOURCES, workspace
 
 pytestmark = pytest.mark.pretend
@@ -35,7 +37,7 @@ def space_for(source, settings, device):
 
 
 def planned(space, stage):
-    return plan_stages(space.graph.shape, space.settings, space.resources, space.team, [stage])[stage].gpu
+    return support.planned(stage, space.graph.shape, space.settings, space.resources).gpu
 
 
 def train(space, steps):
@@ -51,15 +53,15 @@ def test_the_plan_is_within_a_fifth_of_the_peak(pretend, pretend_device, case):
     source, settings, steps = CASES[case]
     space = space_for(source, settings, pretend_device)
     train(space, steps)
-    print(f"train: planned {planned(space, 'train'):,}, measured {pretend.memory.peak:,}")
-    assert planned(space, "train") == pytest.approx(pretend.memory.peak, rel=0.2) and pretend.replays
+    print(f"train: planned {planned(space, Train):,}, measured {pretend.memory.peak:,}")
+    assert planned(space, Train) == pytest.approx(pretend.memory.peak, rel=0.2) and pretend.replays
 
     gc.collect()
     pretend.memory.reset_peaks()
     with space.engine("test") as engine:
         embed(engine, new_encoder(space), space.graph.x, space.settings.embed).block(engine.blocks[0])
-    print(f"embed: planned {planned(space, 'embed'):,}, measured {pretend.memory.peak:,}")
-    assert planned(space, "embed") == pytest.approx(pretend.memory.peak, rel=0.2)
+    print(f"embed: planned {planned(space, Embed):,}, measured {pretend.memory.peak:,}")
+    assert planned(space, Embed) == pytest.approx(pretend.memory.peak, rel=0.2)
 
 
 def test_an_epochs_short_last_batch_takes_no_memory_of_its_own(pretend, pretend_device):

@@ -12,10 +12,9 @@ import yaml
 
 from scalegcl import InputError, config
 from scalegcl.base.settings import ResourceSettings
-from scalegcl.distributed.job_file import read_job
+from scalegcl.distributed.job_file import JobFile, read_job
 from scalegcl.distributed.train import worker_needs
 from scalegcl.graph.store import Shape
-from scalegcl.runs.job import Job
 from scalegcl.storage.location import Location
 
 jsonschema, ray = map(pytest.importorskip, ("jsonschema", "ray"))
@@ -27,7 +26,7 @@ ROOT = Path(__file__).parents[2]
 def test_shipped_jobs_are_valid_and_grow_the_batch_with_their_gpus(tmp_path, path):
     (tmp_path / "job.toml").write_text(path.read_text().replace("YOUR-BUCKET", "bucket"))
     job = read_job(Location(tmp_path / "job.toml"), {})
-    settings = config.resolve(job.overrides, Shape(10**6, 10**7, 100, recipe="ogbn-products"))
+    settings = config.resolve(job.settings, Shape(10**6, 10**7, 100, recipe="ogbn-products"))
     assert settings.sampler.batch_size == 2048 * (
         settings.resources.workers if settings.resources.device == "cuda" else 1
     )
@@ -57,9 +56,11 @@ def test_a_bad_job_is_refused_before_anything_is_sent(cli, tmp_path, text, messa
 
 def test_a_users_text_stays_one_argument_of_the_entrypoint():
     out = '/runs/it\'s $(echo x); `y` "z"'
-    command = jobs.entrypoint(Job("run", out, "demo")).replace("exec python -m scalegcl.cli.entry", "printf %s")
+    command = jobs.entrypoint(JobFile(version=1, out=out, source="demo")).replace(
+        "exec python -m scalegcl.cli.entry", "printf %s"
+    )
     assert len(shlex.split(command)) == 3
-    assert json.loads(subprocess.check_output(command, shell=True))["run"] == out
+    assert json.loads(subprocess.check_output(command, shell=True))["out"] == out
 
 
 def test_only_the_package_is_shipped(tmp_path):

@@ -7,7 +7,7 @@ from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Layout
 from scalegcl.machine.device import CPU
-from scalegcl.runs.train import new_encoder
+from scalegcl.runs.trainers import new_encoder
 from tests.sampling.test_views import ENCODERS
 from tests.support import (
     close,

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional as F
 
 import scalegcl
+from scalegcl.base.settings import EvaluateSettings
 from scalegcl.graph.splits import choose_split
 from tests.support import close, small_graph, store, trainer_for
 
@@ -48,8 +49,8 @@ def bgrl(method, batch):
 
 
 def supervised(method, batch):
-    graph, seeds = method.context.graph, batch.seeds.numpy()
-    training = np.isin(seeds, choose_split(graph, method.context.settings.evaluate).train)
+    graph, seeds = small_graph(labelled=True), batch.seeds.numpy()
+    training = np.isin(seeds, choose_split(graph, EvaluateSettings(split="supervised")).train)
     assert 0 < training.sum() < len(seeds)
     logits = method.classifier(two_views(method, batch)[0].float()).double()
     return F.cross_entropy(logits[training], torch.tensor(graph.labels[seeds[training]]).long())
@@ -89,7 +90,7 @@ def test_bgrls_target_is_a_moving_average_that_comes_to_rest(step, momentum):
 def test_the_supervised_reference_sees_training_labels_only(tmp_path):
     rng, models = np.random.default_rng(0), []
     edges, x, labels = rng.integers(0, 60, (200, 2)), rng.normal(size=(60, 4)).astype(np.float32), np.arange(60) % 3
-    train = choose_split(store(edges, x, labels), scalegcl.config.validate({}).evaluate).train
+    train = choose_split(store(edges, x, labels), EvaluateSettings()).train
     for number, changed in enumerate(([], np.setdiff1d(np.arange(60), train), train)):
         graph = store(edges, x, (labels + np.isin(np.arange(60), changed)) % 3)
         options = {"method": "supervised", "epochs": 3, "controls": False, "settings": {"encoder.width": 8}}

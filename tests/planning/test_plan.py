@@ -7,22 +7,22 @@ import torch
 import scalegcl
 from scalegcl import config
 from scalegcl.base.settings import ResourceSettings
-from scalegcl.machine import resources
+from scalegcl.machine import host
 from scalegcl.machine.cuda import Cuda
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
-from scalegcl.machine.team import Team
 from scalegcl.planning.inference import plan_inference
-from scalegcl.planning.job import STAGES, plan_stages
 from scalegcl.planning.training import plan_training
+from scalegcl.runs.plan import STAGES
+from scalegcl.runs.stages.train import Train
 from scalegcl.sources import synthetic
-from tests.support import close, random_edges, small_graph, store
+from tests.support import close, planned, random_edges, small_graph, store
 
 PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
 
 
 def machine_with(gpu_memory, memory):
-    return Resources(Cuda.of((9, 0), gpu_memory * GB) if gpu_memory else CPU, 16, memory * GB, gpu_memory * GB)
+    return Resources(16, memory * GB, Cuda.of((9, 0), gpu_memory * GB) if gpu_memory else CPU, gpu_memory * GB)
 
 
 @pytest.mark.parametrize("method", ["ggd", "grade"])
@@ -37,7 +37,7 @@ def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, fe
     layout = plan_inference(PAPERS, settings, machine).layout
     assert (layout.tiles, layout.streamed_edges > 0, layout.dtype) == (tiles, streamed, torch.float16)
     assert plan_training(PAPERS, settings, machine).features == features
-    for usage in plan_stages(PAPERS, settings, machine, Team(), STAGES).values():
+    for usage in (planned(stage, PAPERS, settings, machine) for stage in STAGES):
         assert usage.gpu <= machine.gpu_memory and usage.ram <= machine.memory
 
 
@@ -62,8 +62,8 @@ def test_plan_reads_and_writes_nothing(cli, tmp_path, monkeypatch):
     ("memory", "free", "message"), [("1GB", 10**15, "Raise --memory"), ("12GB", 10**9, "of disk in")]
 )
 def test_a_run_that_cannot_fit_is_refused_before_it_prepares(cli, tmp_path, monkeypatch, memory, free, message):
-    monkeypatch.setattr("scalegcl.planning.job.free_bytes", lambda _: free)
-    monkeypatch.setattr("scalegcl.machine.resources.host_memory", lambda: 64 * GB)
+    monkeypatch.setattr("scalegcl.planning.disk.free_bytes", lambda _: free)
+    monkeypatch.setattr("scalegcl.machine.host.host_memory", lambda: 64 * GB)
     error = cli(
         "run", "synthetic:papers100M", "--out", tmp_path / "run", "--device", "cpu", "--memory", memory, status=2
     ).err
@@ -83,10 +83,10 @@ def test_the_graph_without_its_held_out_edges_is_planned_until_it_is_cached(cli,
     assert plan["stages"]["holdout"]["disk"] == 8 * graph.shape.edges
     job = "train", graph.folder, "--out", tmp_path, "--set", "encoder.width=8"
     with monkeypatch.context() as patch:
-        patch.setattr("scalegcl.planning.job.free_bytes", lambda folder: 0 if folder.name == "holdouts" else GB)
+        patch.setattr("scalegcl.planning.disk.free_bytes", lambda folder: 0 if folder.name == "holdouts" else GB)
         assert "train.holdout=0" in cli(*job, "--epochs", 1, status=2).err
     cli(*job, "--epochs", 1)
-    monkeypatch.setattr("scalegcl.planning.job.free_bytes", lambda folder: 0 if folder.name == "holdouts" else GB)
+    monkeypatch.setattr("scalegcl.planning.disk.free_bytes", lambda folder: 0 if folder.name == "holdouts" else GB)
     cli(*job, "--epochs", 2)
 
 
@@ -98,8 +98,8 @@ def test_a_containers_limit_caps_the_budget(tmp_path, monkeypatch, own, file):
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text(f"{GB}\n")
     (tmp_path / "memory.max").write_text("max\n")
-    monkeypatch.setattr(resources, "CGROUP", tmp_path)
-    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(host, "CGROUP", tmp_path)
+    monkeypatch.setattr(host, "OWN_CGROUPS", tmp_path / "own")
     assert Resources.of(ResourceSettings()).memory == 0.7 * GB
     assert Resources.of(ResourceSettings(memory="8GB"), neighbours=2).memory == GB / 2
 
@@ -125,9 +125,9 @@ def test_stale_scratch_files_are_removed(tmp_path):
 @pytest.mark.parametrize("gpu_memory", [16, 41, 76, 93])
 def test_grades_refresh_is_part_of_the_plan(gpu_memory):
     machine, settings = machine_with(gpu_memory, 90), config.resolve({"method": "grade"}, PAPERS)
-    planned = plan_stages(PAPERS, settings, machine, Team(), ["train"])["train"]
+    usage = planned(Train, PAPERS, settings, machine)
     steps = plan_training(PAPERS, settings, machine)
     features = 2 * 128 * PAPERS.nodes if steps.features == "gpu" else 0
     two_columns, tiles = 2 * 2 * PAPERS.nodes, 2 * 256 * PAPERS.nodes
-    assert features + two_columns < planned.gpu <= machine.gpu_memory
-    assert planned.ram + planned.disk > tiles
+    assert features + two_columns < usage.gpu <= machine.gpu_memory
+    assert usage.ram + usage.disk > tiles

@@ -1,3 +1,4 @@
+import inspect
 import json
 import sys
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 import scalegcl
+from scalegcl.evaluation import probe
 from scalegcl.model.model_file import Model
 from scalegcl.storage.location import Location
 from tests.support import close, dense, dense_encode, normalised, random_edges, scaled, small_graph, write_ogb
@@ -102,3 +104,12 @@ def test_a_folder_that_is_not_ours_is_left_alone(cli, tmp_path):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_cuda_never_falls_back_to_the_cpu(cli, tmp_path):
     assert "--device cuda needs a GPU" in cli("run", "demo", "--out", tmp_path, "--device", "cuda", status=2).err
+
+
+def test_a_remembered_control_does_not_outlive_a_change_to_the_probe(cli, tmp_path, monkeypatch):
+    job = "run", small_graph(nodes=90, labelled=True).folder, *SMALL, "--out"
+    assert "Control: features" in cli(*job, tmp_path / "first").err
+    assert "Control: features" not in cli(*job, tmp_path / "second").err
+    source = inspect.getsource
+    monkeypatch.setattr(inspect, "getsource", lambda module: source(module) + "# changed" * (module is probe))
+    assert "Control: features" in cli(*job, tmp_path / "third").err

@@ -10,7 +10,6 @@ from safetensors.torch import load_file
 
 import scalegcl
 from scalegcl.methods.registry import METHODS
-from scalegcl.storage.formats import VERSIONS
 from scalegcl.training.trainer import Trainer
 from tests.processes import checkpoint_step, finish, start, wait_for
 from tests.support import CONTRAST
@@ -140,15 +139,15 @@ def test_overwrite_restarts_once_and_keeps_the_old_export_until_the_end(cli, tmp
 @pytest.mark.parametrize("file", ["run.json", "metrics.json", "embeddings.manifest.json"])
 def test_a_newer_format_is_refused(cli, tmp_path, reference, file):
     path = tmp_path / "reference" / file
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": max(VERSIONS.values()) + 1}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 1000}))
     assert "Upgrade scalegcl" in cli(*JOB, "--out", path.parent, status=2).err
 
 
 FULL_DISK = """
 import os, shutil, subprocess, sys
 from scalegcl.cli import main
-import scalegcl.planning.job
-scalegcl.planning.job.free_bytes = lambda _: 10**12  # as if the disk filled up after the plan was checked
+import scalegcl.planning.disk
+scalegcl.planning.disk.free_bytes = lambda _: 10**12  # as if the disk filled up after the plan was checked
 disk, *job = sys.argv[1:]
 subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", disk], check=True)
 

@@ -11,7 +11,7 @@ from scalegcl import config
 from scalegcl.machine.team import Team
 from scalegcl.methods.registry import METHODS
 from scalegcl.runs import pipeline
-from scalegcl.runs.job import Job
+from scalegcl.runs.job import RunJob
 from tests.processes import in_team
 from tests.support import CONTRAST, close, small_graph, trainer_for
 
@@ -35,8 +35,8 @@ def gradients(graph, team, method, full_batch):
 
 
 def job(graph, out, method):
-    return Job(
-        "run", str(out), str(graph.folder), None, config.merge(SETTINGS, {"method": method, "resources.device": "cpu"})
+    return RunJob(
+        str(out), str(graph.folder), None, config.merge(SETTINGS, {"method": method, "resources.device": "cpu"})
     )
 
 

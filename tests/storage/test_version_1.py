@@ -12,7 +12,7 @@ import scalegcl
 from scalegcl import config
 from scalegcl.base.settings import EmbedSettings, EncoderSettings
 from scalegcl.model import model_file
-from scalegcl.runs.folder import embedding_key
+from scalegcl.runs.stages.embed import embedding_key
 from tests.support import close
 
 MODEL_ID, EXPORT_KEY = "6f34c7e09c819ae8e52674789957b93f", "8ac9d7811f5b29a3a146b19cf8254c4f"

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.graph.source import EdgeChunk
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.sources.tables.features import Matrix
 from scalegcl.sources.tables.keyed import Keyed
 from scalegcl.sources.tables.spec import Tables
@@ -37,12 +37,12 @@ class Join:
     """No user's text is ever part of a query: the staged files have our own column names."""
 
     def __init__(
-        self, spec: Tables, edges: Keyed, nodes: Keyed | None, matrix: Matrix | None, work: Path, resources: Resources
+        self, spec: Tables, edges: Keyed, nodes: Keyed | None, matrix: Matrix | None, work: Path, host: Host
     ) -> None:
-        memory = max(resources.memory // 2, LEAST_MEMORY)
+        memory = max(host.memory // 2, LEAST_MEMORY)
         options: dict[str, Any] = {"memory_limit": f"{memory}B", "temp_directory": str(work / "spill")}
         options |= {
-            "threads": max(1, min(resources.threads, memory // MEMORY_PER_THREAD)),
+            "threads": max(1, min(host.threads, memory // MEMORY_PER_THREAD)),
             "autoinstall_known_extensions": False,
         }
         self.spec, self.db = spec, duckdb.connect(config=options)

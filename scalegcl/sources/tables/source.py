@@ -11,7 +11,7 @@ import pyarrow as pa
 from scalegcl.base.errors import InputError
 from scalegcl.graph.source import UNLABELLED, Source
 from scalegcl.graph.store import STRUCTURAL_NAMES
-from scalegcl.machine.resources import Resources
+from scalegcl.machine.host import Host
 from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin, content_key
 from scalegcl.sources.tables.columns import WITH_UNITS
@@ -43,16 +43,16 @@ def _check_options(spec: Tables) -> None:
         raise InputError(f"{option} names a column of the node table. Give that table with --nodes.")
 
 
-def read(spec: Tables, work: Path, resources: Resources) -> Source:
+def read(spec: Tables, work: Path, host: Host) -> Source:
     _check_options(spec)
     nodes, matrix = None, None
     if spec.nodes:
         nodes, columns = stage_nodes(spec.nodes, spec, work / "nodes.parquet", roles=True, features=not spec.features)
         matrix = of_columns(nodes, columns)
     if spec.features:
-        matrix = read_features(spec, work, resources.memory)
+        matrix = read_features(spec, work, host.memory)
     edges = stage_edges(spec, work)
-    join = Join(spec, edges, nodes, matrix, work, resources)
+    join = Join(spec, edges, nodes, matrix, work, host)
     width = matrix.shape[1] if matrix else structural.WIDTH
     rows = max(1, CHUNK_VALUES // width)
 
@@ -132,4 +132,4 @@ def find(spec: Tables) -> Origin:
 
     for path in spec.paths.values():
         files_of(Location(path))
-    return Origin(key, lambda work, resources: read(spec, work, resources))
+    return Origin(key, lambda work, host: read(spec, work, host))

@@ -1,4 +1,4 @@
-"""The training stage: from a run's checkpoint, or from nothing, to its model."""
+"""An encoder and its trainer, with the graph and the features placed as the plan says."""
 
 import copy
 import tempfile
@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.base.progress import quiet, say
+from scalegcl.base.progress import quiet
 from scalegcl.base.sizes import Where
 from scalegcl.config import options_of
+from scalegcl.graph.source import UNLABELLED
+from scalegcl.graph.splits import choose_split
 from scalegcl.inference.tiled import TiledPass
 from scalegcl.kernels import cpu
 from scalegcl.kernels.mapped import as_tensor
@@ -20,13 +22,10 @@ from scalegcl.methods.registry import METHODS
 from scalegcl.model.encoder import Encoder
 from scalegcl.model.model_file import Model
 from scalegcl.planning.training import plan_training
-from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.storage.location import cache_root
 from scalegcl.storage.npy import raw
-from scalegcl.training.loop import fit
-from scalegcl.training.telemetry import Telemetry
 from scalegcl.training.trainer import Trainer
 
 
@@ -72,31 +71,15 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
             for block in space.team.share(engine.blocks):
                 yield block[0], torch.cat(list(engine.pieces(matrix, block, last_use=True)))
 
-    context = Context(
-        graph, settings, inputs, space.team, encode, _keep_mapped if plan.graph == "disk" else _keep_whole
-    )
+    def training_labels() -> tuple[Tensor, int]:
+        assert graph.labels is not None
+        nodes = choose_split(graph, settings.evaluate).train
+        known = torch.full((graph.num_nodes,), UNLABELLED, dtype=torch.int32)
+        known[nodes] = torch.tensor(graph.labels[nodes])
+        return known, graph.shape.classes
+
+    keep = _keep_mapped if plan.graph == "disk" else _keep_whole
+    context = Context(inputs, space.team, settings.seed, encode, keep, training_labels)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed ^ 0x5EED)
-        return Trainer(METHODS[settings.method](copy.deepcopy(encoder), options_of(settings), context))
-
-
-def train(space: Workspace, run: RunFolder) -> None:
-    space, _ = space.for_training()
-    team, names = space.team, space.graph.manifest["feature_names"]
-    steps = space.settings.steps(space.graph.num_nodes)
-    if not team.lead(run.initial.exists):
-        team.lead(lambda: Model(new_encoder(space), names).write(run.initial))
-    telemetry = Telemetry(run.tensorboard, team, space.resources.device)
-    with team.together():
-        trainer = new_trainer(space, Model.read(run.initial).encoder)
-        if run.checkpoint.exists():
-            trainer.load(run.checkpoint)
-            say(f"Resuming at step {trainer.step} of {steps}")
-    fit(trainer, steps, run.checkpoint, telemetry)
-
-    def finish() -> None:
-        model = Model(trainer.method.encoder, names)
-        model.write(run.model)
-        run.add_seconds("train", trainer.seconds, model={"id": model.id, "steps": steps}, memory=telemetry.peaks)
-
-    team.lead(finish)
+        return Trainer(METHODS[settings.method](copy.deepcopy(encoder), options_of(settings), context), settings)

@@ -1,38 +1,38 @@
-"""The evaluation stage: the run's embeddings and the controls, scored alike, then metrics.json and the report."""
+"""The run's embeddings and the controls, scored alike."""
 
-import time
+import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from scalegcl.base.progress import say
-from scalegcl.base.version import VERSION
+from scalegcl.evaluation import classification, fairness, links, probe
 from scalegcl.evaluation.classification import classify
 from scalegcl.evaluation.links import by_cosine, by_popularity, predict_links
+from scalegcl.graph import splits
 from scalegcl.graph.splits import choose_split
 from scalegcl.inference import embedding
 from scalegcl.inference.embedding import Rows
 from scalegcl.inference.engine import Engine
 from scalegcl.machine.device import HOST
-from scalegcl.model import model_file
 from scalegcl.model.model_file import Model
 from scalegcl.planning.inference import plan_inference, plan_probe
-from scalegcl.planning.job import STAGES
-from scalegcl.report.figures import loss_curve, map_points
 from scalegcl.report.summary import CONTROLS
-from scalegcl.runs.folder import RunFolder, metrics_key
+from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
-from scalegcl.storage.exports import manifest_at, read_rows
-from scalegcl.storage.formats import digest, read_manifest, write_manifest
+from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.manifests import CONTROL, Scores
 
 Score = Callable[[Rows], dict[str, Any]]
 
 
-def _exported(run: RunFolder) -> Rows:
-    return lambda nodes: torch.from_numpy(read_rows(run.embeddings.vectors, nodes))
+def _scoring_code() -> str:
+    """A digest of the code that makes a control's score, so that no remembered one outlives a change to it."""
+    modules = classification, fairness, links, probe, splits, embedding
+    return digest([inspect.getsource(module) for module in modules])
 
 
 def _score(space: Workspace, key: str, make: Callable[[Engine], embedding.Embedding], score: Score) -> dict[str, Any]:
@@ -40,11 +40,11 @@ def _score(space: Workspace, key: str, make: Callable[[Engine], embedding.Embedd
         return space.team.lead(partial(score, make(engine).take))
 
 
-def _score_controls(space: Workspace, run: RunFolder, score: Score) -> dict[str, Any]:
+def _score_controls(space: Workspace, trained: Train, score: Score) -> dict[str, Any]:
     if not space.settings.evaluate.controls:
         return dict.fromkeys(CONTROLS)
     with space.team.together():
-        initial = Model.read(run.initial)
+        initial = Model.read(trained.initial)
     encoder, x, settings = initial.encoder, space.graph.x, space.settings.embed
     scaling = [encoder.scaling.mode, encoder.scaling.shift.tolist(), encoder.scaling.gain.tolist()]
     controls: dict[str, tuple[Callable[[Engine], embedding.Embedding], object]] = {
@@ -61,13 +61,13 @@ def _score_controls(space: Workspace, run: RunFolder, score: Score) -> dict[str,
     scores = {}
     for name, (make, depends_on) in controls.items():
         # Runs that differ in seed, method or epochs share some of their controls.
-        key = digest(VERSION, name, depends_on, space.graph.fingerprint, space.settings.evaluate.model_dump())
+        key = digest(_scoring_code(), name, depends_on, space.graph.fingerprint, space.settings.evaluate.model_dump())
         memo = Location(cache_root()) / "controls" / f"{key}.json"
-        known = space.team.lead(partial(read_manifest, "metrics", memo))
+        known = space.team.lead(partial(CONTROL.read, memo))
         if known is None:
             say(f"Control: {name}")
             known = {"scores": _score(space, key, make, score)}
-            space.team.lead(partial(write_manifest, "metrics", memo, known))
+            space.team.lead(partial(CONTROL.write, memo, known))
         scores[name] = known["scores"]
     return scores
 
@@ -78,7 +78,7 @@ def _probe_device(space: Workspace) -> torch.device:
     return space.resources.device.place if fits else HOST
 
 
-def _classification(space: Workspace, run: RunFolder, warnings: list[str]) -> dict[str, Any]:
+def score_classification(space: Workspace, trained: Train, rows: Rows, warnings: list[str]) -> Scores:
     graph, settings = space.graph, space.settings.evaluate
     split = choose_split(graph, settings)
     if min(split.sizes.values()) == 0:
@@ -86,14 +86,14 @@ def _classification(space: Workspace, run: RunFolder, warnings: list[str]) -> di
         return {}
     threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
     score = partial(classify, graph=graph, split=split, tail_threshold=threshold, device=_probe_device(space))
-    scores = space.team.lead(lambda: score(_exported(run)))
-    controls = _score_controls(space, run, score)
+    scores = space.team.lead(lambda: score(rows))
+    controls = _score_controls(space, trained, score)
     if not all(each["probe"]["converged"] for each in (scores, *controls.values()) if each):
         warnings.append("A probe stopped short of convergence, so its accuracy may be understated.")
-    return {"split": {"name": split.name, **split.sizes}, **scores, "controls": controls}
+    return {"split": {"name": split.name, **split.sizes}, **cast(Scores, scores), "controls": controls}
 
 
-def _link_prediction(space: Workspace, run: RunFolder, warnings: list[str]) -> dict[str, Any] | None:
+def score_links(space: Workspace, trained: Train, warnings: list[str]) -> dict[str, Any] | None:
     """On embeddings made without the held-out edges. The run's own export has used them all."""
     reduced, holdout = space.for_training()
     assert holdout is not None
@@ -112,48 +112,8 @@ def _link_prediction(space: Workspace, run: RunFolder, warnings: list[str]) -> d
         return predict_links(by_cosine(rows), space.graph, holdout)
 
     with space.team.together():
-        model = Model.read(run.model)
+        model = Model.read(trained.model)
     make = partial(embedding.embed, encoder=model.encoder, x=space.graph.x, settings=space.settings.embed)
     scores = _score(reduced, digest(model.id, space.settings.embed.model_dump()), make, score)
-    controls = _score_controls(reduced, run, score) | {"popularity": popularity}
+    controls = _score_controls(reduced, trained, score) | {"popularity": popularity}
     return {"held_out": len(holdout.valid) + len(holdout.test), **scores, "controls": controls}
-
-
-def evaluate(space: Workspace, run: RunFolder) -> None:
-    started, graph, settings = time.monotonic(), space.graph, space.settings
-    warnings: list[str] = []
-    scores: dict[str, Any] = dict.fromkeys(("split", "probe", "valid", "test", "fairness", "link_prediction"))
-    scores["controls"] = dict.fromkeys(CONTROLS)
-    if settings.evaluate.enabled and graph.labels is not None:
-        scores |= _classification(space, run, warnings)
-    if settings.evaluate.enabled and settings.train.holdout:
-        scores["link_prediction"] = _link_prediction(space, run, warnings)
-
-    def write() -> None:
-        from scalegcl.runs.reports import report_on
-
-        manifest, exported = run.add_seconds("evaluate", time.monotonic() - started), manifest_at(run.root) or {}
-        metrics = {
-            "key": metrics_key(manifest, settings),
-            "method": settings.method,
-            "seed": settings.seed,
-            "graph": {"name": graph.name, "nodes": graph.num_nodes, "edges": graph.shape.edges // 2},
-            "synthetic": graph.manifest["notes"].get("synthetic", False),
-            "steps": manifest["model"]["steps"],
-            "seconds": {stage: manifest["seconds"].get(stage) for stage in STAGES},
-            "training_memory": manifest["memory"],
-            "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *warnings],
-            **scores,
-        }
-        losses = (
-            model_file.read("checkpoint", run.checkpoint)[0]["losses"] if run.checkpoint.exists() else torch.empty(0)
-        )
-        figures = {
-            "loss": loss_curve(losses.numpy()),
-            "map": map_points(_exported(run), graph),
-        }
-        write_manifest("figures", run.figures, figures)
-        report_on([run], run.report, metrics)
-        write_manifest("metrics", run.metrics, metrics)  # Last, because it marks the stage as done.
-
-    space.team.lead(write)

@@ -1,0 +1,44 @@
+"""Whether the disks have room for a job's stages."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from scalegcl.base.sizes import Usage, require
+from scalegcl.storage.location import Location
+
+
+@dataclass(frozen=True)
+class Cost:
+    stage: str
+    usage: Usage  # its peaks, with the disk that it adds
+    kept: int  # the disk that it leaves taken
+    folder: Location  # where it writes
+    advice: str  # for a disk that is too small
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(_existing(path)).free
+
+
+def check_disk(costs: Iterable[Cost]) -> None:
+    """Walk through the stages, adding up what each leaves on each disk."""
+    kept: Counter[int] = Counter()
+    for cost in costs:
+        if cost.folder.remote:
+            continue
+        folder = Path(cost.folder)
+        # What a killed attempt left is either kept and counted already, or about to be removed.
+        patterns = "scratch/**/*", ".*.partial", ".*.partial/*"
+        free = free_bytes(folder) + sum(file.stat().st_size for pattern in patterns for file in folder.glob(pattern))
+        disk = os.stat(_existing(folder)).st_dev
+        needed = kept[disk] + cost.usage.disk
+        require(f"The {cost.stage} stage", needed, free, f"disk in {folder}", f"Free some, or {cost.advice}")
+        kept[disk] += cost.kept

@@ -1,0 +1,74 @@
+"""Which stages a job has to do, and what `scalegcl plan` says of them."""
+
+from dataclasses import asdict
+from typing import Any
+
+from scalegcl import config
+from scalegcl.base.settings import Settings
+from scalegcl.machine.cards import warn_if_passed_over
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
+from scalegcl.planning.inference import plan_inference
+from scalegcl.planning.stored import export_bytes, store_bytes
+from scalegcl.planning.training import plan_training
+from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.job import Job
+from scalegcl.runs.stages.base import Sizes, Stage
+from scalegcl.runs.stages.embed import Embed
+from scalegcl.runs.stages.evaluate import Evaluate
+from scalegcl.runs.stages.holdout import HoldOut
+from scalegcl.runs.stages.prepare import Prepare
+from scalegcl.runs.stages.train import Train
+from scalegcl.sources.origin import Origin
+from scalegcl.storage.location import Location
+
+STAGES: list[type[Stage]] = [HoldOut, Train, Embed, Evaluate]
+
+
+def stages_until(last: type[Stage], run: RunFolder, settings: Settings) -> list[Stage]:
+    """In order, and without the holdout if there is none."""
+    return [stage(run) for stage in STAGES[: STAGES.index(last) + 1] if stage is not HoldOut or settings.train.holdout]
+
+
+def pending(stages: list[Stage], settings: Settings) -> list[Stage]:
+    """Those that a run that has started still has to do: the first that is not current, and all that follow from it.
+
+    The holdout is only a cache. It is made again if another stage needs it, and makes none of them stale.
+    """
+    stale: dict[str, Stage] = {}
+    for stage in stages:
+        if not isinstance(stage, HoldOut) and (stale.keys() & set(stage.needs) or not stage.is_current(settings)):
+            stale[stage.name] = stage
+    needed = {name for stage in stale.values() for name in stage.needs} - stale.keys()
+    return [
+        stage for stage in stages if stage.name in stale or (stage.name in needed and not stage.is_current(settings))
+    ]
+
+
+def describe(source: str, root: str | None, overrides: config.Tree, cached: bool | None = None) -> dict[str, Any]:
+    asked, prepare = config.resources_of(overrides), Prepare(Job(".", source, root))
+    team = Team(0, asked.workers, asked.workers)
+    resources = Resources.of(asked, team.neighbours)
+    warn_if_passed_over(asked)
+    shape = prepare.shape() or prepare.load(resources).shape
+    settings = config.resolve(overrides, shape)
+    cached = not isinstance(prepare.found, Origin) if cached is None else cached
+    costs = [] if cached else [prepare.cost(shape, resources, Location("."))]
+    costs += [
+        stage.cost(Sizes(shape, settings, resources, team))
+        for stage in stages_until(Evaluate, RunFolder("."), settings)
+    ]
+    training = plan_training(shape, settings, resources, team.neighbours)
+    layout = plan_inference(shape, settings, resources, team.size).layout
+    return {
+        "nodes": shape.nodes,
+        "edges": shape.edges,
+        "steps": settings.steps(shape.nodes),
+        "device": str(resources.device),
+        "budgets": {"memory": resources.memory, "gpu_memory": resources.gpu_memory},
+        "placement": {"graph": training.graph, "features": training.features, "tiles": layout.tiles},
+        "tile": {"rows": layout.rows, "columns": layout.columns, "graph_streamed": layout.streamed_edges > 0},
+        "stages": {cost.stage: asdict(cost.usage) for cost in costs},
+        "store_bytes": store_bytes(shape),
+        "export_bytes": export_bytes(shape, settings),
+    }

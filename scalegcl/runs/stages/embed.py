@@ -1,0 +1,82 @@
+"""From a model to the run's own embeddings.npy."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from scalegcl.base.settings import Settings
+from scalegcl.base.sizes import Usage
+from scalegcl.exports.content import Content
+from scalegcl.exports.npy import write_npy
+from scalegcl.inference.embedding import embed
+from scalegcl.model.model_file import Model
+from scalegcl.planning.disk import Cost
+from scalegcl.planning.inference import plan_inference
+from scalegcl.planning.stored import export_bytes
+from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.stages.base import Sizes, Stage
+from scalegcl.runs.stages.train import Train
+from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.exports import NpyFiles, key_at, manifest_at
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import Provenance, RunManifest
+
+MORE_DISK = "choose another --out, set embed.precision=float16, or raise --memory so that the tiles stay in RAM"
+
+
+def embedding_key(model_id: str, fingerprint: str, settings: Settings) -> str:
+    return digest(model_id, fingerprint, settings.embed.identity())
+
+
+def provenance(space: Workspace, model: Model, key: str, warnings: list[str]) -> Provenance:
+    return {
+        "key": key,
+        "model": model.id,
+        "method": space.settings.method,
+        "graph": {"name": space.graph.name, "fingerprint": space.graph.fingerprint},
+        "embed": space.settings.embed.model_dump(),
+        "warnings": warnings,
+    }
+
+
+class Embed(Stage):
+    name, needs = "embed", ("train",)
+
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__(run)
+        self.export = NpyFiles.at(run.root / "embeddings.npy")
+
+    @property
+    def files(self) -> list[Location]:
+        return [self.export.vectors, self.export.ids, self.export.manifest]
+
+    @property
+    def stale_files(self) -> list[Location]:
+        return []
+
+    def key(self, manifest: RunManifest, settings: Settings) -> str:
+        assert manifest["model"] is not None
+        return embedding_key(manifest["model"]["id"], manifest["graph"]["fingerprint"], settings)
+
+    def is_stored(self, key: str) -> bool:
+        return key_at(self.export.vectors) == key
+
+    def cost(self, sizes: Sizes) -> Cost:
+        plan = plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.team.size)
+        written = export_bytes(sizes.shape, sizes.settings)
+        return Cost(self.name, plan.usage | Usage(disk=plan.held.disk + written), written, self.folder.root, MORE_DISK)
+
+    def run(self, space: Workspace) -> None:
+        started, settings = time.monotonic(), space.settings.embed
+        with space.team.together():
+            model = Model.read(Train(self.folder).model)
+        key = embedding_key(model.id, space.graph.fingerprint, space.settings)
+        with space.engine(key) as engine:
+            embedding = embed(engine, model.encoder, space.graph.x, settings)
+            record = provenance(space, model, key, space.team.lead(embedding.warnings))
+            write_npy(Content(embedding, space.graph, settings.precision, record), self.export, space.team)
+        space.team.lead(lambda: self.folder.add_seconds(self.name, time.monotonic() - started))
+
+    def result(self) -> Mapping[str, Any]:
+        return manifest_at(self.export.vectors)

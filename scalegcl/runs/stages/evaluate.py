@@ -1,0 +1,102 @@
+"""From a run's embeddings to its scores, beside the controls', and to its report."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from scalegcl import config
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Settings
+from scalegcl.base.sizes import Usage
+from scalegcl.model import model_file
+from scalegcl.planning.disk import Cost
+from scalegcl.planning.inference import plan_inference, plan_probe
+from scalegcl.report.figures import loss_curve, map_points
+from scalegcl.report.page import Evaluated, write_report
+from scalegcl.report.summary import CONTROLS
+from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.scoring import score_classification, score_links
+from scalegcl.runs.stages.base import Sizes, Stage
+from scalegcl.runs.stages.embed import MORE_DISK, Embed
+from scalegcl.runs.stages.train import Train
+from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.exports import manifest_at, read_rows
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import CHECKPOINT, FIGURES, METRICS, Figures, Metrics, RunManifest, Scores
+
+TIMED = ("prepare", "train", "embed", "evaluate")
+
+
+class Evaluate(Stage):
+    name, needs = "evaluate", ("embed", "holdout")
+
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__(run)
+        self.metrics, self.figures = run.root / "metrics.json", run.root / "figures.json"
+        self.report = run.root / "report.html"
+
+    @property
+    def files(self) -> list[Location]:
+        return [self.metrics, self.figures, self.report]
+
+    def key(self, manifest: RunManifest, settings: Settings) -> str:
+        return digest(Embed(self.folder).key(manifest, settings), settings.evaluate.identity())
+
+    def is_stored(self, key: str) -> bool:
+        return self.result().get("key") == key
+
+    def cost(self, sizes: Sizes) -> Cost:
+        inference = plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.team.size)
+        usage = plan_probe(sizes.shape, sizes.settings, sizes.resources, inference.held)
+        if sizes.settings.evaluate.controls and usage != Usage():
+            usage |= inference.usage
+        return Cost(self.name, usage, 0, self.folder.root, MORE_DISK)
+
+    def _rows(self, nodes: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(read_rows(Embed(self.folder).export.vectors, nodes))
+
+    def run(self, space: Workspace) -> None:
+        started, settings, trained = time.monotonic(), space.settings, Train(self.folder)
+        warnings: list[str] = []
+        scores = Scores(split=None, probe=None, valid=None, test=None, fairness=None, link_prediction=None)
+        scores["controls"] = dict.fromkeys(CONTROLS)
+        if settings.evaluate.enabled and space.graph.labels is not None:
+            scores |= score_classification(space, trained, self._rows, warnings)
+        if settings.evaluate.enabled and settings.train.holdout:
+            scores["link_prediction"] = score_links(space, trained, warnings)
+        space.team.lead(lambda: self._write(space, scores, warnings, time.monotonic() - started))
+
+    def _write(self, space: Workspace, scores: Scores, warnings: list[str], seconds: float) -> None:
+        graph, settings, checkpoint = space.graph, space.settings, Train(self.folder).checkpoint
+        manifest, exported = self.folder.add_seconds(self.name, seconds), manifest_at(Embed(self.folder).export.vectors)
+        metrics: Metrics = {
+            "key": self.key(manifest, settings),
+            "method": settings.method,
+            "seed": settings.seed,
+            "graph": {"name": graph.name, "nodes": graph.num_nodes, "edges": graph.shape.edges // 2},
+            "synthetic": graph.manifest["notes"].get("synthetic", False),
+            "steps": settings.steps(graph.num_nodes),
+            "seconds": {stage: manifest["seconds"].get(stage) for stage in TIMED},
+            "training_memory": manifest["memory"],
+            "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *warnings],
+            **scores,
+        }
+        losses = model_file.read(CHECKPOINT, checkpoint)[0]["losses"] if checkpoint.exists() else torch.empty(0)
+        FIGURES.write(self.figures, Figures(loss=loss_curve(losses.numpy()), map=map_points(self._rows, graph)))
+        write_report([self.evaluated(metrics)], self.report)
+        METRICS.write(self.metrics, metrics)  # Last, because it marks the stage as done.
+
+    def evaluated(self, metrics: Metrics | None = None) -> Evaluated:
+        """What a report shows of the run."""
+        root, settings = self.folder.root, dict(config.flatten(self.folder.started()["settings"]))
+        metrics, figures = metrics or METRICS.read(self.metrics), FIGURES.read(self.figures)
+        if metrics is None or figures is None:
+            raise InputError(f"{root} has not been evaluated. Run scalegcl evaluate {root} first.")
+        return Evaluated(root, settings, dict(metrics), figures)
+
+    def result(self) -> Mapping[str, Any]:
+        return METRICS.read(self.metrics) or {}

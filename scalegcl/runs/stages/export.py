@@ -1,0 +1,80 @@
+"""From a model to embeddings outside the run: another format, some of the nodes, or another graph."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from scalegcl.base.errors import InputError
+from scalegcl.exports import npy, parquet
+from scalegcl.exports.content import Content
+from scalegcl.exports.selection import select
+from scalegcl.inference.embedding import embed
+from scalegcl.model.model_file import Model
+from scalegcl.planning.disk import Cost, check_disk
+from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.job import Destination
+from scalegcl.runs.sharing import exclusive
+from scalegcl.runs.stages.base import Sizes
+from scalegcl.runs.stages.embed import Embed, embedding_key, provenance
+from scalegcl.runs.stages.train import Train
+from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.exports import NpyFiles, key_at, manifest_at
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import PARTIAL, Location
+
+
+class Export:
+    """It only reads the run, so several can go on at once. Its key needs the graph, so it is no `Stage` of the run."""
+
+    def __init__(self, run: RunFolder, destination: Destination) -> None:
+        self.folder, self.destination, self.out = run, destination, Location(destination.out)
+        self.target = self.out if destination.format == "parquet" else NpyFiles.at(self.out).vectors
+        self.work = self.target.parent / f"._{self.target.name}{PARTIAL}"
+
+    def check(self) -> None:
+        if self.destination.format == "parquet":
+            parquet.check_target(self.out)
+        elif self.target.url == Embed(self.folder).export.vectors.url:
+            raise InputError(f"{self.out} is where the run keeps its own embeddings. Choose another --out.")
+        else:
+            npy.check_target(NpyFiles.at(self.out))
+        if self.out.remote and "/" not in self.out.url.partition("://")[2]:
+            raise InputError(f"{self.out} is a whole bucket. Give a folder in it.")
+
+    def key(self, whole: str, nodes: np.ndarray | None) -> str:
+        """`whole` is the key of all the graph's embeddings."""
+        return digest(whole, None if nodes is None else xxhash.xxh3_128_hexdigest(nodes.data))
+
+    def cost(self, sizes: Sizes) -> Cost:
+        return replace(Embed(self.folder).cost(sizes), folder=self.work)
+
+    def run(self, space: Workspace) -> None:
+        team, graph, settings = space.team, space.graph, space.settings
+        with team.together():
+            self.check()
+            model = Model.read(Train(self.folder).model)
+            encoder = model.encoder_for(graph)
+            nodes = select(graph, self.destination.ids) if self.destination.ids else None
+        whole = embedding_key(model.id, graph.fingerprint, settings)
+        if team.lead(lambda: key_at(self.target)) == self.key(whole, nodes):
+            return
+
+        with exclusive(self.work, team):
+            with team.together():
+                cost = self.cost(Sizes(graph.shape, settings, space.resources, team))
+                check_disk([cost] if nodes is None else [])
+            with replace(space, scratch=self.work / "scratch").engine(whole) as engine:
+                embedding = embed(engine, encoder, graph.x, settings.embed)
+                record = provenance(space, model, self.key(whole, nodes), team.lead(embedding.warnings))
+                content = Content(embedding, graph, settings.embed.precision, record, nodes)
+                if self.destination.format == "parquet":
+                    parquet.write_parquet(content, self.out, self.work, team)
+                else:
+                    npy.write_npy(content, NpyFiles.at(self.out), team)
+        team.lead(self.work.remove)
+
+    def result(self) -> Mapping[str, Any]:
+        return manifest_at(self.target)

@@ -1,0 +1,50 @@
+"""From a source to a graph store. It comes before any run, so it is no `Stage`, but it states the same facts."""
+
+from pathlib import Path
+
+from scalegcl.graph.store import MANIFEST, Graph, Shape
+from scalegcl.machine.host import Host
+from scalegcl.planning.disk import Cost, check_disk
+from scalegcl.planning.stored import plan_prepare, store_bytes
+from scalegcl.runs.job import Job
+from scalegcl.sources import prepare
+from scalegcl.sources.origin import Origin
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import GRAPH, GraphManifest
+
+
+class Prepare:
+    name = "prepare"
+
+    def __init__(self, job: Job) -> None:
+        assert job.source is not None
+        self.job, self.found = job, prepare.find(job.source, job.data_root)
+
+    @property
+    def store(self) -> Path:
+        """Where this host keeps the graph: a folder that is named by a key of the source's content."""
+        return prepare.cached_at(self.found)
+
+    def stored(self) -> GraphManifest | None:
+        return GRAPH.read(Location(self.store / MANIFEST))
+
+    def shape(self) -> Shape | None:
+        """The graph's sizes, if they can be had without reading it."""
+        if isinstance(self.found, Origin):
+            return self.found.shape() if self.found.shape else None
+        manifest = GRAPH.read(self.found / MANIFEST)
+        return Shape(**manifest["shape"]) if manifest else None
+
+    def cost(self, shape: Shape, host: Host, folder: Location) -> Cost:
+        advice = "set SCALEGCL_CACHE, or prepare --out, to a larger disk"
+        return Cost(self.name, plan_prepare(shape, host), store_bytes(shape), folder, advice)
+
+    def load(self, host: Host) -> Graph:
+        return prepare.load(self.found, host)
+
+    def write(self, host: Host) -> GraphManifest:
+        """Into the job's own folder."""
+        out = Location(self.job.folder)
+        if not out.remote and (shape := self.shape()):
+            check_disk([self.cost(shape, host, out)])
+        return prepare.prepare(self.found, out, host, self.job.overwrite).manifest

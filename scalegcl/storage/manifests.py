@@ -1,0 +1,141 @@
+"""Every stored format: its version, and what its manifest holds. docs/formats.md describes them."""
+
+from typing import Any, NotRequired, TypedDict
+
+from scalegcl.storage.formats import Format
+
+
+class Notes(TypedDict, total=False):
+    """What a source says of itself. No recipe may go by it."""
+
+    synthetic: bool
+    ogb: str
+    features: str
+    tables: dict[str, Any]
+    warnings: list[str]
+
+
+class GraphManifest(TypedDict):
+    name: str
+    fingerprint: str
+    shape: dict[str, Any]
+    counts: dict[str, int]
+    notes: Notes
+    files: dict[str, int]  # their sizes
+    class_names: list[str] | None
+    feature_names: list[str] | None
+
+
+class HoldoutManifest(TypedDict):
+    """It only says that the files beside it are whole."""
+
+
+class GraphOfRun(TypedDict):
+    name: str
+    fingerprint: str
+    nodes: int
+    source: str | dict[str, Any]
+    data_root: str | None
+    folder: str
+
+
+class ModelOfRun(TypedDict):
+    id: str
+    steps: int
+
+
+class RunManifest(TypedDict, total=False):
+    release: str
+    files: list[str]
+    settings: dict[str, Any]
+    graph: GraphOfRun
+    model: ModelOfRun | None  # once training has finished
+    restart: str | None  # which --overwrite is under way
+    clearing: bool  # whether the run before that may still have files here
+    seconds: dict[str, float]
+    memory: dict[str, int | None]
+
+
+class ModelManifest(TypedDict):
+    encoder: dict[str, Any]
+    feature_names: list[str] | None
+
+
+class CheckpointManifest(TypedDict):
+    step: int
+    seconds: float
+
+
+class Provenance(TypedDict):
+    """What an export says of its making."""
+
+    key: str
+    model: str
+    method: str
+    graph: dict[str, str]
+    embed: dict[str, Any]
+    warnings: list[str]
+
+
+class ExportSizes(TypedDict, total=False):
+    id_bytes: int
+    vector_bytes: int
+    shards: dict[str, int]
+
+
+class ExportManifest(Provenance, ExportSizes):
+    complete: bool
+    rows: int
+    width: int
+    precision: str
+
+
+class Scores(TypedDict, total=False):
+    split: dict[str, Any] | None
+    probe: dict[str, Any] | None
+    valid: dict[str, float] | None
+    test: dict[str, float] | None
+    fairness: dict[str, Any] | None
+    link_prediction: dict[str, Any] | None
+    controls: dict[str, Any]
+
+
+class Metrics(Scores):
+    key: str
+    method: str
+    seed: int
+    graph: dict[str, Any]
+    synthetic: bool
+    steps: int
+    seconds: dict[str, float | None]
+    training_memory: NotRequired[dict[str, int | None]]
+    warnings: list[str]
+
+
+class ControlScores(TypedDict):
+    scores: dict[str, Any]
+
+
+class Figures(TypedDict):
+    loss: list[list[float]]
+    map: list[dict[str, Any]]
+
+
+class Comparison(TypedDict, total=False):
+    graph: dict[str, Any]
+    winner: str | None
+    rows: list[dict[str, Any]]
+    seeds: int
+
+
+GRAPH = Format("graph", 1, GraphManifest)
+RUN = Format("run", 1, RunManifest)
+MODEL = Format("model", 1, ModelManifest)
+CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
+EXPORT = Format("embeddings", 1, ExportManifest)
+METRICS = Format("metrics", 1, Metrics)
+FIGURES = Format("figures", 1, Figures)
+COMPARISON = Format("comparison", 1, Comparison)
+# These two live in the cache alone.
+HOLDOUT = Format("graph", 1, HoldoutManifest)
+CONTROL = Format("metrics", 1, ControlScores)
