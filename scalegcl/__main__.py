@@ -1,3 +1,3 @@
-from scalegcl.cli import main
+from scalegcl.cli import program
 
-main()
+program()

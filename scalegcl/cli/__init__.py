@@ -1,5 +1,6 @@
 """The command line. It only parses and prints, and imports torch only for the commands that need it."""
 
+import gc
 import signal
 import sys
 from collections.abc import Iterator
@@ -45,6 +46,16 @@ def exit_statuses() -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def program() -> None:
+    """`main` as a whole process."""
+    # Our libraries make a million objects that stay. Python would walk them often as they load, and again at the end.
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> None:

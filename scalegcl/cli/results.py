@@ -36,8 +36,8 @@ def neighbors(
     """Print the nodes whose vectors are most similar to a node's, by cosine."""
     from scalegcl.config import resources_of
     from scalegcl.exports.neighbors import nearest
-    from scalegcl.machine.resources import Resources
+    from scalegcl.machine.host import host_share
     from scalegcl.storage.location import Location
 
-    budget = Resources.of(resources_of(o.overrides(context))).memory
+    budget = host_share(resources_of(o.overrides(context))).memory
     printing.show(nearest(Location(run), node, count, budget), as_json, printing.neighbors)

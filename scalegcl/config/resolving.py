@@ -6,8 +6,7 @@ from scalegcl.config import recipes
 from scalegcl.config.schema import depth_of, options_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
 from scalegcl.graph.store import Graph, Shape
-from scalegcl.methods.registry import METHODS
-from scalegcl.model.model_file import Model
+from scalegcl.methods.registry import method_class
 
 HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
 # Changing any other setting changes the weights that a step gives.
@@ -19,9 +18,11 @@ def _inherited_encoder(overrides: Tree) -> Tree:
     source = overrides.get("train", {}).get("init_from")
     if not source:
         return {}
+    from scalegcl.model.model_file import Model
+
     inherited = Model.of_run(source).encoder.settings
     asked = validate(merge({"encoder": inherited.model_dump()}, {"encoder": overrides.get("encoder", {})})).encoder
-    for key in (key for key, value in asked if value != getattr(inherited, key)):
+    if key := next((key for key, value in asked if value != getattr(inherited, key)), None):
         raise InputError(
             f"encoder.{key} is {getattr(inherited, key)} in {source}, whose weights this run starts from. Leave it out."
         )
@@ -47,7 +48,7 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
         wanted = settings.evaluate.enabled and not shape.labelled and shape.edges > 0
         share = min(HOLDOUT_SHARE, float(f"{2 * HOLDOUT_EDGES / shape.edges:.1g}")) if wanted else 0.0
         settings = validate(merge(settings.model_dump(), {"train.holdout": share}))
-    options = METHODS[method].resolve(options_of(settings), settings, shape)
+    options = method_class(method).resolve(options_of(settings), settings, shape)
     return settings.model_copy(update={method: options})
 
 
@@ -56,7 +57,9 @@ def training_differences(saved: Tree, overrides: Tree) -> list[str]:
     if overrides.get("method", saved["method"]) != saved["method"]:
         return [f"method is {saved['method']}, not {overrides['method']}"]
     before, after = (dict(flatten(each.model_dump())) for each in (validate(saved), resume(saved, overrides)))
-    training = [key for key in before if not key.startswith(NOT_TRAINING) or key in METHODS[saved["method"]].trains_on]
+    training = [
+        key for key in before if not key.startswith(NOT_TRAINING) or key in method_class(saved["method"]).trains_on
+    ]
     changed = [key for key in training if before[key] != after[key]]
     return [f"{key} is {before[key]}, not {after[key]}" for key in changed]
 

@@ -1,13 +1,14 @@
 """How accuracy depends on degree, after Wang et al. (2022). Every score is a fraction."""
 
+import math
 from typing import Any
 
 import numpy as np
-from scipy.stats import binomtest
 
 from scalegcl.graph.splits import DEGREE_CAP
 
 SHUFFLES = 1000
+Z_95 = 1.959963984540054  # 95% of a normal distribution lies within this many deviations.
 
 
 def _mean(correct: np.ndarray) -> float | None:
@@ -40,14 +41,21 @@ def _by_degree(degrees: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
     return scores | {"by_degree": [{"degree": k, "count": count, "accuracy": share} for k, count, share in rows]}
 
 
+def wilson_interval(hits: int, count: int) -> list[float]:
+    """SciPy has this, but importing it takes longer than a small run."""
+    share, total = hits / count, 2 * (count + Z_95**2)
+    centre = (2 * count * share + Z_95**2) / total
+    reach = Z_95 / total * math.sqrt(4 * count * share * (1 - share) + Z_95**2)
+    return [centre - reach if hits else 0.0, centre + reach if hits < count else 1.0]
+
+
 def _buckets(degrees: np.ndarray, correct: np.ndarray) -> list[dict[str, Any]]:
     """Degrees 0, 1, 2-3, 4-7 and so on, with Wilson's 95% intervals."""
     buckets, bits = [], np.frexp(degrees)[1]
     for size in np.unique(bits).tolist():
         inside = correct[bits == size]
-        interval = binomtest(int(inside.sum()), len(inside)).proportion_ci(method="wilson")
         bucket = {"from": 2**size // 2, "to": 2**size - 1, "count": len(inside), "accuracy": _mean(inside)}
-        buckets.append(bucket | {"interval": [float(interval.low), float(interval.high)]})
+        buckets.append(bucket | {"interval": wilson_interval(int(inside.sum()), len(inside))})
     return buckets
 
 

@@ -4,13 +4,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import ordered_map
 from scalegcl.base.progress import track
 from scalegcl.graph.source import Source
-from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.numba_code import serial
 from scalegcl.machine.host import Host
 from scalegcl.storage.npy import write_rows
@@ -59,7 +57,13 @@ def _statistics(block: np.ndarray) -> np.ndarray:
     return out
 
 
-def _write(source: Source, path: Path, dtype: torch.dtype, threads: int) -> np.ndarray:
+def _halved(block: np.ndarray) -> np.ndarray:
+    from scalegcl.kernels.mapped import as_tensor  # torch converts faster, which repays its import on a large graph.
+
+    return as_tensor(block).half().numpy()
+
+
+def _write(source: Source, path: Path, half: bool, threads: int) -> np.ndarray:
     width = source.num_features
     block_rows = max(1, BLOCK_VALUES // width)
     merged = np.zeros((4, width))
@@ -75,12 +79,12 @@ def _write(source: Source, path: Path, dtype: torch.dtype, threads: int) -> np.n
                 f"{source.feature_file}, row {item[0] * block_rows + row + 1}, column {column + 1}: the value "
                 f"{item[1][row, column]} is NaN, infinite or beyond float32. Replace it with a finite number."
             )
-        return as_tensor(block).to(dtype).numpy(), statistics
+        return _halved(block) if half else block, statistics
 
     def checked() -> Iterator[np.ndarray]:
         with track("Reading features", source.num_nodes, "rows") as meter:
             for block, new in ordered_map(convert, enumerate(_blocks(source.features(), block_rows)), threads):
-                if dtype == torch.float16 and np.abs(new[2:]).max() > torch.finfo(dtype).max:
+                if half and np.abs(new[2:]).max() > np.finfo(np.float16).max:
                     raise _NeedsSinglePrecision
                 step, share = new[0] - merged[0], len(block) / (meter.done + len(block))
                 merged[0] += step * share
@@ -89,12 +93,12 @@ def _write(source: Source, path: Path, dtype: torch.dtype, threads: int) -> np.n
                 meter.advance(len(block))
                 yield block
 
-    rows = write_rows(path, checked(), f"f{dtype.itemsize}", (width,))
+    rows = write_rows(path, checked(), np.float16 if half else np.float32, (width,))
     check_row_count(source.feature_file, rows, source.num_nodes)
     merged[1] = np.sqrt(merged[1] / rows)
     # Half precision keeps 11 bits, and fewer near zero. It must leave a column's spread well resolved.
     blurred = (merged[1] > 0) & (merged[1] < np.maximum(np.abs(merged[0]) / 16, 1e-4))
-    if dtype == torch.float16 and blurred.any():
+    if half and blurred.any():
         raise _NeedsSinglePrecision
     return merged
 
@@ -107,12 +111,12 @@ def check_row_count(file: str, rows: int, expected: int) -> None:
 
 def write_features(source: Source, folder: Path, host: Host) -> int:
     """Write features.npy and columns.npy, and return the bytes that a value takes."""
-    dtype = torch.float16 if stored_bytes(source.num_nodes, source.num_features) == 2 else torch.float32
+    half = stored_bytes(source.num_nodes, source.num_features) == 2
     threads = max(1, min(host.threads, host.memory // (32 * BLOCK_VALUES)))
     try:
-        statistics = _write(source, folder / "features.npy", dtype, threads)
+        statistics = _write(source, folder / "features.npy", half, threads)
     except _NeedsSinglePrecision:
-        dtype = torch.float32
-        statistics = _write(source, folder / "features.npy", dtype, threads)
+        half = False
+        statistics = _write(source, folder / "features.npy", half, threads)
     write_rows(folder / "columns.npy", [statistics], np.float64, (source.num_features,))
-    return dtype.itemsize
+    return 2 if half else 4

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from scalegcl.base.errors import InputError
-from scalegcl.kernels.mapped import as_tensor
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import GRAPH
 
@@ -66,11 +65,14 @@ class Graph:
     # These two load torch, which preparing a graph does not need.
     @property
     def x(self) -> "Tensor":
+        from scalegcl.kernels.mapped import as_tensor
+
         return as_tensor(self.features)
 
     @property
     def adjacency(self) -> "Adjacency":
         from scalegcl.graph.adjacency import Adjacency
+        from scalegcl.kernels.mapped import as_tensor
 
         return Adjacency(as_tensor(self.indptr), as_tensor(self.indices))
 

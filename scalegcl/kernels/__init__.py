@@ -1,56 +1,20 @@
 """Sampling, aggregation and Â, in Numba for the CPU and in Triton for a card. Each runs where its data is."""
 
 from importlib import import_module
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, cast
 
-import torch
-from torch import Tensor
+if TYPE_CHECKING:  # Preparing a graph uses this package's hashes, and needs no torch.
+    import torch
 
-from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+    from scalegcl.kernels.protocol import Kernels
 
 FUSED_INPUTS = 128  # A card's fused layer keeps a panel of weights this deep on the chip.
 _MODULES = {"cpu": "scalegcl.kernels.cpu", "cuda": "scalegcl.kernels.gpu"}
 
 
-class Kernels(Protocol):
-    def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor: ...
-
-    def permute(self, ids: Tensor, size: int, key: Key) -> Tensor:
-        """The images of int32 `ids` under the key's bijection of range(size)."""
-
-    def mask(self, values: Tensor, rate: float, key: Key) -> Tensor:
-        """A vector with each value set to 0 with this probability."""
-
-    def walk(self, indptr: Tensor, indices: Tensor, nodes: Tensor, steps: int, key: Key) -> Tensor:
-        """Where a uniform random walk from each node ends. A node without neighbours stays."""
-
-    def sample(
-        self, topology: Topology, nodes: Tensor, k: int, key: Key, drop: EdgeDrop | None
-    ) -> tuple[Tensor, Tensor]:
-        """Node ids and weights, both [nodes, 1 + k], whose weighted sums estimate rows of the topology."""
-
-    def gather_features(self, x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dtype: torch.dtype) -> Tensor:
-        """Weighted sums of scaled rows, straight out of the feature table."""
-
-    def aggregate(self, x: Tensor, block: Block, activation: Activation | None) -> Tensor:
-        """The block's sums of the activated rows of x."""
-
-    def spread(
-        self, grad: Tensor, x: Tensor, block: Block, activation: Activation | None, out: Tensor
-    ) -> tuple[Tensor | None, Tensor | None]:
-        """Write the gradient of `aggregate` for x to `out`, and return those for an activation's bias and slope."""
-
-    def add_affine(self, h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
-        """h + x @ matrix + bias, with gradients. Row i gets the bias mass[i] times. It may overwrite h."""
-
-    def propagate(self, topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor) -> Tensor:
-        """out = topology @ x, summed in float32."""
+def of(place: "torch.device") -> "Kernels":
+    return cast("Kernels", import_module(_MODULES[place.type]))
 
 
-def of(place: torch.device) -> Kernels:
-    return cast(Kernels, import_module(_MODULES[place.type]))
-
-
-def backend(tensor: Tensor) -> Kernels:
+def backend(tensor: "torch.Tensor") -> "Kernels":
     return of(tensor.device)

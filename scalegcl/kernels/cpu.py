@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from scalegcl.kernels import numba_code
-from scalegcl.kernels.keys import EdgeDrop, Key, feistel_sides
+from scalegcl.kernels.hashing import feistel_sides
+from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Activation, Affine, Block, Topology
 from scalegcl.kernels.vectors import LINE_BYTES
 

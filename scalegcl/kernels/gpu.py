@@ -8,7 +8,8 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from scalegcl.kernels import triton_code
-from scalegcl.kernels.keys import EdgeDrop, Key, feistel_sides
+from scalegcl.kernels.hashing import feistel_sides
+from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Activation, Affine, Block, Topology
 
 WINDOW = 2048  # edges; rows longer than this are split between programs

@@ -1,27 +1,13 @@
-"""Randomness as a function: every draw is a hash of a key and two counters, so there is no state to save.
-
-The hash is the SplitMix64 finaliser. It is written in Python, torch, Numba and Triton; tests hold them equal.
-"""
+"""Randomness as a function: every draw is a hash of a key and two counters, so there is no state to save."""
 
 import zlib
 from dataclasses import dataclass
-from math import isqrt
 from typing import Self
 
 import torch
 from torch import Tensor
 
-GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
-COIN_BITS = 24
-FEISTEL_ROUNDS = 3
-_MASK = 2**64 - 1
-
-
-def mix(value: int) -> int:
-    value &= _MASK
-    value = ((value ^ value >> 30) * MIX_1) & _MASK
-    value = ((value ^ value >> 27) * MIX_2) & _MASK
-    return value ^ value >> 31
+from scalegcl.kernels.hashing import COIN_BITS, GOLDEN, MASK, MIX_1, MIX_2, mix
 
 
 def _signed(value: int) -> int:
@@ -40,12 +26,6 @@ def _mix_tensor(value: Tensor) -> Tensor:
 
 def key_state(seed: int, step: int) -> int:
     return _signed(mix(mix(seed + GOLDEN) + step * GOLDEN))
-
-
-def feistel_sides(size: int) -> tuple[int, int]:
-    """Sides of the near-square grid that a keyed bijection of range(size) shuffles."""
-    rows = isqrt(max(size - 1, 0)) + 1
-    return rows, -(-size // rows)
 
 
 @dataclass(frozen=True)
@@ -67,7 +47,7 @@ class Key:
 
     def uniform(self, first: Tensor, second: Tensor | int = 0) -> Tensor:
         """One float32 strictly between 0 and 1 for each pair of counters below 2^32."""
-        word = _mix_tensor(self.state.to(first.device) + _signed(self.salt * GOLDEN & _MASK))
+        word = _mix_tensor(self.state.to(first.device) + _signed(self.salt * GOLDEN & MASK))
         bits = _mix_tensor(word + ((first.long() << 32) | second) * _signed(GOLDEN))
         return (_shift(bits, 41).float() + 0.5) / 2**23
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit, prange, uint64
 
-from scalegcl.kernels.keys import COIN_BITS, FEISTEL_ROUNDS, GOLDEN, MIX_1, MIX_2
+from scalegcl.kernels.hashing import COIN_BITS, FEISTEL_ROUNDS, GOLDEN, MIX_1, MIX_2
 from scalegcl.kernels.vectors import add_rows, prefetch_row, rows_ahead, store_row
 
 Array = np.ndarray

@@ -7,10 +7,10 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from scalegcl.kernels import keys
+from scalegcl.kernels import hashing
 
-GOLDEN, MIX_1, MIX_2 = tl.constexpr(keys.GOLDEN), tl.constexpr(keys.MIX_1), tl.constexpr(keys.MIX_2)
-COIN_SHIFT, FEISTEL_ROUNDS = tl.constexpr(64 - keys.COIN_BITS), tl.constexpr(keys.FEISTEL_ROUNDS)
+GOLDEN, MIX_1, MIX_2 = tl.constexpr(hashing.GOLDEN), tl.constexpr(hashing.MIX_1), tl.constexpr(hashing.MIX_2)
+COIN_SHIFT, FEISTEL_ROUNDS = tl.constexpr(64 - hashing.COIN_BITS), tl.constexpr(hashing.FEISTEL_ROUNDS)
 
 
 @triton.jit

@@ -14,7 +14,8 @@ from torch.nn.functional import prelu
 
 from scalegcl.base.errors import InputError, ScaleGCLError, first_line
 from scalegcl.base.progress import say
-from scalegcl.kernels.keys import FEISTEL_ROUNDS, GOLDEN, Key, feistel_sides, mix
+from scalegcl.kernels.hashing import FEISTEL_ROUNDS, GOLDEN, feistel_sides, mix
+from scalegcl.kernels.keys import Key
 from scalegcl.kernels.ops import layer_sum
 from scalegcl.kernels.topology import Affine, Block, Topology
 from scalegcl.machine.device import HOST, Device

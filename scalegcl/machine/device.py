@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from scalegcl import kernels
+from scalegcl.kernels.protocol import Kernels
 
 HOST = torch.device("cpu")
 
@@ -33,7 +34,7 @@ class Device:
         return str(self.place)
 
     @property
-    def kernels(self) -> kernels.Kernels:
+    def kernels(self) -> Kernels:
         return kernels.of(self.place)
 
     def holds(self, tensor: Tensor) -> bool:

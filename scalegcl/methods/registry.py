@@ -1,22 +1,22 @@
-"""The values of --method."""
+"""The values of --method. Naming one loads no code, so settings can be read without torch."""
 
-from scalegcl.methods.base import Method
-from scalegcl.methods.bgrl import BGRL
-from scalegcl.methods.cca_ssg import CCASSG
-from scalegcl.methods.dgi import DGI
-from scalegcl.methods.gbt import GBT
-from scalegcl.methods.ggd import GGD
-from scalegcl.methods.grace import GRACE
-from scalegcl.methods.grade import GRADE
-from scalegcl.methods.supervised import Supervised
+import pkgutil
+from typing import TYPE_CHECKING
 
-METHODS: dict[str, type[Method]] = {
-    "ggd": GGD,
-    "grace": GRACE,
-    "grade": GRADE,
-    "dgi": DGI,
-    "cca-ssg": CCASSG,
-    "gbt": GBT,
-    "bgrl": BGRL,
-    "supervised": Supervised,
+if TYPE_CHECKING:
+    from scalegcl.methods.base import Method
+
+METHODS = {
+    "ggd": "ggd:GGD",
+    "grace": "grace:GRACE",
+    "grade": "grade:GRADE",
+    "dgi": "dgi:DGI",
+    "cca-ssg": "cca_ssg:CCASSG",
+    "gbt": "gbt:GBT",
+    "bgrl": "bgrl:BGRL",
+    "supervised": "supervised:Supervised",
 }
+
+
+def method_class(name: str) -> "type[Method]":
+    return pkgutil.resolve_name(f"scalegcl.methods.{METHODS[name]}")

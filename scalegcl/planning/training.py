@@ -10,7 +10,7 @@ from scalegcl.config import options_of
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
-from scalegcl.methods.registry import METHODS
+from scalegcl.methods.registry import method_class
 from scalegcl.planning.steps import step_bytes
 from scalegcl.planning.stored import encoder_bytes, feature_bytes, graph_bytes
 
@@ -34,7 +34,7 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
     asked, device = settings.resources, resources.device
     if not device.is_card and "gpu" in (asked.graph, asked.features, asked.tiles):
         raise InputError("A resources placement is set to gpu, but the device is the CPU. Choose host, disk or auto.")
-    cost_on = partial(METHODS[settings.method].cost, options_of(settings), settings, shape)
+    cost_on = partial(method_class(settings.method).cost, options_of(settings), settings, shape)
     cost = cost_on(device)
     parameters = encoder_bytes(shape, settings) + cost.head
     step = step_bytes(shape, settings, cost.passes, device)

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scalegcl.base.errors import InputError
-from scalegcl.report import charts, summary
+from scalegcl.report import summary
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Comparison, Figures
 
@@ -25,6 +25,8 @@ class Evaluated:
 
 
 def _section(run: Evaluated) -> dict[str, Any]:
+    from scalegcl.report import charts  # matplotlib is slow to load, and a job may stop before its report.
+
     metrics, figures = run.metrics, run.figures
     fairness, images = metrics["fairness"], []
     if figures["loss"]:

@@ -18,7 +18,7 @@ from scalegcl.kernels import cpu
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.machine.device import HOST, Device
 from scalegcl.methods.base import Context
-from scalegcl.methods.registry import METHODS
+from scalegcl.methods.registry import method_class
 from scalegcl.model.encoder import Encoder
 from scalegcl.model.model_file import Model
 from scalegcl.planning.training import plan_training
@@ -82,4 +82,4 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
     context = Context(inputs, space.team, settings.seed, encode, keep, training_labels)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed ^ 0x5EED)
-        return Trainer(METHODS[settings.method](copy.deepcopy(encoder), options_of(settings), context), settings)
+        return Trainer(method_class(settings.method)(copy.deepcopy(encoder), options_of(settings), context), settings)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import aiohttp
 import fsspec
 from fsspec.callbacks import Callback
 
@@ -28,6 +27,8 @@ class _Bar(Callback):
 
 
 def download(url: str, target: Path) -> None:
+    import aiohttp
+
     timeout = aiohttp.ClientTimeout(total=None, sock_connect=20, sock_read=120)
     web = fsspec.filesystem("http", client_kwargs={"timeout": timeout, "trust_env": True})
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -37,6 +38,8 @@ def download(url: str, target: Path) -> None:
 
 @contextmanager
 def _explained(name: str, by_hand: str) -> Iterator[None]:
+    import aiohttp
+
     try:
         yield
     except (aiohttp.ClientError, FileNotFoundError, TimeoutError, zipfile.BadZipFile) as error:

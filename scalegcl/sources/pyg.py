@@ -11,7 +11,6 @@ from scalegcl.graph.source import Source
 from scalegcl.machine.host import Host
 from scalegcl.sources.download import download, find_or_fetch, require
 from scalegcl.sources.origin import Origin, content_key
-from scalegcl.sources.pyg_data import read_data
 
 FOLDERS = {"cora": "Cora", "citeseer": "CiteSeer", "pubmed": "PubMed", "photo": "Photo", "computers": "Computers"}
 _AMAZON = ("photo", "computers")
@@ -60,6 +59,8 @@ def find(name: str, root: Path | None) -> Origin:
                 raise
             cause = f"a file is truncated or damaged ({first_line(error)})"
             raise InputError(f"PyG cannot read {files[0].parent}: {cause}. Download it again.") from error
+        from scalegcl.sources.pyg_data import read_data
+
         source = read_data(data, name, str(files[0].parent))
         source.recipe = name
         return source

@@ -18,7 +18,7 @@ from scalegcl.graph.builder import check_sizes
 from scalegcl.graph.features import stored_bytes
 from scalegcl.graph.source import UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
-from scalegcl.kernels.keys import feistel_sides, mix
+from scalegcl.kernels.hashing import feistel_sides, mix
 from scalegcl.kernels.numba_code import draw, serial, shuffled
 from scalegcl.machine.host import Host
 from scalegcl.sources.origin import Origin

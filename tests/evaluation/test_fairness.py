@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
 import scalegcl
-from scalegcl.evaluation.fairness import fairness
+from scalegcl.evaluation.fairness import fairness, wilson_interval
 
 
 def test_a_worked_example():
@@ -41,3 +42,10 @@ def test_every_method_and_control_is_split_at_the_same_degree(tmp_path):
     runs = [scalegcl.run("demo@0.2", tmp_path / name, method=name, epochs=1) for name in ("ggd", "grade")]
     rows = [row["fairness"] for run in runs for row in (run, *run["controls"].values())]
     assert len(rows) == 8 and len({(row["threshold"], row["tail_count"], row["head_count"]) for row in rows}) == 1
+
+
+@pytest.mark.parametrize(("hits", "count"), [(0, 1), (0, 7), (3, 7), (7, 7), (999, 1000)])
+def test_wilsons_interval_is_scipys(hits, count):
+    assert wilson_interval(hits, count) == pytest.approx(
+        binomtest(hits, count).proportion_ci(method="wilson"), abs=1e-15
+    )

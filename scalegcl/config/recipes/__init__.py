@@ -12,7 +12,7 @@ from typing import Any
 
 from scalegcl.config.recipes import default
 from scalegcl.graph.store import Shape
-from scalegcl.methods.registry import METHODS
+from scalegcl.methods.registry import METHODS, method_class
 
 DEFAULT = "default"
 
@@ -31,5 +31,5 @@ def tables(name: str, method: str, shape: Shape) -> list[dict[str, Any]]:
     """Later ones win. A method inherits the tables of those that it extends."""
     graph = default.sized(method, shape) if name == DEFAULT else _read("graphs")[name]
     wanted = ["all", "full-batch", name] if graph.get("sampler", {}).get("full_batch") else ["all", name]
-    family = [other for other in METHODS if issubclass(METHODS[method], METHODS[other])]
+    family = [other for other in METHODS if issubclass(method_class(method), method_class(other))]
     return [graph, *(_read(other).get(table, {}) for other in family for table in wanted)]

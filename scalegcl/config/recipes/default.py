@@ -6,7 +6,6 @@ import numpy as np
 
 from scalegcl.base.parallel import power_of_two
 from scalegcl.base.settings import Settings
-from scalegcl.config.recipes.likeness import likeness
 from scalegcl.graph.store import Graph, Shape
 
 LEAST_STEPS, LARGEST_BATCH = 250, 2048
@@ -67,6 +66,8 @@ def following(settings: Settings, shape: Shape, graph: Graph | None) -> dict[str
     if settings.method != "ggd":
         return recipe
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
+    from scalegcl.config.recipes.likeness import likeness  # It needs torch, and reading settings does not.
+
     # Structural features are noise until they are smoothed, so only the edges say what is alike.
     structural = graph is not None and graph.is_featureless
     alike = likeness(graph) if graph and not structural else ALIKE

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.base.sizes import require
@@ -47,7 +46,7 @@ def _of_array(file: Location, array: Any, fill: float | None) -> Matrix:
 
     def take(rows: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            block = np.array(array[rows].toarray() if sparse.issparse(array) else array[rows], np.float32)
+            block = np.array(array[rows] if isinstance(array, np.ndarray) else array[rows].toarray(), np.float32)
         block[np.isnan(block)] = np.nan if fill is None else fill
         for row, column in np.argwhere(~np.isfinite(block))[:1]:
             fix = "Mend it" + (", or add --fill-missing 0" if np.isnan(block[row, column]) else "")
@@ -66,6 +65,8 @@ def _read_array(file: Location, spec: Tables, work: Path, memory: int) -> Matrix
     try:
         if file.name.lower().endswith(".npy"):
             return _of_array(file, np.load(local.url, mmap_mode="r"), spec.fill_missing)
+        from scipy import sparse
+
         with zipfile.ZipFile(local.url) as archive:
             size = sum(member.file_size for member in archive.infolist())
         require(f"Reading {file}", 2 * size, memory, "RAM", "Raise --memory, or save the features as .npy")
