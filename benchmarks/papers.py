@@ -152,7 +152,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, default=Path("results/papers"))
     options = parser.parse_args(arguments)
     on_gpu = cards.choose(config.resources_of({"resources": {"device": options.device}})).is_card
-    graphs = options.graphs.split(",") if options.graphs else CITATION + AMAZON * on_gpu
+    graphs = options.graphs.split(",") if options.graphs else CITATION + AMAZON if on_gpu else CITATION
     options.seeds = options.seeds or (10 if on_gpu else 3)
 
     cells = [

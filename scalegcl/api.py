@@ -80,9 +80,18 @@ def run(
     """
     with explained():
         overrides = configuration.gather(
-            os.fspath(config) if config else None, settings or {}, method=method, epochs=epochs, seed=seed,
-            device=device, workers=workers, memory=memory, gpu_memory=gpu_memory, split=split, controls=controls,
-        )  # fmt: skip
+            os.fspath(config) if config else None,
+            settings or {},
+            method=method,
+            epochs=epochs,
+            seed=seed,
+            device=device,
+            workers=workers,
+            memory=memory,
+            gpu_memory=gpu_memory,
+            split=split,
+            controls=controls,
+        )
         if not isinstance(source, str | os.PathLike):
             from scalegcl.sources import pyg_data
 

@@ -15,9 +15,18 @@ from scalegcl.cli import graphs, jobs, machine, results, runs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    runs.run, graphs.prepare, runs.train, runs.embed, runs.evaluate, results.report, runs.compare, graphs.plan,
-    results.neighbors, jobs.submit, machine.doctor,
-):  # fmt: skip
+    runs.run,
+    graphs.prepare,
+    runs.train,
+    runs.embed,
+    runs.evaluate,
+    results.report,
+    runs.compare,
+    graphs.plan,
+    results.neighbors,
+    jobs.submit,
+    machine.doctor,
+):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
 

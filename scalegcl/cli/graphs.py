@@ -38,9 +38,13 @@ def prepare(
     repeated_ids: Annotated[Literal["error", "first"], Option(help="For a node with several rows.")] = "error",
     feature_rows: Annotated[Literal["table", "id"] | None, Option(help="What orders an array's rows.")] = None,
     feature_count: Annotated[int | None, Option(help="The width of JSON features. [default: detected]")] = None,
-    data_root: o.DataRoot = None, memory: o.Memory = None, config: o.Config = None, assignments: o.Set = None,
-    overwrite: o.Overwrite = False, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    data_root: o.DataRoot = None,
+    memory: o.Memory = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
     """Build a graph store from a named graph or from your own tables."""
     from scalegcl.storage.location import Location
 
@@ -54,11 +58,22 @@ def prepare(
 
 
 def plan(
-    context: Context, source: o.Source, method: o.Method = None, epochs: o.Epochs = None, device: o.Device = None,
-    workers: o.Workers = None, data_root: o.DataRoot = None, memory: o.Memory = None, gpu_memory: o.GpuMemory = None,
-    split: o.Split = None, controls: o.Controls = None, precision: o.Precision = None, config: o.Config = None,
-    assignments: o.Set = None, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    context: Context,
+    source: o.Source,
+    method: o.Method = None,
+    epochs: o.Epochs = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+    data_root: o.DataRoot = None,
+    memory: o.Memory = None,
+    gpu_memory: o.GpuMemory = None,
+    split: o.Split = None,
+    controls: o.Controls = None,
+    precision: o.Precision = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
     """Say where a run would keep things on this machine, and what it would need."""
     from scalegcl.runs.plan import describe
 

@@ -37,11 +37,18 @@ def _follow(jobs: Any, job_id: str, stream: Any) -> None:
 
 
 def submit(
-    context: typer.Context, job_file: Annotated[str, typer.Argument(metavar="JOB.toml")], address: Address = None,
-    follow: Follow = False, out: Annotated[str | None, typer.Option(help="Replaces the file's out.")] = None,
-    epochs: o.Epochs = None, seed: o.Seed = None, device: o.Device = None, workers: o.Workers = None,
-    assignments: o.Set = None, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    context: typer.Context,
+    job_file: Annotated[str, typer.Argument(metavar="JOB.toml")],
+    address: Address = None,
+    follow: Follow = False,
+    out: Annotated[str | None, typer.Option(help="Replaces the file's out.")] = None,
+    epochs: o.Epochs = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
     """Check a job file, and send it to a Ray cluster with this copy of scalegcl."""
     from scalegcl.distributed.job_file import read_job
     from scalegcl.distributed.train import ACCEPTED

@@ -71,7 +71,7 @@ def _understood(role: str, about: Result) -> None:
     lines = {name: about.get(name) for name in ("id", "label", "split")}
     lines |= {"ends": _some(about.get("ends", [])), "features": _some(about.get("features", []))}
     ignored = [f"{name} ({why})" for name, why in about.get("ignored", {}).items()]
-    lines["ignored"] = _some(["direction (every edge counts both ways)"] * (role == "edges") + ignored)
+    lines["ignored"] = _some(["direction (every edge counts both ways)", *ignored] if role == "edges" else ignored)
     lines["skipped as a title"] = _some(about.get("titles", []))
     for name in filter(lines.get, lines):
         print(f"  {name}: {lines[name]}")

@@ -25,36 +25,68 @@ def perform(make: Callable[..., Job], folder: str, context: Context, source: str
 
 
 def run(
-    context: Context, source: o.Source, out: o.Out, method: o.Method = None, epochs: o.Epochs = None,
-    seed: o.Seed = None, device: o.Device = None, workers: o.Workers = None, data_root: o.DataRoot = None,
-    memory: o.Memory = None, gpu_memory: o.GpuMemory = None, split: o.Split = None, controls: o.Controls = None,
-    precision: o.Precision = None, config: o.Config = None, assignments: o.Set = None,
-    overwrite: o.Overwrite = False, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    context: Context,
+    source: o.Source,
+    out: o.Out,
+    method: o.Method = None,
+    epochs: o.Epochs = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+    data_root: o.DataRoot = None,
+    memory: o.Memory = None,
+    gpu_memory: o.GpuMemory = None,
+    split: o.Split = None,
+    controls: o.Controls = None,
+    precision: o.Precision = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
     """Prepare, train, embed and evaluate. Run it again to resume."""
     perform(RunJob, out, context, source)
 
 
 def train(
-    context: Context, source: o.Source, out: o.Out, method: o.Method = None, epochs: o.Epochs = None,
-    seed: o.Seed = None, device: o.Device = None, workers: o.Workers = None, data_root: o.DataRoot = None,
-    memory: o.Memory = None, gpu_memory: o.GpuMemory = None, split: o.Split = None, config: o.Config = None,
-    assignments: o.Set = None, overwrite: o.Overwrite = False, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    context: Context,
+    source: o.Source,
+    out: o.Out,
+    method: o.Method = None,
+    epochs: o.Epochs = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+    data_root: o.DataRoot = None,
+    memory: o.Memory = None,
+    gpu_memory: o.GpuMemory = None,
+    split: o.Split = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
     """Prepare and train, and stop at the model."""
     perform(TrainJob, out, context, source)
 
 
 def embed(
-    context: Context, run: o.Run,
+    context: Context,
+    run: o.Run,
     graph: Annotated[str | None, Option(help="Another graph with the same features, such as a newer one.")] = None,
     out: Annotated[str | None, Option(help="An .npy file, or a folder. [default: in the run]")] = None,
     format: Annotated[Literal["npy", "parquet"] | None, Option(help="[default: by --out's ending, or npy]")] = None,
     ids: Annotated[str | None, Option(help="A file that lists the nodes to export. [default: all]")] = None,
-    precision: o.Precision = None, device: o.Device = None, workers: o.Workers = None, data_root: o.DataRoot = None,
-    memory: o.Memory = None, gpu_memory: o.GpuMemory = None, config: o.Config = None, assignments: o.Set = None,
+    precision: o.Precision = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+    data_root: o.DataRoot = None,
+    memory: o.Memory = None,
+    gpu_memory: o.GpuMemory = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
     as_json: o.Json = False,
-) -> None:  # fmt: skip
+) -> None:
     """Export a trained run's embeddings, for its own graph or another."""
     from scalegcl.storage.location import Location
 
@@ -70,23 +102,43 @@ def embed(
 
 
 def evaluate(
-    context: Context, run: o.Run, split: o.Split = None, controls: o.Controls = None, device: o.Device = None,
-    workers: o.Workers = None, data_root: o.DataRoot = None, memory: o.Memory = None, gpu_memory: o.GpuMemory = None,
-    config: o.Config = None, assignments: o.Set = None, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    context: Context,
+    run: o.Run,
+    split: o.Split = None,
+    controls: o.Controls = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+    data_root: o.DataRoot = None,
+    memory: o.Memory = None,
+    gpu_memory: o.GpuMemory = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
     """Score a trained run's embeddings beside the controls."""
     perform(RunJob, run, context)
 
 
 def compare(
-    context: Context, source: o.Source, out: o.Out,
+    context: Context,
+    source: o.Source,
+    out: o.Out,
     methods: Annotated[str, Option(help="The methods, separated by commas.")] = "ggd,grade",
     seeds: Annotated[int, Option(help="The number of seeds for each method.")] = 3,
-    epochs: o.Epochs = None, seed: o.Seed = None, device: o.Device = None, workers: o.Workers = None,
-    data_root: o.DataRoot = None, memory: o.Memory = None, gpu_memory: o.GpuMemory = None, split: o.Split = None,
-    controls: o.Controls = None, config: o.Config = None, assignments: o.Set = None,
-    overwrite: o.Overwrite = False, as_json: o.Json = False,
-) -> None:  # fmt: skip
+    epochs: o.Epochs = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    workers: o.Workers = None,
+    data_root: o.DataRoot = None,
+    memory: o.Memory = None,
+    gpu_memory: o.GpuMemory = None,
+    split: o.Split = None,
+    controls: o.Controls = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
     """Run several methods over several seeds, beside the controls. Run it again to resume."""
     from scalegcl import api
     from scalegcl.runs import comparison

@@ -10,10 +10,17 @@ from scalegcl.config.tree import Tree, merge, read_toml
 from scalegcl.storage.location import Location
 
 FLAGS = {
-    "method": "method", "seed": "seed", "epochs": "train.epochs", "split": "evaluate.split",
-    "controls": "evaluate.controls", "precision": "embed.precision", "device": "resources.device",
-    "workers": "resources.workers", "memory": "resources.memory", "gpu_memory": "resources.gpu_memory",
-}  # fmt: skip
+    "method": "method",
+    "seed": "seed",
+    "epochs": "train.epochs",
+    "split": "evaluate.split",
+    "controls": "evaluate.controls",
+    "precision": "embed.precision",
+    "device": "resources.device",
+    "workers": "resources.workers",
+    "memory": "resources.memory",
+    "gpu_memory": "resources.gpu_memory",
+}
 
 
 def _assignment(text: str) -> Tree:

@@ -68,10 +68,13 @@ def _private_cluster(workers: int) -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         with patch.dict(os.environ, HOME=home), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
             ray.init(
-                "local", num_cpus=max(workers, host_cores()), object_store_memory=OBJECT_STORE_BYTES,
-                include_dashboard=False, logging_level=logging.ERROR,
+                "local",
+                num_cpus=max(workers, host_cores()),
+                object_store_memory=OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
                 runtime_env={"env_vars": for_workers, "worker_process_setup_hook": mute_cleaner},
-            )  # fmt: skip
+            )
         try:
             yield
         finally:

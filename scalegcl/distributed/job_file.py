@@ -56,7 +56,7 @@ def _parse(tree: dict[str, Any], file: Location) -> JobFile:
         raise InputError(
             f"{file} has version {tree['version']}, newer than this release's {VERSION}. Upgrade scalegcl."
         )
-    for key in tree.keys() - JobFile.model_fields.keys():
+    if key := min(tree.keys() - JobFile.model_fields.keys(), default=None):
         advice = "Put it under [settings]." if key in config.FLAGS else suggestion(key, JobFile.model_fields)
         raise InputError(f"{file}: a job file has no key {key}. {advice}")
     try:

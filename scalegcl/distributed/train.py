@@ -54,12 +54,14 @@ def _fit(job: Job, asked: ResourceSettings, needs: dict[str, float], mailbox: An
         # NCCL refuses two processes on one card.
         torch_config=TorchConfig(backend="nccl" if needs.get("GPU") == 1 else "gloo", timeout_s=WAIT_SECONDS),
         scaling_config=ScalingConfig(
-            num_workers=asked.workers, use_gpu=on_gpu, resources_per_worker=needs,
+            num_workers=asked.workers,
+            use_gpu=on_gpu,
+            resources_per_worker=needs,
             placement_strategy="PACK" if on_gpu else "SPREAD",
         ),
         # Ray gets a fresh folder, so it never resumes by itself: a retry finds its place from the run's own files.
         run_config=RunConfig(storage_path=storage, failure_config=FailureConfig(max_failures=asked.retries)),
-    ).fit()  # fmt: skip
+    ).fit()
 
 
 def _watch(fitting: "Future[None]", mailbox: Any, asked: ResourceSettings) -> dict[str, Any]:

@@ -25,23 +25,16 @@ def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:
 
 def select(graph: Graph, path: str) -> np.ndarray:
     """In ascending order. The file is one id a line, or a table with an id column."""
-
-    def read(header: bool) -> tuple[Table, pa.Array]:
-        table = Table(path, Tables(path, header=header, comments=False), [], narrowest=1)
-        key = id_column(table, None) if table.names else 0
-        chunks = [checked_ids(chunk, key) for chunk in table.chunks([key])]
-        return table, pa.chunked_array(chunks, pa.string()).unique()
-
-    # The graph settles what a list of names cannot: a first line that is no node's id is a header.
-    table, wanted = read(header=False)
+    table = Table(path, Tables(path, comments=False), [], 1, lambda cell: _lookup(graph, pa.array([cell]))[0] >= 0)
+    if table.has_header and not table.typed:
+        say(f"Warning: {table.names[0]} is not a node, so the first line of {path} is taken as a header.")
+    key = id_column(table, None) if table.names else 0
+    wanted = pa.chunked_array([checked_ids(chunk, key) for chunk in table.chunks([key])], pa.string()).unique()
     nodes = _lookup(graph, wanted)
-    if not table.typed and len(nodes) > 1 and nodes[0] < 0 and not any(map(str.isdigit, wanted[0].as_py())):
-        say(f"Warning: {wanted[0]} is not a node, so the first line of {path} is taken as a header.")
-        table, wanted = read(header=True)
-        nodes = _lookup(graph, wanted)
     if not len(nodes):
         raise InputError(f"{path} lists no ids. Give one id a line.")
-    for missing in np.flatnonzero(nodes < 0)[:1]:
+    if (nodes < 0).any():
+        missing = int(nodes.argmin())
         raise InputError(
             f"{path} lists {wanted[missing]}, which is not a node of {graph.name}. Remove it from the list."
         )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from scalegcl.kernels import triton_code
+from scalegcl.kernels import triton_draws, triton_sums
 from scalegcl.kernels.hashing import feistel_sides
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Activation, Affine, Block, Topology
@@ -37,7 +37,7 @@ def _row_tiles(rows: int, slots: int, width: int) -> tuple[tuple[int, int], dict
 
 def permute(ids: Tensor, size: int, key: Key) -> Tensor:
     out, count = torch.empty(ids.shape, dtype=torch.int32, device=ids.device), ids.numel()
-    triton_code.permute[(cdiv(count, 512),)](
+    triton_draws.permute[(cdiv(count, 512),)](
         ids.contiguous(), out, count, size, *feistel_sides(size), key.state.to(ids.device), key.salt, BLOCK=512
     )
     return out
@@ -45,13 +45,13 @@ def permute(ids: Tensor, size: int, key: Key) -> Tensor:
 
 def mask(values: Tensor, rate: float, key: Key) -> Tensor:
     out, count = torch.empty_like(values), len(values)
-    triton_code.mask[(cdiv(count, 512),)](values, out, count, rate, key.state.to(out.device), key.salt, BLOCK=512)
+    triton_draws.mask[(cdiv(count, 512),)](values, out, count, rate, key.state.to(out.device), key.salt, BLOCK=512)
     return out
 
 
 def walk(indptr: Tensor, indices: Tensor, nodes: Tensor, steps: int, key: Key) -> Tensor:
     out, count = torch.empty_like(nodes), len(nodes)
-    triton_code.walk[(cdiv(count, 128),)](
+    triton_draws.walk[(cdiv(count, 128),)](
         indptr, indices, nodes, out, count, key.state.to(out.device), key.salt, STEPS=steps, BLOCK=128
     )
     return out
@@ -61,18 +61,31 @@ def sample(topology: Topology, nodes: Tensor, k: int, key: Key, drop: EdgeDrop |
     device, count, slots = nodes.device, len(nodes), next_power_of_2(1 + k)
     index, weight = (empty((count, 1 + k), dtype, device) for dtype in (torch.int32, torch.float32))
     rows = max(1, 1024 // slots)
-    triton_code.sample[(cdiv(count, rows),)](
-        topology.indptr, topology.indices, topology.left, topology.right, nodes.contiguous(), index, weight, count,
-        key.state.to(device), key.salt, *_coins(drop, device), drop.boost if drop else 1.0,
-        LOOPS=topology.loops, K=k, SLOTS=slots, ROWS=rows,
-    )  # fmt: skip
+    triton_draws.sample[(cdiv(count, rows),)](
+        topology.indptr,
+        topology.indices,
+        topology.left,
+        topology.right,
+        nodes.contiguous(),
+        index,
+        weight,
+        count,
+        key.state.to(device),
+        key.salt,
+        *_coins(drop, device),
+        drop.boost if drop else 1.0,
+        LOOPS=topology.loops,
+        K=k,
+        SLOTS=slots,
+        ROWS=rows,
+    )
     return index, weight
 
 
 def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dtype: torch.dtype) -> Tensor:
     out = empty((len(index), x.shape[1]), dtype, x.device)
     grid, sizes = _row_tiles(len(index), index.shape[1], x.shape[1])
-    triton_code.aggregate[grid](
+    triton_sums.aggregate[grid](
         x, index.contiguous(), weight, None, None, affine.row_scale, affine.shift, affine.gain, out, len(out), **sizes
     )
     return out
@@ -82,7 +95,7 @@ def aggregate(x: Tensor, block: Block, activation: Activation | None) -> Tensor:
     rows, slots = block.weight.shape
     out = empty((rows, x.shape[1]), x.dtype, x.device)
     grid, sizes = _row_tiles(rows, slots, x.shape[1])
-    triton_code.aggregate[grid](
+    triton_sums.aggregate[grid](
         x.contiguous(), block.index, block.weight, *_applied(activation), None, None, None, out, rows, **sizes
     )
     return out
@@ -94,7 +107,7 @@ def spread(
     assert block.index is None, "the GPU's blocks are padded"
     rows, slots = block.weight.shape
     grid, sizes = _row_tiles(rows, slots, x.shape[1])
-    launch = partial(triton_code.spread[grid], grad.contiguous(), x.contiguous(), block.weight, **sizes)
+    launch = partial(triton_sums.spread[grid], grad.contiguous(), x.contiguous(), block.weight, **sizes)
     if activation is None:
         launch(None, None, out, None, None, rows)
         return None, None
@@ -120,7 +133,7 @@ def fused_forward(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block:
     rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 64, 128)
     out = empty((rows, width), x.dtype, x.device)
     grid = (cdiv(rows, sizes["ROWS"]) * cdiv(width, sizes["COLUMNS"]),)
-    triton_code.fused_forward[grid](x, matrix, bias, slope, block.weight, out, rows, **sizes)
+    triton_sums.fused_forward[grid](x, matrix, bias, slope, block.weight, out, rows, **sizes)
     return out
 
 
@@ -133,7 +146,7 @@ def fused_backward(
     programs = max(1, min(cdiv(rows, sizes["ROWS"]), FUSED_PROGRAMS // panels))
     matrix_parts = empty((programs, *matrix.shape), torch.float32, x.device)
     parts = empty((2, programs, width), torch.float32, x.device)
-    triton_code.fused_backward[panels, programs](
+    triton_sums.fused_backward[panels, programs](
         grad.contiguous(), x, matrix, bias, slope, block.weight, matrix_parts, *parts, rows, **sizes
     )
     return matrix_parts.sum(0), *_added(parts)
@@ -154,11 +167,21 @@ def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor)
     if windows:
         starts = torch.arange(windows, device=x.device) * WINDOW
         window_rows = torch.searchsorted(topology.indptr, starts, right=True) - 1
-        triton_code.sum_windows[windows, panels](
+        triton_sums.sum_windows[windows, panels](
             topology.indptr, topology.indices, topology.right, x, window_rows, sums, topology.first, *coins, **sizes
         )
-    triton_code.propagate[topology.num_nodes, panels](
-        topology.indptr, topology.indices, topology.left, topology.right, x, sums, out, topology.first,
-        drop.boost if drop else 1.0, *coins, LOOPS=topology.loops, **sizes,
-    )  # fmt: skip
+    triton_sums.propagate[topology.num_nodes, panels](
+        topology.indptr,
+        topology.indices,
+        topology.left,
+        topology.right,
+        x,
+        sums,
+        out,
+        topology.first,
+        drop.boost if drop else 1.0,
+        *coins,
+        LOOPS=topology.loops,
+        **sizes,
+    )
     return out

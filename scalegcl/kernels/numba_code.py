@@ -62,9 +62,19 @@ def permute(ids: Array, size: int, rows: int, columns: int, key: int, out: Array
 
 @parallel
 def sample(
-    indptr: Array, indices: Array, left: Array, right: Array, loops: bool, nodes: Array,
-    key: int, drop_key: int, threshold: int, boost: float, index: Array, weight: Array,
-) -> None:  # fmt: skip
+    indptr: Array,
+    indices: Array,
+    left: Array,
+    right: Array,
+    loops: bool,
+    nodes: Array,
+    key: int,
+    drop_key: int,
+    threshold: int,
+    boost: float,
+    index: Array,
+    weight: Array,
+) -> None:
     k = index.shape[1] - 1
     for i in prange(len(nodes)):
         v = nodes[i]
@@ -116,9 +126,17 @@ def deduplicate(index: Array) -> Array:
 
 @uncounted
 def _gather_rows(
-    x: Array, index: Array, weight: Array, row_scale: Array, shift: Array, gain: Array, out: Array,
-    total: Array, nodes: Array, weights: Array,
-) -> None:  # fmt: skip
+    x: Array,
+    index: Array,
+    weight: Array,
+    row_scale: Array,
+    shift: Array,
+    gain: Array,
+    out: Array,
+    total: Array,
+    nodes: Array,
+    weights: Array,
+) -> None:
     count = 0
     for i in range(len(index)):
         for j in range(index.shape[1]):
@@ -183,9 +201,18 @@ def transpose_block(index: Array, weight: Array, inputs: int) -> tuple[Array, Ar
 
 @uncounted
 def _spread_rows(
-    grad: Array, offsets: Array, rows: Array, weights: Array, x: Array, bias: Array, slope: float,
-    out: Array, sums: Array, slope_sums: Array, total: Array,
-) -> None:  # fmt: skip
+    grad: Array,
+    offsets: Array,
+    rows: Array,
+    weights: Array,
+    x: Array,
+    bias: Array,
+    slope: float,
+    out: Array,
+    sums: Array,
+    slope_sums: Array,
+    total: Array,
+) -> None:
     for u in range(len(x)):
         total[:] = 0
         add_rows(total, grad, rows, offsets[u], weights[offsets[u] : offsets[u + 1]], rows_ahead(grad))
@@ -200,25 +227,57 @@ def _spread_rows(
 
 @parallel
 def spread(
-    grad: Array, offsets: Array, rows: Array, weights: Array, x: Array, bias: Array, slope: float,
-    out: Array, sums: Array, slope_sums: Array,
-) -> None:  # fmt: skip
+    grad: Array,
+    offsets: Array,
+    rows: Array,
+    weights: Array,
+    x: Array,
+    bias: Array,
+    slope: float,
+    out: Array,
+    sums: Array,
+    slope_sums: Array,
+) -> None:
     """`out` may be `x`. `sums` and `slope_sums` take one row of partial sums for each task."""
     tasks, width = sums.shape
     for task in prange(tasks):
         low, high = len(x) * task // tasks, len(x) * (task + 1) // tasks
         _spread_rows(
-            grad, offsets[low:], rows, weights, x[low:high], bias, slope,
-            out[low:high], sums[task], slope_sums[task], np.empty(width, np.float32),
-        )  # fmt: skip
+            grad,
+            offsets[low:],
+            rows,
+            weights,
+            x[low:high],
+            bias,
+            slope,
+            out[low:high],
+            sums[task],
+            slope_sums[task],
+            np.empty(width, np.float32),
+        )
 
 
 @uncounted
 def _propagate_rows(
-    indptr: Array, indices: Array, left: Array, right: Array, loops: bool, first: int, low: int, high: int,
-    drop_key: int, threshold: int, boost: float, flipped: bool, x: Array, out: Array,
-    total: Array, carried: Array, weights: Array, own: Array,
-) -> None:  # fmt: skip
+    indptr: Array,
+    indices: Array,
+    left: Array,
+    right: Array,
+    loops: bool,
+    first: int,
+    low: int,
+    high: int,
+    drop_key: int,
+    threshold: int,
+    boost: float,
+    flipped: bool,
+    x: Array,
+    out: Array,
+    total: Array,
+    carried: Array,
+    weights: Array,
+    own: Array,
+) -> None:
     one, ahead = np.float32(1), rows_ahead(x)
     weights[:] = boost
     for row in range(low, high):
@@ -246,12 +305,39 @@ def _propagate_rows(
 
 @parallel
 def propagate(
-    indptr: Array, indices: Array, left: Array, right: Array, loops: bool, first: int, bounds: Array,
-    drop_key: int, threshold: int, boost: float, flipped: bool, x: Array, out: Array,
-) -> None:  # fmt: skip
+    indptr: Array,
+    indices: Array,
+    left: Array,
+    right: Array,
+    loops: bool,
+    first: int,
+    bounds: Array,
+    drop_key: int,
+    threshold: int,
+    boost: float,
+    flipped: bool,
+    x: Array,
+    out: Array,
+) -> None:
     for task in prange(len(bounds) - 1):
         total, carried = np.empty(x.shape[1], np.float32), np.empty(x.shape[1], np.float32)
         _propagate_rows(
-            indptr, indices, left, right, loops, first, bounds[task], bounds[task + 1], drop_key, threshold, boost,
-            flipped, x, out, total, carried, np.empty(rows_ahead(x) + 1, np.float32), np.empty(1, np.int32),
-        )  # fmt: skip
+            indptr,
+            indices,
+            left,
+            right,
+            loops,
+            first,
+            bounds[task],
+            bounds[task + 1],
+            drop_key,
+            threshold,
+            boost,
+            flipped,
+            x,
+            out,
+            total,
+            carried,
+            np.empty(rows_ahead(x) + 1, np.float32),
+            np.empty(1, np.int32),
+        )

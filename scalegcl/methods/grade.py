@@ -91,9 +91,12 @@ class GRADE(GRACE):
         options, context, device = self.options, self.context, self.context.inputs.graph_device
         self.topologies = []
         rule = Rule(
-            options.threshold, options.edge_drop, options.partner_draws,
-            options.random_interpolation, options.random_deletion,
-        )  # fmt: skip
+            options.threshold,
+            options.edge_drop,
+            options.partner_draws,
+            options.random_interpolation,
+            options.random_deletion,
+        )
         directions, key = self.directions(key), Key(device.put(key.state), key.salt)
         rewiring = Rewiring(context.inputs.adjacency, directions, rule, device.grain)
         views = (rewiring.draw(key.child(view), context.team, context.keep) for view in range(2))

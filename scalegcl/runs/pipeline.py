@@ -20,7 +20,7 @@ from scalegcl.machine.host import host_share
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
 from scalegcl.model.model_file import Model
-from scalegcl.planning.disk import check_disk
+from scalegcl.planning.disk import Cost, check_disk
 from scalegcl.runs import start
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
@@ -41,6 +41,7 @@ from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import GRAPH
 
 LAST_STAGE: dict[type[Job], type[Stage]] = {TrainJob: Train, EmbedJob: Embed, RunJob: Evaluate}
+WORTH_A_COLLECTION = 2**26  # bytes; collecting garbage takes longer than a smaller stage
 
 
 def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -> Graph:
@@ -111,12 +112,14 @@ def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, 
     return settings.model_dump(), True, [stage.name for stage in stages if stage.name != HoldOut.name or not held_out]
 
 
-def _check(graph: Graph, settings: Settings, stages: list[Stage], resources: Resources, team: Team) -> None:
-    """What would otherwise fail only after the run's folder has been changed."""
+def _check(graph: Graph, settings: Settings, stages: list[Stage], resources: Resources, team: Team) -> list[Cost]:
+    """Refuse what would otherwise fail only after the run's folder has been changed, and return the stages' costs."""
     check_split(graph, settings.evaluate)
     if settings.sampler.backend == "pyg" and any(isinstance(stage, Train) for stage in stages):
         require_pyg_sampler()
-    check_disk([stage.cost(Sizes(graph.shape, settings, resources, team)) for stage in stages])
+    costs = [stage.cost(Sizes(graph.shape, settings, resources, team)) for stage in stages]
+    check_disk(costs)
+    return costs
 
 
 def _finish(run: RunFolder) -> None:
@@ -150,12 +153,13 @@ def _advance(job: Job, resources: Resources, team: Team) -> Mapping[str, Any]:
         settings = config.validate(tree)
         stages = [stage for stage in stages_until(last, run, settings) if stage.name in names]
         with team.together():
-            _check(graph, settings, stages, resources, team)
+            costs = _check(graph, settings, stages, resources, team)
         team.lead(lambda: start.begin(run, job, graph, settings, afresh, prepare_seconds))
 
         space = Workspace(graph, settings, resources, team, run.scratch)
-        for stage in stages:
-            release_memory()
+        for stage, cost in zip(stages, costs, strict=True):
+            if cost.usage.ram + cost.usage.gpu > WORTH_A_COLLECTION:
+                release_memory()
             resources.device.release()
             stage.run(space)
         if export:

@@ -56,7 +56,8 @@ def roll_call(folder: Location, team: Team) -> None:
         files[team.rank].write_bytes(b"")
     try:
         with team.together():
-            for rank in (rank for rank, file in enumerate(files) if not file.exists()):
+            if unseen := [rank for rank, file in enumerate(files) if not file.exists()]:
+                rank = unseen[0]
                 raise InputError(
                     f"Worker {team.rank} on {hosts[team.rank]} cannot see what worker {rank} on {hosts[rank]} wrote "
                     f"in {folder}. Use a shared file system, or an s3:// or gs:// URL."

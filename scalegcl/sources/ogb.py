@@ -108,11 +108,17 @@ def _read_tables(files: _Files) -> Source:
     if first is None:
         raise InputError(f"{feature_file} is empty at row 1. Download it again.")
     return Source(
-        files.name, nodes, first.shape[1], edges,
+        files.name,
+        nodes,
+        first.shape[1],
+        edges,
         features=lambda: read_numbers(feature_file, pa.float32()),
         labels=lambda: _labels(read_numbers(label_file, pa.float64(), 1), str(label_file)),
-        num_edges=expected, edge_file=str(edge_file), feature_file=str(feature_file), label_file=str(label_file),
-    )  # fmt: skip
+        num_edges=expected,
+        edge_file=str(edge_file),
+        feature_file=str(feature_file),
+        label_file=str(label_file),
+    )
 
 
 def _read_archives(files: _Files, work: Path) -> Source:
@@ -121,10 +127,17 @@ def _read_archives(files: _Files, work: Path) -> Source:
     if len(features.shape) != 2:
         raise InputError(f"{features} must be nodes × columns, but has shape {features.shape}.")
     return Source(
-        files.name, features.shape[0], features.shape[1], edges.pairs,
-        features=lambda: features.rows(work), labels=lambda: _labels(labels.rows(work), str(labels)),
-        num_edges=edges.shape[-1], edge_file=str(edges), feature_file=str(features), label_file=str(labels),
-    )  # fmt: skip
+        files.name,
+        features.shape[0],
+        features.shape[1],
+        edges.pairs,
+        features=lambda: features.rows(work),
+        labels=lambda: _labels(labels.rows(work), str(labels)),
+        num_edges=edges.shape[-1],
+        edge_file=str(edges),
+        feature_file=str(features),
+        label_file=str(labels),
+    )
 
 
 def find(name: str, root: Path | None) -> Origin:

@@ -121,10 +121,17 @@ def generate(name: str, spec: Spec, threads: int) -> Source:
         return np.where(_parts(start, stop, limits) > 0, classes[start:stop].astype(np.int32), UNLABELLED)
 
     return Source(
-        name, spec.nodes, spec.features, chunked(edges, spec.edges), chunked(features, spec.nodes, spec.features),
-        chunked(labels, spec.nodes), chunked(lambda start, stop: _parts(start, stop, limits), spec.nodes),
-        num_edges=spec.edges, recipe=spec.recipe, notes={"synthetic": True},
-    )  # fmt: skip
+        name,
+        spec.nodes,
+        spec.features,
+        chunked(edges, spec.edges),
+        chunked(features, spec.nodes, spec.features),
+        chunked(labels, spec.nodes),
+        chunked(lambda start, stop: _parts(start, stop, limits), spec.nodes),
+        num_edges=spec.edges,
+        recipe=spec.recipe,
+        notes={"synthetic": True},
+    )
 
 
 def is_generated(source: str) -> bool:

@@ -66,7 +66,7 @@ class Format(Generic[Content]):
         """
         folder, what = file.parent, "export" if self.kind == "embeddings" else self.kind
         if folder.is_file():
-            raise InputError(f"{folder} is a file, and a scalegcl {what} needs a folder. Choose a new or empty one.")
+            raise InputError(f"{folder} is a file, and a scalegcl {what} needs a folder. Choose another --out.")
         manifest = self.read(file)
         if manifest is None:
             foreign = [name for name in folder.names() if not harmless(name)]

@@ -1,7 +1,8 @@
 """Loss, speed and memory, for TensorBoard and for Ray's metrics."""
 
-import struct
+import tempfile
 import time
+from contextlib import closing
 
 from scalegcl.machine.device import Device
 from scalegcl.machine.host import private_memory
@@ -36,16 +37,17 @@ class Telemetry:
 
     def flush(self) -> None:
         from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import masked_crc32c
+        from tensorboardX.record_writer import RecordWriter
 
         events = [] if self.records else [Event(wall_time=time.time(), file_version="brain.Event:2")]
         for moment, step, values in self.points:
             summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
             events.append(Event(wall_time=moment, step=step, summary=summary))
-        for event in events:
-            data = event.SerializeToString()
-            for part in (struct.pack("<Q", len(data)), data):
-                self.records += part + struct.pack("<I", masked_crc32c(part))
+        with tempfile.NamedTemporaryFile() as file:  # The library writes only to a path.
+            with closing(RecordWriter(file.name)) as writer:
+                for event in events:
+                    writer.write(event.SerializeToString())
+            self.records += file.read()
         self.points.clear()
         self.folder.remove_partials()
         self.file.write_bytes(bytes(self.records))

@@ -63,12 +63,11 @@ def test_the_doctor_passes_a_sound_card(card, cli):
 @pytest.mark.pretend
 @pytest.mark.parametrize("pretend", [{"interpreted": not torch.cuda.is_available()}], indirect=True)
 def test_the_kernels_own_code_passes_the_checks(pretend, pretend_device):
-    from scalegcl.kernels import triton_code
     from scalegcl.machine.checks import check_kernels
+    from tests.kernels.launched import KERNELS as launched
 
     assert [verdict for verdict in check_kernels(pretend_device) if verdict.status != "ok"] == []
-    public = {name for name, value in vars(triton_code).items() if hasattr(value, "arg_names") and name[0] != "_"}
-    assert {f"triton.{name}" for name in public} <= {launch.name for launch in pretend.launches}
+    assert {f"triton.{kernel.fn.__name__}" for kernel in launched} <= {launch.name for launch in pretend.launches}
 
 
 def spoil_kernel(monkeypatch, name, error=None):

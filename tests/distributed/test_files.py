@@ -35,7 +35,7 @@ def test_shipped_jobs_are_valid_and_grow_the_batch_with_their_gpus(tmp_path, pat
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('version = 2\nnovelty = 1', "newer than this release"),
+        ("version = 2\nnovelty = 1", "newer than this release"),
         ('source = "demo"\nout = "/x"', "version: Field required"),
         ('version = 1\nsource = "demo"\nout = "runs/x"', "would vanish"),
         ('version = 1\nsource = "demo"\nout = "/x"\nexport.out = "z.npy"', "export.out = z.npy would vanish"),
@@ -46,9 +46,9 @@ def test_shipped_jobs_are_valid_and_grow_the_batch_with_their_gpus(tmp_path, pat
         ('version = 1\nsource = "demo"\nout = "/x"\nworkers = 2', "under [settings]"),
         ('version = 1\nsource = "demo"\nout = "/x"\nsettings.train.epoch = 2', "Did you mean train.epochs?"),
         ('version = 1\nout = "/x"', "needs a source"),
-        ('version = ', "not valid"),
+        ("version = ", "not valid"),
     ],
-)  # fmt: skip
+)
 def test_a_bad_job_is_refused_before_anything_is_sent(cli, tmp_path, text, message):
     (tmp_path / "job.toml").write_text(text)
     assert message in cli("submit", tmp_path / "job.toml", "--address", "unused://", status=2).err

@@ -29,9 +29,13 @@ TOKEN = "0123456789abcdef" * 4
 # 513 nodes in batches of 64 leave a last batch with fewer seeds than workers.
 GRAPH = "demo@0.1026"
 SETTINGS = {
-    "encoder.width": 16, "sampler.batch_size": 64, "evaluate.controls": False, "checkpoint.steps": 20,
-    "resources.threads": 1, "resources.device": "cpu",
-}  # fmt: skip
+    "encoder.width": 16,
+    "sampler.batch_size": 64,
+    "evaluate.controls": False,
+    "checkpoint.steps": 20,
+    "resources.threads": 1,
+    "resources.device": "cpu",
+}
 FLAGS = [f"--set={key}={json.dumps(value)}" for key, value in SETTINGS.items()]
 
 

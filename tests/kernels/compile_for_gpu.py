@@ -16,11 +16,11 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
 from scalegcl.graph.adjacency import Adjacency
-from scalegcl.kernels import gpu, triton_code
+from scalegcl.kernels import gpu
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Activation, Affine, Block
+from tests.kernels.launched import KERNELS
 
-KERNELS = [value for name, value in vars(triton_code).items() if hasattr(value, "arg_names") and name[0] != "_"]
 HOPPER = 90
 
 

@@ -28,9 +28,13 @@ def machine_with(gpu_memory, memory):
 @pytest.mark.parametrize("method", ["ggd", "grade"])
 @pytest.mark.parametrize(
     ("gpu_memory", "memory", "features", "tiles", "streamed"),
-    [(76, 96, "gpu", "host", False), (16, 96, "host", "host", True),
-     (16, 24, "disk", "disk", True), (0, 24, "disk", "disk", False)],
-)  # fmt: skip
+    [
+        (76, 96, "gpu", "host", False),
+        (16, 96, "host", "host", True),
+        (16, 24, "disk", "disk", True),
+        (0, 24, "disk", "disk", False),
+    ],
+)
 def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, features, tiles, streamed):
     machine = machine_with(gpu_memory, memory)
     settings = config.resolve({"method": method}, PAPERS)

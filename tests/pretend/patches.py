@@ -123,18 +123,17 @@ def _cuda_functions(card):
 @contextmanager
 def inserted(card):
     """Within the block, and on this thread, torch.device("cuda", 0) is the pretend card."""
-    from scalegcl.kernels import triton_code
+    from tests.kernels.launched import KERNELS
 
     def tensor(*arguments, device=None, original=torch.tensor, **options):
         return original(*arguments, **options).to(device or "cpu")
 
-    kernels = [value for name, value in vars(triton_code).items() if hasattr(value, "arg_names") and name[0] != "_"]
     with ExitStack() as stack:
         stack.callback(gc.collect)
         stack.enter_context(patch.multiple(torch.Tensor, **_tensor_methods(card)))
         stack.enter_context(patch.multiple(torch.cuda, **_cuda_functions(card)))
         stack.enter_context(patch.object(torch, "tensor", tensor))
-        for kernel in kernels:
+        for kernel in KERNELS:
             stack.enter_context(patch.object(kernel, "run", launcher(card, kernel)))
         stack.enter_context(card)
         yield card

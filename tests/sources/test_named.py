@@ -45,8 +45,13 @@ def test_synthetic_graphs_have_ogbs_sizes():
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("ogbn-arxv", "Did you mean ogbn-arxiv?"), ("synthetic:product", "Did you mean synthetic:products?"),
-     ("demo@x", "must be a number"), ("demo@0", "0 nodes"), ("synthetic:papers100M@30", "2^31 - 1")],
-)  # fmt: skip
+    [
+        ("ogbn-arxv", "Did you mean ogbn-arxiv?"),
+        ("synthetic:product", "Did you mean synthetic:products?"),
+        ("demo@x", "must be a number"),
+        ("demo@0", "0 nodes"),
+        ("synthetic:papers100M@30", "2^31 - 1"),
+    ],
+)
 def test_a_wrong_source_is_explained(cli, tmp_path, source, message):
     assert message in cli("run", source, "--out", tmp_path / "run", status=2).err

@@ -91,7 +91,8 @@ class Profile:
                 max(self.high, values.max()),
                 self.total + values.sum(),
             )
-            counts["."] += text and (values != np.round(values)).any() and not _matches(cells, _NUMBERS[","]).all()
+            if text and (values != np.round(values)).any() and not _matches(cells, _NUMBERS[","]).all():
+                counts["."] += 1
             return
         point, comma = (_matches(cells, pattern) for pattern in _NUMBERS.values())
         point = point & ~_matches(cells, r"^[+-]?(0|\d{4,}),")  # no grouping of thousands
@@ -99,7 +100,8 @@ class Profile:
         counts.update({"numbers": numbers.sum(), ".": (point & ~comma).sum(), ",": (comma & ~point).sum()})
         counts["text"] += (~numbers & ~_matches(cells.fill_null(""), _GAP)).sum()
         counts["decorated"] += (~numbers & _matches(cells, _DECORATED)).sum()
-        for i in np.flatnonzero(point & comma & _matches(cells, ","))[: self.doubt is None]:
+        if self.doubt is None and (either := point & comma & _matches(cells, ",")).any():
+            i = int(either.argmax())
             self.doubt = f"{chunk.at(i, column)}: {cells[i]}"
 
     def why_not(self, name: str, rows: int) -> str | None:
@@ -124,7 +126,8 @@ class FeatureColumns:
         """One pass over the table. The `reserved` columns never become features."""
         asked = [table.column(name, "--feature-columns") for name in spec.feature_columns]
         unwanted = {table.column(name, "--ignore-columns") for name in spec.ignore_columns}
-        for column in reserved.intersection(asked):
+        if taken := reserved.intersection(asked):
+            column = min(taken)
             raise InputError(f"{table.names[column]} is the id, the label or the split, so it cannot be a feature too.")
         others = [column for column in range(len(table.names)) if column not in reserved]
         profiles, rows = {column: Profile() for column in asked or others if column not in unwanted}, 0
@@ -143,7 +146,8 @@ class FeatureColumns:
 
     def _decimal_mark(self) -> str:
         evidence = {mark: sum(profile.counts[mark] for profile in self.used.values()) for mark in _NUMBERS}
-        for doubt in (profile.doubt for profile in self.used.values() if profile.doubt and not any(evidence.values())):
+        doubt = next((profile.doubt for profile in self.used.values() if profile.doubt), None)
+        if doubt and not any(evidence.values()):
             raise InputError(
                 f"{doubt} may have a decimal comma or a thousands separator. Say which with --decimal , or --decimal ."
             )
@@ -179,19 +183,22 @@ class FeatureColumns:
         if length is not None:
             lists = _as_lists(cells)
             lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-            for i in np.flatnonzero(lengths != length)[:1]:
+            if (uneven := lengths != length).any():
+                i = int(uneven.argmax())
                 raise InputError(
                     f"{chunk.at(i, column)}: the list has {lengths[i]} values, not {length}. Mend it, or {leave_out}."
                 )
             cells = lists.flatten()
         values, text = self._parse(cells, self.decimal if length is None else ".")
         huge = np.abs(values) > np.finfo(np.float32).max
-        for i in np.flatnonzero(huge if text is None else huge | text)[:1]:
+        if (bad := huge if text is None else huge | text).any():
+            i = int(bad.argmax())
             shown = re.sub(r"\s", " ", str(cells[i]))[:40]
             raise InputError(
                 f"{chunk.at(i // (length or 1), column)}: {shown} is not a finite number. Mend it, or {leave_out}."
             )
-        for i in np.flatnonzero(np.isnan(values))[: self.fill is None]:
+        if self.fill is None and (gaps := np.isnan(values)).any():
+            i = int(gaps.argmax())
             raise InputError(
                 f"{chunk.at(i // (length or 1), column)}: a value is missing. Add --fill-missing 0, or {leave_out}."
             )

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from scalegcl.base.errors import InputError
@@ -115,8 +115,10 @@ def _pattern(cell: str) -> str:
     return re.sub(r"[0-9a-f]*\d[0-9a-f]*", "9", cell.lower())
 
 
-def _is_header(first: list[str], rest: list[list[str]]) -> bool | None:
+def _is_header(first: list[str], rest: list[list[str]], is_id: Callable[[str], bool] | None) -> bool | None:
     """None if the rows do not tell."""
+    if is_id:  # A word that is no id is a name. With a digit in it, it is more likely a wrong id.
+        return bool(rest) and not is_id(first[0]) and not any(map(str.isdigit, first[0]))
     columns = list(zip(*rest, strict=True)) if rest else [()] * len(first)
     numeric = [2 * sum(map(_is_number, column)) > len(column) for column in columns]
     if _is_number(first[0]):
@@ -166,10 +168,20 @@ def _first_row(rows: list[Row], separator: str, header: bool | None, expected: S
 
 
 def sniff(
-    text: str, file: object, *, separator: str | None, header: bool | None, comments: bool | None,
-    expected: Sequence[str], narrowest: int,
-) -> Dialect | None:  # fmt: skip
-    """The dialect of a table that starts with `text`, or None if it has no rows. `expected` are column names."""
+    text: str,
+    file: object,
+    *,
+    separator: str | None,
+    header: bool | None,
+    comments: bool | None,
+    expected: Sequence[str],
+    narrowest: int,
+    is_id: Callable[[str], bool] | None,
+) -> Dialect | None:
+    """The dialect of a table that starts with `text`, or None if it has no rows.
+
+    `expected` are column names. `is_id` knows the ids, where the table can only list those of a graph that exists.
+    """
     lines = enumerate(re.split(r"\r\n|\r|\n", text, maxsplit=SAMPLE_ROWS)[:SAMPLE_ROWS], 1)
     filled = {number: line for number, line in lines if line.strip(' \t,;|"')}
     hashed = {number: line for number, line in filled.items() if comments is not False and line.lstrip()[0] == "#"}
@@ -185,11 +197,11 @@ def sniff(
         raise InputError(f"--separator {separator} must be one character, or tab or space.")
 
     rows = [(number, _cells(line, separator)) for number, line in plain.items()]
-    start = _first_row(rows, separator, header, expected)
+    start = _first_row(rows, separator, False if is_id else header, expected)
     number, first = rows[start]
     width, rest = len(first), [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
     named = bool(expected) and _is_named(first, expected)
-    has_header = named or (_is_header(first, rest) if header is None else header)
+    has_header = named or (_is_header(first, rest, is_id) if header is None else header)
     if has_header is None:
         raise InputError(
             f"{file}, row {number}: cannot tell whether {', '.join(first)[:80]} is a header or data. "

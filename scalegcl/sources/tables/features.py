@@ -48,7 +48,8 @@ def _of_array(file: Location, array: Any, fill: float | None) -> Matrix:
         with np.errstate(over="ignore"):
             block = np.array(array[rows] if isinstance(array, np.ndarray) else array[rows].toarray(), np.float32)
         block[np.isnan(block)] = np.nan if fill is None else fill
-        for row, column in np.argwhere(~np.isfinite(block))[:1]:
+        if not np.isfinite(block).all():
+            row, column = np.argwhere(~np.isfinite(block))[0]
             fix = "Mend it" + (", or add --fill-missing 0" if np.isnan(block[row, column]) else "")
             raise InputError(
                 f"{file}, row {rows[row] + 1}, column {column + 1}: {block[row, column]} is not a finite number. {fix}."

@@ -70,9 +70,10 @@ class Join:
         if known and spec.unknown_ids == "error":
             self._check_known(edges, nodes, matrix)
         if matrix and spec.unknown_ids != "add" and spec.fill_missing is None:
-            for (missing,) in self._run("SELECT id FROM numbered ANTI JOIN features USING (id) ORDER BY node LIMIT 1"):
+            missing = self._one("SELECT id FROM numbered ANTI JOIN features USING (id) ORDER BY node LIMIT 1")
+            if missing:
                 raise InputError(
-                    f"{matrix.name} has no features for node {missing}. Add them, or add --fill-missing 0."
+                    f"{matrix.name} has no features for node {missing[0]}. Add them, or add --fill-missing 0."
                 )
 
     def _run(self, query: str) -> list[Any]:
@@ -169,7 +170,9 @@ class Join:
             spellings.pop("na", None)
         if spellings.keys() != {"-1", "1"}:
             spellings.pop("-1", None)
-        classes = [spellings[key] for key in sorted(spellings, key=lambda key: (len(key) * key.isdecimal(), key))]
+        classes = [
+            spellings[key] for key in sorted(spellings, key=lambda key: (len(key) if key.isdecimal() else 0, key))
+        ]
         pairs = [{"label": label, "class": number} for number, labels in enumerate(classes) for label in labels]
         self.db.register(
             "classes", pa.Table.from_pylist(pairs, pa.schema([("label", pa.string()), ("class", pa.int32())]))

@@ -41,7 +41,8 @@ def checked_ids(chunk: Chunk, column: int) -> pa.Array:
     text = id_text(cells)
     lengths = pc.binary_length(text).fill_null(0).to_numpy()
     broken = pc.match_substring_regex(text, "[\r\n\\x00]").fill_null(False).to_numpy(zero_copy_only=False)
-    for i in np.flatnonzero((lengths == 0) | (lengths > MAX_ID_BYTES) | broken)[:1]:
+    if (bad := (lengths == 0) | (lengths > MAX_ID_BYTES) | broken).any():
+        i = int(bad.argmax())
         cause = f"longer than {MAX_ID_BYTES} bytes, or holds a line break or NUL, as after an unclosed quote"
         raise InputError(
             f"{chunk.at(i, column)}: the id is {cause if lengths[i] else 'empty'}. Mend or remove the row."
@@ -170,7 +171,8 @@ def _split(chunk: Chunk, column: int | None) -> np.ndarray:
         return np.zeros(len(chunk.rows), np.int8)
     text = pc.utf8_lower(chunk.columns[column].cast(pa.string())).fill_null("")
     found = pc.index_in(text, pa.array(list(_PARTS))).fill_null(-1).to_numpy()
-    for i in np.flatnonzero(found < 0)[:1]:
+    if (unknown := found < 0).any():
+        i = int(unknown.argmax())
         fix = f"Mend it, or add --ignore-columns {chunk.table.names[column]}"
         raise InputError(f"{chunk.at(i, column)}: {text[i]} is not train, valid, test or empty. {fix}.")
     return np.array(list(_PARTS.values()), np.int8)[found]

@@ -1,7 +1,7 @@
 """One file of a table, as batches of cells with their row numbers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
@@ -35,7 +35,13 @@ class TextPart:
     typed = False
 
     def __init__(
-        self, file: Location, spec: Tables, expected: Sequence[str], narrowest: int, header: bool | None
+        self,
+        file: Location,
+        spec: Tables,
+        expected: Sequence[str],
+        narrowest: int,
+        header: bool | None,
+        is_id: Callable[[str], bool] | None,
     ) -> None:
         self.file, self.comments = file, spec.comments
         with self._stream() as stream:
@@ -50,8 +56,16 @@ class TextPart:
             raise self._not_utf8(head[: error.start].count(b"\n") + 1) from None
         if "\0" in text:
             raise self._not_utf8(1)
-        choices = {"separator": spec.separator, "header": header, "comments": spec.comments}
-        self.dialect = sniff(text, file, expected=expected, narrowest=narrowest, **choices)  # type: ignore[arg-type]
+        self.dialect = sniff(
+            text,
+            file,
+            separator=spec.separator,
+            header=header,
+            comments=spec.comments,
+            expected=expected,
+            narrowest=narrowest,
+            is_id=is_id,
+        )
         self.width = self.dialect.width if self.dialect else 0
         self.names = self.dialect.header if self.dialect else None
 
@@ -86,11 +100,14 @@ class TextPart:
                 stream,
                 csv.ReadOptions(column_names=names, skip_rows=skipped, block_size=MAX_LINE_BYTES, use_threads=False),
                 csv.ParseOptions(
-                    delimiter="\x1f" if spaced else self.dialect.separator, quote_char=False if spaced else '"',
-                    newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_odd_row,
+                    delimiter="\x1f" if spaced else self.dialect.separator,
+                    quote_char=False if spaced else '"',
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=on_odd_row,
                 ),
                 csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            )  # fmt: skip
+            )
             following = skipped + 1
             for batch in reader:
                 self._check_odd(odd)
@@ -128,7 +145,8 @@ class TextPart:
         cells = pc.utf8_split_whitespace(lines)
         widths = pc.list_value_length(cells).to_numpy()
         ignorable = _mask(pc.match_substring_regex(lines, "^$" if self.comments is False else "^(#|$)"))
-        for i in np.flatnonzero((widths != self.width) & ~ignorable)[:1]:
+        if (uneven := (widths != self.width) & ~ignorable).any():
+            i = uneven.argmax()
             raise ragged(self.file, rows[i], widths[i], self.width)
         cells = cells.filter(widths == self.width)
         return rows[widths == self.width], [pc.utf8_trim(pc.list_element(cells, i), '"') for i in range(self.width)]
@@ -143,8 +161,8 @@ class TextPart:
                 drop |= _all(pc.equal(column, name) for column, name in zip(columns, self.names, strict=True))
             if self.comments is not False and (hashed := _mask(pc.starts_with(columns[0], "#"))).any():
                 sure = _mask(pc.match_substring_regex(columns[0], COMMENT))
-                for i in np.flatnonzero(hashed & ~sure)[: 0 if self.comments else 1]:
-                    raise hash_is_ambiguous(self.file, rows[i])
+                if not self.comments and (doubtful := hashed & ~sure).any():
+                    raise hash_is_ambiguous(self.file, rows[doubtful.argmax()])
                 drop |= hashed
             yield rows[~drop], [columns[i].filter(~drop) if drop.any() else columns[i] for i in wanted]
 

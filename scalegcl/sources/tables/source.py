@@ -39,7 +39,7 @@ def _check_options(spec: Tables) -> None:
     needs_nodes = {"--label-column": spec.label_column, "--split-column": spec.split_column}
     if not spec.features:
         needs_nodes |= {"--id-column": spec.id_column, "--feature-columns": ",".join(spec.feature_columns)}
-    for option in (option for option, value in needs_nodes.items() if value and not spec.nodes):
+    if not spec.nodes and (option := next(filter(needs_nodes.get, needs_nodes), None)):
         raise InputError(f"{option} names a column of the node table. Give that table with --nodes.")
 
 

@@ -1,7 +1,8 @@
 """A table in one file or a folder of parts, with columns found by name or number."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ def _refuse_unsafe(folder: Location, paths: list[str]) -> None:
     beside = (folder.parent / "metadata").names() if folder.name == "data" else []
     managed = {"Delta": "_delta_log" in steps, "Hudi": ".hoodie" in steps}
     managed["Iceberg"] = any(name.endswith(".metadata.json") for name in (*steps, *beside))
-    for kind in filter(managed.get, managed):
+    if kind := next(filter(managed.get, managed), None):
         raise InputError(
             f"{folder} is a {kind} table, whose files include rows that have been deleted or replaced. "
             "Export a snapshot of it as plain Parquet."
@@ -30,7 +31,7 @@ def _refuse_unsafe(folder: Location, paths: list[str]) -> None:
     unfinished = {
         step for step in steps if re.search(r"^_temporary$|^\.spark-staging|\.(inprogress|tmp)$|\._COPYING_$", step)
     }
-    for marker in sorted(begun | unfinished):
+    if marker := min(begun | unfinished, default=None):
         raise InputError(
             f"{folder} is half-written: it holds {marker}. Wait for the job that writes it, or run that again."
         )
@@ -69,7 +70,14 @@ class Chunk:
 
 
 class Table:
-    def __init__(self, path: str, spec: Tables, named: Sequence[str | None], narrowest: int) -> None:
+    def __init__(
+        self,
+        path: str,
+        spec: Tables,
+        named: Sequence[str | None],
+        narrowest: int,
+        is_id: Callable[[str], bool] | None = None,
+    ) -> None:
         """`named` are the columns that the user has asked for, which help to find a header."""
         self.location = Location(path)
         expected = [name for name in named if name and not re.fullmatch(r"-?\d+", name)]
@@ -78,7 +86,11 @@ class Table:
             header = spec.header
             if self.parts:  # The first part has settled whether there is a header.
                 expected, header = self.parts[0].names or [], None if self.parts[0].names else False
-            part = ParquetPart(file, within) if _is_parquet(file) else TextPart(file, spec, expected, narrowest, header)
+            part = (
+                ParquetPart(file, within)
+                if _is_parquet(file)
+                else TextPart(file, spec, expected, narrowest, header, is_id)
+            )
             if part.width:
                 self.parts.append(part)
         first = self.parts[0] if self.parts else None
@@ -89,8 +101,8 @@ class Table:
                 part.names and sorted(map(folded, part.names)) != sorted(map(folded, self.names))
             ):
                 raise InputError(f"{part.file} has other columns than {self.parts[0].file}. Give one table's parts.")
-        keys = [folded(name) for name in self.names if name]
-        for name in {key for key in keys if keys.count(key) > 1} if len(set(keys)) < len(keys) else ():
+        counts = Counter(folded(name) for name in self.names if name)
+        if name := next((key for key, count in counts.items() if count > 1), None):
             raise InputError(f"{self.location} has two columns named {name}. Rename one.")
 
     def __str__(self) -> str:
