@@ -18,6 +18,7 @@ from scalegcl.distributed.cluster import PRIVATE
 from scalegcl.machine import cards
 from scalegcl.storage.location import Location
 from tests.processes import SECRET, free_port, listening, wait_for
+from tests.support import skip_charts
 
 # Before any test module imports Ray, which reads these once.
 for name in [name for name in os.environ if name.startswith(("RAY_", "AWS_"))]:
@@ -69,6 +70,12 @@ def loopback_only(monkeypatch):
         return resolve(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture(autouse=True)
+def no_charts(request, monkeypatch):
+    if request.path.parent.name != "report":
+        skip_charts(monkeypatch.setattr)
 
 
 def pytest_itemcollected(item):

@@ -1,21 +1,24 @@
 """Real processes for tests: the command, teams over gloo, and waiting for either."""
 
+import atexit
+import multiprocessing
 import os
 import socket
-import subprocess
-import sys
+import tempfile
 import time
 import uuid
 
 import torch.distributed as dist
-import torch.multiprocessing
 
+from scalegcl.cli import main
 from scalegcl.machine.team import Team
 from scalegcl.model import model_file
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import CHECKPOINT
 
 SECRET = f"fake-secret-{uuid.uuid4().hex}"
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["tests.preloaded"])
 
 
 def free_port():
@@ -41,16 +44,39 @@ def checkpoint_step(run):
     return model_file.read(CHECKPOINT, file)[1]["step"] if file.exists() else 0
 
 
+def _enter(environment, folder, log, work, arguments):
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    tempfile.tempdir = None
+    if log:
+        file = os.open(log, os.O_WRONLY | os.O_APPEND)
+        os.dup2(file, 1), os.dup2(file, 2)
+    try:
+        work(*arguments)
+    finally:
+        atexit._run_exitfuncs()  # A forked process would skip them.
+
+
+def fork(work, *arguments, log=None, **environment):
+    """Call work(*arguments) in a process of its own, which writes all its output to `log`."""
+    if log:
+        log.write_text("")
+    process = FORKS.Process(target=_enter, args=(os.environ | environment, os.getcwd(), log, work, arguments))
+    process.start()
+    return process
+
+
 def start(*arguments, log, **environment):
-    """The command in a process of its own, writing all its output to `log`."""
-    with open(log, "w") as file:
-        command = [sys.executable, "-m", "scalegcl", *map(str, arguments)]
-        return subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | environment, start_new_session=True)
+    """The command, in such a process."""
+    return fork(main, list(map(str, arguments)), log=log, **environment)
 
 
 def finish(process, log, status=0):
     try:
-        assert process.wait(600) == status, log.read_text()[-4000:]
+        process.join(600)
+        assert process.exitcode == status, log.read_text()[-4000:]
     finally:
         process.kill()
     return log.read_text()
@@ -64,4 +90,13 @@ def _member(rank, size, port, work, arguments):
 
 def in_team(size, work, *arguments):
     """Call work(team, *arguments) in each of `size` processes. They start far faster than Ray's workers."""
-    torch.multiprocessing.spawn(_member, (size, free_port(), work, arguments), size)
+    port = free_port()
+    members = [fork(_member, rank, size, port, work, arguments) for rank in range(size)]
+    try:
+        wait_for(
+            lambda: any(each.exitcode for each in members) or all(each.exitcode == 0 for each in members), "the team"
+        )
+        assert [each.exitcode for each in members] == [0] * size
+    finally:
+        for member in members:
+            member.kill()

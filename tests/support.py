@@ -183,3 +183,11 @@ def write_ogb(root, edges, x, name="ogbn_arxiv", split="time"):
 
 def planned(stage, shape, settings, resources):
     return stage(RunFolder(".")).cost(Sizes(shape, settings, resources, Team())).usage
+
+
+def skip_charts(replace_attribute):
+    """They take longer than a small run. tests/report draws them."""
+    from scalegcl.report import charts
+
+    for name in ("loss", "accuracy_by_degree", "tail_and_head"):
+        replace_attribute(charts, name, lambda _: "")

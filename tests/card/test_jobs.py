@@ -123,7 +123,6 @@ def team_job(graph, folder, case, device):
 
 
 def team_work(team, graph, folder, pretending):
-    gc.freeze()
     if pretending:
         from tests.pretend import Card, inserted
     with inserted(Card()) if pretending else nullcontext() as card:
@@ -131,7 +130,6 @@ def team_work(team, graph, folder, pretending):
             pipeline.execute(team_job(graph, folder, case, "cuda"), team)
             if card and case == "ggd":
                 assert card.replays > 8, "a step whose loss needs no other worker is replayed"
-    gc.unfreeze()
 
 
 def test_two_workers_give_one_cpus_result(card, request, tmp_path):

@@ -97,7 +97,8 @@ def test_kuberay_manifests(file, kind):
     cluster = manifest["spec"].get("rayClusterSpec", manifest["spec"])
     assert cluster["authOptions"]["mode"] == "token" and cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
     assert cluster["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
-    assert "--out s3://" in manifest["spec"].get("entrypoint", "--out s3://")
+    if kind == "rayjobs":
+        assert "--out s3://" in manifest["spec"]["entrypoint"]
 
 
 def test_the_cluster_launcher_file():

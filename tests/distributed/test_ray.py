@@ -20,8 +20,12 @@ import pytest
 from safetensors.torch import load_file
 
 import scalegcl
+from scalegcl import config
+from scalegcl.cli import main
+from scalegcl.runs import pipeline
+from scalegcl.runs.job import RunJob
 from scalegcl.storage.location import Location
-from tests.processes import SECRET, checkpoint_step, finish, free_port, start, wait_for
+from tests.processes import SECRET, checkpoint_step, finish, fork, free_port, in_team, start, wait_for
 from tests.support import close, random_edges
 
 pytestmark = pytest.mark.ray
@@ -73,6 +77,7 @@ class Cluster:
     def _start(self, *command):
         log = self.folder / f"node-{len(self.nodes)}.log"
         extra = {"RAY_AUTH_MODE": "token", "RAY_metrics_report_interval_ms": "1000", "PYTHONUNBUFFERED": "1"}
+        extra |= {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "1000"}
         with log.open("w") as file:
             node = subprocess.Popen(command, env=os.environ | self.environment | extra, stdout=file, stderr=file)
         self.nodes.append(node)
@@ -145,38 +150,32 @@ def assert_same_run(run, other, tolerance):
         close(load_file(run / "model.safetensors")[name], tensor, tolerance)
 
 
-def test_two_workers_on_a_private_ray_give_one_workers_result(tmp_path):
-    job, log = ("run", GRAPH, *FLAGS, "--epochs", 3, "--workers", 2, "--out", tmp_path / "two"), tmp_path / "log"
-    process = start(*job, log=log)
-    wait_for(lambda: "CPU workers" in log.read_text() or process.poll() is not None, "Ray to start")
+def several_runs(folder, cluster):
+    """The command on a private Ray, and then, in the same process, `run` on another and on a cluster."""
+    with suppress(SystemExit):
+        main(["run", GRAPH, *FLAGS, "--epochs=3", "--workers=2", f"--out={folder}/first"])
+    for name, environment in {"second": {}, "joined": cluster}.items():
+        print(f"Next: {name}", file=sys.stderr)
+        os.environ.update(environment)
+        scalegcl.run(GRAPH, folder / name, epochs=3, workers=2, settings=SETTINGS)
+
+
+def test_two_workers_give_one_workers_result_on_two_private_rays_and_then_a_cluster(cluster, tmp_path):
+    log, environment = tmp_path / "log", cluster.environment | {"RAY_ADDRESS": cluster.address}
+    process = fork(several_runs, tmp_path, environment, log=log)
+    wait_for(lambda: "CPU workers" in log.read_text() or not process.is_alive(), "Ray to start")
     started = psutil.Process(process.pid).children(recursive=True)
     said = finish(process, log)
-    assert "Starting a local Ray" in said
-    assert said.count("Exporting:") == 1
-    assert "State API" not in said
-    assert_same_run(tmp_path / "two", one_worker(tmp_path, 3), 1e-4)
-    wait_for(lambda: not any(map(title, started)), "our Ray to end", 60)
-    assert "Ray" not in finish(start(*job, log=log), log)
-
-
-SEVERAL_RUNS = """
-import json, os, sys
-import scalegcl
-
-source, folder, settings, cluster = json.loads(sys.argv[1])
-for name, environment in {"first": {}, "second": {}, "joined": cluster}.items():
-    os.environ.update(environment)
-    scalegcl.run(source, f"{folder}/{name}", epochs=1, workers=2, settings=settings)
-"""
-
-
-def test_one_process_uses_two_private_rays_and_then_a_cluster(cluster, tmp_path):
-    arguments = json.dumps([GRAPH, str(tmp_path), SETTINGS, cluster.environment | {"RAY_ADDRESS": cluster.address}])
-    done = subprocess.run([sys.executable, "-c", SEVERAL_RUNS, arguments], capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr[-4000:]
-    assert done.stderr.count("Starting a local Ray") == 2
+    first = said.partition("Next: second")[0]
+    assert "Starting a local Ray" in first and said.count("Starting a local Ray") == 2
+    assert first.count("Exporting:") == 1
+    assert "State API" not in first
+    assert_same_run(tmp_path / "first", one_worker(tmp_path, 3), 1e-4)
     for name in ("second", "joined"):
         assert_same_run(tmp_path / name, tmp_path / "first", 0)
+    wait_for(lambda: not any(map(title, started)), "our Ray to end", 60)
+    again = start("run", GRAPH, *FLAGS, "--epochs=3", "--workers=2", "--out", tmp_path / "first", log=log)
+    assert "Ray" not in finish(again, log)
 
 
 @pytest.mark.gpu
@@ -188,15 +187,19 @@ def test_two_workers_share_one_gpu_over_gloo(tmp_path):
     assert_same_run(tmp_path / "2", tmp_path / "1", 5e-2)
 
 
+def execute(team, job):
+    pipeline.execute(job, team)
+
+
 def test_a_killed_worker_and_a_removed_node_change_nothing(cluster, tmp_path):
     doomed, out, log = cluster.add_node(), tmp_path / "run", tmp_path / "log"
-    job = "run", GRAPH, *FLAGS, "--epochs", 60, "--workers", 2, "--out"
+    job = "run", GRAPH, *FLAGS, "--epochs", 30, "--workers", 2, "--out"
     environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
     process = start(*job, out, log=log, **environment)
     try:
         wait_for(lambda: checkpoint_step(out) >= 20, "the first checkpoint")
         cluster.workers(doomed)[0].send_signal(signal.SIGKILL)
-        wait_for(lambda: "Resuming" in log.read_text() or process.poll() is not None, "Ray to retry")
+        wait_for(lambda: "Resuming" in log.read_text() or not process.is_alive(), "Ray to retry")
         reached = checkpoint_step(out)
         wait_for(lambda: checkpoint_step(out) > reached, "another checkpoint")
         assert cluster.workers(doomed)
@@ -204,18 +207,36 @@ def test_a_killed_worker_and_a_removed_node_change_nothing(cluster, tmp_path):
         end(doomed)
         text = finish(process, log)
     assert len(set(re.findall(r"Resuming at step \d+", text))) == 2
-    finish(start(*job, tmp_path / "undisturbed", log=log, **environment), log)
+    undisturbed = RunJob(str(tmp_path / "undisturbed"), GRAPH, None, config.merge(SETTINGS, {"train.epochs": 30}))
+    in_team(2, execute, undisturbed)
     assert_same_run(out, tmp_path / "undisturbed", 0)
 
 
-def test_a_job_from_s3_to_s3_is_followed_and_leaks_no_secret(cli, cluster, client, bucket, tmp_path):
+def test_a_job_from_s3_to_s3_is_stopped_resumed_and_followed_and_leaks_no_secret(
+    cli, cluster, client, bucket, tmp_path
+):
     cli("prepare", GRAPH, "--out", f"{bucket}/jobs/graph")
-    log = client("submit", job_file(tmp_path, f"{bucket}/jobs/graph", f"{bucket}/jobs/run"), "--follow", "--epochs", 2)
-    assert "GGD, trained" in log and "for 1 CPU workers" in log
-    close(
-        scalegcl.load_embeddings(f"{bucket}/jobs/run").vectors,
-        scalegcl.load_embeddings(one_worker(tmp_path, 2)).vectors,
-    )
+    out, every_second = f"{bucket}/jobs/run", {"checkpoint.steps": 0, "checkpoint.seconds": 1}
+    job = job_file(tmp_path, f"{bucket}/jobs/graph", out, **every_second)
+    job_id = re.search(r"raysubmit_\w+", client("submit", job, "--epochs", 10**6))[0]
+    wait_for(lambda: checkpoint_step(out), "a checkpoint")
+
+    def gauges():
+        url, headers = f"http://127.0.0.1:{cluster.nodes[1].metrics}", {"Authorization": f"Bearer {TOKEN}"}
+        text = urllib.request.urlopen(urllib.request.Request(url, headers=headers)).read().decode()
+        return all(f"ray_scalegcl_{name}" in text for name in ("loss", "seeds_per_second", "memory_bytes"))
+
+    wait_for(gauges, "Ray's metrics", 90)
+    assert "RUNNING" in client("jobs", "status", job_id)
+    assert "STOPPED" in client("jobs", "stop", job_id)
+    step = checkpoint_step(out)
+    assert f"Saved a checkpoint at step {step}" in client("jobs", "logs", job_id)
+    assert re.search(f"{job_id} +STOPPED", client("jobs", "list"))
+    log = client("submit", job, "--follow", "--epochs", epochs := step // 9 + 1)
+    assert f"Resuming at step {step} " in log and "GGD, trained" in log and "for 1 CPU workers" in log
+    vectors = scalegcl.load_embeddings(out).vectors
+    assert vectors.shape == (513, 16)
+    close(vectors, scalegcl.load_embeddings(one_worker(tmp_path, epochs)).vectors)
 
     request = urllib.request.Request(f"{cluster.url}/api/jobs/", headers={"Authorization": f"Bearer {TOKEN}"})
     files = [path for path in cluster.folder.rglob("*") if path.is_file()]
@@ -241,26 +262,6 @@ def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3(client, bucket
     exported = pd.read_parquet(f"{bucket}/embeddings/customers")
     assert sorted(exported.id) == sorted(ids)
     close(np.stack(exported.embedding), scalegcl.load_embeddings(f"{bucket}/runs/customers").vectors)
-
-
-def test_a_stopped_job_resumes_when_it_is_submitted_again(cluster, client, tmp_path):
-    job = job_file(tmp_path, GRAPH, out := tmp_path / "run", **{"checkpoint.steps": 0, "checkpoint.seconds": 1})
-    job_id = re.search(r"raysubmit_\w+", client("submit", job, "--epochs", 10**6))[0]
-    wait_for(lambda: checkpoint_step(out), "a checkpoint")
-
-    def gauges():
-        url, headers = f"http://127.0.0.1:{cluster.nodes[1].metrics}", {"Authorization": f"Bearer {TOKEN}"}
-        text = urllib.request.urlopen(urllib.request.Request(url, headers=headers)).read().decode()
-        return all(f"ray_scalegcl_{name}" in text for name in ("loss", "seeds_per_second", "memory_bytes"))
-
-    wait_for(gauges, "Ray's metrics", 90)
-    assert "RUNNING" in client("jobs", "status", job_id)
-    assert "STOPPED" in client("jobs", "stop", job_id)
-    step = checkpoint_step(out)
-    assert f"Saved a checkpoint at step {step}" in client("jobs", "logs", job_id)
-    assert re.search(f"{job_id} +STOPPED", client("jobs", "list"))
-    assert f"Resuming at step {step} " in client("submit", job, "--follow", "--epochs", step // 9 + 1)
-    assert scalegcl.load_embeddings(out).vectors.shape == (513, 16)
 
 
 def test_plain_ray_job_submit_works_and_bad_input_is_not_retried(cluster, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import math
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from scalegcl.machine.resources import Resources
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.training import plan_training
 from scalegcl.runs.plan import STAGES
+from scalegcl.runs.stages.embed import Embed
 from scalegcl.runs.stages.train import Train
 from scalegcl.sources import synthetic
 from tests.support import close, planned, random_edges, small_graph, store
@@ -41,6 +43,14 @@ def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, fe
     layout = plan_inference(PAPERS, settings, machine).layout
     assert (layout.tiles, layout.streamed_edges > 0, layout.dtype) == (tiles, streamed, torch.float16)
     assert plan_training(PAPERS, settings, machine).features == features
+
+    # What the chosen places must hold at the very least, by plain arithmetic. tests/card measures the rest.
+    nodes, training, embedding = 111_059_956, *(planned(stage, PAPERS, settings, machine) for stage in (Train, Embed))
+    feature_bytes, tile_bytes, panel_bytes = 2 * nodes * 128, 2 * nodes * 256, 2 * 2 * nodes * layout.columns
+    edge_bytes = 0 if streamed else 8 * nodes + 4 * 2 * 1_615_685_872
+    assert feature_bytes < {"gpu": training.gpu, "host": training.ram, "disk": math.inf}[features]
+    assert tile_bytes < {"host": embedding.ram, "disk": embedding.disk}[tiles]
+    assert panel_bytes + edge_bytes < embedding.gpu if gpu_memory else panel_bytes < embedding.ram
     for usage in (planned(stage, PAPERS, settings, machine) for stage in STAGES):
         assert usage.gpu <= machine.gpu_memory and usage.ram <= machine.memory
 

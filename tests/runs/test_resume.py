@@ -1,5 +1,7 @@
 import json
 import os
+import pkgutil
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,47 +11,45 @@ import pytest
 from safetensors.torch import load_file
 
 import scalegcl
+from scalegcl.cli import main
 from scalegcl.methods.registry import METHODS
 from scalegcl.training.trainer import Trainer
-from tests.processes import checkpoint_step, finish, start, wait_for
+from tests.processes import checkpoint_step, finish, fork, start, wait_for
 from tests.support import CONTRAST
 
 SETTINGS = "encoder.width=16", "sampler.batch_size=64", "checkpoint.steps=3", "resources.threads=1"
 COMMON = "--no-controls", "--device", "cpu", "--memory", "4MB", *(f"--set={each}" for each in SETTINGS)
 JOB = "run", "demo@0.1", *COMMON, "--set=resources.tiles=disk", "--epochs", 2
 
-# Kills its own process on the nth call of a function, or of os.replace for a file with that ending.
-KILLER = """
-import os, pkgutil, signal, sys
-from scalegcl.cli import main
-import scalegcl.api
 
-target, count, *arguments = sys.argv[1:]
-owner, _, name = ("os:replace" if ":" not in target else target).rpartition(":")
-owner, calls = pkgutil.resolve_name(owner), []
-original = getattr(owner, name)
+def die_at(target, count, arguments):
+    """Kill this process on the nth call of a function, or of os.replace for a file with that ending."""
+    owner, _, name = ("os:replace" if ":" not in target else target).rpartition(":")
+    owner, calls = pkgutil.resolve_name(owner), []
+    original = getattr(owner, name)
 
-def fatal(*args, **kwargs):
-    if ":" in target or os.fspath(args[1]).endswith(target):
-        calls.append(None)
-    if len(calls) == int(count):
-        os.kill(os.getpid(), signal.SIGKILL)
-    return original(*args, **kwargs)
+    def fatal(*args, **kwargs):
+        if ":" in target or os.fspath(args[1]).endswith(target):
+            calls.append(None)
+        if len(calls) == count:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return original(*args, **kwargs)
 
-setattr(owner, name, fatal)
-main(arguments)
-"""
+    setattr(owner, name, fatal)
+    main(list(map(str, arguments)))
 
 
-def kill_at(target, count, *arguments):
-    done = subprocess.run([sys.executable, "-c", KILLER, *map(str, (target, count, *arguments))], capture_output=True)
-    assert done.returncode == -signal.SIGKILL, done.stderr.decode()
+@pytest.fixture(scope="module")
+def finished_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    finish(start(*JOB, "--out", folder / "run", log=folder / "log"), folder / "log")
+    return folder / "run"
 
 
 @pytest.fixture
-def reference(cli, tmp_path):
-    cli(*JOB, "--out", tmp_path / "reference")
-    return (tmp_path / "reference/embeddings.npy").read_bytes()
+def reference(finished_run, tmp_path):
+    """The bytes of an undisturbed run's embeddings. A copy of that run is in tmp_path."""
+    return (shutil.copytree(finished_run, tmp_path / "reference") / "embeddings.npy").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,8 @@ def reference(cli, tmp_path):
 )
 def test_a_killed_run_resumes_to_the_same_bytes(cli, tmp_path, monkeypatch, reference, target, count, resumed, absent):
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "cache"))
-    kill_at(target, count, *JOB, "--out", out := tmp_path / "run")
+    out, output = tmp_path / "run", tmp_path / "log"
+    finish(fork(die_at, target, count, [*JOB, "--out", out], log=output), output, -signal.SIGKILL)
     with pytest.raises(scalegcl.InputError, match="no finished embeddings|was interrupted"):
         scalegcl.load_embeddings(out)
     assert not (out / "embeddings.npy").exists()
@@ -86,7 +87,7 @@ def test_a_signal_checkpoints_first_and_a_second_job_is_refused(cli, tmp_path, n
         wait_for(lambda: checkpoint_step(out), "a checkpoint by the clock")
         assert "Another job is writing" in cli(*job, status=2).err
     finally:
-        process.send_signal(number)
+        os.kill(process.pid, number)
     text = finish(process, log, 130)
     assert f"Saved a checkpoint at step {checkpoint_step(out)}\n" in text and "Traceback" not in text
 

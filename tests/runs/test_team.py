@@ -1,6 +1,5 @@
 """Several workers against one, over gloo. tests/distributed does the same through Ray."""
 
-import gc
 import json
 
 import pytest
@@ -41,7 +40,6 @@ def job(graph, out, method):
 
 
 def work(team, graph, folder):
-    gc.freeze()
     results = {case: gradients(graph, team, *case) for case in CASES}
     for method in METHODS:
         pipeline.execute(job(graph, folder / method, method), team)
@@ -51,7 +49,6 @@ def work(team, graph, folder):
         (folder / f"error-{team.rank}").write_text(str(error))
     if team.leads:
         torch.save(results, folder / "gradients")
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")

@@ -40,7 +40,8 @@ def assert_equals_dense_maths(graph, trainer, walk=0):
     )
     assert not walk or len(seeds.unique()) < len(seeds), "some walks must end at one node"
     moved = view.feature_rows(torch.arange(graph.num_nodes, dtype=torch.int32, device=batch.seeds.device))
-    x = scaled(encoder, graph.features)[moved.long().cpu()] * (view.gain != 0).cpu()
+    kept = view.key.child("mask").uniform(torch.arange(graph.shape.features)) >= 0.3
+    x = scaled(encoder, graph.features)[moved.long().cpu()] * kept
     expected = dense_encode(encoder, normalised(dense(graph), encoder.weighting), x)[seeds.long().cpu()]
     for one, other in zip(
         with_gradients(view.encode(encoder), encoder), with_gradients(expected, encoder), strict=True
@@ -118,3 +119,8 @@ def test_views_differ_within_a_step_and_between_steps():
     gains = [first.view(0.5).gain, first.view(0.5).gain, loader.batch(1).view(0.5).gain]
     assert len({tuple(gain.tolist()) for gain in gains}) == 3
     assert torch.equal(loader.batch(0).view(0.5).gain, gains[0])
+
+
+def test_a_view_masks_the_share_of_columns_that_was_asked_for():
+    gain = trainer_for(small_graph(features=2000)).loader.batch(0).view(feature_drop=0.1).gain
+    assert 150 < (gain == 0).sum() < 250
