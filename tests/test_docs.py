@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from docs import settings_tables
 from scalegcl import config
 from scalegcl.methods.registry import METHODS
 
@@ -10,10 +11,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_every_setting_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    keys = {key.replace("grace.", "grade.") for method in METHODS for key in config.known_keys(method)}
-    assert not [key for key in keys if f"| `{key}` |" not in text]
+def test_every_setting_is_documented_by_its_own_help():
+    text = settings_tables.PAGE.read_text()
+    assert text == settings_tables.page(), "run python docs/settings_tables.py"
+    assert not [key for method in METHODS for key in config.known_keys(method) if f"| `{key}` |" not in text]
+    assert "| None |" not in text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""Every setting but a method's own, by section. docs/settings.md describes them."""
+"""Every setting but a method's own, by section."""
 
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -30,6 +30,11 @@ def _listed(value: object) -> object:
 Size = Annotated[Count | Literal["auto"], BeforeValidator(_bytes)]
 
 
+def setting(default: Any, meaning: str) -> Any:
+    """A field with its help, from which docs/settings.md is made."""
+    return Field(default, description=meaning)
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
     # The keys that were hashed into ids in format version 1. Never add to them.
@@ -44,14 +49,16 @@ class Section(BaseModel):
 class EncoderSettings(Section):
     ALWAYS_HASHED = "kind", "layers", "width", "hidden_ratio", "activation", "skip", "layer_norm", "scaling"
 
-    kind: Literal["gcn", "sage"] = "gcn"
-    layers: Count = 2
-    width: Count = 256
-    hidden_ratio: Count = 1
-    activation: Literal["prelu", "relu"] = "prelu"
-    skip: bool = False
-    layer_norm: bool = False
-    scaling: Literal["none", "row", "center", "standardize", "auto"] = "auto"
+    kind: Literal["gcn", "sage"] = setting("gcn", "`gcn`, or `sage` for GraphSAGE with the mean of the neighbours")
+    layers: Count = setting(2, "How many times a node takes in its neighbours' rows")
+    width: Count = setting(256, "The number of values in a node's vector")
+    hidden_ratio: Count = setting(1, "The layers before the last are this many times as wide")
+    activation: Literal["prelu", "relu"] = setting("prelu", "`prelu` or `relu`")
+    skip: bool = setting(False, "Add an affine map of each layer's input to its output")
+    layer_norm: bool = setting(False, "Normalise each row before each activation")
+    scaling: Literal["none", "row", "center", "standardize", "auto"] = setting(
+        "auto", "[How feature columns are scaled](#feature-scaling)"
+    )
 
     @property
     def widths(self) -> list[int]:
@@ -59,30 +66,38 @@ class EncoderSettings(Section):
 
 
 class SamplerSettings(Section):
-    full_batch: bool = False
-    backend: Literal["native", "pyg"] = "native"
-    batch_size: Count = 2048
-    num_neighbors: Annotated[list[FanOut], BeforeValidator(_listed), Field(min_length=1)] = [12]
+    full_batch: bool = setting(False, "Take one step an epoch, on the whole graph")
+    backend: Literal["native", "pyg"] = setting("native", "`native`, or `pyg` for [PyG's sampler](own-graph.md#pyg)")
+    batch_size: Count = setting(2048, "The seeds in a step, over all workers")
+    num_neighbors: Annotated[list[FanOut], BeforeValidator(_listed), Field(min_length=1)] = setting(
+        [12], "The fan-out. A list gives one for each hop from the seeds outwards, and sets the layers"
+    )
 
 
 class TrainSettings(Section):
-    epochs: Whole = 1
-    max_steps: Whole = 0
-    learning_rate: Positive = 1e-3
-    optimizer: Literal["adam", "adamw"] = "adam"
-    weight_decay: Annotated[float, Field(ge=0)] = 0.0
-    holdout: Share | Literal["auto"] = "auto"
-    init_from: str = ""
+    epochs: Whole = setting(1, "Each epoch makes every node a seed once")
+    max_steps: Whole = setting(0, "A cap on the steps; 0 is none")
+    learning_rate: Positive = setting(1e-3, "The size of the optimiser's steps")
+    optimizer: Literal["adam", "adamw"] = setting("adam", "`adam` or `adamw`")
+    weight_decay: Annotated[float, Field(ge=0)] = setting(0.0, "How strongly the weights are pulled towards 0")
+    holdout: Share | Literal["auto"] = setting(
+        "auto", "The share of edges kept back for [link prediction](evaluation.md#link-prediction)"
+    )
+    init_from: str = setting("", "A run whose encoder and scaling to start from")
 
 
 class EmbedSettings(Section):
     ALWAYS_HASHED = "hops", "own_share", "own_length", "unit_rows", "precision"
 
-    hops: Whole = 10
-    own_share: Share = 0.0
-    own_length: Positive = 0.25
-    unit_rows: bool = True
-    precision: Literal["float32", "float16"] = "float32"
+    hops: Whole = setting(10, "How far the encoder's output is spread over the graph: n in Z = H + ÂⁿH. 0 gives Z = H")
+    own_share: Share = setting(
+        0.0, "The share of a vector that describes the node [on its own](methods.md#own-columns)"
+    )
+    own_length: Positive = setting(0.25, "That part's length, as a multiple of the rest's")
+    unit_rows: bool = setting(True, "Scale each vector to length 1")
+    precision: Literal["float32", "float16"] = setting(
+        "float32", "`float32` or `float16`, for the export and the tiles. Sums are always float32"
+    )
 
     def identity(self) -> dict[str, Any]:
         # The first runs had no own columns, and their exports must stay current.
@@ -93,37 +108,47 @@ class EmbedSettings(Section):
 class EvaluateSettings(Section):
     ALWAYS_HASHED = "enabled", "controls", "split", "split_seed", "tail_threshold"
 
-    enabled: bool = True
-    controls: bool = True
-    split: Split = "auto"
-    split_seed: Whole = 0
-    tail_threshold: Count | Literal["auto"] = "auto"
+    enabled: bool = setting(True, "Score the embeddings")
+    controls: bool = setting(True, "Score the three controls too. `--no-controls` turns it off")
+    split: Split = setting("auto", "[Which nodes train and test the probe](evaluation.md#splits)")
+    split_seed: Whole = setting(0, "Decides a random split")
+    tail_threshold: Count | Literal["auto"] = setting(
+        "auto", "Nodes of lower degree are the tail. `auto` is the mean degree, and at least 2"
+    )
 
 
 class CheckpointSettings(Section):
-    seconds: Positive = 30.0
-    steps: Whole = 0
+    seconds: Positive = setting(30.0, "The time between checkpoints")
+    steps: Whole = setting(0, "Also save one every so many steps; 0 is never")
 
 
 class ResourceSettings(Section):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    workers: Count = 1
-    gpus_per_worker: Annotated[float, Field(gt=0, le=1)] = 1.0
-    retries: Whole = 3
-    wait_seconds: Positive = 900.0
-    threads: Count | Literal["auto"] = "auto"
-    memory: Size = "auto"
-    gpu_memory: Size = "auto"
-    graph: Place = "auto"
-    features: Place = "auto"
-    tiles: Place = "auto"
-    cuda_graphs: bool = True
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = setting(
+        "auto", "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if it can. `cuda` never falls back to the CPU"
+    )
+    workers: Count = setting(1, "The number of [Ray Train workers](ray.md)")
+    gpus_per_worker: Annotated[float, Field(gt=0, le=1)] = setting(
+        1.0, "Below 1, workers share a card, and talk over gloo instead of NCCL"
+    )
+    retries: Whole = setting(3, "How often a job is retried after a lost worker or node")
+    wait_seconds: Positive = setting(900.0, "How long to wait for workers to start")
+    threads: Count | Literal["auto"] = setting("auto", "`auto` is the host's cores, divided among its workers")
+    memory: Size = setting("auto", "Each worker's [budget of RAM](scale.md#budgets), such as `4GB` or `4GiB`")
+    gpu_memory: Size = setting("auto", "Each worker's [budget of GPU memory](gpu.md#memory)")
+    graph: Place = setting("auto", "[Where the edges are kept](scale.md#placement): `gpu`, `host` or `disk`")
+    features: Place = setting("auto", "Where the features are kept")
+    tiles: Place = setting("auto", "Where inference keeps its matrix")
+    cuda_graphs: bool = setting(True, "On a GPU, record a step once and replay it")
 
 
 class Settings(Section):
-    method: str = "ggd"
-    recipe: str = "auto"
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    method: str = setting(
+        "ggd", "`ggd`, `grade`, `grace`, `dgi`, `cca-ssg`, `gbt`, `bgrl` or `supervised`: see [Methods](methods.md)"
+    )
+    recipe: str = setting(
+        "auto", "`auto` is a named graph's own, or else `default`. Name another, such as `ogbn-products`, to use it"
+    )
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = setting(0, "Decides every random choice in training")
     encoder: EncoderSettings = EncoderSettings()
     sampler: SamplerSettings = SamplerSettings()
     train: TrainSettings = TrainSettings()

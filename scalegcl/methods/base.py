@@ -15,6 +15,9 @@ from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.loader import Batch
 from scalegcl.sampling.views import View
 
+FEATURE_DROP = "The share of feature columns that a view sets to 0"
+EDGE_DROP = "The share of edges that a view drops"
+
 
 @dataclass(frozen=True)
 class Context:

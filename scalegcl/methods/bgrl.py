@@ -8,20 +8,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 
-from scalegcl.base.settings import Count, Section, Settings, Share
+from scalegcl.base.settings import Count, Section, Settings, Share, setting
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
-from scalegcl.methods.base import Context, Cost, Method
+from scalegcl.methods.base import EDGE_DROP, FEATURE_DROP, Context, Cost, Method
 from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 
 
 class BGRL(Method):
     class Options(Section):
-        feature_drop: Share = 0.2
-        edge_drop: Share = 0.6
-        momentum: Share = 0.99
-        momentum_steps: Count | Literal["auto"] = "auto"
+        feature_drop: Share = setting(0.2, FEATURE_DROP)
+        edge_drop: Share = setting(0.6, EDGE_DROP)
+        momentum: Share = setting(
+            0.99, "How much of itself the target keeps in a step, at the start. It rises to 1 along a cosine"
+        )
+        momentum_steps: Count | Literal["auto"] = setting(
+            "auto", "The steps that this rise takes. `auto` is those that the run starts with"
+        )
 
     def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
         super().__init__(encoder, options, context)

@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor
 
-from scalegcl.base.settings import Positive, Section, Share
-from scalegcl.methods.base import Method
+from scalegcl.base.settings import Positive, Section, Share, setting
+from scalegcl.methods.base import EDGE_DROP, FEATURE_DROP, Method
 from scalegcl.sampling.loader import Batch
 
 
 class CCASSG(Method):
     class Options(Section):
-        feature_drop: Share = 0.1
-        edge_drop: Share = 0.4
-        decorrelation: Positive = 1e-3
+        feature_drop: Share = setting(0.1, FEATURE_DROP)
+        edge_drop: Share = setting(0.4, EDGE_DROP)
+        decorrelation: Positive = setting(1e-3, "The weight λ of the penalty on correlated columns")
 
     def loss(self, batch: Batch) -> Tensor:
         a, b = (batch.standardised(view.encode(self.encoder)) for view in self.two_views(batch))

@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
-from scalegcl.base.settings import Section, Share
-from scalegcl.methods.base import Method
+from scalegcl.base.settings import Section, Share, setting
+from scalegcl.methods.base import EDGE_DROP, FEATURE_DROP, Method
 from scalegcl.sampling.loader import Batch
 
 
 class GBT(Method):
     class Options(Section):
-        feature_drop: Share = 0.2
-        edge_drop: Share = 0.4
+        feature_drop: Share = setting(0.2, FEATURE_DROP)
+        edge_drop: Share = setting(0.4, EDGE_DROP)
 
     def loss(self, batch: Batch) -> Tensor:
         a, b = (batch.standardised(view.encode(self.encoder)) for view in self.two_views(batch))

@@ -8,10 +8,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
 
-from scalegcl.base.settings import Section, Settings, Share, Whole
+from scalegcl.base.settings import Section, Settings, Share, Whole, setting
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
-from scalegcl.methods.base import Context, Cost, Method
+from scalegcl.methods.base import EDGE_DROP, FEATURE_DROP, Context, Cost, Method
 from scalegcl.methods.contrast import Temperature, contrast_bytes, contrastive_loss
 from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
@@ -22,13 +22,17 @@ SHORTEST_ROW = 1e-2  # If all walks end at one hub, the centred rows are roundin
 
 class GGD(Method):
     class Options(Section):
-        feature_drop: Share = 0.2
-        edge_drop: Share = 0.0
-        projector_layers: Whole = 1
-        logit: Literal["sum", "mean", "min", "max", "linear"] = "sum"
-        contrast: Annotated[float, Field(ge=0)] = 0.0
-        walk: Whole = 0
-        temperature: Temperature = 0.2
+        feature_drop: Share = setting(0.2, FEATURE_DROP)
+        edge_drop: Share = setting(0.0, EDGE_DROP)
+        projector_layers: Whole = setting(1, "Affine maps between the encoder and the logit, with nothing between them")
+        logit: Literal["sum", "mean", "min", "max", "linear"] = setting(
+            "sum", "How the projected vector becomes one number: `sum`, `mean`, `min`, `max` or `linear`"
+        )
+        contrast: Annotated[float, Field(ge=0)] = setting(
+            0.0, "The weight of [the contrast](methods.md#the-contrast). 0 is the paper's loss"
+        )
+        walk: Whole = setting(0, "The random steps from a seed to the node that it is contrasted with")
+        temperature: Temperature = setting(0.2, "The contrast's temperature, from 0.03")
 
     def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
         super().__init__(encoder, options, context)

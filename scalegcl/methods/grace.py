@@ -5,20 +5,20 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from scalegcl.base.settings import Section, Settings, Share, Whole
+from scalegcl.base.settings import Section, Settings, Share, Whole, setting
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
-from scalegcl.methods.base import Context, Cost, Method
+from scalegcl.methods.base import EDGE_DROP, FEATURE_DROP, Context, Cost, Method
 from scalegcl.methods.contrast import Temperature, contrast_bytes, contrastive_loss
 from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 
 
 class ContrastOptions(Section):
-    temperature: Temperature = 0.5
-    feature_drop: Share = 0.2
-    edge_drop: Share = 0.2
-    projector_width: Whole = 0
+    temperature: Temperature = setting(0.5, "Similarities are divided by this. It is at least 0.03")
+    feature_drop: Share = setting(0.2, FEATURE_DROP)
+    edge_drop: Share = setting(0.2, EDGE_DROP)
+    projector_width: Whole = setting(0, "The width of the layers between the encoder and the loss. 0 is the encoder's")
 
 
 class GRACE(Method):

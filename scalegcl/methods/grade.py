@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from scalegcl.base.errors import InputError
-from scalegcl.base.settings import Count, Settings, Whole
+from scalegcl.base.settings import Count, Settings, Whole, setting
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
@@ -27,13 +27,25 @@ REFRESHES_PER_EPOCH = 4
 
 
 class GradeOptions(ContrastOptions):
-    threshold: Count | Literal["auto"] = "auto"
-    warmup_steps: Whole | Literal["auto"] = "auto"
-    refresh_steps: Count | Literal["auto"] = "auto"
-    sketch_width: Whole | Literal["auto"] = "auto"
-    partner_draws: Count = 1
-    random_interpolation: bool = True
-    random_deletion: bool = True
+    threshold: Count | Literal["auto"] = setting(
+        "auto", "Nodes of lower degree are tails. `auto` is the mean degree, and at least 2"
+    )
+    warmup_steps: Whole | Literal["auto"] = setting(
+        "auto", "The steps before the first refresh. `auto` is half of those that the run starts with"
+    )
+    refresh_steps: Count | Literal["auto"] = setting(
+        "auto", "The steps between refreshes. `auto` is a quarter of an epoch, so 1 in full batch"
+    )
+    sketch_width: Whole | Literal["auto"] = setting(
+        "auto",
+        "The columns that similarities are taken from. 0 is exact. `auto` is 64 above 2²⁵ output values, "
+        "and 32 above 5 million nodes",
+    )
+    partner_draws: Count = setting(1, "A tail takes the most similar of this many partners. 1 is the paper's")
+    random_interpolation: bool = setting(
+        True, "false takes the most similar partner of all, which is quadratic, so up to 50,000 nodes"
+    )
+    random_deletion: bool = setting(True, "false makes a head keep its most similar neighbours")
 
 
 class GRADE(GRACE):

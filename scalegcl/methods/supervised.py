@@ -6,19 +6,19 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from scalegcl.base.errors import InputError
-from scalegcl.base.settings import Section, Settings, Share
+from scalegcl.base.settings import Section, Settings, Share, setting
 from scalegcl.graph.source import UNLABELLED
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
-from scalegcl.methods.base import Context, Cost, Method
+from scalegcl.methods.base import EDGE_DROP, FEATURE_DROP, Context, Cost, Method
 from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 
 
 class Supervised(Method):
     class Options(Section):
-        feature_drop: Share = 0.2
-        edge_drop: Share = 0.2
+        feature_drop: Share = setting(0.2, FEATURE_DROP)
+        edge_drop: Share = setting(0.2, EDGE_DROP)
 
     trains_on = ("evaluate.split", "evaluate.split_seed")  # Another split would test it on labels that it has seen.
 
