@@ -15,7 +15,7 @@ from common import machine
 from scalegcl import api, config
 from scalegcl.base.errors import InputError
 from scalegcl.machine import cards
-from scalegcl.methods.registry import METHODS
+from scalegcl.methods.registry import method_class
 from scalegcl.report.summary import CONTROLS, spread_text
 from scalegcl.runs import comparison
 from scalegcl.runs.job import RunJob
@@ -97,7 +97,7 @@ def measure(options: argparse.Namespace, graph: str, variant: Variant, split: st
     # The Amazon graphs have no public split, and get GGD's random 10/10/80 one.
     flags = {"split": "auto" if split == "public" else split, "device": options.device}
     given = config.gather(None, options.set, checked=False, controls=variant.name in ("ggd", "grade"), **flags)
-    name = f"{variant.name}.{split}" if METHODS[variant.method].trains_on else variant.name
+    name = f"{variant.name}.{split}" if method_class(variant.method).trains_on else variant.name
     folder, root = options.out.absolute() / "runs" / graph / name, api.absolute_root(options.data_root)
     job = RunJob(str(folder), api.absolute(graph), root, config.merge(variant.settings, given))
     rows = comparison.compare(job, [variant.method], options.seeds, api.perform)["rows"]

@@ -8,14 +8,16 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from common import save
 
-from scalegcl import api, config
+from scalegcl import api, config, load_embeddings
 from scalegcl.cli.printing import table
 from scalegcl.distributed.train import launch
 from scalegcl.machine.team import Team
 from scalegcl.runs import pipeline
-from scalegcl.runs.job import TrainJob
+from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.job import EmbedJob, TrainJob
 
 BATCH = 2048
 
@@ -35,6 +37,30 @@ def seeds_per_second(options: argparse.Namespace, workers: int, on_ray: bool) ->
     return options.steps * BATCH * workers / (seconds[2] - seconds[1])
 
 
+def inference(options: argparse.Namespace) -> None:
+    """One model's embeddings, by one process and by each number of Ray workers, every one with `--set`'s threads."""
+    given = config.merge(
+        {"train.max_steps": 1, "evaluate.enabled": False}, config.gather(None, options.set, device=options.device)
+    )
+    seconds, first = {}, None
+    for workers in (0, *map(int, options.workers.split(","))):
+        with tempfile.TemporaryDirectory(dir=options.shared) as folder:
+            pipeline.execute(
+                TrainJob(folder, api.absolute(options.source), api.absolute_root(options.data_root), given), Team()
+            )
+            job = EmbedJob(folder, overrides=config.merge(given, {"resources.workers": workers or 1}))
+            launch(job) if workers else pipeline.execute(job, Team())
+            vectors = np.array(load_embeddings(folder).vectors)
+            first = vectors if first is None else first
+            name = f"{workers} on Ray" if workers else "no Ray"
+            seconds[name] = RunFolder(folder).started()["seconds"]["embed"], float(np.abs(vectors - first).max())
+    table(
+        ["Workers", "seconds", "largest difference"],
+        [[name, *(f"{each:.3g}" for each in row)] for name, row in seconds.items()],
+    )
+    save(options.out, {"inference": seconds})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source")
@@ -42,10 +68,14 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--workers", default="1", help="such as 1,2,4,8")
     parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--embed", action="store_true", help="time inference and the export instead of training")
     parser.add_argument("--shared", help="a folder that all nodes share, on a cluster of several")
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("results/workers.json"))
     options = parser.parse_args()
+    if options.embed:
+        inference(options)
+        return
 
     rates = {"no Ray": seeds_per_second(options, 1, on_ray=False)}
     rates |= {

@@ -1,16 +1,15 @@
 # docker build -f cluster/Dockerfile -t YOUR-REGISTRY/scalegcl:0.1.0 .
-FROM python:3.11-slim-bookworm
+# Ray's own image has what its launcher and KubeRay count on: the user ray with HOME set, ssh, rsync and wget.
+# The GPU one adds the driver's paths, and the C compiler with which Triton builds its launchers.
+FROM rayproject/ray:2.61.0-py311-gpu
 
-# Triton builds its launchers with gcc. KubeRay's probes use wget, and the cluster launcher rsync.
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev libgomp1 rsync wget \
-    && rm -rf /var/lib/apt/lists/*
+COPY --chown=ray pyproject.toml constraints.txt README.md /tmp/source/
+COPY --chown=ray scalegcl /tmp/source/scalegcl
+# The autoscaler needs boto3 on AWS, in the version that goes with s3fs.
+RUN pip install --no-cache-dir --constraint /tmp/source/constraints.txt "/tmp/source[ray,s3,gcs]" boto3 \
+    && rm -rf /tmp/source \
+    && sudo install -d -o ray /cache
 
-COPY pyproject.toml constraints.txt README.md /source/
-COPY scalegcl /source/scalegcl
-RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[ray,s3,gcs]" && rm -rf /source
-
-RUN useradd --create-home --uid 1000 ray && install -d -o ray /cache
-USER ray
-WORKDIR /home/ray
-ENV SCALEGCL_CACHE=/cache RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_JOB_STOP_WAIT_TIME_S=30
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV SCALEGCL_CACHE=/cache NUMBA_CACHE_DIR=/cache/numba TRITON_CACHE_DIR=/cache/triton
+ENV RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_JOB_STOP_WAIT_TIME_S=30

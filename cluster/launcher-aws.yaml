@@ -28,6 +28,10 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      ImageId: &image YOUR-AMI  # Ubuntu with Docker, NVIDIA's container toolkit, and driver 580 or later for CUDA 13
+      # Ray's default role may not hand a role to the workers. This one needs AmazonEC2FullAccess, access to the
+      # bucket, and iam:PassRole on the workers' role.
+      IamInstanceProfile: {Name: YOUR-HEAD-ROLE}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
   gpu:
     min_workers: 0
@@ -35,6 +39,7 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: g6e.4xlarge
+      ImageId: *image
       # Workers reach the bucket through this role, so no key is ever written down.
       IamInstanceProfile: {Name: YOUR-ROLE-WITH-BUCKET-ACCESS}
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 500}}]

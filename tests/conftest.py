@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -157,7 +158,7 @@ def cli(capsys):
             main([str(argument) for argument in arguments])
         printed = capsys.readouterr()
         print(printed.err, file=sys.stderr)
-        assert stopped.value.code == status
-        return printed
+        assert stopped.value.code in (status if isinstance(status, tuple) else [status])
+        return SimpleNamespace(out=printed.out, err=printed.err, status=stopped.value.code)
 
     return run

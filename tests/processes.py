@@ -14,7 +14,6 @@ from scalegcl.cli import main
 from scalegcl.machine.team import Team
 from scalegcl.model import model_file
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import CHECKPOINT
 
 SECRET = f"fake-secret-{uuid.uuid4().hex}"
 FORKS = multiprocessing.get_context("forkserver")
@@ -41,7 +40,7 @@ def wait_for(condition, what, seconds=300):
 
 def checkpoint_step(run):
     file = Location(run) / "checkpoint.safetensors"
-    return model_file.read(CHECKPOINT, file)[1]["step"] if file.exists() else 0
+    return model_file.read_checkpoint(file)[1]["step"] if file.exists() else 0
 
 
 def _enter(environment, folder, log, work, arguments):

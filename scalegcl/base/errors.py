@@ -2,12 +2,13 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
 class ScaleGCLError(Exception):
-    """A failure that a retry would only repeat."""
+    """A failure that a retry would only repeat, unless it is `Unavailable`."""
 
     exit_status = 1
 
@@ -16,6 +17,14 @@ class InputError(ScaleGCLError):
     """A file, a setting or a resource is not what the job needs."""
 
     exit_status = 2
+
+
+class Damaged(InputError):
+    """Something that we stored is no longer what we wrote."""
+
+
+class Unavailable(ScaleGCLError):
+    """A server has failed for a long while. This alone is worth a retry."""
 
 
 class Interrupted(ScaleGCLError):
@@ -37,9 +46,30 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
+def is_passing(error: BaseException | None) -> bool:
+    """Whether a server answered that it is failing or overloaded. Drivers keep the answer in the error's cause."""
+    if error is None:
+        return False
+    answer = getattr(error, "response", None)
+    status = (
+        answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if isinstance(answer, dict)
+        else getattr(error, "code", None)
+    )
+    return (isinstance(status, int) and (status >= 500 or status == 429)) or is_passing(error.__cause__)
+
+
+def unavailable(what: object, error: BaseException) -> Unavailable:
+    return Unavailable(f"{what} keeps failing: {first_line(error)}. Run the same command again later to resume.")
+
+
 _FULL = "The disk is full. Free some space, then run the same command to resume."
 _NOT_OURS = "Choose a path that you can read and write."
+_NO_MEMORY = "The machine, or this process's limit, has too little. Set a lower --memory or sampler.batch_size."
+# How torch, Numba, Arrow and threads say that an allocation failed.
+_EXHAUSTED = re.compile(r"can't allocate memory|Cannot allocate memory|bad_alloc|can't start new thread")
 _ADVICE = {
+    errno.ENOMEM: _NO_MEMORY,
     **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], _FULL),
     **dict.fromkeys([errno.EACCES, errno.EPERM, errno.EROFS], _NOT_OURS),
     **dict.fromkeys([errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG], "Check the path."),
@@ -51,7 +81,13 @@ def explained() -> Iterator[None]:
     """Turn the operating system's lasting refusals into errors of ours. Anything else may be worth a retry."""
     try:
         yield
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _EXHAUSTED.search(str(error)):
+            raise
+        raise InputError(f"Out of memory. {_NO_MEMORY}") from error
     except OSError as error:
+        if is_passing(error):
+            raise unavailable("The store", error) from error
         if error.errno not in _ADVICE:
             raise
         where = f": {error.filename}" if error.filename else ""

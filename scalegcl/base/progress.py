@@ -1,5 +1,6 @@
 """Progress on standard error: bars on a terminal, plain lines anywhere else."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,12 +11,18 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 LOG_EVERY_SECONDS = 10.0
+_UNPRINTABLE = re.compile("[\\x00-\\x08\\x0b-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 muted = False  # Set on every worker but the first, so that a team speaks with one voice.
+
+
+def printable(text: object) -> str:
+    """Control characters and bytes that are not UTF-8 are spelled out, so that no name can steer a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def say(message: str) -> None:
     if not muted:
-        sys.stderr.write(f"{message}\n")  # Ray Train replaces `print` with one that shows each line twice.
+        sys.stderr.write(f"{printable(message)}\n")  # Ray Train replaces `print` with one that shows each line twice.
         sys.stderr.flush()
 
 
@@ -55,7 +62,7 @@ def track(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[M
     if sys.stderr.isatty() and not muted:
         columns = TextColumn("{task.description:<24}", markup=False), BarColumn(20)
         with Progress(*columns, TextColumn("{task.fields[meter]}"), console=Console(stderr=True)) as bars:
-            task = bars.add_task(label, total=total, completed=done, meter=meter)
+            task = bars.add_task(printable(label), total=total, completed=done, meter=meter)
             meter.show = lambda: bars.update(task, completed=meter.done)
             yield meter
             bars.update(task, total=meter.done, completed=meter.done, meter=str(meter))

@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-Count = Annotated[int, Field(ge=1)]
-Whole = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, lt=2**63)]
+Whole = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 FanOut = Annotated[int, Field(ge=1, le=1023)]
@@ -50,7 +50,7 @@ class EncoderSettings(Section):
     ALWAYS_HASHED = "kind", "layers", "width", "hidden_ratio", "activation", "skip", "layer_norm", "scaling"
 
     kind: Literal["gcn", "sage"] = setting("gcn", "`gcn`, or `sage` for GraphSAGE with the mean of the neighbours")
-    layers: Count = setting(2, "How many times a node takes in its neighbours' rows")
+    layers: Annotated[int, Field(ge=1, le=1000)] = setting(2, "How many times a node takes in its neighbours' rows")
     width: Count = setting(256, "The number of values in a node's vector")
     hidden_ratio: Count = setting(1, "The layers before the last are this many times as wide")
     activation: Literal["prelu", "relu"] = setting("prelu", "`prelu` or `relu`")

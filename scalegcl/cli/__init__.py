@@ -11,7 +11,7 @@ import typer
 
 from scalegcl.base.errors import Interrupted, ScaleGCLError, explained
 from scalegcl.base.version import VERSION
-from scalegcl.cli import graphs, jobs, machine, results, runs
+from scalegcl.cli import graphs, jobs, machine, printing, results, runs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -26,6 +26,7 @@ for command in (
     results.neighbors,
     jobs.submit,
     machine.doctor,
+    results.verify,
 ):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")
@@ -50,7 +51,7 @@ def exit_statuses() -> Iterator[None]:
         with explained():
             yield
     except ScaleGCLError as error:
-        print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
+        printing.line(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
     finally:
         for number, handler in before.items():

@@ -4,13 +4,14 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from scalegcl.base.progress import printable
 from scalegcl.base.sizes import human
 from scalegcl.report.summary import comparison_table, score_tables, verdict
 from scalegcl.runs.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
@@ -18,9 +19,13 @@ from scalegcl.runs.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, Trai
 Result = dict[str, Any]
 
 
+def line(text: object, file: TextIO | None = None) -> None:
+    print(printable(text), file=file)
+
+
 def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
     if as_json:
-        print(json.dumps(result, indent=1))
+        line(json.dumps(result, indent=1))
     else:
         describe(result)
 
@@ -29,37 +34,37 @@ def outcome(job: Job, result: Result, as_json: bool) -> None:
     describe = {PrepareJob: graph, TrainJob: model, EmbedJob: export, ExportJob: export, RunJob: metrics}[type(job)]
     show(result, as_json, lambda _: describe(result, job.outputs[0]))
     for warning in result.get("notes", result).get("warnings", []):
-        print(f"Warning: {warning}", file=sys.stderr)
+        line(f"Warning: {warning}", file=sys.stderr)
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, title in enumerate(head):
-        grid.add_column(Text(title), justify="right" if number else "left", overflow="fold")
+        grid.add_column(Text(printable(title)), justify="right" if number else "left", overflow="fold")
     for row in rows:
-        grid.add_row(*(Text(str(cell)) for cell in row))  # Text, so that users' ids are never read as markup
+        grid.add_row(*(Text(printable(cell)) for cell in row))  # Text, so that users' ids are never read as markup
     Console(width=None if sys.stdout.isatty() else 400).print(grid)
 
 
 def metrics(result: Result, run: str) -> None:
     graph, kind = result["graph"], "synthetic, " if result["synthetic"] else ""
-    print(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges), {result['steps']:,} steps")
+    line(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges), {result['steps']:,} steps")
     for head, rows in score_tables(result):
         table(head, rows)
-        print()
-    print(verdict(result))
+        line("")
+    line(verdict(result))
     seconds = (f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value is not None)
-    print(f"Seconds: {', '.join(seconds)}")
-    print(f"Embeddings: {run}/embeddings.npy\nReport: {run}/report.html")
+    line(f"Seconds: {', '.join(seconds)}")
+    line(f"Embeddings: {run}/embeddings.npy\nReport: {run}/report.html")
 
 
 def model(result: Result, run: str) -> None:
     steps, seconds = result["model"]["steps"], result["seconds"]["train"]
-    print(f"Trained for {steps:,} steps in {seconds:.1f} s: {run}/model.safetensors")
+    line(f"Trained for {steps:,} steps in {seconds:.1f} s: {run}/model.safetensors")
 
 
 def export(result: Result, place: str) -> None:
-    print(f"{result['rows']:,} × {result['width']} {result['precision']} embeddings are in {place}")
+    line(f"{result['rows']:,} × {result['width']} {result['precision']} embeddings are in {place}")
 
 
 def _some(names: Sequence[str]) -> str:
@@ -67,23 +72,23 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _understood(role: str, about: Result) -> None:
-    print(f"Read {about['rows']:,} rows of {role} from {about['file']}")
+    line(f"Read {about['rows']:,} rows of {role} from {about['file']}")
     lines = {name: about.get(name) for name in ("id", "label", "split")}
     lines |= {"ends": _some(about.get("ends", [])), "features": _some(about.get("features", []))}
     ignored = [f"{name} ({why})" for name, why in about.get("ignored", {}).items()]
     lines["ignored"] = _some(["direction (every edge counts both ways)", *ignored] if role == "edges" else ignored)
     lines["skipped as a title"] = _some(about.get("titles", []))
     for name in filter(lines.get, lines):
-        print(f"  {name}: {lines[name]}")
+        line(f"  {name}: {lines[name]}")
 
 
 def graph(result: Result, place: str) -> None:
     shape, counts = result["shape"], result["counts"]
-    print(f"Prepared {result['name']} in {place}")
+    line(f"Prepared {result['name']} in {place}")
     for role, about in result["notes"].get("tables", {}).items():
         _understood(role, about)
-    print(f"Nodes: {shape['nodes']:,}, of which {counts['isolated_nodes']:,} isolated")
-    print(
+    line(f"Nodes: {shape['nodes']:,}, of which {counts['isolated_nodes']:,} isolated")
+    line(
         f"Edges: {shape['edges'] // 2:,} undirected, from {counts['edge_rows']:,} rows "
         f"less {counts['duplicates']:,} duplicates and {counts['self_loops']:,} self loops"
     )
@@ -91,12 +96,12 @@ def graph(result: Result, place: str) -> None:
         dropped := result["notes"].get("tables", {}).get("edges", {}).get("rows", counts["edge_rows"])
         - counts["edge_rows"]
     ):
-        print(f"Dropped: {dropped:,} edge rows with unknown ids")
-    print(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
+        line(f"Dropped: {dropped:,} edge rows with unknown ids")
+    line(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
     origin = result["notes"].get("features")
     origin = ", structural: seeded by each node's id" if origin == "structural" else f" from {origin}" if origin else ""
-    print(f"Features: {shape['features']:,} columns{origin}")
-    print(
+    line(f"Features: {shape['features']:,} columns{origin}")
+    line(
         f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes" if shape["labelled"] else "Labels: none"
     )
 
@@ -112,45 +117,53 @@ def jobs(summaries: list[Result]) -> None:
 
 
 def job(summary: Result) -> None:
-    print(f"{summary['id']} {summary['status']}: {summary['message']}")
+    line(f"{summary['id']} {summary['status']}: {summary['message']}")
 
 
 def comparison(summary: Result) -> None:
-    print(f"{summary['graph']['name']}: mean ± standard deviation over {summary['seeds']} seeds")
+    line(f"{summary['graph']['name']}: mean ± standard deviation over {summary['seeds']} seeds")
     table(*comparison_table(summary))
     if summary["winner"]:
-        print(f"Best on validation data: {summary['winner']}")
+        line(f"Best on validation data: {summary['winner']}")
 
 
 def plan(result: Result) -> None:
     tile, budgets = result["tile"], result["budgets"]
     places = {"gpu": "on the GPU", "host": "in RAM", "disk": "on disk"}
-    print(f"{result['nodes']:,} nodes, {result['edges'] // 2:,} edges, {result['steps']:,} steps on {result['device']}")
-    print("Placement: " + ", ".join(f"{name} {places[place]}" for name, place in result["placement"].items()))
+    line(f"{result['nodes']:,} nodes, {result['edges'] // 2:,} edges, {result['steps']:,} steps on {result['device']}")
+    line("Placement: " + ", ".join(f"{name} {places[place]}" for name, place in result["placement"].items()))
     streamed = ", with the graph streamed through the GPU" if tile["graph_streamed"] else ""
-    print(f"Inference: tiles of {tile['rows']:,} rows × {tile['columns']} columns{streamed}")
+    line(f"Inference: tiles of {tile['rows']:,} rows × {tile['columns']} columns{streamed}")
     rows = [[name, *map(human, usage.values())] for name, usage in result["stages"].items()]
     table(
         ["Peak", "GPU", "RAM", "new disk"],
         [*rows, ["budget", human(budgets["gpu_memory"]), human(budgets["memory"]), ""]],
     )
-    print(f"Kept on disk: the store, {human(result['store_bytes'])}, and the export, {human(result['export_bytes'])}")
+    line(f"Kept on disk: the store, {human(result['store_bytes'])}, and the export, {human(result['export_bytes'])}")
 
 
 def diagnosis(found: Result) -> None:
-    print("Versions: " + ", ".join(f"{name} {version or 'absent'}" for name, version in found["versions"].items()))
-    print(f"Host: {found['cores']} cores, {human(found['memory'])} of memory")
+    line("Versions: " + ", ".join(f"{name} {version or 'absent'}" for name, version in found["versions"].items()))
+    line(f"Host: {found['cores']} cores, {human(found['memory'])} of memory")
     for folder, free in found["disk"].items():
-        print(f"Disk: {human(free)} free for {folder}")
-    print(f"NVIDIA driver: {found['driver'] or 'none'}")
+        line(f"Disk: {human(free)} free for {folder}")
+    line(f"NVIDIA driver: {found['driver'] or 'none'}")
     for number, card in enumerate(found["cards"]):
         sizes = f", compute capability {card['capability']}, {human(card['memory'])}" if "memory" in card else ""
-        print(f"Card {number}: {card['name']}{sizes}")
-    print(f"Device: {found['device']}\n")
+        line(f"Card {number}: {card['name']}{sizes}")
+    line(f"Device: {found['device']}\n")
     table(["Check", "result", ""], [check.values() for check in found["checks"]])
     for warning in found["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
+        line(f"Warning: {warning}", file=sys.stderr)
 
 
 def neighbors(found: list[Result]) -> None:
     table(["id", "cosine"], [[each["id"], f"{each['similarity']:.4f}"] for each in found])
+
+
+def verified(found: Result) -> None:
+    for file, problem in found["damaged"].items():
+        line(f"Damaged: {file}: {problem}")
+    for file in found["unchecked"]:
+        line(f"No checksum: {file}")
+    line(f"{len(found['whole'])} whole, {len(found['damaged'])} damaged, {len(found['unchecked'])} without a checksum")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
+from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
 
@@ -22,7 +23,7 @@ def report(
     stages = [Evaluate(RunFolder(run)) for run in runs]
     page = Location(out) if out else stages[0].report if len(runs) == 1 else Location("report.html")
     write_report([stage.evaluated() for stage in stages], page)
-    printing.show({"report": str(page)}, as_json, lambda _: print(page))
+    printing.show({"report": str(page)}, as_json, lambda _: printing.line(page))
 
 
 def neighbors(
@@ -41,3 +42,14 @@ def neighbors(
 
     budget = host_share(resources_of(o.overrides(context))).memory
     printing.show(nearest(Location(run), node, count, budget), as_json, printing.neighbors)
+
+
+def verify(path: Annotated[str, Argument(help="A graph, a run or an export.")], as_json: o.Json = False) -> None:
+    """Read every file, and hold it to its checksum. The exit status is 2 if any is damaged."""
+    from scalegcl.runs import verify
+    from scalegcl.storage.location import Location
+
+    found = verify.verify(Location(path))
+    printing.show(found, as_json, printing.verified)
+    if not found["ok"]:
+        raise InputError(f"Damaged: {', '.join(found['damaged'])}. Restore it, or make it again.")

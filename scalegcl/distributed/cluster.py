@@ -1,22 +1,25 @@
 """Joining the cluster that we are in, or starting a private one on loopback."""
 
+import json
 import logging
 import os
+import re
 import secrets
 import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.errors import InputError, ScaleGCLError, first_line
 from scalegcl.base.progress import say
 from scalegcl.distributed import in_cluster
 from scalegcl.machine.host import host_cores
 from scalegcl.storage.location import cache_root
 
-CONNECT_SECONDS = 10
+CONNECT_SECONDS, REPORT_SECONDS = 10, 15
 OBJECT_STORE_BYTES = 100 * 2**20  # Only small messages go through it.
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -51,6 +54,18 @@ def _forget_token() -> None:
 
 
 @contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except ScaleGCLError:
+        raise
+    except Exception as error:  # Ray raises a bare one when its processes time out.
+        raise ScaleGCLError(
+            f"Ray did not start: {first_line(error)} Run the same command again when the machine is less busy."
+        ) from error
+
+
+@contextmanager
 def _private_cluster(workers: int) -> Iterator[None]:
     def mute_cleaner() -> None:  # Nested, so that it travels by value and Ray's own actors need not import torch.
         """Without a dashboard, Ray Train's cleaner warns every second. It has no work on a cluster that we end."""
@@ -66,7 +81,11 @@ def _private_cluster(workers: int) -> Iterator[None]:
         _forget_token()
         # Ray asks the cloud's metadata service where it runs, unless its home has this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        with patch.dict(os.environ, HOME=home), patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False):
+        with (
+            _starting(),
+            patch.dict(os.environ, HOME=home),
+            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        ):
             ray.init(
                 "local",
                 num_cpus=max(workers, host_cores()),
@@ -108,10 +127,25 @@ def connection(workers: int) -> Iterator[None]:
         yield
 
 
-def capacity() -> dict[str, float]:
-    """The most of each resource that the cluster can have, counting what its autoscaler may add."""
-    import ray
-    from ray._private.state import state
+def can_grow() -> bool:
+    """Whether an autoscaler may add nodes. Ray does not say how many, or of what kind."""
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+    from ray.autoscaler.v2.utils import is_autoscaler_v2
+    from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
-    now, limits = ray.cluster_resources(), state.get_max_resources_from_cluster_config() or {}
-    return {name: max(now.get(name, 0), limits.get(name, 0)) for name in ("CPU", "GPU")}
+    client = internal_kv_get_gcs_client()
+    if is_autoscaler_v2(fetch_from_server=True):
+        return any(node.instance_id for node in get_cluster_resource_state(client).node_states)
+    # Version 1 reports on every cluster. Where it only looks on, it makes up a type for each node from its id.
+    for _ in range(REPORT_SECONDS):
+        report = json.loads(client.internal_kv_get(b"__autoscaling_status", None) or "{}")
+        if kinds := report.get("autoscaler_report", {}).get("active_nodes"):
+            return not all(re.fullmatch("node_[0-9a-f]{56}", kind) for kind in kinds)
+        time.sleep(1)
+    return True
+
+
+def capacity() -> dict[str, float]:
+    import ray
+
+    return {name: ray.cluster_resources().get(name, 0) for name in ("CPU", "GPU")}

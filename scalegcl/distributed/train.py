@@ -4,6 +4,7 @@ import logging
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from scalegcl import config
 from scalegcl.base.errors import InputError, Interrupted, ScaleGCLError
 from scalegcl.base.progress import say
 from scalegcl.base.settings import ResourceSettings
-from scalegcl.distributed.cluster import capacity, connection
+from scalegcl.distributed.cluster import can_grow, capacity, connection
 from scalegcl.distributed.mailbox import Mailbox
 from scalegcl.machine.signals import deferred
 from scalegcl.runs.job import Job
@@ -23,20 +24,42 @@ REMIND_SECONDS = 30
 ACCEPTED = "Waiting up to"  # `submit` looks for this in the log, to know that the cluster can take the job.
 
 
-def worker_needs(asked: ResourceSettings, most: dict[str, float]) -> dict[str, float]:
-    """What to reserve for each worker, given the most that the cluster can have."""
+def worker_needs(asked: ResourceSettings, present: dict[str, float], can_grow: Callable[[], bool]) -> dict[str, float]:
+    """What to reserve for each worker, given what the cluster has now."""
     if ":" in asked.device:
         raise InputError(f"Ray chooses each worker's GPU, so --device {asked.device} cannot hold. Use --device cuda.")
-    on_gpu = asked.device == "cuda" or (asked.device == "auto" and most["GPU"] > 0)
+    on_gpu = asked.device == "cuda" or (asked.device == "auto" and present["GPU"] > 0)
     needs: dict[str, float] = {"GPU": asked.gpus_per_worker} if on_gpu else {}
     needs["CPU"] = 1
-    for name, each in needs.items():
-        if (total := each * asked.workers) > most[name]:
-            fix = "Lower --workers, or add nodes" + (", or use --device cpu" if name == "GPU" else "")
-            raise InputError(
-                f"The job needs {total:g} {name}s, and this cluster can have at most {most[name]:g}. {fix}."
-            )
+    short = next((name for name, each in needs.items() if each * asked.workers > present[name]), None)
+    if short and not can_grow():
+        fix = "Lower --workers, or add nodes" + (", or use --device cpu" if short == "GPU" else "")
+        raise InputError(
+            f"The job needs {needs[short] * asked.workers:g} {short}s, and this cluster can have at most "
+            f"{present[short]:g}. {fix}."
+        )
     return needs
+
+
+def _no_workers(asked: ResourceSettings) -> ScaleGCLError:
+    return ScaleGCLError(
+        f"No workers started within {asked.wait_seconds:g} s. Free or add nodes, check the autoscaler's limits, or "
+        "raise resources.wait_seconds, then run the same command to resume."
+    )
+
+
+def _first_node(asked: ResourceSettings) -> None:
+    """Have the autoscaler bring a node, which then shows whether this cluster's nodes have GPUs."""
+    from ray.util import placement_group, remove_placement_group
+
+    say(f"{ACCEPTED} {asked.wait_seconds:g} s for the autoscaler's first node")
+    group, deadline = placement_group([{"CPU": 1}]), time.monotonic() + asked.wait_seconds
+    try:
+        while not group.wait(1):
+            if time.monotonic() > deadline:
+                raise _no_workers(asked)
+    finally:
+        remove_placement_group(group)
 
 
 def _fit(job: Job, asked: ResourceSettings, needs: dict[str, float], mailbox: Any, storage: str) -> None:
@@ -91,10 +114,7 @@ def _watch(fitting: "Future[None]", mailbox: Any, asked: ResourceSettings) -> di
                 if silence > 5 or time.monotonic() - stopped_at > STOP_SECONDS:
                     raise Interrupted
             if silence > asked.wait_seconds:
-                raise ScaleGCLError(
-                    f"No workers started within {asked.wait_seconds:g} s. Free or add nodes, or raise "
-                    "resources.wait_seconds, then run the same command to resume."
-                )
+                raise _no_workers(asked)
             if silence > REMIND_SECONDS and time.monotonic() - reminded > REMIND_SECONDS:
                 reminded = time.monotonic()
                 say(f"Waiting for {asked.workers} workers to start; {asked.wait_seconds - silence:.0f} s left")
@@ -110,7 +130,9 @@ def launch(job: Job) -> dict[str, Any]:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        needs = worker_needs(asked, capacity())
+        if asked.device == "auto" and not capacity()["CPU"] and can_grow():
+            _first_node(asked)
+        needs = worker_needs(asked, capacity(), can_grow)
         say(f"{ACCEPTED} {asked.wait_seconds:g} s for {asked.workers} {'GPU' if 'GPU' in needs else 'CPU'} workers")
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()

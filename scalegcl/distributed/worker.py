@@ -10,7 +10,7 @@ import ray.train
 from ray.util.metrics import Gauge
 
 from scalegcl.base import progress
-from scalegcl.base.errors import ScaleGCLError, explained
+from scalegcl.base.errors import ScaleGCLError, Unavailable, explained
 from scalegcl.machine.team import Team
 from scalegcl.runs.job import Job
 
@@ -40,6 +40,7 @@ def work(message: dict[str, Any]) -> None:
             gauges[name].set(value, {"run": job.folder})
 
     team = Team(context.get_world_rank(), context.get_world_size(), context.get_local_world_size(), publish=publish)
+    team.is_preempted = lambda: ray.train.get_preemption_info() is not None
     progress.muted = not team.leads
     os.environ.pop("OMP_NUM_THREADS", None)  # Ray sets it to the one CPU that reserves a worker's place.
     threading.Thread(target=_listen, args=(mailbox, team.stop, done), daemon=True).start()
@@ -47,6 +48,8 @@ def work(message: dict[str, Any]) -> None:
     try:
         with explained():
             outcome = dict(pipeline.execute(job, team))
+    except Unavailable:
+        raise  # so that Ray retries
     except ScaleGCLError as error:
         outcome = error  # Raising it would make Ray retry.
     finally:

@@ -14,7 +14,7 @@ from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.device import HOST
-from scalegcl.storage.manifests import ExportManifest, ExportSizes, Provenance
+from scalegcl.storage.manifests import ExportFiles, ExportManifest, Provenance
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,9 @@ class Content:
     @property
     def blocks(self) -> list[Span]:
         return [block for block in self.embedding.engine.blocks if self.position(block[0]) < self.position(block[1])]
+
+    def blocks_of(self, rank: int) -> list[Span]:
+        return [block for block in self.blocks if self.embedding.engine.owner(block) == rank]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -44,23 +47,46 @@ class Content:
         ids, only = self.graph.ids(*block), self._within(block)
         return ids if only is None else ids.take(only)
 
-    def vectors(self, blocks: Sequence[Span]) -> Iterator[tuple[Span, np.ndarray]]:
-        total = sum(self.position(stop) - self.position(start) for start, stop in blocks)
-        with track("Exporting", total, "rows") as meter:
-            for block in blocks:
-                self.embedding.engine.team.check_stop()
-                # Products round by their shape, so the whole block is computed, and a subset has the same bytes.
-                rows, only = self.embedding.block(block, dtype=getattr(torch, self.precision)), self._within(block)
-                rows = rows if only is None else rows[only]
-                if not rows.abs().amax().isfinite():
-                    node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
-                    raise InputError(
-                        f"The embedding of node {node} is not finite in {self.precision}, so nothing was exported. "
-                        "Set embed.precision=float32, or train again with encoder.scaling=auto."
-                    )
-                yield block, self.embedding.engine.device.put(rows, HOST).numpy()
-                meter.advance(len(rows))
+    def _vectors(self, block: Span) -> torch.Tensor:
+        self.embedding.engine.team.check_stop()
+        # Products round by their shape, so the whole block is computed, and a subset has the same bytes.
+        rows, only = self.embedding.block(block, dtype=getattr(torch, self.precision)), self._within(block)
+        rows = rows if only is None else rows[only]
+        if not rows.abs().amax().isfinite():
+            node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
+            raise InputError(
+                f"The embedding of node {node} is not finite in {self.precision}, so nothing was exported. "
+                "Set embed.precision=float32, or train again with encoder.scaling=auto."
+            )
+        return rows
 
-    def manifest(self, complete: bool = True, **sizes: Unpack[ExportSizes]) -> ExportManifest:
+    def _count(self, block: Span) -> int:
+        return self.position(block[1]) - self.position(block[0])
+
+    def _on_host(self, rows: torch.Tensor) -> np.ndarray:
+        return self.embedding.engine.device.put(rows, HOST).numpy()
+
+    def vectors(self, blocks: Sequence[Span]) -> Iterator[tuple[Span, np.ndarray]]:
+        """Of blocks that are this worker's own."""
+        with track("Exporting", sum(map(self._count, blocks)), "rows") as meter:
+            for block in blocks:
+                yield block, self._on_host(self._vectors(block))
+                meter.advance(self._count(block))
+
+    def gathered(self) -> Iterator[tuple[Span, np.ndarray]]:
+        """Every block in order. All workers take part, and only the first gets rows."""
+        engine, dtype = self.embedding.engine, getattr(torch, self.precision)
+        team = engine.team
+        with track("Exporting", self.shape[0], "rows") as meter:
+            for block in self.blocks:
+                owner = engine.owner(block)
+                with team.together():
+                    sent = {0: [self._vectors(block)]} if owner == team.rank else {}
+                wanted = {owner: [(self._count(block), self.shape[1])]} if team.leads else {}
+                received = team.exchange(sent, wanted, dtype)
+                yield block, self._on_host(received[owner][0]) if team.leads else np.empty(0)
+                meter.advance(self._count(block))
+
+    def manifest(self, complete: bool = True, **sizes: Unpack[ExportFiles]) -> ExportManifest:
         rows, width = self.shape
         return {"complete": complete, "rows": rows, "width": width, "precision": self.precision, **self.record, **sizes}

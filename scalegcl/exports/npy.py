@@ -2,74 +2,111 @@
 
 import os
 from contextlib import ExitStack
-from typing import IO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from scalegcl.base.errors import InputError
+from scalegcl.base.sizes import human
 from scalegcl.exports.content import Content
 from scalegcl.machine.team import Team
-from scalegcl.storage.exports import NpyFiles
-from scalegcl.storage.ids import ids_to_numpy
-from scalegcl.storage.manifests import EXPORT, ExportSizes
+from scalegcl.storage.checksums import Checksum, Summing, piece, trust
+from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles, replaceable
+from scalegcl.storage.ids import id_text, ids_to_numpy
+from scalegcl.storage.manifests import EXPORT, ExportFiles
 from scalegcl.storage.npy import header, raw
+
+PADDED_FROM_BYTES, PADDED_FROM_RATIO = 2**23, 20  # Even ids of one length take four times their text.
 
 
 def check_target(files: NpyFiles) -> None:
-    EXPORT.claim(files.manifest, lambda name: name not in (files.vectors.name, files.ids.name))
+    folder = files.vectors.parent
+    if (folder / PARQUET_MANIFEST).exists():
+        raise InputError(f"{folder} is a Parquet export, which can hold nothing else. Choose another --out.")
+    if not replaceable(files.manifest):
+        EXPORT.claim(files.manifest, lambda name: name not in (files.vectors.name, files.ids.name))
 
 
-def _write_ids(content: Content, file: IO[bytes]) -> int:
+def id_warnings(content: Content) -> list[str]:
+    if pa.types.is_integer(content.graph.ids(0, 1).type):
+        return []
+    lengths = [pc.utf8_length(id_text(content.ids(block))).to_numpy() for block in content.blocks]
+    longest, text = max(int(each.max()) for each in lengths), sum(int(each.sum()) for each in lengths)
+    size = 4 * longest * content.shape[0]
+    if size < max(PADDED_FROM_BYTES, PADDED_FROM_RATIO * text):
+        return []
+    return [
+        f"An .npy file pads every id to the longest, which has {longest:,} characters, so the ids take {human(size)}. "
+        "Parquet does not: export with scalegcl embed RUN --format parquet."
+    ]
+
+
+def _write_ids(content: Content, file: Summing) -> None:
     dtype = max((ids_to_numpy(content.ids(block)).dtype for block in content.blocks), key=lambda kind: kind.itemsize)
-    size = file.write(header(content.shape[:1], dtype))
-    return size + sum(file.write(raw(ids_to_numpy(content.ids(block)).astype(dtype))) for block in content.blocks)
+    file.write(header(content.shape[:1], dtype))
+    for block in content.blocks:
+        file.write(raw(ids_to_numpy(content.ids(block)).astype(dtype)))
 
 
 def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
     start, row_bytes = header(content.shape, content.precision), content.shape[1] * np.dtype(content.precision).itemsize
-    folder = files.vectors.parent
+    vectors = files.vectors.resolved()
+    pieces: dict[int, str] = {}  # by their first node
 
-    def publish(stack: ExitStack) -> ExportSizes:
-        """Write the ids, and mark the export as changing just before `stack` swaps the files in."""
-        sizes: ExportSizes = {"id_bytes": _write_ids(content, stack.enter_context(files.ids.writing()))}
-        sizes["vector_bytes"] = len(start) + content.shape[0] * row_bytes
+    def publish(stack: ExitStack, checksum: Checksum) -> None:
+        """Write the ids, and mark the export as changing while `stack` swaps the files in."""
+        ids = Summing(stack.enter_context(files.ids.resolved().writing()))
+        _write_ids(content, ids)
         EXPORT.write(files.manifest, content.manifest(complete=False))
-        return sizes
+        stack.close()
+        trust(vectors, checksum)
+        stored = ExportFiles(id_bytes=ids.size, vector_bytes=len(start) + content.shape[0] * row_bytes)
+        stored["checksums"] = {"ids": ids.checksum, "vectors": checksum}
+        EXPORT.write(files.manifest, content.manifest(**stored))
 
-    def upload() -> None:
-        # An object cannot be written in pieces by several hosts, so one worker streams the finished tiles.
+    def clear() -> None:
+        for file in (vectors, files.ids, files.manifest):
+            file.parent.remove_partials(f"{file.name}.")
+
+    team.lead(clear)
+    # An object cannot be written in pieces by several hosts. Nor can a file on NFS, which writes whole pages.
+    if vectors.remote or team.neighbours < team.size or team.size == 1:
         with ExitStack() as stack:
-            file = stack.enter_context(files.vectors.writing())
-            file.write(start)
-            for _, rows in content.vectors(content.blocks):
-                file.write(raw(rows))
-            sizes = publish(stack)
-        EXPORT.write(files.manifest, content.manifest(**sizes))
+            with team.together():
+                file = stack.enter_context(vectors.writing()) if team.leads else None
+                if file:
+                    file.write(start)
+            for block, rows in content.gathered():
+                with team.together():
+                    if file:
+                        file.write(raw(rows))
+                        pieces[block[0]] = piece(raw(rows))
+            team.lead(lambda: publish(stack, [piece(start), *pieces.values()]))
+        return
 
     def create() -> str:
-        os.makedirs(folder, exist_ok=True)
-        for file in (files.vectors, files.ids, files.manifest):
-            folder.remove_partials(f"{file.name}.")
-        with open(partial := files.vectors.partial(), "wb") as stream:
+        os.makedirs(vectors.parent, exist_ok=True)
+        with open(partial := vectors.partial(), "wb") as stream:
             stream.write(start)
         return partial.name
 
     def swap() -> None:
         with ExitStack() as stack:
-            sizes = publish(stack)
-        os.replace(partial, files.vectors)
-        EXPORT.write(files.manifest, content.manifest(**sizes))
+            stack.push(lambda failed, *_: None if failed else os.replace(partial, vectors))
+            publish(stack, [piece(start), *(pieces[first] for first in sorted(pieces))])
 
-    if folder.remote:
-        team.lead(upload)
-        return
-    partial = folder / team.lead(create)
+    partial = vectors.parent / team.lead(create)
     try:
         with team.together(), open(partial, "r+b") as file:
-            for block, rows in content.vectors(team.share(content.blocks)):
+            for block, rows in content.vectors(content.blocks_of(team.rank)):
                 file.seek(len(start) + content.position(block[0]) * row_bytes)
                 file.write(raw(rows))
+                pieces[block[0]] = piece(raw(rows))
             file.flush()
             os.fsync(file.fileno())
+        for theirs in team.collect(pieces):
+            pieces |= theirs
         team.lead(swap)
     finally:
         if team.leads:

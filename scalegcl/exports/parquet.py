@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,8 @@ from scalegcl.base.parallel import spans
 from scalegcl.exports.content import Content
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.team import Team
-from scalegcl.storage.exports import PARQUET_MANIFEST
+from scalegcl.storage.checksums import Checksum, Summing, trust
+from scalegcl.storage.exports import PARQUET_MANIFEST, replaceable
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EXPORT
 
@@ -20,36 +22,48 @@ SHARD_BYTES = 2**28
 SUCCESS = "_SUCCESS"
 
 
-def check_target(folder: Location) -> dict[str, int]:
+def check_target(folder: Location) -> list[str]:
     """The folder is replaced whole, so it may hold nothing but an export of ours. Return that one's shards."""
+    shards = [name for name in ([] if folder.is_file() else folder.names()) if re.fullmatch(r"part-\d+\.parquet", name)]
+    if replaceable(folder / PARQUET_MANIFEST) and set(folder.names()) <= {*shards, SUCCESS, PARQUET_MANIFEST}:
+        return shards
     manifest = EXPORT.claim(folder / PARQUET_MANIFEST, lambda _: False, lambda ours: {*ours["shards"], SUCCESS})
-    return manifest["shards"] if manifest else {}
+    return list(manifest["shards"]) if manifest else []
 
 
-def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> None:
+def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> Checksum:
     vector = pa.list_(pa.from_numpy_dtype(np.dtype(content.precision)), content.shape[1])
     record = {"scalegcl": json.dumps(content.record)}
     schema = pa.schema([("id", content.ids(blocks[0]).type), ("embedding", vector)], record)
     options = {"compression": {"id": "zstd"}, "use_dictionary": False, "write_statistics": ["id"]}
-    with file.writing() as stream, pq.ParquetWriter(stream, schema, **options) as writer:
+    with file.writing() as stream, pq.ParquetWriter(summing := Summing(stream), schema, **options) as writer:
         for block, rows in content.vectors(blocks):
             vectors = pa.FixedSizeListArray.from_arrays(pa.array(rows.reshape(-1)), type=vector)
             writer.write_batch(pa.record_batch([content.ids(block), vectors], schema))
+    return summing.checksum
 
 
 def write_parquet(content: Content, folder: Location, work: Location, team: Team) -> None:
     """`work` is a folder of ours beside `folder`."""
-    blocks, staged = content.blocks, work / "staged"
+    staged = work / "staged"
     block_bytes = content.embedding.engine.layout.rows * content.shape[1] * np.dtype(content.precision).itemsize
-    groups = spans(len(blocks), max(1, min(SHARD_BYTES // block_bytes, -(-len(blocks) // team.size))))
-    names = [f"part-{number:05}.parquet" for number in range(len(groups))]
+    shards = [
+        (rank, blocks[start:stop])
+        for rank, blocks in enumerate(map(content.blocks_of, range(team.size)))
+        for start, stop in spans(len(blocks), max(1, SHARD_BYTES // block_bytes))
+    ]
+    names = [f"part-{number:05}.parquet" for number in range(len(shards))]
     team.lead(staged.remove)
     with team.together():
-        for name, (start, stop) in team.share(list(zip(names, groups, strict=True))):
-            _write_shard(content, blocks[start:stop], staged / name)
+        own = {
+            name: _write_shard(content, blocks, staged / name)
+            for name, (rank, blocks) in zip(names, shards, strict=True)
+            if rank == team.rank
+        }
+    checksums = {name: checksum for theirs in team.collect(own) for name, checksum in theirs.items()}
 
     def commit(target: Location) -> None:
-        EXPORT.write(target / PARQUET_MANIFEST, content.manifest(shards=sizes))
+        EXPORT.write(target / PARQUET_MANIFEST, content.manifest(shards=sizes, checksums=checksums))
         (target / SUCCESS).write_bytes(b"")
 
     def swap_folders() -> None:
@@ -58,15 +72,17 @@ def write_parquet(content: Content, folder: Location, work: Location, team: Team
         if folder.exists():
             os.rename(folder, work / "old")
         os.rename(staged, folder)
+        for name in names:
+            trust(folder / name, checksums[name])
 
     def move_objects() -> None:
         # An object store cannot rename a folder, so the markers say when the export is whole.
         (folder / SUCCESS).remove()
-        EXPORT.write(folder / PARQUET_MANIFEST, content.manifest(False, shards=old | sizes))
+        EXPORT.write(folder / PARQUET_MANIFEST, content.manifest(False, shards=dict.fromkeys(old, 0) | sizes))
         for name in old:
             (folder / name).remove()
         for name in names:
-            folder.fs.cp_file((staged / name).url, (folder / name).url)
+            (staged / name).copy_within_store(folder / name)
         commit(folder)
 
     old, sizes = team.lead(lambda: (check_target(folder), {name: (staged / name).size() for name in names}))

@@ -1,5 +1,7 @@
 """The nodes that a list of ids names."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +15,8 @@ from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
 from scalegcl.storage.ids import id_text
 
+WHOLE_LINES = "\x1f"  # a separator that no file has
+
 
 def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:
     """Each wanted id's node, or -1. The ids are distinct."""
@@ -23,14 +27,26 @@ def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:
     return nodes
 
 
+def _read(graph: Graph, path: str, separator: str | None) -> tuple[Table, pa.Array]:
+    spec = Tables(path, separator=separator, comments=False)
+    table = Table(path, spec, [], 1, lambda cell: _lookup(graph, pa.array([cell]))[0] >= 0)
+    key = id_column(table, None) if table.names else 0
+    return table, pa.chunked_array([checked_ids(chunk, key) for chunk in table.chunks([key])], pa.string()).unique()
+
+
 def select(graph: Graph, path: str) -> np.ndarray:
     """In ascending order. The file is one id a line, or a table with an id column."""
-    table = Table(path, Tables(path, comments=False), [], 1, lambda cell: _lookup(graph, pa.array([cell]))[0] >= 0)
+    nodes = np.empty(0, int)
+    with suppress(InputError):  # A table's lines may be longer than any id.
+        table, wanted = _read(graph, path, WHOLE_LINES)
+        nodes = _lookup(graph, wanted)
+    if not (nodes >= 0).any():  # No line is an id, so the lines may be rows.
+        table, wanted = _read(graph, path, None)
+        nodes = _lookup(graph, wanted)
+        if len(table.names) > 1 and not table.has_header:
+            say(f"Warning: No line of {path} is a node's id, so it is read as a table, with ids in its first column.")
     if table.has_header and not table.typed:
         say(f"Warning: {table.names[0]} is not a node, so the first line of {path} is taken as a header.")
-    key = id_column(table, None) if table.names else 0
-    wanted = pa.chunked_array([checked_ids(chunk, key) for chunk in table.chunks([key])], pa.string()).unique()
-    nodes = _lookup(graph, wanted)
     if not len(nodes):
         raise InputError(f"{path} lists no ids. Give one id a line.")
     if (nodes < 0).any():

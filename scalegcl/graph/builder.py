@@ -3,10 +3,10 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from scalegcl.graph.features import check_row_count, write_features
 from scalegcl.graph.source import SPLITS, Source
 from scalegcl.graph.store import MANIFEST, MAX_NODES, Graph, Shape
 from scalegcl.machine.host import Host
+from scalegcl.storage.checksums import checksum
 from scalegcl.storage.formats import Format, digest, is_transient
 from scalegcl.storage.location import LOCK, PARTIAL, Location
 from scalegcl.storage.locks import waiting_lock
@@ -31,9 +32,9 @@ MAX_FEATURES = 2**17
 ID_BATCH = 2**16
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+def file_digest(path: Path | Location) -> str:
+    with Location(path).open() as file:
+        return hashlib.file_digest(cast(Any, file), xxhash.xxh3_128).hexdigest()
 
 
 def check_sizes(name: str, nodes: int, features: int) -> None:
@@ -68,23 +69,20 @@ def commit(manifest: GraphManifest, target: Location, overwrite: bool, place: Ca
 @contextmanager
 def staging(folder: Path, format: Format[Any] = GRAPH) -> Iterator[Path]:
     """A work folder inside `folder`, for one process at a time. A failure leaves nothing of it."""
-    target, existed = Location(folder), folder.exists()
+    target, existed = Location(folder), Location(folder).exists()
     check_target(target, format)
-    with waiting_lock(folder / LOCK, f"another process that is preparing {folder}"):
+    with waiting_lock(folder / LOCK, f"another process that is preparing {folder}", tidy=not existed):
         work = target / STAGING
         if not (target / MANIFEST).exists():
             for name in FILES:
                 (target / name).remove()
         target.remove_partials()
-        os.mkdir(work)
+        os.makedirs(work, exist_ok=True)
         try:
             yield Path(work)
         finally:
             if (target / MANIFEST).exists() or not (work / "committing").exists():
                 work.remove()
-            if not existed and target.names() == [LOCK]:
-                with suppress(OSError):
-                    target.remove()
 
 
 def _write_labels(source: Source, folder: Path) -> dict[str, int]:
@@ -109,7 +107,7 @@ def _write_labels(source: Source, folder: Path) -> dict[str, int]:
 def _write_ids(reader: pa.RecordBatchReader, path: Path) -> None:
     """In batches of one size, so that the file depends on the ids alone."""
     schema, held = pa.schema([("id", reader.schema.field(0).type)]), None
-    with pa.ipc.new_file(str(path), schema) as writer:
+    with path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
         for batch in reader:
             held = batch.column(0) if held is None else pa.concat_arrays([held, batch.column(0)])
             while len(held) >= ID_BATCH:
@@ -140,6 +138,7 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
         "counts": counts,
         "notes": source.notes,
         "files": {path.name: path.stat().st_size for path in paths},
+        "checksums": {path.name: checksum(Location(path)) for path in paths},
         "class_names": source.class_names,
         "feature_names": source.feature_names,
     }

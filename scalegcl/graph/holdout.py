@@ -16,9 +16,12 @@ from scalegcl.graph.source import EdgeChunk, Source
 from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.kernels.numba_code import draw, serial
 from scalegcl.machine.host import Host
+from scalegcl.storage.checksums import checksum, require_whole
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.storage.manifests import HOLDOUT
+
+FILES = "indptr.npy", "indices.npy", "pairs.npy"
 
 
 @dataclass(frozen=True)
@@ -63,16 +66,20 @@ def hold_out(graph: Graph, share: float, host: Host) -> Holdout:
             yield v[tickets >= share], u[tickets >= share]
 
     with staging(folder, HOLDOUT) as work:
-        if not (folder / MANIFEST).exists():
+        if not Location(folder / MANIFEST).exists():
             say(f"Holding out {100 * share:.3g}% of the edges for link prediction")
             with quiet():
                 write_csr(Source(graph.name, graph.num_nodes, 0, kept, list), work, host)
             pairs = np.concatenate(held)
             np.save(work / "pairs.npy", pairs[pairs[:, 0].argsort()])
-            for name in ("indptr.npy", "indices.npy", "pairs.npy"):
+            for name in FILES:
                 (work / name).replace(folder / name)
-            HOLDOUT.write(Location(folder / MANIFEST), {})
+            HOLDOUT.write(
+                Location(folder / MANIFEST), {"checksums": {name: checksum(Location(folder / name)) for name in FILES}}
+            )
 
+    checksums = (HOLDOUT.read(Location(folder / MANIFEST)) or {}).get("checksums", {})
+    require_whole(Location(folder), checksums, FILES, "Remove its folder, which is only a cache")
     reduced, pairs = copy.copy(graph), np.load(folder / "pairs.npy")
     reduced.indptr, reduced.indices = (np.load(folder / name, mmap_mode="r") for name in ("indptr.npy", "indices.npy"))
     reduced.fingerprint = folder.name

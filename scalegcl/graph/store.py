@@ -1,14 +1,15 @@
 """A prepared graph: memory-mapped arrays and a manifest. docs/formats.md describes the files."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from scalegcl.base.errors import InputError
+from scalegcl.base.errors import Damaged, InputError
+from scalegcl.storage.checksums import SMALL_BYTES, damaged, pieces
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import GRAPH
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from scalegcl.graph.adjacency import Adjacency
 
 MANIFEST = "graph.json"
+REPAIR = "Prepare the graph again, or remove its folder if that is in the cache"
 MAX_NODES = 2**31 - 1
 STRUCTURAL_NAMES = [f"structural[{column}]" for column in range(256)]  # what a graph without features gets
 
@@ -42,25 +44,48 @@ class Shape:
 
 
 class Graph:
+    """It opens every file at once, so it stays one version of the graph even if the folder is prepared again."""
+
     def __init__(self, folder: Path) -> None:
         manifest = GRAPH.read(Location(folder) / MANIFEST)
         if manifest is None:
             raise InputError(f"{folder} is not a prepared graph: it has no {MANIFEST}. Make one with scalegcl prepare.")
-        for name, size in manifest["files"].items():
-            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
-                raise InputError(f"{folder / name} is missing or truncated. Prepare the graph again.")
-        self.folder = folder
-        self.manifest = manifest
-        self.name = manifest["name"]
-        self.fingerprint = manifest["fingerprint"]
+        self.folder, self.manifest = folder, manifest
+        self.name, self.fingerprint = manifest["name"], manifest["fingerprint"]
         self.shape = Shape(**manifest["shape"])
         self.num_nodes = self.shape.nodes
-        self.indptr, self.indices, self.features = map(self._map, ("indptr", "indices", "features"))
-        self.labels = self._map("labels") if "labels.npy" in manifest["files"] else None
-        self.split = self._map("split") if "split.npy" in manifest["files"] else None
+        try:
+            self._open(manifest["files"])
+        finally:  # A new store takes the manifest away before it touches a file.
+            if GRAPH.read(Location(folder) / MANIFEST) != manifest:
+                raise InputError(f"{folder} is being prepared again. Run this command again once that has ended.")
 
-    def _map(self, name: str) -> np.ndarray:
-        return np.load(self.folder / f"{name}.npy", mmap_mode="r")
+    def _open(self, sizes: dict[str, int]) -> None:
+        for name, size in sizes.items():
+            if not Location(self.folder / name).is_file() or (self.folder / name).stat().st_size != size:
+                raise Damaged(f"{self.folder / name} is missing or truncated. {REPAIR}.")
+        self._unchecked = {name: np.memmap(self.folder / name, np.uint8, "r") for name in sizes}
+        ids = self._unchecked.get("ids.arrow")
+        self.check(SMALL_BYTES)
+        try:
+            arrays = {name[:-4]: np.load(self.folder / name, mmap_mode="r") for name in sizes if name.endswith(".npy")}
+            self._ids = None if ids is None else pa.ipc.open_file(pa.py_buffer(ids)).read_all().column(0)
+        except Exception:
+            self.check()  # Damage to a large file's header is the likely cause, and has the better message.
+            raise
+        self.indptr, self.indices, self.features = arrays["indptr"], arrays["indices"], arrays["features"]
+        self.labels, self.split = arrays.get("labels"), arrays.get("split")
+        # Four rows: each feature column's mean, standard deviation, minimum and maximum.
+        self.column_statistics = np.array(arrays["columns"])
+
+    def check(self, largest: float = math.inf) -> None:
+        """Hold the files to their checksums, once. A job checks the large ones too, since it will read them anyway."""
+        checksums = self.manifest.get("checksums", {})
+        for name, data in list(self._unchecked.items()):
+            if len(data) <= largest:
+                if name in checksums and pieces(data) != checksums[name]:
+                    raise damaged(self.folder / name, REPAIR)
+                del self._unchecked[name]
 
     # These two load torch, which preparing a graph does not need.
     @property
@@ -80,20 +105,9 @@ class Graph:
     def is_featureless(self) -> bool:
         return self.manifest["feature_names"] == STRUCTURAL_NAMES
 
-    @property
-    def column_statistics(self) -> np.ndarray:
-        """Four rows: each feature column's mean, standard deviation, minimum and maximum."""
-        return np.array(self._map("columns"))
-
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
         """Their numbers of neighbours, by which scores are broken down."""
         return self.indptr[nodes + 1] - self.indptr[nodes]
-
-    @cached_property
-    def _ids(self) -> pa.ChunkedArray | None:
-        if "ids.arrow" not in self.manifest["files"]:
-            return None
-        return pa.ipc.open_file(pa.memory_map(str(self.folder / "ids.arrow"))).read_all().column(0)
 
     def ids(self, start: int, stop: int) -> pa.Array:
         """The original ids of a run of nodes."""

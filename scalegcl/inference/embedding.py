@@ -58,14 +58,14 @@ class Embedding:
         return torch.cat([(unit_rows(rows) if self.normalised else rows).to(dtype) for rows in pieces])
 
     def take(self, nodes: np.ndarray) -> Tensor:
-        """The rows of these nodes, which are in ascending order."""
-        out = torch.empty(len(nodes), self.width)
-        for block in self.engine.blocks:
+        """The rows of these nodes, which are in ascending order. Every worker must ask, and every one gets them all."""
+        out, team = torch.zeros(len(nodes), self.width), self.engine.team
+        for block in self.engine.blocks_of(team.rank):
             low, high = np.searchsorted(nodes, block)
             if low < high:
                 self.engine.device.copy(out[low:high], self.block(block, torch.from_numpy(nodes[low:high] - block[0])))
         self.engine.device.settle()
-        return out
+        return team.add_up(out)
 
     def warnings(self) -> list[str]:
         nodes = np.unique(np.linspace(0, self.engine.num_nodes - 1, 512).astype(np.int64))

@@ -4,8 +4,11 @@ With S = (D + I)^-1/2, a hop of Â on H is a plain mean over a node and its neig
 so a hop reads no weights, and no value outgrows the largest input, which makes half precision safe at hubs.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import repeat
+from dataclasses import replace
+from functools import cached_property
+from itertools import repeat, zip_longest
 
 import torch
 from torch import Tensor
@@ -40,6 +43,17 @@ class Engine:
         self._passes = 0
         self._workspace: list[Tensor] = []
 
+    def blocks_of(self, rank: int) -> list[Span]:
+        """Between passes, a worker has the tiles of these blocks. Only tiles in files can be read by the others."""
+        return self.blocks[replace(self.team, rank=rank).slice(len(self.blocks))]
+
+    @cached_property
+    def _owners(self) -> dict[Span, int]:
+        return {block: rank for rank in range(self.team.size) for block in self.blocks_of(rank)}
+
+    def owner(self, block: Span) -> int:
+        return self._owners[block]
+
     def panels(self, width: int) -> list[Span]:
         return spans(width, self.layout.columns)
 
@@ -62,15 +76,42 @@ class Engine:
                 piece[:, slice(*panel)] = tile[start:stop]
             yield piece if scale is None else piece.div_(scale[start:stop])
 
+    def _memory_tiles(self, width: int, scale: Tensor | None) -> MemoryTiles:
+        place = self.device.place if self.layout.tiles == "gpu" else HOST
+        return MemoryTiles(width, scale, self.layout.dtype, self.device, place)
+
+    def _regrouped(self, matrix: Tiles, by_panel: bool, keep: bool = False) -> Tiles:
+        """Tiles in memory, moved from their blocks' workers to their panels' workers, or back."""
+        if self.team.size == 1 or not isinstance(matrix, MemoryTiles):
+            return matrix
+        moved, rank = self._memory_tiles(matrix.width, matrix.scale), self.team.rank
+        panels, shares = self.panels(matrix.width), map(self.blocks_of, range(self.team.size))
+        with moved.writing() as write:
+            for blocks in zip_longest(*shares):  # One block of each worker's at a time, so that little is on its way.
+                sent, wanted = defaultdict(list), defaultdict(list)
+                for holder, block in enumerate(blocks):
+                    for number, panel in enumerate(panels if block else ()):
+                        hopper = number % self.team.size
+                        source, target = (holder, hopper) if by_panel else (hopper, holder)
+                        if source == rank:
+                            sent[target].append(matrix.read(block, panel, not keep))
+                        if target == rank:
+                            wanted[source].append((block, panel))
+                shapes = {source: [(b[1] - b[0], p[1] - p[0]) for b, p in tiles] for source, tiles in wanted.items()}
+                received = self.team.exchange(sent, shapes, self.layout.dtype)
+                for source, tiles in wanted.items():
+                    for place, tile in zip(tiles, received[source], strict=True):
+                        write(*place, tile)
+        return moved
+
     def _pass(
         self, width: int, scale: Tensor | None, fill: Callable[[Write, Written], None], spent: list[Tiles]
     ) -> Tiles:
         """A new matrix. In files, whatever a killed run finished of it is kept."""
         self._passes += 1
         if self.layout.tiles != "disk":
-            place = self.device.place if self.layout.tiles == "gpu" else HOST
-            held = MemoryTiles(width, scale, self.layout.dtype, self.device, place)
-            with held.writing() as write:
+            held = self._memory_tiles(width, scale)
+            with self.team.together(), held.writing() as write:
                 fill(write, lambda *_: False)
             return held
         stored = FileTiles(width, scale, self.layout.dtype, self.device, self.scratch / f"pass-{self._passes}")
@@ -119,6 +160,8 @@ class Engine:
 
     def hops(self, matrix: Tiles, count: int, label: str, residual: bool = False, keep: bool = False) -> Tiles:
         """Âⁿ M, plus M if `residual`. An unscaled matrix gets GraphSAGE's mean over neighbours instead of Â."""
+        given, matrix = matrix, self._regrouped(matrix, by_panel=True, keep=keep)
+        keep = keep and matrix is given  # A regrouped copy is ours to use up.
 
         def fill(write: Write, written: Written) -> None:
             panels = self.team.share(self.panels(matrix.width))
@@ -145,7 +188,7 @@ class Engine:
                             tile += self.device.put(matrix.read(block, panel, not keep))
                         write(block, panel, tile)
 
-        return self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix])
+        return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
 
     def dense(
         self, layer: Layer, summed: Tiles, own: Tiles | None, width: int, weighting: Weighting, label: str
@@ -154,7 +197,7 @@ class Engine:
         scale = self._scale_for(weighting)
 
         def fill(write: Write, written: Written) -> None:
-            panels, blocks = self.panels(width), self.team.share(self.blocks)
+            panels, blocks = self.panels(width), self.blocks_of(self.team.rank)
             blocks = [block for block in blocks if not all(written(block, panel) for panel in panels)]
             with torch.no_grad(), track(label, sum(stop - start for start, stop in blocks), "rows") as meter:
                 for block in blocks:

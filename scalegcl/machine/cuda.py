@@ -1,14 +1,16 @@
 """An NVIDIA card."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
+from torch.autograd import set_multithreading_enabled
 
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.base.sizes import human
@@ -23,14 +25,34 @@ LIBRARY_BYTES = 2**27
 _OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED")  # torch's, the driver's, Triton's and cuBLAS's
 
 
-@dataclass(frozen=True)
 class _Recording:
-    graph: torch.cuda.CUDAGraph
+    """CUDA graphs in one pool of memory, with the work that cannot be recorded between them."""
+
     result: Tensor
 
+    def __init__(self, pool: Any) -> None:
+        self.pool = pool
+        self.parts: list[Callable[[], object]] = []
+        self.capture = ExitStack()
+
+    def begin_graph(self) -> None:
+        graph = torch.cuda.CUDAGraph()
+        # Other threads, such as NCCL's, may go on using the card.
+        self.capture.enter_context(torch.cuda.graph(graph, self.pool, capture_error_mode="thread_local"))
+        self.parts.append(graph.replay)
+        self._graph = graph
+
+    def end_graph(self) -> None:
+        self.capture.close()
+        self.pool = self._graph.pool()
+
     def __call__(self) -> Tensor:
-        self.graph.replay()
+        for part in self.parts:
+            part()
         return self.result
+
+
+_underway: ContextVar[_Recording | None] = ContextVar("underway", default=None)
 
 
 @dataclass(frozen=True)
@@ -80,13 +102,26 @@ class Cuda(Device):
         torch.cuda.synchronize(self.place)
 
     def record(self, step: Step, beside: Step | None = None) -> Step:
-        graph, pool = torch.cuda.CUDAGraph(), beside.graph.pool() if isinstance(beside, _Recording) else None
-        # A failed capture would leave its own stream current. Other threads, such as NCCL's, may go on using the card.
-        with (
-            torch.cuda.stream(torch.cuda.current_stream()),
-            torch.cuda.graph(graph, pool, capture_error_mode="thread_local"),
-        ):
-            return _Recording(graph, step())
+        recording = _Recording(beside.pool if isinstance(beside, _Recording) else None)
+        token = _underway.set(recording)
+        try:
+            # A failed capture would leave its own stream current. And a graph must end on the thread that began it,
+            # so a backward pass, which may hold an exchange, stays on this one.
+            with torch.cuda.stream(torch.cuda.current_stream()), set_multithreading_enabled(False), recording.capture:
+                recording.begin_graph()
+                recording.result = step()
+                recording.end_graph()
+        finally:
+            _underway.reset(token)
+        return recording
+
+    def unrecorded(self, work: Callable[[], object]) -> None:
+        if (recording := _underway.get()) is None:
+            work()
+            return
+        recording.end_graph()
+        recording.parts.append(work)
+        recording.begin_graph()
 
     def release(self) -> None:
         torch.cuda.empty_cache()

@@ -62,6 +62,10 @@ class Device:
         """
         return step
 
+    def unrecorded(self, work: Callable[[], object]) -> None:
+        """Work that cannot be recorded, such as an exchange with other workers. Each replay does it in its turn."""
+        work()
+
     def release(self) -> None:
         """Give freed memory back, so that the next large block need not fit between small ones."""
 

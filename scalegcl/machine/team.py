@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from math import prod
 from threading import Event
 from typing import Any, TypeVar
 
@@ -10,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from scalegcl.base.errors import Interrupted, ScaleGCLError, explained
-from scalegcl.machine.device import CPU, Device
+from scalegcl.machine.device import CPU, HOST, Device
 
 Value = TypeVar("Value")
 
@@ -23,7 +25,8 @@ class Team:
     stop: Event = field(default_factory=Event)
     publish: Callable[[dict[str, float]], None] = lambda _: None
     device: Device = CPU  # this member's
-    exchanges: int = 0
+    # Whether a member's node is about to be taken away. All must ask together.
+    is_preempted: Callable[[], bool] | None = None
     barred: ScaleGCLError | None = None  # set when another job has taken our folder over
 
     @property
@@ -38,14 +41,39 @@ class Team:
 
     def add_up(self, tensor: torch.Tensor) -> torch.Tensor:
         """Sum over the team, in place."""
-        if self.size > 1:
-            self.exchanges += 1
-            if self.device.holds(tensor) or dist.get_backend() != "nccl":
-                dist.all_reduce(tensor)
-            else:  # NCCL reaches only the card.
-                for part in tensor.view(-1).split(2**26):
-                    part.copy_(self.add_up(self.device.put(part)))
+        if self.size == 1:
+            return tensor
+        if self.device.holds(tensor) or self._wire == HOST:
+            self.device.unrecorded(partial(dist.all_reduce, tensor))
+        else:
+            for part in tensor.view(-1).split(2**26):
+                part.copy_(self.add_up(self.device.put(part)))
         return tensor
+
+    @property
+    def _wire(self) -> torch.device:
+        """Where a tensor must be to be sent. NCCL reaches only the card."""
+        return self.device.place if dist.get_backend() == "nccl" else HOST
+
+    def exchange(
+        self, sent: dict[int, list[torch.Tensor]], wanted: dict[int, list[tuple[int, int]]], dtype: torch.dtype
+    ) -> dict[int, list[torch.Tensor]]:
+        """Send matrices, by the rank that they are for, and get some of these shapes, by the rank that has them."""
+        if self.size == 1:
+            return sent
+        ranks = range(self.size)
+        outgoing = [[] if rank == self.rank else sent.get(rank, []) for rank in ranks]
+        incoming = [[] if rank == self.rank else wanted.get(rank, []) for rank in ranks]
+        flat = [self.device.put(each, self._wire).reshape(-1) for tensors in outgoing for each in tensors]
+        given, taken = [sum(map(torch.numel, each)) for each in outgoing], [sum(map(prod, each)) for each in incoming]
+        arrived = torch.empty(sum(taken), dtype=dtype, device=self._wire)
+        dist.all_to_all_single(arrived, torch.cat([arrived[:0], *flat]), taken, given)
+        received = {
+            rank: [part.view(shape) for part, shape in zip(theirs.split(list(map(prod, shapes))), shapes, strict=True)]
+            for rank, (theirs, shapes) in enumerate(zip(arrived.split(taken), incoming, strict=True))
+            if shapes
+        }
+        return received | {self.rank: sent.get(self.rank, [])}
 
     def collect(self, value: Value) -> list[Value]:
         """Every member's value, by rank."""

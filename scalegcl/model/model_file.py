@@ -10,32 +10,57 @@ import xxhash
 from safetensors import SafetensorError
 from torch import Tensor
 
-from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.errors import Damaged, InputError, first_line
 from scalegcl.base.settings import EncoderSettings
 from scalegcl.graph.store import Graph
 from scalegcl.model.encoder import Encoder
+from scalegcl.storage.checksums import damaged
 from scalegcl.storage.formats import Content, Format
 from scalegcl.storage.location import Location, PathLike
-from scalegcl.storage.manifests import MODEL, ModelManifest
+from scalegcl.storage.manifests import CHECKPOINT, MODEL, CheckpointManifest, ModelManifest
+from scalegcl.storage.run_files import read_checked
 
 MODEL_FILE = "model.safetensors"
 
 
-def encode(format: Format[Content], tensors: dict[str, Tensor], description: Content) -> bytes:
+def _digest(tensors: dict[str, Tensor], prefix: str = "") -> str:
+    hasher = xxhash.xxh3_128(prefix.encode())
+    for name, tensor in sorted(tensors.items()):
+        hasher.update(name.encode() + tensor.cpu().numpy().tobytes())
+    return hasher.hexdigest()
+
+
+def _encode(format: Format[Content], tensors: dict[str, Tensor], description: Content) -> bytes:
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(copies, {"scalegcl": format.text(description)})
 
 
-def read(format: Format[Content], file: Location) -> tuple[dict[str, Tensor], Content]:
-    data = file.read_bytes()
+def _decode(format: Format[Content], file: Location, advice: str) -> tuple[dict[str, Tensor], Content]:
+    data = read_checked(file, advice)
     try:
         tensors = safetensors.torch.load(data)
-    except SafetensorError as error:
-        raise InputError(
-            f"{file} is damaged ({first_line(error)}). Restore it, or restart with --overwrite."
-        ) from error
+    except (SafetensorError, KeyError) as error:
+        raise Damaged(f"{file} is damaged ({first_line(error)}). {advice}.") from error
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     return tensors, format.parse(header.get("__metadata__", {}).get("scalegcl", "{}"), file)
+
+
+def _checkpoint_digest(tensors: dict[str, Tensor]) -> str:
+    return _digest(tensors, repr(sorted((name, tuple(each.shape), str(each.dtype)) for name, each in tensors.items())))
+
+
+def write_checkpoint(file: Location, tensors: dict[str, Tensor], step: int, seconds: float) -> None:
+    """It carries its own checksum, since it changes too often for the run's manifest to follow."""
+    description = CheckpointManifest(step=step, seconds=seconds, tensors=_checkpoint_digest(tensors))
+    file.write_bytes(_encode(CHECKPOINT, tensors, description))
+
+
+def read_checkpoint(file: Location) -> tuple[dict[str, Tensor], CheckpointManifest]:
+    advice = "Restore it, or remove it to train from the first step again"
+    tensors, description = _decode(CHECKPOINT, file, advice)
+    if "tensors" in description and description["tensors"] != _checkpoint_digest(tensors):
+        raise damaged(file, advice)
+    return tensors, description
 
 
 @dataclass(frozen=True)
@@ -47,7 +72,7 @@ class Model:
 
     @classmethod
     def read(cls, file: Location) -> "Model":
-        tensors, description = read(MODEL, file)
+        tensors, description = _decode(MODEL, file, "Restore it, or run the command that trained it again")
         encoder = Encoder(EncoderSettings(**description["encoder"]), len(tensors["scaling.gain"]))
         encoder.load_state_dict(tensors)
         return cls(encoder, description["feature_names"])
@@ -64,7 +89,7 @@ class Model:
             "encoder": self.encoder.settings.model_dump(),
             "feature_names": self.feature_names,
         }
-        file.write_bytes(encode(MODEL, self.encoder.state_dict(), description))
+        file.write_bytes(_encode(MODEL, self.encoder.state_dict(), description))
 
     def encoder_for(self, graph: Graph) -> Encoder:
         """A copy of the encoder that takes this graph's feature columns, matched to the model's by name."""
@@ -94,7 +119,4 @@ class Model:
     @cached_property
     def id(self) -> str:
         """A digest of the weights: vectors may share an index only if their models' ids are equal."""
-        hasher = xxhash.xxh3_128(json.dumps(self.encoder.settings.identity(), separators=(",", ":")).encode())
-        for name, tensor in sorted(self.encoder.state_dict().items()):
-            hasher.update(name.encode() + tensor.cpu().numpy().tobytes())
-        return hasher.hexdigest()
+        return _digest(self.encoder.state_dict(), json.dumps(self.encoder.settings.identity(), separators=(",", ":")))

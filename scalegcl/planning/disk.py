@@ -36,7 +36,7 @@ def check_disk(costs: Iterable[Cost]) -> None:
             continue
         folder = Path(cost.folder)
         # What a killed attempt left is either kept and counted already, or about to be removed.
-        patterns = "scratch/**/*", ".*.partial", ".*.partial/*"
+        patterns = "scratch/**/*", ".*.partial", ".*.partial/**/*"
         free = free_bytes(folder) + sum(file.stat().st_size for pattern in patterns for file in folder.glob(pattern))
         disk = os.stat(_existing(folder)).st_dev
         needed = kept[disk] + cost.usage.disk

@@ -42,9 +42,7 @@ def _row_bytes(layers: list[LayerShape], device: Device) -> int:
     return 4 * max(*map(held, layers), 2 * layers[0].inputs)
 
 
-def _tile_place(settings: Settings, team_size: int, fits_card: bool, fits_host: bool) -> Where:
-    if team_size > 1:
-        return "disk"  # Files are what workers on different hosts can share.
+def _tile_place(settings: Settings, fits_card: bool, fits_host: bool) -> Where:
     if settings.resources.tiles != "auto":
         return settings.resources.tiles
     return "gpu" if fits_card else "host" if fits_host else "disk"
@@ -76,15 +74,17 @@ def plan_inference(
         fixed += 32 * streamed if streamed else edges + windows
 
     matrices = column * width * (2 if layers[0].needs_own else 1)
+    # In memory each worker holds its share, and a block is on its way in each direction.
+    share = matrices if team_size == 1 else matrices // team_size + 3 * rows * width * dtype.itemsize
     probe = probe_bytes(shape, settings) if settings.evaluate.controls else 0  # A control's tiles stay beside it.
     host_room = resources.memory - max(working if on_gpu else working + good_panels, probe)
-    tiles = _tile_place(settings, team_size, on_gpu and fixed + good_panels + matrices <= budget, matrices <= host_room)
+    tiles = _tile_place(settings, on_gpu and fixed + good_panels + share <= budget, share <= host_room)
     computing: Where = "gpu" if on_gpu else "host"
-    room = budget - fixed - (matrices if tiles == computing else 0)
+    room = budget - fixed - (share if tiles == computing else 0)
     fitting = room // (2 * column)
     columns = widest if fitting >= widest else power_of_two(fitting)
 
-    usage = held_at(computing, fixed + 2 * column * columns) + held_at(tiles, matrices)
+    usage = held_at(computing, fixed + 2 * column * columns) + held_at(tiles, matrices if tiles == "disk" else share)
     if on_gpu:
         usage += Usage(ram=working)
     if tiles == "disk":
@@ -95,7 +95,9 @@ def plan_inference(
     advice = ", or set resources.tiles=disk" if on_gpu else advice
     require("Inference", usage.ram, resources.memory, "RAM", f"Raise --memory{advice}")
     layout = Layout(rows, columns, tiles, dtype, streamed)
-    return InferencePlan(layout, usage, held_at(tiles, column * settings.encoder.width))
+    return InferencePlan(
+        layout, usage, held_at(tiles, column * settings.encoder.width // (1 if tiles == "disk" else team_size))
+    )
 
 
 def probe_bytes(shape: Shape, settings: Settings) -> int:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import xxhash
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scalegcl.base.errors import InputError
 from scalegcl.report import summary
+from scalegcl.storage.formats import SEAL
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Comparison, Figures
 
@@ -55,15 +57,27 @@ def _section(run: Evaluated) -> dict[str, Any]:
     }
 
 
-def _write(out: Location, **content: object) -> None:
-    if out.exists():
+def _trailer(page: bytes) -> bytes:
+    return b"\n<!-- %s%s -->\n" % (SEAL.encode(), xxhash.xxh3_64_hexdigest(page).encode())
+
+
+def is_whole(page: bytes) -> bool:
+    """Any command may write a report again, so it carries its own checksum. Those of earlier releases have none."""
+    size = len(_trailer(b""))
+    return page[-size:] == _trailer(page[:-size]) or page.rstrip().endswith(b"</html>")
+
+
+def _write(out: Location, ours: bool, **content: object) -> None:
+    if not ours and out.exists():
         with out.open() as file:
             if MARK not in file.read(1024):
                 raise InputError(f"{out} exists and is not a scalegcl report. Choose another --out.")
-    out.write_bytes(_pages.get_template("page.html").render(**content).encode())
+    page = _pages.get_template("page.html").render(**content).encode(errors="replace")
+    out.write_bytes(page + _trailer(page))
 
 
-def write_report(runs: list[Evaluated], out: Location) -> None:
+def write_report(runs: list[Evaluated], out: Location, ours: bool = False) -> None:
+    """`ours` says that `out` is a run's own report, whatever it holds now."""
     sections = list(map(_section, runs))
     names = [section["name"] for section in sections]
     if len(set(names)) < len(names):
@@ -79,6 +93,7 @@ def write_report(runs: list[Evaluated], out: Location) -> None:
         ]
     _write(
         out,
+        ours,
         title=", ".join(names),
         lead=None,
         overview=overview,
@@ -92,6 +107,7 @@ def write_comparison(comparison: Comparison, out: Location) -> None:
     lead += f" Best on validation data: {comparison['winner']}." if comparison["winner"] else ""
     _write(
         out,
+        False,
         title=comparison["graph"]["name"],
         lead=lead,
         overview=[summary.comparison_table(dict(comparison))],

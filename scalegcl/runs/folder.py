@@ -5,8 +5,7 @@ from typing import Unpack
 from scalegcl.base.errors import InputError
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import RUN, RunManifest
-
-MANIFEST = "run.json"
+from scalegcl.storage.run_files import MANIFEST
 
 
 class RunFolder:

@@ -37,7 +37,7 @@ from scalegcl.runs.workspace import Workspace
 from scalegcl.sampling.pyg_loader import require_pyg_sampler
 from scalegcl.sources import prepare, synthetic
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.storage.location import Location
+from scalegcl.storage.location import Location, cache_root
 from scalegcl.storage.manifests import GRAPH
 
 LAST_STAGE: dict[type[Job], type[Stage]] = {TrainJob: Train, EmbedJob: Embed, RunJob: Evaluate}
@@ -46,7 +46,7 @@ WORTH_A_COLLECTION = 2**26  # bytes; collecting garbage takes longer than a smal
 
 def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -> Graph:
     known = run.trained()["graph"]
-    if (Path(known["folder"]) / MANIFEST).exists() and not data_root:
+    if (Location(known["folder"]) / MANIFEST).exists() and not data_root:
         graph = Graph(Path(known["folder"]))
     else:
         source = known["source"] if isinstance(known["source"], str) else Tables(**known["source"])
@@ -63,8 +63,8 @@ def _refuse_before_preparing(job: Job, run: RunFolder, preparing: Prepare, resou
     settings = config.resolve(job.overrides, shape, lightest=True)
     sizes = Sizes(shape, settings, resources, team)
     costs = [stage.cost(sizes) for stage in stages_until(LAST_STAGE[type(job)], run, settings)]
-    if not preparing.stored():
-        check_disk([preparing.cost(shape, resources, Location(preparing.store)), *costs])
+    if (downloads := preparing.download_costs()) or not preparing.stored():
+        check_disk([*downloads, preparing.cost(shape, resources, Location(cache_root())), *costs])
 
 
 def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> Graph:
@@ -78,6 +78,11 @@ def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> G
     if len(set(team.collect(graph.fingerprint))) > 1:
         raise InputError(f"The workers read different graphs from {job.source}. Put one copy where all of them see it.")
     return graph
+
+
+def _pending(job: Job, run: RunFolder, settings: Settings) -> list[Stage]:
+    stages = stages_until(LAST_STAGE[type(job)], run, settings)
+    return pending([stage for stage in stages if not isinstance(stage, Train) or start.trains(run, job)], settings)
 
 
 def finished(job: Job, data_is_here: bool) -> Mapping[str, Any] | None:
@@ -97,17 +102,19 @@ def finished(job: Job, data_is_here: bool) -> Mapping[str, Any] | None:
     if config.training_differences(manifest["settings"], job.overrides):
         return None
     settings = config.resume(manifest["settings"], job.overrides)
-    return None if pending(stages_until(last, run, settings), settings) else last(run).result()
+    return None if _pending(job, run, settings) else last(run).result()
 
 
 def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, list[str]]:
     """The job's settings, whether it starts afresh, and the stages to do."""
+    if job.overwrite or not run.manifest():
+        graph.check()  # The recipe reads it.
     settings, afresh = start.settings_for(run, job, graph)
-    stages = stages_until(LAST_STAGE[type(job)], run, settings)
     if not afresh:
-        return settings.model_dump(), False, [stage.name for stage in pending(stages, settings)]
+        return settings.model_dump(), False, [stage.name for stage in _pending(job, run, settings)]
     if settings.train.init_from:
         Model.of_run(settings.train.init_from).encoder_for(graph)  # Refuse other features before anything is written.
+    stages = stages_until(LAST_STAGE[type(job)], run, settings)
     held_out = HoldOut(run).is_stored(holdout.key(graph.fingerprint, float(settings.train.holdout)))
     return settings.model_dump(), True, [stage.name for stage in stages if stage.name != HoldOut.name or not held_out]
 
@@ -115,6 +122,8 @@ def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, 
 def _check(graph: Graph, settings: Settings, stages: list[Stage], resources: Resources, team: Team) -> list[Cost]:
     """Refuse what would otherwise fail only after the run's folder has been changed, and return the stages' costs."""
     check_split(graph, settings.evaluate)
+    if stages:
+        graph.check()
     if settings.sampler.backend == "pyg" and any(isinstance(stage, Train) for stage in stages):
         require_pyg_sampler()
     costs = [stage.cost(Sizes(graph.shape, settings, resources, team)) for stage in stages]

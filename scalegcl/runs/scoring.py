@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
 import torch
 
+from scalegcl.base.errors import Damaged
 from scalegcl.base.progress import say
 from scalegcl.evaluation import classification, fairness, links, probe
 from scalegcl.evaluation.classification import classify
@@ -24,7 +26,7 @@ from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
-from scalegcl.storage.manifests import CONTROL, Scores
+from scalegcl.storage.manifests import CONTROL, ControlScores, Scores
 
 Score = Callable[[Rows], dict[str, Any]]
 
@@ -37,7 +39,14 @@ def _scoring_code() -> str:
 
 def _score(space: Workspace, key: str, make: Callable[[Engine], embedding.Embedding], score: Score) -> dict[str, Any]:
     with space.engine(key) as engine:
-        return space.team.lead(partial(score, make(engine).take))
+        # Every worker holds some of the rows, so all take part.
+        return space.team.collect(score(make(engine).take))[0]
+
+
+def _remembered(memo: Location) -> ControlScores | None:
+    with suppress(Damaged):
+        return CONTROL.read(memo)
+    return None
 
 
 def _score_controls(space: Workspace, trained: Train, score: Score) -> dict[str, Any]:
@@ -63,7 +72,7 @@ def _score_controls(space: Workspace, trained: Train, score: Score) -> dict[str,
         # Runs that differ in seed, method or epochs share some of their controls.
         key = digest(_scoring_code(), name, depends_on, space.graph.fingerprint, space.settings.evaluate.model_dump())
         memo = Location(cache_root()) / "controls" / f"{key}.json"
-        known = space.team.lead(partial(CONTROL.read, memo))
+        known = space.team.lead(partial(_remembered, memo))
         if known is None:
             say(f"Control: {name}")
             known = {"scores": _score(space, key, make, score)}

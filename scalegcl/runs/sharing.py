@@ -1,17 +1,16 @@
 """Making sure that a team, and only that team, writes a folder."""
 
-import os
 import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-
-from filelock import FileLock, Timeout
+from pathlib import Path
 
 from scalegcl.base.errors import InputError
 from scalegcl.machine.team import Team
 from scalegcl.storage.lease import lease
 from scalegcl.storage.location import LOCK, PARTIAL, Location
+from scalegcl.storage.locks import acquire, held
 
 
 def _taken(folder: Location) -> InputError:
@@ -21,18 +20,10 @@ def _taken(folder: Location) -> InputError:
 @contextmanager
 def _file_lock(folder: Location) -> Iterator[None]:
     existed = folder.exists()
-    os.makedirs(folder, exist_ok=True)
-    lock = FileLock(folder / LOCK)
-    try:
-        lock.acquire(timeout=2)
-    except Timeout:
-        raise _taken(folder) from None
-    try:
+    if (lock := acquire(Path(folder / LOCK), 2)) is None:
+        raise _taken(folder)
+    with held(lock, tidy=not existed):
         yield
-    finally:
-        if not existed and folder.names() == [LOCK]:
-            folder.remove()
-        lock.release()
 
 
 @contextmanager
@@ -41,8 +32,8 @@ def _remote_lock(folder: Location, team: Team) -> Iterator[None]:
         team.barred = _taken(folder)
         team.stop.set()
 
-    with lease(folder / LOCK, lost) as held:
-        if not held:
+    with lease(folder / LOCK, lost) as ours:
+        if not ours:
             raise _taken(folder)
         yield
 

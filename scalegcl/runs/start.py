@@ -15,6 +15,7 @@ from scalegcl.runs.plan import STAGES
 from scalegcl.runs.stages.train import Train
 from scalegcl.storage.formats import digest
 from scalegcl.storage.manifests import RunManifest
+from scalegcl.storage.run_files import rewriting
 
 
 def _identity(settings: Settings, graph: Graph) -> str:
@@ -28,6 +29,12 @@ def _conflicts(manifest: RunManifest, job: Job, graph: Graph) -> list[str]:
             f"its graph is {known['name']} ({known['fingerprint'][:8]}), not {graph.name} ({graph.fingerprint[:8]})"
         ]
     return config.training_differences(manifest["settings"], job.overrides)
+
+
+def trains(run: RunFolder, job: Job) -> bool:
+    """Embedding or evaluating a run takes its finished model as it is, even if more training has been begun."""
+    asked = {"epochs", "max_steps"} & set(job.overrides.get("train", {}))
+    return job.source is not None or job.overwrite or bool(asked) or Train(run).finished_steps() is None
 
 
 def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool]:
@@ -44,8 +51,8 @@ def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool
             "Choose another --out, or add --overwrite to start again."
         )
     settings = config.resume(manifest["settings"], job.overrides)
-    steps, done = settings.steps(graph.num_nodes), Train(run).steps_done()
-    if done > steps:
+    steps = settings.steps(graph.num_nodes)
+    if trains(run, job) and steps != Train(run).finished_steps() and (done := Train(run).steps_done()) > steps:
         raise InputError(
             f"{run.root} has trained for {done} steps, more than the {steps} asked for. "
             "Ask for more --epochs, choose another --out, or add --overwrite to start again."
@@ -60,8 +67,6 @@ def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bo
     if afresh:
         restart = _identity(settings, graph) if job.overwrite else None
         state |= RunManifest(model=None, restart=restart, clearing=True, seconds={"prepare": round(prepare_seconds, 3)})
-    elif not Train(run).is_current(settings):
-        state["model"] = None
     if job.source is not None:
         state["graph"] = {
             "name": graph.name,
@@ -72,9 +77,11 @@ def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bo
             "folder": str(graph.folder),
         }
     if run.update(**state)["clearing"]:
-        for stage in stages:
-            for file in stage.stale_files:
+        stale = [file for stage in stages for file in stage.stale_files]
+        with rewriting(run.root, *stale):
+            for file in stale:
                 file.remove()
         run.update(clearing=False)
     run.root.remove_partials()
-    run.config.write_bytes(tomli_w.dumps(tree).encode())
+    with rewriting(run.root, run.config):
+        run.config.write_bytes(tomli_w.dumps(tree).encode(errors="replace"))

@@ -68,7 +68,7 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
         with quiet(), space.engine(Model(encoder, None).id, adjacency, plan.while_encoding) as engine:
             matrix = encoder(TiledPass(engine, x, inputs.affine, encoder.weighting, encoder.width))
             engine.rest()
-            for block in space.team.share(engine.blocks):
+            for block in engine.blocks_of(space.team.rank):
                 yield block[0], torch.cat(list(engine.pieces(matrix, block, last_use=True)))
 
     def training_labels() -> tuple[Tensor, int]:

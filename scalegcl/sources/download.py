@@ -1,48 +1,87 @@
 """Fetching a missing data set."""
 
+import http.client
 import os
 import shutil
+import time
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
 
-import fsspec
-from fsspec.callbacks import Callback
-
+from scalegcl.base import sizes
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.base.progress import Meter, track
-from scalegcl.storage.location import PARTIAL, cache_root
+from scalegcl.storage.location import COPY_BYTES, LOCK, PARTIAL, Location, cache_root
 from scalegcl.storage.locks import waiting_lock
 
+TIMEOUT_SECONDS, PAUSE_SECONDS, IDLE_ATTEMPTS = 120, 2, 3
+_BROKEN = URLError, ConnectionError, TimeoutError, http.client.HTTPException
 
-class _Bar(Callback):
-    def __init__(self, meter: Meter) -> None:
-        super().__init__()
-        self.meter = meter
 
-    def call(self, *_: object, **__: object) -> None:
-        self.meter.total = self.size
-        self.meter.advance(self.value - self.meter.done)
+def require_disk(what: str, size: int, folder: Path) -> None:
+    advice = "Free some, or choose another --data-root"
+    sizes.require(what, size, shutil.disk_usage(folder).free, f"disk in {folder}", advice)
+
+
+def _go_on(url: str, part: Path, meter: Meter) -> None:
+    """Add the rest to `part`. The server sends it all again if the file is no longer the one that we began."""
+    version = part.with_suffix(".version")
+    have = part.stat().st_size if part.exists() and version.exists() else 0
+    headers = {"Range": f"bytes={have}-", "If-Range": version.read_text()} if have else {}
+    with urlopen(Request(url, headers=headers), timeout=TIMEOUT_SECONDS) as answer:
+        have = have if answer.status == 206 else 0
+        with part.open("ab" if have else "wb") as file:
+            if stamp := answer.headers["ETag"] or answer.headers["Last-Modified"]:
+                version.write_text(stamp)
+            require_disk(f"Downloading {url}", answer.length or 0, part.parent)
+            meter.done, meter.total = have, answer.length and have + answer.length
+            while data := answer.read1(COPY_BYTES):
+                meter.advance(file.write(data))
+        if answer.length:
+            raise ConnectionError("the connection broke")
 
 
 def download(url: str, target: Path) -> None:
-    import aiohttp
-
-    timeout = aiohttp.ClientTimeout(total=None, sock_connect=20, sock_read=120)
-    web = fsspec.filesystem("http", client_kwargs={"timeout": timeout, "trust_env": True})
+    """A broken download goes on from where it was, now or in a later call."""
+    part = target.with_name(f".{target.name}{PARTIAL}")
     target.parent.mkdir(parents=True, exist_ok=True)
+    if target.exists():
+        return
     with track(f"Downloading {target.name}", None, "bytes") as meter:
-        web.get_file(url, str(target), callback=_Bar(meter))
+        idle = furthest = 0
+        while True:
+            try:
+                _go_on(url, part, meter)
+                break
+            except _BROKEN as error:
+                if isinstance(error, HTTPError) and error.code == 416:  # We were stopped just as it was whole.
+                    break
+                idle, furthest = 0 if meter.done > furthest else idle + 1, max(furthest, meter.done)
+                if not furthest or idle >= IDLE_ATTEMPTS:
+                    raise
+                time.sleep(PAUSE_SECONDS * idle)
+    part.rename(target)
+    part.with_suffix(".version").unlink(missing_ok=True)
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    try:
+        with zipfile.ZipFile(archive) as members:
+            require_disk(f"Unpacking {archive.name}", sum(each.file_size for each in members.infolist()), folder)
+            members.extractall(folder)
+    except zipfile.BadZipFile:
+        archive.unlink()
+        raise
 
 
 @contextmanager
 def _explained(name: str, by_hand: str) -> Iterator[None]:
-    import aiohttp
-
     try:
         yield
-    except (aiohttp.ClientError, FileNotFoundError, TimeoutError, zipfile.BadZipFile) as error:
+    except (*_BROKEN, FileNotFoundError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{name} is not on this machine, and downloading it failed ({first_line(error)}).\n{by_hand}"
         ) from error
@@ -51,30 +90,30 @@ def _explained(name: str, by_hand: str) -> Iterator[None]:
 def present(name: str, root: Path | None) -> Path | None:
     """The data set's folder, in the data root or among our own downloads."""
     folders = (folder / name for folder in (root, cache_root() / "data") if folder)
-    return next((folder for folder in folders if any((folder / "raw").glob("*"))), None)
+    return next((folder for folder in folders if Location(folder / "raw").names()), None)
+
+
+def destination(name: str, root: Path | None) -> Path:
+    """A download goes to the data root, or to the cache if there is none or it is read-only."""
+    usable = root and not (root / name).exists() and os.access(root if root.exists() else root.parent, os.W_OK)
+    return (root if root and usable else cache_root() / "data") / name
 
 
 def find_or_fetch(name: str, root: Path | None, fetch: Callable[[Path], Path], by_hand: Callable[[Path], str]) -> Path:
-    """The data set's folder `name`. If it is missing, `fetch` fills a work folder and says what to keep of it.
-
-    A download goes to the data root, or to the cache if there is none or it is read-only.
-    """
-    fallback = cache_root() / "data"
+    """The data set's folder `name`. If it is missing, `fetch` fills a work folder and says what to keep of it."""
     if found := present(name, root):
         return found
-    usable = (
-        root is not None and not (root / name).exists() and os.access(root if root.exists() else root.parent, os.W_OK)
-    )
-    target = (root if root and usable else fallback) / name
-    work = target.with_name(f".{name}{PARTIAL}")
-    with waiting_lock(fallback / f".{name}.lock", f"another download of {name}"):
-        if not target.exists():
-            shutil.rmtree(work, ignore_errors=True)
-            try:
-                with _explained(name, by_hand((root or fallback) / name)):
+    target = destination(name, root)
+    shared = target.with_name(f".{name}{PARTIAL}")  # The lock is here, where every host that shares the root sees it.
+    with waiting_lock(shared / LOCK, f"another download of {name}", tidy=True):
+        work = shared / "work"
+        try:
+            if not Location(target).exists():
+                with _explained(name, by_hand((root or target.parent) / name)):
                     fetch(work).rename(target)
-            finally:
-                shutil.rmtree(work, ignore_errors=True)
+        finally:
+            if target.exists() or not any(path.is_file() for path in work.rglob("*")):
+                Location(work).remove()
     return target
 
 

@@ -4,7 +4,6 @@ ogb's own data set classes fail on current torch, prompt on stdin and need over 
 """
 
 import csv
-import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
@@ -20,13 +19,15 @@ from scalegcl.graph.source import SPLITS, UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
 from scalegcl.machine.host import Host
 from scalegcl.sources import synthetic
-from scalegcl.sources.download import download, find_or_fetch, present, require
+from scalegcl.sources.download import destination, download, find_or_fetch, present, require, unpack
 from scalegcl.sources.npz import Member
 from scalegcl.sources.numeric_csv import read_numbers
-from scalegcl.sources.origin import Origin, content_key
+from scalegcl.sources.origin import Download, Origin, content_key
 
 NAMES = ("ogbn-arxiv", "ogbn-products", "ogbn-papers100M")
 MAX_CLASSES = 2**16
+# Roughly. The files in an archive are compressed already, so they take as much again.
+ARCHIVE_BYTES = {"ogbn-arxiv": 10**8, "ogbn-products": 15 * 10**8, "ogbn-papers100M": 56 * 2**30}
 
 
 def catalogue(name: str) -> dict[str, str]:
@@ -44,8 +45,7 @@ class _Files:
 
         def fetch(work: Path) -> Path:
             download(facts["url"], archive := work / f"{facts['download_name']}.zip")
-            with zipfile.ZipFile(archive) as members:
-                members.extractall(work)
+            unpack(archive, work)
             return work / facts["download_name"]
 
         def by_hand(folder: Path) -> str:
@@ -158,4 +158,8 @@ def find(name: str, root: Path | None) -> Origin:
             spec = replace(spec, nodes=source.num_nodes, edges=edges, features=source.num_features)
         return synthetic.shape_of(spec)
 
-    return Origin(lambda: content_key(name, _Files(name, root).all), read, shape)
+    def missing() -> Download | None:
+        folder = name.replace("-", "_")
+        return None if present(folder, root) else Download(destination(folder, root).parent, ARCHIVE_BYTES[name])
+
+    return Origin(lambda: content_key(name, _Files(name, root).all), read, shape, missing)

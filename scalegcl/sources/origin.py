@@ -15,10 +15,17 @@ REMEMBER_FROM_BYTES = 2**27
 
 
 @dataclass(frozen=True)
+class Download:
+    folder: Path
+    archive_bytes: int
+
+
+@dataclass(frozen=True)
 class Origin:
     key: Callable[[], str]
     read: Callable[[Path, Host], Source]  # given a work folder that is removed afterwards
     shape: Callable[[], Shape] | None = None  # for a plan, where the sizes are known without reading
+    download: Callable[[], Download | None] = lambda: None  # what `key` and `read` would fetch first
 
 
 def _remembered_digest(path: Path) -> str:

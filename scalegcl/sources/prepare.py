@@ -1,6 +1,7 @@
 """From what a user typed to a prepared graph on this host."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from scalegcl.base.errors import InputError, suggestion
@@ -11,6 +12,7 @@ from scalegcl.machine.host import Host
 from scalegcl.sources import ogb, pyg, synthetic
 from scalegcl.sources.origin import Origin
 from scalegcl.sources.tables.spec import Tables
+from scalegcl.storage.checksums import damaged, matches
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root, is_url
 from scalegcl.storage.manifests import GRAPH
@@ -72,20 +74,30 @@ def _copy(source: Location, target: Location, overwrite: bool) -> None:
 
         def place(name: str) -> None:
             (source / name).copy_to(target / name)
+            expected = manifest.get("checksums", {}).get(name)
+            if expected and not target.remote and not matches(target / name, expected):
+                raise damaged(source / name, "Prepare the graph again, or wait for the job that is doing so")
             meter.advance(manifest["files"][name])
 
         commit(manifest, target, overwrite, place)
 
 
+def _build(origin: Origin, work: Path, host: Host, overwrite: bool = False) -> Graph:
+    with tempfile.TemporaryDirectory() as folder:
+        # DuckDB reads a path as a pattern, and Arrow takes only UTF-8, so a source knows the folder by a plain name.
+        (alias := Path(folder, "work")).symlink_to(work)
+        return write_store(origin.read(alias, host), work, host, overwrite)
+
+
 def load(found: Origin | Location, host: Host) -> Graph:
     """Open the graph. The first time that this host sees its content, build or copy it into the cache."""
     folder = cached_at(found)
-    if not (folder / MANIFEST).exists():
+    if not Location(folder / MANIFEST).exists():
         with staging(folder) as work:
-            if (folder / MANIFEST).exists():
+            if Location(folder / MANIFEST).exists():
                 pass  # Another worker made it while we waited.
             elif isinstance(found, Origin):
-                write_store(found.read(work, host), work, host)
+                _build(found, work, host)
             else:
                 _copy(found, Location(folder), overwrite=False)
     return Graph(folder)
@@ -96,8 +108,9 @@ def prepare(found: Origin | Location, out: Location, host: Host, overwrite: bool
     check_target(out)
     if isinstance(found, Origin) and not out.remote:
         with staging(Path(out)) as work:
-            return write_store(found.read(work, host), work, host, overwrite)
+            return _build(found, work, host, overwrite)
     graph = load(found, host)
+    graph.check()
     if out.remote:
         _copy(Location(graph.folder), out, overwrite)
     elif Path(out).resolve() != graph.folder.resolve():

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.lib import format as npy_format
 
-from scalegcl.base.errors import InputError, explained
+from scalegcl.base.errors import Damaged, InputError, explained
 from scalegcl.base.parallel import spans
+from scalegcl.storage.checksums import Checksum, damaged, seems_whole
+from scalegcl.storage.formats import SEAL
 from scalegcl.storage.ids import ids_to_numpy
 from scalegcl.storage.location import Location, PathLike
 from scalegcl.storage.manifests import EXPORT, ExportManifest
@@ -31,7 +33,14 @@ class NpyFiles:
     @classmethod
     def at(cls, path: Location) -> "NpyFiles":
         """`path` is the .npy file, or a folder for embeddings.npy."""
-        return cls(path if path.name.lower().endswith(".npy") else path / "embeddings.npy")
+        named = cls(path if path.name.lower().endswith(".npy") else path / "embeddings.npy")
+        # A link to an .npy file stands for that file's export, unless it has a manifest of its own beside it.
+        real = named.vectors.resolved()
+        return (
+            cls(real)
+            if named.vectors.is_link() and real.name.lower().endswith(".npy") and not named.manifest.exists()
+            else named
+        )
 
     @property
     def ids(self) -> Location:
@@ -51,18 +60,46 @@ class Embeddings:
     manifest: dict[str, Any]
 
 
-def manifest_at(path: Location) -> ExportManifest:
-    """The manifest of the export at `path`, which must be whole."""
-    files, sharded = NpyFiles.at(path), (path / PARQUET_MANIFEST).exists()
-    manifest = EXPORT.read(path / PARQUET_MANIFEST if sharded else files.manifest)
+@dataclass(frozen=True)
+class Part:
+    file: Location
+    size: int | None
+    checksum: Checksum | None
+
+
+def manifest_file(path: Location) -> Location:
+    """A folder may hold both kinds. Parquet never joins other files, so the .npy export is then the newer."""
+    npy = NpyFiles.at(path).manifest
+    return path / PARQUET_MANIFEST if (path / PARQUET_MANIFEST).exists() and not npy.exists() else npy
+
+
+def parts_of(path: Location, manifest: ExportManifest) -> list[Part]:
+    files, checksums = NpyFiles.at(path), manifest.get("checksums", {})
+    if "shards" in manifest:
+        return [Part(path / name, size, checksums.get(name)) for name, size in manifest["shards"].items()]
+    return [
+        Part(files.vectors, manifest.get("vector_bytes"), checksums.get("vectors")),
+        Part(files.ids, manifest.get("id_bytes"), checksums.get("ids")),
+    ]
+
+
+def finished_manifest(path: Location) -> ExportManifest:
+    manifest = EXPORT.read(manifest_file(path))
     if manifest is None:
         raise NoExport(f"{path} holds no finished embeddings. Make them with scalegcl run or scalegcl embed.")
     if not manifest["complete"]:
         raise NoExport(f"The export in {path} was interrupted. Run the same command again to finish it.")
-    sizes = [(files.vectors, manifest.get("vector_bytes")), (files.ids, manifest.get("id_bytes"))]
-    sizes = [(path / name, size) for name, size in manifest["shards"].items()] if sharded else sizes
-    if damaged := [file for file, size in sizes if not file.exists() or file.size() != size]:
-        raise NoExport(f"{damaged[0]} is missing or truncated. Export it again.")
+    return manifest
+
+
+def manifest_at(path: Location) -> ExportManifest:
+    """The manifest of the export at `path`, which must be whole."""
+    manifest = finished_manifest(path)
+    for part in parts_of(path, manifest):
+        if not part.file.exists() or part.file.size() != part.size:
+            raise Damaged(f"{part.file} is missing or truncated. Export it again.")
+        if not seems_whole(part.file, part.checksum):
+            raise damaged(part.file, "Export it again")
     return manifest
 
 
@@ -70,8 +107,17 @@ def key_at(path: Location) -> str | None:
     """The key of the export at `path`, if there is a whole one."""
     try:
         return manifest_at(path)["key"]
-    except NoExport:
+    except (NoExport, Damaged):
         return None
+
+
+def replaceable(manifest: Location) -> bool:
+    """Whether this is a manifest of ours that is damaged, so that exporting again should mend it."""
+    try:
+        EXPORT.read(manifest)
+    except Damaged:
+        return SEAL.encode() in manifest.read_bytes() or b"scalegcl-" in manifest.read_bytes()
+    return False
 
 
 def _array(file: Location) -> np.ndarray:
@@ -97,13 +143,19 @@ def _row_reader(stream: IO[bytes]) -> Callable[[int, int], np.ndarray]:
 def blocks_of(path: Location, values: int) -> Iterator[tuple[np.ndarray, Callable[[], np.ndarray]]]:
     """An export in blocks of about that many values: their ids, and a function that gives their vectors."""
     manifest, files = manifest_at(path), NpyFiles.at(path)
-    width = manifest["width"]
-    rows = max(1, values // width)
+    rows = max(1, values // manifest["width"])
     if "shards" not in manifest:
         with files.ids.open() as id_file, files.vectors.open() as vector_file:
             ids, vectors = _row_reader(id_file), _row_reader(vector_file)
             yield from ((ids(*span), partial(vectors, *span)) for span in spans(manifest["rows"], rows))
-        return
+    else:
+        yield from _shard_blocks(path, manifest, rows)
+
+
+def _shard_blocks(
+    path: Location, manifest: ExportManifest, rows: int
+) -> Iterator[tuple[np.ndarray, Callable[[], np.ndarray]]]:
+    width = manifest["width"]
     for name in manifest["shards"]:
         with (path / name).open() as file:
             for batch in pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False).iter_batches(rows):
@@ -118,14 +170,18 @@ def load_embeddings(path: PathLike) -> Embeddings:
     with explained():
         location = Location(path)
         manifest, files = manifest_at(location), NpyFiles.at(location)
-        if "shards" not in manifest:
-            return Embeddings(_array(files.ids), _array(files.vectors), dict(manifest))
-        ids, vectors, done = [], np.empty((manifest["rows"], manifest["width"]), manifest["precision"]), 0
-        for block, read in blocks_of(location, 2**23):
-            vectors[done : done + len(block)] = read()
-            ids.append(block)
-            done += len(block)
-        return Embeddings(np.concatenate(ids), vectors, dict(manifest))
+        if "shards" in manifest:
+            blocks, vectors, done = [], np.empty((manifest["rows"], manifest["width"]), manifest["precision"]), 0
+            for block, read in _shard_blocks(location, manifest, max(1, 2**23 // manifest["width"])):
+                vectors[done : done + len(block)] = read()
+                blocks.append(block)
+                done += len(block)
+            ids = np.concatenate(blocks)
+        else:
+            ids, vectors = _array(files.ids), _array(files.vectors)
+        if finished_manifest(location) != manifest:  # The ids might be one export's, and the vectors another's.
+            raise InputError(f"The export in {location} was replaced while it was being read. Load it again.")
+        return Embeddings(ids, vectors, dict(manifest))
 
 
 def read_rows(file: Location, nodes: np.ndarray) -> np.ndarray:

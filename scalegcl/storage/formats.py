@@ -7,19 +7,28 @@ from typing import Any, Generic, TypeVar, cast
 
 import xxhash
 
-from scalegcl.base.errors import InputError
+from scalegcl.base.errors import Damaged, InputError
 from scalegcl.storage.location import LOCK, PARTIAL, Location
 
 Content = TypeVar("Content")
+SEAL = "xxh3:"
+
+
+class Foreign(InputError):
+    """A file that we did not write."""
 
 
 def digest(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
 
 
+def _seal(content: dict[str, Any]) -> str:
+    return SEAL + digest({key: value for key, value in content.items() if key != "checksum"})
+
+
 def is_transient(name: str) -> bool:
     """Whether a job that was killed before its first manifest may have left this."""
-    return name == LOCK or name.endswith(PARTIAL)
+    return name == LOCK or name.endswith(PARTIAL) or name.startswith(".nfs")
 
 
 @dataclass(frozen=True)
@@ -27,25 +36,42 @@ class Format(Generic[Content]):
     kind: str
     version: int
     fields: type[Content]  # a TypedDict
+    sealed: bool = True  # whether it carries a checksum of the rest of itself
 
     def text(self, content: Content, indent: int | None = None) -> str:
-        stamped = {"format": f"scalegcl-{self.kind}", "version": self.version, **cast(dict[str, Any], content)}
+        stamped: dict[str, Any] = {
+            "format": f"scalegcl-{self.kind}",
+            "version": self.version,
+            **cast(dict[str, Any], content),
+        }
+        if self.sealed:
+            stamped["checksum"] = _seal(json.loads(json.dumps(stamped)))
         return json.dumps(stamped, indent=indent, allow_nan=False)
 
     def parse(self, text: str | bytes, where: object) -> Content:
+        advice = "Restore it, or write to a new folder."
         try:
             content = json.loads(text)
         except ValueError as error:
-            raise InputError(f"{where} is damaged: {error}. Restore it, or write to a new folder.") from error
-        if not isinstance(content, dict) or content.get("format") != f"scalegcl-{self.kind}":
-            raise InputError(f"{where} is not a scalegcl {self.kind} file. Choose another folder.")
-        if content.get("version") not in range(1, self.version + 1):
+            raise Damaged(f"{where} is damaged: {error}. {advice}") from error
+        if not isinstance(content, dict):
+            raise Foreign(f"{where} is not a scalegcl {self.kind} file. Choose another folder.")
+        version, ours = content.get("version"), content.get("format") == f"scalegcl-{self.kind}"
+        if ours and isinstance(version, int) and version > self.version:
             raise InputError(
-                f"{where} has format version {content.get('version')}, newer than the version {self.version} "
+                f"{where} has format version {version}, newer than the version {self.version} "
                 "that this release reads. Upgrade scalegcl."
             )
+        # The seal is known by its key or by its value, so that damage to either one does not hide it.
+        sealed = "checksum" in content or any(str(value).startswith(SEAL) for value in content.values())
+        if sealed and content.get("checksum") != _seal(content):
+            raise Damaged(f"{where} is damaged: it does not match its checksum. {advice}")
+        if not ours:
+            raise Foreign(f"{where} is not a scalegcl {self.kind} file. Choose another folder.")
+        if version not in range(1, self.version + 1):
+            raise Damaged(f"{where} is damaged: it has no version. {advice}")
         if missing := vars(self.fields)["__required_keys__"] - content.keys():
-            raise InputError(f"{where} is damaged: it has no {min(missing)}. Restore it, or write to a new folder.")
+            raise Damaged(f"{where} is damaged: it has no {min(missing)}. {advice}")
         return cast(Content, content)
 
     def read(self, file: Location) -> Content | None:

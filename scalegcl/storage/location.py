@@ -1,20 +1,23 @@
 """One kind of path for local files and for s3:// and gs:// URLs, with writes that appear whole or not at all."""
 
+import errno
 import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
 import fsspec
 
-from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line, is_passing, unavailable
 
 PARTIAL, LOCK = ".partial", ".lock"
 COPY_BYTES = 2**24
+S3_ATTEMPTS = 25
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
 
 PathLike = str | os.PathLike[str]
@@ -31,6 +34,36 @@ def check_url(url: str) -> None:
             f"This {parts.scheme}:// URL holds credentials or a query, which would end up in logs and outputs. "
             "Give the plain URL, and put credentials in the environment."
         )
+
+
+def _patience(scheme: str) -> dict[str, Any]:
+    """botocore's waits grow to 20 s, so these attempts outlast minutes of errors. gcsfs has its own."""
+    if scheme != "s3":
+        return {}
+    retries = {"mode": "standard", "total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS") or S3_ATTEMPTS)}
+    return {"config_kwargs": {"retries": retries} | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})}
+
+
+@cache
+def _greet(bucket: str, endpoint: str | None) -> None:
+    """Ask once without patience, so that an address where nobody listens is reported in seconds."""
+    try:
+        fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True).ls(f"{bucket}/.scalegcl-probe")
+    except Exception as error:
+        if type(error).__name__ in ("EndpointConnectionError", "ConnectTimeoutError"):
+            raise
+
+
+def _look_again(path: str) -> None:
+    """NFS remembers that a name was missing until its folder is opened."""
+    with suppress(OSError):
+        os.close(os.open(next(folder for folder in Path(path).parents if folder.exists()), os.O_RDONLY))
+
+
+def _unless_busy(_: object, __: str, failure: Any) -> None:
+    """NFS keeps a removed file under another name while it is open, and so its folder. Both go with the next job."""
+    if getattr(failure[1], "errno", None) not in (errno.EBUSY, errno.ENOTEMPTY, errno.ENOENT):
+        raise failure[1]
 
 
 def cache_root() -> Path:
@@ -56,7 +89,7 @@ class Location:
         scheme = urlsplit(self.url).scheme
         try:
             # Other processes write here too, so a cached listing would be a wrong one.
-            self.fs = fsspec.filesystem(scheme, use_listings_cache=False)
+            self.fs = fsspec.filesystem(scheme, use_listings_cache=False, **_patience(scheme))
         except (ImportError, ValueError) as error:
             fix = f'Install it with: pip install ".[{_EXTRAS[scheme]}]"' if scheme in _EXTRAS else first_line(error)
             raise InputError(f"Cannot open {self.url}: there is no driver for {scheme}://. {fix}") from error
@@ -82,38 +115,71 @@ class Location:
     def _explained(self, may_be_missing: bool = True) -> Iterator[None]:
         """Drivers raise exceptions of their own for missing credentials and unreachable servers."""
         try:
+            if self.url.startswith("s3://"):
+                _greet(urlsplit(self.url).netloc, os.environ.get("AWS_ENDPOINT_URL"))
             yield
         except Exception as error:
             if not self.remote or (may_be_missing and isinstance(error, FileNotFoundError)):
                 raise
+            if is_passing(error):
+                raise unavailable(self, error) from error
             advice = "Check the URL, and the credentials in the environment."
             raise InputError(f"Cannot reach {self}: {first_line(error)}. {advice}") from error
 
-    def exists(self) -> bool:
+    def _info(self) -> dict[str, Any] | None:
+        """fsspec's own `exists` and `isfile` would answer False to any error."""
+        if not self.remote and not os.path.exists(self):
+            _look_again(self.url)
         try:
             with self._explained():
-                self.fs.info(self.url)
+                return self.fs.info(self.url)
         except (FileNotFoundError, NotADirectoryError):
-            return False
-        return True
+            return None
+
+    def exists(self) -> bool:
+        return self._info() is not None
 
     def is_file(self) -> bool:
-        return self.exists() and self.fs.isfile(self.url)
+        info = self._info()
+        return info is not None and (info["type"] == "file" if self.remote else os.path.isfile(self))
+
+    def is_link(self) -> bool:
+        return not self.remote and os.path.islink(self)
+
+    def resolved(self) -> "Location":
+        """With every symbolic link followed."""
+        return self if self.remote else Location(os.path.realpath(self))
 
     def size(self) -> int:
-        return self.fs.size(self.url)
+        with self._explained():
+            return self.fs.size(self.url)
 
     def names(self) -> list[str]:
         """What this folder holds; nothing if it does not exist."""
+        if not self.remote:
+            return sorted(os.listdir(self)) if self.exists() and os.path.isdir(self) else []
         with suppress(FileNotFoundError), self._explained():
-            return sorted(path.rstrip("/").rpartition("/")[2] for path in self.fs.ls(self.url, detail=False))
+            # A folder that was made in S3's console lists itself.
+            paths = {path.rstrip("/") for path in self.fs.ls(self.url, detail=False)} - {
+                self.fs._strip_protocol(self.url)
+            }
+            return sorted(path.rpartition("/")[2] for path in paths)
         return []
+
+    def tree(self) -> list[str]:
+        """The paths of all files and folders within this one."""
+        with self._explained():
+            prefix = len(self.fs._strip_protocol(self.url)) + 1
+            found = self.fs.find(self.url, withdirs=True)
+        return sorted({path[prefix:].rstrip("/") for path in found} - {""})
 
     def open(self) -> IO[bytes]:
         with self._explained():
             return self.fs.open(self.url, "rb", block_size=2**22) if self.remote else open(self.url, "rb")
 
     def read_bytes(self) -> bytes:
+        if not self.remote:
+            self.exists()  # Another host may have written it since we last looked.
         with self._explained():
             return self.fs.cat_file(self.url)
 
@@ -161,13 +227,17 @@ class Location:
         with self.open() as source, target.writing() as file:
             shutil.copyfileobj(source, file, COPY_BYTES)
 
+    def copy_within_store(self, target: "Location") -> None:
+        with self._explained():
+            self.fs.cp_file(self.url, target.url)
+
     def remove(self) -> None:
         """Remove this file or folder, if it is there."""
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(FileNotFoundError, NotADirectoryError), self._explained():
             if self.remote:
                 for path in self.fs.find(self.url):
                     self.fs.rm_file(path)
             elif os.path.isdir(self) and not os.path.islink(self):
-                shutil.rmtree(self)
+                shutil.rmtree(self, onerror=_unless_busy)
             else:
                 os.remove(self)

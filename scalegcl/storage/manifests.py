@@ -2,6 +2,7 @@
 
 from typing import Any, NotRequired, TypedDict
 
+from scalegcl.storage.checksums import Checksum
 from scalegcl.storage.formats import Format
 
 
@@ -22,12 +23,15 @@ class GraphManifest(TypedDict):
     counts: dict[str, int]
     notes: Notes
     files: dict[str, int]  # their sizes
+    checksums: NotRequired[dict[str, Checksum]]
     class_names: list[str] | None
     feature_names: list[str] | None
 
 
 class HoldoutManifest(TypedDict):
     """It only says that the files beside it are whole."""
+
+    checksums: NotRequired[dict[str, Checksum]]
 
 
 class GraphOfRun(TypedDict):
@@ -54,6 +58,7 @@ class RunManifest(TypedDict, total=False):
     clearing: bool  # whether the run before that may still have files here
     seconds: dict[str, float]
     memory: dict[str, int | None]
+    checksums: dict[str, Checksum]  # of the files that carry none of their own
 
 
 class ModelManifest(TypedDict):
@@ -64,6 +69,7 @@ class ModelManifest(TypedDict):
 class CheckpointManifest(TypedDict):
     step: int
     seconds: float
+    tensors: NotRequired[str]  # their digest
 
 
 class Provenance(TypedDict):
@@ -77,13 +83,14 @@ class Provenance(TypedDict):
     warnings: list[str]
 
 
-class ExportSizes(TypedDict, total=False):
+class ExportFiles(TypedDict, total=False):
     id_bytes: int
     vector_bytes: int
     shards: dict[str, int]
+    checksums: dict[str, Checksum]  # by shard, or of "ids" and "vectors"
 
 
-class ExportManifest(Provenance, ExportSizes):
+class ExportManifest(Provenance, ExportFiles):
     complete: bool
     rows: int
     width: int
@@ -130,12 +137,12 @@ class Comparison(TypedDict, total=False):
 
 GRAPH = Format("graph", 1, GraphManifest)
 RUN = Format("run", 1, RunManifest)
-MODEL = Format("model", 1, ModelManifest)
+MODEL = Format("model", 1, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
 EXPORT = Format("embeddings", 1, ExportManifest)
-METRICS = Format("metrics", 1, Metrics)
-FIGURES = Format("figures", 1, Figures)
-COMPARISON = Format("comparison", 1, Comparison)
+METRICS = Format("metrics", 1, Metrics, sealed=False)
+FIGURES = Format("figures", 1, Figures, sealed=False)
+COMPARISON = Format("comparison", 1, Comparison, sealed=False)
 # These two live in the cache alone.
 HOLDOUT = Format("graph", 1, HoldoutManifest)
 CONTROL = Format("metrics", 1, ControlScores)

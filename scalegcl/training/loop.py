@@ -13,13 +13,14 @@ from scalegcl.training.telemetry import Telemetry
 from scalegcl.training.trainer import Trainer
 
 GPU_STEPS_BETWEEN_LOOKS = 32  # Each look at the loss drains the GPU's queue.
+PREEMPTION_SECONDS = 5  # Asking Ray makes all workers wait for each other.
 
 
 def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry) -> None:
     """Train up to `steps`, and leave a checkpoint."""
     team, device, every = trainer.team, trainer.loader.inputs.device, trainer.settings.checkpoint
     stride = GPU_STEPS_BETWEEN_LOOKS if device.is_card else 1
-    looked = saved = time.monotonic()
+    looked = saved = asked = time.monotonic()
     seeds = 0
 
     def save() -> None:
@@ -42,10 +43,15 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
                 looked, seeds = now, 0
 
                 # Clocks and signals differ between workers, so they vote.
-                votes = torch.tensor([team.stop.is_set(), due or now - saved >= every.seconds], device=device.place)
-                stop, due = team.add_up(votes.int()).tolist()
+                votes = [team.stop.is_set(), due or now - saved >= every.seconds, now - asked >= PREEMPTION_SECONDS]
+                stop, due, ask = team.add_up(torch.tensor(votes, device=device.place).int()).tolist()
                 if stop:
                     raise Interrupted
+                if ask and team.is_preempted:
+                    asked = now
+                    if team.is_preempted():
+                        say(f"A node is about to be taken away, so a checkpoint is saved at step {trainer.step}")
+                        due = True
                 if due and trainer.step < steps:
                     team.lead(save)
                     saved = time.monotonic()

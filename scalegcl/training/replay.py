@@ -8,7 +8,6 @@ from torch import Tensor
 from scalegcl.base.errors import first_line
 from scalegcl.base.progress import say
 from scalegcl.machine.device import Device, Step
-from scalegcl.machine.team import Team
 
 WARM_STEPS = 2  # taken plainly before recording, so that every kernel is compiled
 
@@ -16,8 +15,8 @@ WARM_STEPS = 2  # taken plainly before recording, so that every kernel is compil
 class Replayer:
     """It has a recording for each number of seeds. They share their memory, so a short last batch takes none."""
 
-    def __init__(self, device: Device, team: Team, enabled: bool) -> None:
-        self.device, self.team, self.enabled = device, team, enabled
+    def __init__(self, device: Device, enabled: bool) -> None:
+        self.device, self.enabled = device, enabled
         self.recordings: dict[int, Step] = {}
         self._warm = 0
 
@@ -31,11 +30,8 @@ class Replayer:
             self._record(partial(step, count), count)
         if count in self.recordings:
             return self.recordings[count]()
-        exchanges = self.team.exchanges
-        result = step(count)
-        # A loss that talks to other workers is never recorded.
-        self._warm = self._warm + 1 if self.team.exchanges == exchanges else 0
-        return result
+        self._warm += 1
+        return step(count)
 
     def _record(self, step: Step, count: int) -> None:
         # A smaller batch's blocks could not hold this one's tensors.

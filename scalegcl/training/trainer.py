@@ -9,7 +9,6 @@ from scalegcl.methods.base import Method
 from scalegcl.model import model_file
 from scalegcl.sampling.loader import Loader
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import CHECKPOINT, CheckpointManifest
 from scalegcl.training.gradients import Gradients
 from scalegcl.training.optimizer import Adam
 from scalegcl.training.replay import Replayer
@@ -25,7 +24,7 @@ class Trainer:
         # Work on the host, such as sampling there, cannot be recorded.
         all_there = inputs.device.holds(inputs.x) and inputs.device.holds(inputs.topology.indptr)
         wanted = settings.resources.cuda_graphs and settings.sampler.backend == "native"
-        self.replayer = Replayer(inputs.device, self.team, inputs.device.replays and all_there and wanted)
+        self.replayer = Replayer(inputs.device, inputs.device.replays and all_there and wanted)
         self._phase: int | None = None
         self.losses: list[float] = []
         self.seconds = 0.0
@@ -44,18 +43,14 @@ class Trainer:
             self.replayer.forget()  # Now, so that `before_step` has the memory.
         self.method.before_step(step)
         count = self.loader.seek(step)
-        flat = self.replayer.take(self._own_part, count)
-        if self.team.size > 1:
-            self.optimizer.step(self.team.add_up(flat)[:-1])
+        flat = self.replayer.take(self._step, count)
         self.method.after_step(step)
         self._unread.append(flat[-1:].clone())
         return count
 
-    def _own_part(self, count: int) -> Tensor:
-        """As much of a step as needs no other worker: seeds, sampling and both passes, and alone the update too."""
-        flat = self.gradients.flat(self.loader.current(count))
-        if self.team.size == 1:
-            self.optimizer.step(flat[:-1])
+    def _step(self, count: int) -> Tensor:
+        flat = self.team.add_up(self.gradients.flat(self.loader.current(count)))
+        self.optimizer.step(flat[:-1])
         return flat
 
     def read_losses(self) -> None:
@@ -73,12 +68,10 @@ class Trainer:
             raise _diverged("A weight", self.step)
         tensors |= {f"adam.{name}": tensor for name, tensor in self.optimizer.state().items()}
         tensors["losses"] = torch.tensor(self.losses)
-        file.write_bytes(
-            model_file.encode(CHECKPOINT, tensors, CheckpointManifest(step=self.step, seconds=self.seconds))
-        )
+        model_file.write_checkpoint(file, tensors, self.step, self.seconds)
 
     def load(self, file: Location) -> None:
-        tensors, description = model_file.read(CHECKPOINT, file)
+        tensors, description = model_file.read_checkpoint(file)
         self.losses, self.seconds = tensors.pop("losses").tolist(), description["seconds"]
         weights, state = {}, self.optimizer.state()
         for key, tensor in tensors.items():

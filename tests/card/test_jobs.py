@@ -128,8 +128,10 @@ def team_work(team, graph, folder, pretending):
     with inserted(Card()) if pretending else nullcontext() as card:
         for case in TEAM_CASES:
             pipeline.execute(team_job(graph, folder, case, "cuda"), team)
-            if card and case == "ggd":
-                assert card.replays > 8, "a step whose loss needs no other worker is replayed"
+            if card:
+                samples = [launch.recorded for launch in card.launches if launch.name == "triton.sample"]
+                assert sum(samples) > len(samples) / 3, f"{case} is replayed around its exchanges"
+                card.launches.clear()
 
 
 def test_two_workers_give_one_cpus_result(card, request, tmp_path):

@@ -72,10 +72,11 @@ def test_only_the_package_is_shipped(tmp_path):
 
 
 def test_workers_are_planned_from_the_cluster_not_the_driver():
-    assert worker_needs(ResourceSettings(workers=2), {"CPU": 8, "GPU": 2}) == {"GPU": 1, "CPU": 1}
-    assert worker_needs(ResourceSettings(workers=2), {"CPU": 8, "GPU": 0}) == {"CPU": 1}
+    assert worker_needs(ResourceSettings(workers=2), {"CPU": 8, "GPU": 2}, lambda: False) == {"GPU": 1, "CPU": 1}
+    assert worker_needs(ResourceSettings(workers=2), {"CPU": 8, "GPU": 0}, lambda: False) == {"CPU": 1}
     with pytest.raises(InputError, match="needs 3 GPUs, and this cluster can have at most 2"):
-        worker_needs(ResourceSettings(workers=3), {"CPU": 8, "GPU": 2})
+        worker_needs(ResourceSettings(workers=3), {"CPU": 8, "GPU": 2}, lambda: False)
+    assert worker_needs(ResourceSettings(workers=8, device="cuda"), {"CPU": 0, "GPU": 0}, lambda: True)["GPU"] == 1
 
 
 def closed(schema):
@@ -106,4 +107,7 @@ def test_the_cluster_launcher_file():
     jsonschema.validate(
         launcher, json.loads(Path(ray.__file__).with_name("autoscaler").joinpath("ray-schema.json").read_text())
     )
+    for node_type in launcher["available_node_types"].values():  # Ray's defaults for both are too old or too weak.
+        assert {"ImageId", "IamInstanceProfile"} <= set(node_type["node_config"])
+    assert f"FROM rayproject/ray:{ray.__version__}-" in (ROOT / "cluster/Dockerfile").read_text()
     assert "--dashboard-host=127.0.0.1" in launcher["head_start_ray_commands"][-1]

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -73,21 +72,33 @@ class Cluster:
         self.folder, self.port, self.dashboard, self.nodes = Path(folder), free_port(), free_port(), []
         self.url, self.address = f"http://127.0.0.1:{self.dashboard}", f"127.0.0.1:{self.port}"
         self.environment = {"RAY_AUTH_TOKEN": TOKEN, "RAY_TMPDIR": folder}
+        self.node_environment = self.environment | {
+            "RAY_AUTH_MODE": "token",
+            "RAY_metrics_report_interval_ms": "1000",
+            "RAY_health_check_initial_delay_ms": "0",
+            "RAY_health_check_period_ms": "1000",
+            "PYTHONUNBUFFERED": "1",
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for node in self.nodes:
+            end(node)
 
     def _start(self, *command):
         log = self.folder / f"node-{len(self.nodes)}.log"
-        extra = {"RAY_AUTH_MODE": "token", "RAY_metrics_report_interval_ms": "1000", "PYTHONUNBUFFERED": "1"}
-        extra |= {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "1000"}
         with log.open("w") as file:
-            node = subprocess.Popen(command, env=os.environ | self.environment | extra, stdout=file, stderr=file)
+            node = subprocess.Popen(command, env=os.environ | self.node_environment, stdout=file, stderr=file)
         self.nodes.append(node)
         wait_for(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None, "a node", 120)
         assert node.poll() is None, log.read_text()
         return node
 
-    def add_head(self):
+    def add_head(self, *options):
         script = Path(__file__).parents[2] / "cluster/local-head.sh"
-        self._start(script, f"--port={self.port}", f"--dashboard-port={self.dashboard}", "--num-cpus=0")
+        self._start(script, f"--port={self.port}", f"--dashboard-port={self.dashboard}", "--num-cpus=0", *options)
 
     def add_node(self):
         node = self._start(sys.executable, "-c", NODE, self.address, str(metrics := free_port()))
@@ -107,16 +118,11 @@ def title(process):
 
 @pytest.fixture(scope="module")
 def cluster(bucket):
-    folder = tempfile.mkdtemp(prefix="ray")  # Its sockets' paths must be short.
-    made = Cluster(folder)
-    try:
+    # Its sockets' paths must be short.
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder, Cluster(folder) as made:
         made.add_head()
         made.add_node()
         yield made
-    finally:
-        for node in made.nodes:
-            end(node)
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture

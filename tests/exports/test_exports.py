@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -152,3 +154,66 @@ def test_the_scale_of_a_column_does_not_matter(run, tmp_path):
     rescaled = graph_of(nodes=NODES.assign(revenue=NODES.revenue / 2**30, age=NODES.age * 2**20))
     scalegcl.run(rescaled, tmp_path, epochs=2, device="cpu", settings=SETTINGS)
     close(scalegcl.load_embeddings(tmp_path).vectors, scalegcl.load_embeddings(run).vectors, 1e-3)
+
+
+def run_of(cli, folder, names):
+    (folder / "ring.csv").write_text("source,target\n" + "".join(f"{a},{b}\n" for a, b in pairwise(names)))
+    cli("prepare", "--edges", folder / "ring.csv", "--out", folder / "graph")
+    cli("train", folder / "graph", "--out", folder / "run", "--epochs", 0, "--set=encoder.width=4")
+    return folder / "run"
+
+
+@pytest.mark.parametrize(
+    ("listing", "expected"),
+    [
+        ("route 66\n", ["route 66"]),
+        ("name\nroute 66\nroute 9\n", ["route 66", "route 9"]),
+        ("a;b\nroute\n", ["a;b", "route"]),
+        ("route 5\na 6\n", ["a", "route"]),
+        ("id,score\nroute 66,1\na,2\n", ["a", "route 66"]),
+        ("route 66\nroute 67\n", "lists route 67"),
+    ],
+)
+def test_a_line_that_is_an_id_is_that_id(cli, tmp_path, listing, expected):
+    run = run_of(cli, tmp_path, ["route", "route 66", "route 9", "a", "a;b"])
+    job = "embed", run, "--ids", write(listing, "ids.txt"), "--out", tmp_path / "z.npy"
+    if isinstance(expected, str):
+        assert expected in cli(*job, status=2).err
+    else:
+        cli(*job)
+        assert sorted(by_id(tmp_path / "z.npy")) == expected
+
+
+def test_no_link_leads_an_export_onto_the_runs_own(cli, tmp_path):
+    cli("embed", run := run_of(cli, tmp_path, "abcd"))
+    (tmp_path / "folder").symlink_to(run)
+    (tmp_path / "file.npy").symlink_to(run / "embeddings.npy")
+    for out in ("folder", "folder/embeddings.npy", "file.npy", "run/embeddings.ids.npy"):
+        error = cli("embed", run, "--ids", write("a\n", "ids.txt"), "--out", tmp_path / out, status=2).err
+        assert "where the run keeps its own" in error
+    assert len(by_id(run)) == 4
+
+
+@pytest.mark.parametrize("name", ["z.npy", "z.parquet"])
+def test_an_export_goes_through_a_link_and_leaves_it(cli, tmp_path, name):
+    run, real, link = run_of(cli, tmp_path, "abcd"), tmp_path / "disk" / name, tmp_path / f"latest-{name}"
+    cli("embed", run, "--out", real)
+    link.symlink_to(real)
+    cli("embed", run, "--ids", write("a\n", "ids.txt"), "--out", link)
+    assert link.is_symlink() and list(by_id(link)) == list(by_id(real)) == ["a"]
+
+
+def test_a_parquet_folder_takes_no_npy_export_and_an_old_mixture_gives_the_newer(cli, tmp_path):
+    run, folder = run_of(cli, tmp_path, "abcd"), tmp_path / "z.parquet"
+    cli("embed", run, "--out", folder)
+    assert "is a Parquet export" in cli("embed", run, "--out", folder, "--format", "npy", status=2).err
+    cli("embed", run, "--ids", write("a\n", "ids.txt"), "--out", tmp_path / "apart")
+    shutil.copytree(tmp_path / "apart", folder, dirs_exist_ok=True)
+    assert list(by_id(folder)) == ["a"]
+
+
+def test_one_long_id_among_many_gets_a_warning_in_npy_alone(cli, tmp_path):
+    run = run_of(cli, tmp_path, ["x" * 1000, *(f"n{number}" for number in range(2500))])
+    assert "the ids take 10.0 MB" in cli("embed", run).err
+    assert "--format parquet" in cli("embed", run, "--out", tmp_path / "z.npy").err
+    assert "Warning" not in cli("embed", run, "--format", "parquet").err

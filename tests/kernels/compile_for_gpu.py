@@ -76,7 +76,8 @@ def main(architectures):
         for kernel in KERNELS:
             kernel.run = compiler(kernel, architecture, reports)
         dtype = torch.bfloat16 if architecture >= 80 else torch.float32
-        launch_all(dtype, 128, 256, dropping=True)  # papers100M's sizes
+        # papers100M's sizes. A card that never fuses would take a minute to compile that for as many features.
+        launch_all(dtype, 128 if architecture >= 80 else 16, 256, dropping=True)
         if architecture == HOPPER:
             launch_all(dtype, 100, 1024, dropping=False)  # products'
     print(json.dumps([report for number, report in enumerate(reports) if report not in reports[:number]]))

@@ -17,21 +17,29 @@ class Address:
         self.form = tensor.storage_offset(), tensor.shape, tensor.stride()
         self.baked = None if self.block else tensor.detach().clone()
 
-    def tensor(self, token, storages):
+    def tensor(self, graph):
         if self.block is None:
             return self.baked
-        if self.block not in storages:
-            storage = self.block.storage()
-            if storage is None and self.block.graph is not token:
+        storage, temporaries = self.block.storage(), graph.pool().temporaries
+        if storage is None and self.block not in temporaries:
+            if self.block.graph is not graph.token:
                 raise RuntimeError("CUDA error: the graph reads card memory that has been freed")
-            storages[self.block] = torch.UntypedStorage(self.block.size) if storage is None else storage
-        return torch.empty(0, dtype=self.dtype).set_(storages[self.block], *self.form)
+            temporaries[self.block] = torch.UntypedStorage(self.block.size)
+        storage = temporaries[self.block] if storage is None else storage
+        return torch.empty(0, dtype=self.dtype).set_(storage, *self.form)
+
+
+class Pool:
+    def __init__(self):
+        self.temporaries = {}  # the memory of tensors that were freed during capture
+        self.tokens = set()
 
 
 class Graph:
     def __init__(self, card):
         self.card, self.token, self.tape, self.launches = card, object(), [], []
         self._pool, self._originals, self._own = None, {}, set()
+        self._continues = False
 
     def pool(self):
         return self._pool
@@ -48,6 +56,8 @@ class Graph:
         self._own |= {
             block for block in map(block_of, tensors(arguments, results)) if block and block.graph is self.token
         }
+        births = {block.graph for block in map(block_of, tensors(arguments)) if block}
+        self._continues |= bool(births & self._pool.tokens - {self.token})
         with unmasked():
             self.tape.append((work, tree_map_only(torch.Tensor, Address, (arguments, options, results))))
 
@@ -63,7 +73,8 @@ class Graph:
         card.memory.empty_cache()
         if pool is not None and not card.memory.graphs[pool]:
             raise RuntimeError("CUDA error: the pool has no graph left")
-        self._pool = pool or object()
+        self._pool = pool or Pool()
+        self._pool.tokens.add(self.token)
         card.memory.graphs[self._pool] += 1
         weakref.finalize(self, card.memory.graphs.subtract, [self._pool])
         card.graphs.add(self)
@@ -72,7 +83,6 @@ class Graph:
             yield
         finally:
             card.capturing = None
-            self.spoil()
             with unmasked():
                 for block, original in self._originals.items():
                     if (storage := block.storage()) is not None:
@@ -80,16 +90,16 @@ class Graph:
             self._originals.clear()
 
     def replay(self):
-        storages = {}
         self.card.replays += 1
         self.card.launches += self.launches
-        for other in self.card.graphs:
-            if other.pool() is self._pool:  # Its results may lie where this graph has its temporaries.
-                other.spoil()
+        # A graph may go on from the one before it in its pool. Any other may lie where those have their results.
+        if not self._continues:
+            self._pool.temporaries.clear()
+            for other in self.card.graphs:
+                if other.pool() is self._pool:
+                    other.spoil()
         with unmasked():
             for work, addresses in self.tape:
-                arguments, options, results = tree_map_only(
-                    Address, lambda address: address.tensor(self.token, storages), addresses
-                )
+                arguments, options, results = tree_map_only(Address, lambda address: address.tensor(self), addresses)
                 for result, value in zip(results, tensors(work(*arguments, **options)), strict=False):
                     result.copy_(value)

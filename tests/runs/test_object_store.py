@@ -1,4 +1,7 @@
+import json
+import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -8,7 +11,8 @@ from scalegcl.machine.team import Team
 from scalegcl.runs.sharing import exclusive
 from scalegcl.storage import lease
 from scalegcl.storage.location import Location
-from tests.processes import wait_for
+from tests.faulty_proxy import faulty_proxy
+from tests.processes import free_port, wait_for
 
 SMALL = "--set", "encoder.width=16", "--device", "cpu", "--no-controls", "--json"
 
@@ -59,3 +63,65 @@ def test_a_missing_bucket_and_credentials_in_a_url_are_explained(cli, bucket):
     assert "no-such-bucket" in cli("run", "demo@0.1", "--out", "s3://no-such-bucket/run", status=2).err
     error = cli("run", "demo@0.1", "--out", "s3://key:hunter2@bucket/run", status=2).err
     assert "credentials" in error and "hunter2" not in error
+
+
+@pytest.fixture
+def endpoint(bucket, monkeypatch):
+    """Sends this process's S3 requests to another port on loopback."""
+    forget = type(Location(bucket).fs).clear_instance_cache
+
+    def use(port):
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        forget()
+
+    yield use
+    forget()
+
+
+@pytest.fixture
+def proxy(endpoint):
+    with faulty_proxy(os.environ["AWS_ENDPOINT_URL"]) as server:
+        endpoint(server.server_port)
+        yield server
+
+
+def test_a_job_gives_the_same_bytes_through_30_seconds_of_errors(cli, tmp_path, bucket, proxy):
+    job, began = ("run", "demo@0.1", *SMALL, "--epochs", 2, "--set=checkpoint.steps=1", "--out"), []
+
+    def from_the_first_checkpoint_on(method, path):
+        if method == "PUT" and "checkpoint" in path and not began:
+            began.append(time.monotonic())
+        return bool(began) and time.monotonic() < began[0] + 30
+
+    proxy.fails = from_the_first_checkpoint_on
+    cli(*job, f"{bucket}/stormy")
+    cli(*job, tmp_path)
+    assert proxy.failures > 5
+    assert Location(f"{bucket}/stormy/embeddings.npy").read_bytes() == (tmp_path / "embeddings.npy").read_bytes()
+    cli("verify", f"{bucket}/stormy")
+
+
+def test_a_store_that_keeps_failing_is_not_bad_input_and_drops_no_part(cli, tmp_path, bucket, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
+    for number in range(2):
+        Location(f"{bucket}/table/part-{number}.csv").write_bytes(b"source,target\n%d,7\n" % number)
+    job = "prepare", "--edges", f"{bucket}/table", "--out", tmp_path, "--json"
+    for failing in ("HEAD", "GET"):
+        proxy.fails = lambda method, path, failing=failing: method == failing and "part-1" in path
+        assert "keeps failing" in cli(*job, status=1).err
+    proxy.fails = lambda method, path: "part-1" in path and proxy.failures % 2 == 0 and method == "HEAD"
+    assert json.loads(cli(*job).out)["counts"]["edge_rows"] == 2
+
+
+def test_an_address_where_nobody_listens_is_bad_input(cli, endpoint):
+    endpoint(free_port())
+    assert "Check the URL" in cli("run", "demo@0.1", "--out", "s3://bucket/run", status=2).err
+
+
+def test_a_folder_that_was_made_in_the_console_is_empty(cli, bucket):
+    for name in ("made-graph", "made-run", "made.parquet"):
+        Location(bucket).fs.call_s3("put_object", Bucket="bucket", Key=f"{name}/", Body=b"")
+    cli("prepare", "demo@0.02", "--out", f"{bucket}/made-graph")
+    cli("train", f"{bucket}/made-graph", *SMALL[:4], "--epochs", 1, "--out", f"{bucket}/made-run")
+    cli("embed", f"{bucket}/made-run", "--out", f"{bucket}/made.parquet")
+    assert scalegcl.load_embeddings(f"{bucket}/made.parquet").vectors.shape == (100, 16)

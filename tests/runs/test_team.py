@@ -1,16 +1,19 @@
 """Several workers against one, over gloo. tests/distributed does the same through Ray."""
 
 import json
+from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
 
 import scalegcl
 from scalegcl import config
+from scalegcl.inference.tiles import FileTiles
 from scalegcl.machine.team import Team
 from scalegcl.methods.registry import METHODS
 from scalegcl.runs import pipeline
-from scalegcl.runs.job import RunJob
+from scalegcl.runs.job import Destination, RunJob
 from tests.processes import in_team
 from tests.support import CONTRAST, close, small_graph, trainer_for
 
@@ -39,10 +42,31 @@ def job(graph, out, method):
     )
 
 
+OWN_ROWS = {"encoder": {"skip": True, "kind": "sage"}, "embed.own_share": 0.25}
+# The workers on each host, the format, and settings.
+EXPORTS = {
+    "one host": (3, "npy", OWN_ROWS),
+    "three hosts": (1, "npy", {}),
+    "shards": (1, "parquet", {"embed.precision": "float16"}),
+    "files": (3, "npy", OWN_ROWS | {"resources.tiles": "disk"}),
+}
+
+
+def export_job(graph, out, destination, settings):
+    return replace(
+        plain := job(graph, out, "ggd"), export=destination, overrides=config.merge(plain.overrides, settings)
+    )
+
+
 def work(team, graph, folder):
     results = {case: gradients(graph, team, *case) for case in CASES}
-    for method in METHODS:
-        pipeline.execute(job(graph, folder / method, method), team)
+    with patch.object(FileTiles, "writing", side_effect=AssertionError("tiles that fit are not written")):
+        for method in METHODS:
+            pipeline.execute(job(graph, folder / method, method), team)
+    for name, (neighbours, format, settings) in EXPORTS.items():
+        team.neighbours, destination = neighbours, Destination(str(folder / f"{name}.{format}"), format)
+        with patch("scalegcl.planning.inference.MOST_ROWS", 4), patch("scalegcl.planning.inference.MOST_COLUMNS", 2):
+            pipeline.execute(export_job(graph, folder / name, destination, settings), team)
     try:
         pipeline.execute(job(graph, folder / f"unshared-{team.rank}", "ggd"), team)
     except scalegcl.InputError as error:
@@ -76,3 +100,15 @@ def test_three_workers_give_one_workers_embeddings_and_controls(three_workers, t
 
 def test_workers_that_do_not_share_the_run_all_say_so(three_workers):
     assert all("cannot see what worker" in (three_workers[1] / f"error-{rank}").read_text() for rank in range(3))
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_three_workers_export_what_one_does_from_the_same_model(three_workers, cli, tmp_path, name):
+    _, folder = three_workers
+    cli("embed", folder / name, "--out", tmp_path / "alone.npy", "--device", "cpu")
+    alone = scalegcl.load_embeddings(tmp_path / "alone.npy")
+    for path in (folder / name, folder / f"{name}.{EXPORTS[name][1]}"):
+        shared = scalegcl.load_embeddings(path)
+        assert shared.ids.tolist() == alone.ids.tolist()
+        close(shared.vectors, alone.vectors, 2e-3 if name == "shards" else 1e-5)
+        cli("verify", path)

@@ -1,14 +1,18 @@
 import functools
+import os
 import shutil
 import socket
 import threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from concurrent.futures import ThreadPoolExecutor, wait
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain, repeat
 
 import numpy as np
 import pytest
 
+from scalegcl import InputError
 from scalegcl.graph.store import Graph
-from scalegcl.sources import ogb
+from scalegcl.sources import download, ogb
 from tests.sources.test_ogb import EDGES, X
 from tests.support import write_ogb
 
@@ -60,3 +64,64 @@ def test_a_failed_download_says_what_to_put_where(cli, tmp_path, monkeypatch, se
         error = cli("run", "ogbn-arxiv", "--data-root", tmp_path / "data", "--out", tmp_path / "run", status=2).err
     assert f"Unpack {url}/{failure}.zip, and move its folder arxiv to {tmp_path}/data/ogbn_arxiv" in error
     assert not list(tmp_path.glob("data/*"))
+
+
+class Breaking(BaseHTTPRequestHandler):
+    """Honours ranges, and breaks off after the server's `allowance` of bytes."""
+
+    def do_GET(self):
+        data, asked = self.server.data, self.headers["Range"]
+        tag = f'"{hash(data)}"'
+        start = int(asked[6:-1]) if asked and self.headers["If-Range"] == tag else 0
+        self.send_response_only(206 if start else 200)
+        self.send_header("ETag", tag)
+        self.send_header("Content-Length", len(data) - start)
+        self.end_headers()
+        self.server.sent += self.wfile.write(data[start:][: next(self.server.allowance)])
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_broken_download_goes_on_now_or_later_unless_the_file_has_changed(tmp_path, monkeypatch, changed):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Breaking) as http:
+        threading.Thread(target=http.serve_forever, daemon=True).start()
+        http.data, http.sent, http.allowance = os.urandom(1000), 0, chain([300, 300], repeat(0))
+
+        def fetch(work):
+            download.download(f"http://127.0.0.1:{http.server_port}/file", work / "raw/file")
+            return work
+
+        with pytest.raises(InputError, match="the connection broke"):
+            download.find_or_fetch("set", tmp_path, fetch, str)
+        http.data, http.allowance = os.urandom(1000) if changed else http.data, repeat(1000)
+        folder = download.find_or_fetch("set", tmp_path, fetch, str)
+        http.shutdown()
+    assert (folder / "raw/file").read_bytes() == http.data and http.sent == (1600 if changed else 1000)
+    assert [path.name for path in tmp_path.rglob("*")] == ["set", "raw", "file"]
+
+
+def test_hosts_with_their_own_caches_share_one_download(tmp_path, monkeypatch):
+    fetches, other = [], ThreadPoolExecutor(1)
+
+    def fetch(work):
+        fetches.append(work)
+        (work / "raw").mkdir(parents=True)
+        (work / "raw/file").write_text("data")
+        if len(fetches) == 1:
+            monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "another host"))
+            other.second = other.submit(download.find_or_fetch, "set", tmp_path / "root", fetch, str)
+            assert not wait([other.second], 0.5).done
+        return work
+
+    folder = download.find_or_fetch("set", tmp_path / "root", fetch, str)
+    assert other.second.result() == folder and len(fetches) == 1 and (folder / "raw/file").read_text() == "data"
+
+
+@pytest.mark.parametrize("command", ["prepare", "run"])
+def test_the_disk_check_counts_the_archive_before_it_is_fetched(cli, tmp_path, monkeypatch, command):
+    monkeypatch.setattr("scalegcl.planning.disk.free_bytes", lambda _: 100 * 10**9)
+    monkeypatch.setattr("scalegcl.machine.host.host_memory", lambda: 256 * 10**9)
+    monkeypatch.setattr(ogb, "download", lambda *_: pytest.fail("it began to download"))
+    error = cli(command, "ogbn-papers100M", "--data-root", tmp_path, "--out", tmp_path / "out", status=2).err
+    assert "The download stage needs" in error and "--data-root" in error

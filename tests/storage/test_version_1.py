@@ -43,3 +43,10 @@ def test_a_later_setting_changes_the_model_id_and_the_export_key_only_off_its_de
     settings = config.validate(run["settings"])
     settings = settings.model_copy(update={"embed": embed(**settings.embed.model_dump(), later=value)})
     assert (embedding_key(MODEL_ID, run["graph"]["fingerprint"], settings) == EXPORT_KEY) == same
+
+
+def test_verify_checks_what_was_stored_without_checksums_as_far_as_it_can(cli):
+    assert "No checksum" in cli("verify", "run").out and "1 whole, 0 damaged" in cli("verify", "graph").out
+    for file in map(Path, ("graph/features.npy", "run/model.safetensors")):
+        file.write_bytes(file.read_bytes()[:-1] + b"\x01")
+        assert "Damaged" in cli("verify", file.parent, status=2).out

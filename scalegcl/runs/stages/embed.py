@@ -7,7 +7,7 @@ from typing import Any
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.exports.content import Content
-from scalegcl.exports.npy import write_npy
+from scalegcl.exports.npy import id_warnings, write_npy
 from scalegcl.inference.embedding import embed
 from scalegcl.model.model_file import Model
 from scalegcl.planning.disk import Cost
@@ -74,8 +74,11 @@ class Embed(Stage):
         key = embedding_key(model.id, space.graph.fingerprint, space.settings)
         with space.engine(key) as engine:
             embedding = embed(engine, model.encoder, space.graph.x, settings)
-            record = provenance(space, model, key, space.team.lead(embedding.warnings))
-            write_npy(Content(embedding, space.graph, settings.precision, record), self.export, space.team)
+            content = Content(
+                embedding, space.graph, settings.precision, provenance(space, model, key, embedding.warnings())
+            )
+            content.record["warnings"] += space.team.lead(lambda: id_warnings(content))
+            write_npy(content, self.export, space.team)
         space.team.lead(lambda: self.folder.add_seconds(self.name, time.monotonic() - started))
 
     def result(self) -> Mapping[str, Any]:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
 from scalegcl import config
-from scalegcl.base.errors import InputError
+from scalegcl.base.errors import Damaged, InputError
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.model import model_file
@@ -24,9 +25,10 @@ from scalegcl.runs.stages.embed import MORE_DISK, Embed
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.exports import manifest_at, read_rows
-from scalegcl.storage.formats import digest
+from scalegcl.storage.formats import Content, Foreign, Format, digest
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import CHECKPOINT, FIGURES, METRICS, Figures, Metrics, RunManifest, Scores
+from scalegcl.storage.manifests import FIGURES, METRICS, Figures, Metrics, RunManifest, Scores
+from scalegcl.storage.run_files import read_checked, rewriting
 
 TIMED = ("prepare", "train", "embed", "evaluate")
 
@@ -47,7 +49,10 @@ class Evaluate(Stage):
         return digest(Embed(self.folder).key(manifest, settings), settings.evaluate.identity())
 
     def is_stored(self, key: str) -> bool:
-        return self.result().get("key") == key
+        try:
+            return self.result().get("key") == key
+        except Damaged:
+            return False
 
     def cost(self, sizes: Sizes) -> Cost:
         inference = plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.team.size)
@@ -71,32 +76,55 @@ class Evaluate(Stage):
         space.team.lead(lambda: self._write(space, scores, warnings, time.monotonic() - started))
 
     def _write(self, space: Workspace, scores: Scores, warnings: list[str], seconds: float) -> None:
-        graph, settings, checkpoint = space.graph, space.settings, Train(self.folder).checkpoint
+        graph, settings = space.graph, space.settings
         manifest, exported = self.folder.add_seconds(self.name, seconds), manifest_at(Embed(self.folder).export.vectors)
+        assert manifest["model"] is not None
+        steps = manifest["model"]["steps"]
+        losses = self._losses(warnings)[:steps]
         metrics: Metrics = {
             "key": self.key(manifest, settings),
             "method": settings.method,
             "seed": settings.seed,
             "graph": {"name": graph.name, "nodes": graph.num_nodes, "edges": graph.shape.edges // 2},
             "synthetic": graph.manifest["notes"].get("synthetic", False),
-            "steps": settings.steps(graph.num_nodes),
+            "steps": steps,
             "seconds": {stage: manifest["seconds"].get(stage) for stage in TIMED},
             "training_memory": manifest["memory"],
             "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *warnings],
             **scores,
         }
-        losses = model_file.read(CHECKPOINT, checkpoint)[0]["losses"] if checkpoint.exists() else torch.empty(0)
-        FIGURES.write(self.figures, Figures(loss=loss_curve(losses.numpy()), map=map_points(self._rows, graph)))
-        write_report([self.evaluated(metrics)], self.report)
-        METRICS.write(self.metrics, metrics)  # Last, because it marks the stage as done.
+        with rewriting(self.folder.root, self.figures, self.metrics):
+            FIGURES.write(self.figures, Figures(loss=loss_curve(losses), map=map_points(self._rows, graph)))
+            write_report([self.evaluated(metrics)], self.report, ours=True)
+            METRICS.write(self.metrics, metrics)  # Last, because it marks the stage as done.
+
+    def _losses(self, warnings: list[str]) -> np.ndarray:
+        checkpoint = Train(self.folder).checkpoint
+        try:
+            return model_file.read_checkpoint(checkpoint)[0]["losses"].numpy() if checkpoint.exists() else np.empty(0)
+        except InputError:
+            warnings.append(
+                "The checkpoint is damaged, so the report has no loss curve, and training cannot go on from it."
+            )
+            return np.empty(0)
+
+    def _read(self, format: Format[Content], file: Location) -> Content | None:
+        if not file.exists():
+            return None
+        try:
+            return format.parse(read_checked(file, "Run scalegcl evaluate again"), file)
+        except Damaged:
+            with suppress(Damaged, Foreign):
+                format.read(file)  # A newer format is refused as such, and is not replaced.
+            raise
 
     def evaluated(self, metrics: Metrics | None = None) -> Evaluated:
         """What a report shows of the run."""
         root, settings = self.folder.root, dict(config.flatten(self.folder.started()["settings"]))
-        metrics, figures = metrics or METRICS.read(self.metrics), FIGURES.read(self.figures)
+        metrics, figures = metrics or self._read(METRICS, self.metrics), self._read(FIGURES, self.figures)
         if metrics is None or figures is None:
             raise InputError(f"{root} has not been evaluated. Run scalegcl evaluate {root} first.")
         return Evaluated(root, settings, dict(metrics), figures)
 
     def result(self) -> Mapping[str, Any]:
-        return METRICS.read(self.metrics) or {}
+        return self._read(METRICS, self.metrics) or {}

@@ -31,18 +31,24 @@ class Export:
 
     def __init__(self, run: RunFolder, destination: Destination) -> None:
         self.folder, self.destination, self.out = run, destination, Location(destination.out)
-        self.target = self.out if destination.format == "parquet" else NpyFiles.at(self.out).vectors
+        self.target = self.out.resolved() if destination.format == "parquet" else NpyFiles.at(self.out).vectors
         self.work = self.target.parent / f"._{self.target.name}{PARTIAL}"
 
     def check(self) -> None:
         if self.destination.format == "parquet":
-            parquet.check_target(self.out)
-        elif self.target.url == Embed(self.folder).export.vectors.url:
+            parquet.check_target(self.target)
+        elif self._overlaps_the_runs_own():
             raise InputError(f"{self.out} is where the run keeps its own embeddings. Choose another --out.")
         else:
             npy.check_target(NpyFiles.at(self.out))
         if self.out.remote and "/" not in self.out.url.partition("://")[2]:
             raise InputError(f"{self.out} is a whole bucket. Give a folder in it.")
+
+    def _overlaps_the_runs_own(self) -> bool:
+        """By any link, and by any of its files: --out embeddings.ids.npy would replace the run's ids."""
+        files = NpyFiles.at(self.out)
+        own = {file.resolved().url for file in Embed(self.folder).files}
+        return any(file.resolved().url in own for file in (files.vectors, files.ids, files.manifest))
 
     def key(self, whole: str, nodes: np.ndarray | None) -> str:
         """`whole` is the key of all the graph's embeddings."""
@@ -64,15 +70,17 @@ class Export:
 
         with exclusive(self.work, team):
             with team.together():
+                graph.check()
                 cost = self.cost(Sizes(graph.shape, settings, space.resources, team))
                 check_disk([cost] if nodes is None else [])
             with replace(space, scratch=self.work / "scratch").engine(whole) as engine:
                 embedding = embed(engine, encoder, graph.x, settings.embed)
-                record = provenance(space, model, self.key(whole, nodes), team.lead(embedding.warnings))
+                record = provenance(space, model, self.key(whole, nodes), embedding.warnings())
                 content = Content(embedding, graph, settings.embed.precision, record, nodes)
                 if self.destination.format == "parquet":
-                    parquet.write_parquet(content, self.out, self.work, team)
+                    parquet.write_parquet(content, self.target, self.work, team)
                 else:
+                    record["warnings"] += team.lead(lambda: npy.id_warnings(content))
                     npy.write_npy(content, NpyFiles.at(self.out), team)
         team.lead(self.work.remove)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from scalegcl.base.sizes import Usage
 from scalegcl.graph.store import MANIFEST, Graph, Shape
 from scalegcl.machine.host import Host
 from scalegcl.planning.disk import Cost, check_disk
@@ -39,6 +40,13 @@ class Prepare:
         advice = "set SCALEGCL_CACHE, or prepare --out, to a larger disk"
         return Cost(self.name, plan_prepare(shape, host), store_bytes(shape), folder, advice)
 
+    def download_costs(self) -> list[Cost]:
+        """An archive stays until it has been unpacked."""
+        if not isinstance(self.found, Origin) or not (download := self.found.download()):
+            return []
+        size, advice = download.archive_bytes, "choose another --data-root"
+        return [Cost("download", Usage(disk=2 * size), size, Location(download.folder), advice)]
+
     def load(self, host: Host) -> Graph:
         return prepare.load(self.found, host)
 
@@ -46,5 +54,5 @@ class Prepare:
         """Into the job's own folder."""
         out = Location(self.job.folder)
         if not out.remote and (shape := self.shape()):
-            check_disk([self.cost(shape, host, out)])
+            check_disk([*self.download_costs(), self.cost(shape, host, out)])
         return prepare.prepare(self.found, out, host, self.job.overwrite).manifest

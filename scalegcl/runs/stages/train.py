@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from scalegcl.base.errors import Damaged
 from scalegcl.base.progress import say
 from scalegcl.base.settings import Settings
 from scalegcl.model import model_file
@@ -15,7 +16,8 @@ from scalegcl.runs.stages.base import Sizes, Stage
 from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import CHECKPOINT, RunManifest
+from scalegcl.storage.manifests import ModelOfRun, RunManifest
+from scalegcl.storage.run_files import forget, read_checked, remember, rewriting
 from scalegcl.training.loop import fit
 from scalegcl.training.telemetry import Telemetry
 
@@ -40,16 +42,25 @@ class Train(Stage):
         """The steps alone. A job with other training settings has been refused, or has restarted the run."""
         return str(settings.steps(manifest["graph"]["nodes"]))
 
-    def is_stored(self, key: str) -> bool:
+    def finished_steps(self) -> int | None:
+        """Those of the last finished model, if its file is whole. It stays usable while the run is extended."""
         model = self.folder.started()["model"]
-        return model is not None and str(model["steps"]) == key and self.model.exists()
+        if model is None or not self.model.exists():
+            return None
+        try:
+            read_checked(self.model, "")
+        except Damaged:
+            return None
+        return model["steps"]
+
+    def is_stored(self, key: str) -> bool:
+        return str(self.finished_steps()) == key
 
     def steps_done(self) -> int:
         manifest = self.folder.started()
-        if manifest["model"] is not None:
-            return manifest["model"]["steps"]
+        finished = manifest["model"]["steps"] if manifest["model"] else 0
         resumable = not manifest["clearing"] and self.checkpoint.exists()
-        return model_file.read(CHECKPOINT, self.checkpoint)[1]["step"] if resumable else 0
+        return max(finished, model_file.read_checkpoint(self.checkpoint)[1]["step"] if resumable else 0)
 
     def cost(self, sizes: Sizes) -> Cost:
         plan = plan_training(sizes.shape, sizes.settings, sizes.resources, sizes.team.neighbours)
@@ -66,23 +77,27 @@ class Train(Stage):
         team, names = space.team, space.graph.manifest["feature_names"]
         steps = space.settings.steps(space.graph.num_nodes)
         if not team.lead(self.initial.exists):
-            team.lead(lambda: Model(new_encoder(space), names).write(self.initial))
+            team.lead(lambda: self._write(Model(new_encoder(space), names), self.initial))
         telemetry = Telemetry(self.tensorboard, team, space.resources.device)
         with team.together():
             trainer = new_trainer(space, Model.read(self.initial).encoder)
             if self.checkpoint.exists():
                 trainer.load(self.checkpoint)
                 say(f"Resuming at step {trainer.step} of {steps}")
+        team.lead(lambda: forget(self.folder.root, self.checkpoint, self.tensorboard))
         fit(trainer, steps, self.checkpoint, telemetry)
 
         def finish() -> None:
-            model = Model(trainer.method.encoder, names)
-            model.write(self.model)
-            self.folder.add_seconds(
-                self.name, trainer.seconds, model={"id": model.id, "steps": steps}, memory=telemetry.peaks
-            )
+            self._write(model := Model(trainer.method.encoder, names), self.model)
+            remember(self.folder.root, self.checkpoint, self.tensorboard)
+            record = ModelOfRun(id=model.id, steps=steps)
+            self.folder.add_seconds(self.name, trainer.seconds, model=record, memory=telemetry.peaks)
 
         team.lead(finish)
+
+    def _write(self, model: Model, file: Location) -> None:
+        with rewriting(self.folder.root, file):
+            model.write(file)
 
     def result(self) -> Mapping[str, Any]:
         manifest = self.folder.started()

@@ -180,6 +180,8 @@ class FeatureColumns:
             raise InputError(
                 f"{chunk.at(0, column)}: {cells.type} is not a number or a list of numbers. Convert it, or {leave_out}."
             )
+        if length is None and not _is_numeric(cells.type):
+            cells = chunk.text(column)
         if length is not None:
             lists = _as_lists(cells)
             lengths = pc.list_value_length(lists).fill_null(0).to_numpy()

@@ -112,7 +112,7 @@ def _is_named(cells: list[str], expected: Sequence[str]) -> bool:
 
 
 def _pattern(cell: str) -> str:
-    return re.sub(r"[0-9a-f]*\d[0-9a-f]*", "9", cell.lower())
+    return re.sub(r"[\da-f]+", lambda run: run[0] if run[0].isalpha() else "9", cell.lower())
 
 
 def _is_header(first: list[str], rest: list[list[str]], is_id: Callable[[str], bool] | None) -> bool | None:
@@ -193,8 +193,8 @@ def sniff(
     separator = SPELLED.get(separator or "", separator) or _choose_separator(
         list(plain.values())[:200], narrowest, file
     )
-    if len(separator) != 1:
-        raise InputError(f"--separator {separator} must be one character, or tab or space.")
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+        raise InputError(f"--separator {separator} must be one ASCII character other than a quote, or tab or space.")
 
     rows = [(number, _cells(line, separator)) for number, line in plain.items()]
     start = _first_row(rows, separator, False if is_id else header, expected)

@@ -47,7 +47,7 @@ class Join:
         }
         self.spec, self.db = spec, duckdb.connect(config=options)
         self._run("SET enable_progress_bar = false")
-        self.db.read_parquet(_literally(edges.path)).create_view("edges")
+        self.db.read_parquet(str(edges.path)).create_view("edges")
         self._run(
             "CREATE VIEW ends AS SELECT source AS id, part, line, 0 AS side FROM edges UNION ALL SELECT target, "
             "part, line, 1 FROM edges"
@@ -84,7 +84,7 @@ class Join:
         return next(iter(self._run(query)), None)
 
     def _load(self, name: str, keyed: Keyed) -> None:
-        self.db.read_parquet(_literally(keyed.path)).create_view(f"all_{name}")
+        self.db.read_parquet(str(keyed.path)).create_view(f"all_{name}")
         firsts = f"SELECT min(position) AS position FROM all_{name} GROUP BY id"
         if self.spec.repeated_ids == "first":
             self._run(f"CREATE VIEW {name} AS SELECT * FROM all_{name} SEMI JOIN ({firsts}) USING (position)")
@@ -189,8 +189,3 @@ class Join:
 
     def shared_by_both_ends(self) -> int:
         return self._one("SELECT count(*) FROM (SELECT source FROM edges INTERSECT SELECT target FROM edges)")[0]
-
-
-def _literally(path: Path) -> str:
-    """DuckDB reads a path as a pattern."""
-    return "".join(f"[{character}]" if character in "*?[" else character for character in str(path))

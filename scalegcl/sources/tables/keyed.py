@@ -137,7 +137,11 @@ def _edge_ends(table: Table, spec: Tables) -> tuple[int, int]:
 
 def stage_edges(spec: Tables, work: Path) -> Keyed:
     table = Table(spec.edges, spec, [spec.source_column, spec.target_column], narrowest=2)
-    ends = _edge_ends(table, spec) if table.names else ()
+    if not table.names:
+        raise InputError(
+            f"{table} is empty, as a failed job upstream may leave it. For a graph without edges, give it a header."
+        )
+    ends = _edge_ends(table, spec)
     edges = Keyed(work / "edges.parquet", str(table), table, ends)
     edges.write(
         EDGE_SCHEMA, ([*(edges.ids(chunk, end) for end in ends), *_place(chunk)] for chunk in table.chunks(ends))
@@ -162,14 +166,14 @@ def _labels(chunk: Chunk, column: int | None) -> pa.Array:
     if pa.types.is_nested(chunk.columns[column].type):
         raise InputError(f"{chunk.at(0, column)}: a node has one label, not a list. Choose another --label-column.")
     # pandas writes whole numbers as 1.0 once one of them is missing.
-    text = pc.replace_substring_regex(chunk.columns[column].cast(pa.string()), r"^(-?\d+)[.,]0+$", r"\1")
+    text = pc.replace_substring_regex(chunk.text(column), r"^(-?\d+)[.,]0+$", r"\1")
     return pc.if_else(pc.match_substring_regex(text, r"(?i)^(|nan|null|n/a|#n/a|\\N)$"), None, text)
 
 
 def _split(chunk: Chunk, column: int | None) -> np.ndarray:
     if column is None:
         return np.zeros(len(chunk.rows), np.int8)
-    text = pc.utf8_lower(chunk.columns[column].cast(pa.string())).fill_null("")
+    text = pc.utf8_lower(chunk.text(column)).fill_null("")
     found = pc.index_in(text, pa.array(list(_PARTS))).fill_null(-1).to_numpy()
     if (unknown := found < 0).any():
         i = int(unknown.argmax())

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.errors import InputError, first_line, is_passing
 from scalegcl.sources.tables.dialect import COMMENT, SPACES, hash_is_ambiguous, ragged, sniff
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location
@@ -80,6 +80,8 @@ class TextPart:
             try:
                 yield pa.input_stream(file, CODECS.get(self.file.name.lower().rpartition(".")[2]))
             except (pa.ArrowInvalid, OSError) as error:
+                if is_passing(error):
+                    raise
                 if "straddl" in str(error):
                     raise _too_long(self.file) from error
                 if "UTF8" in str(error):
@@ -212,6 +214,8 @@ class ParquetPart:
             try:
                 yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
             except (pa.ArrowInvalid, OSError) as error:
+                if is_passing(error):
+                    raise
                 raise InputError(f"{self.file} is half-written, damaged or not Parquet: {first_line(error)}") from error
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Cells]:

@@ -100,6 +100,8 @@ def read(spec: Tables, work: Path, host: Host) -> Source:
 def _warnings(join: Join, tables: dict[str, Any], classes: list[list[str]], check_ids: bool) -> list[str]:
     """What we had to take one way, and the user may have meant another."""
     warnings, ends = [], tables["edges"]["ends"]
+    if not tables["edges"]["rows"]:
+        warnings.append(f"{tables['edges']['file']} has no rows, so the graph has no edges.")
     if _suggest_two_kinds(ends) and (shared := join.shared_by_both_ends()):
         warnings.append(
             f"{' and '.join(ends)} look like two kinds of id, but {shared:,} values occur in both, and each is taken "

@@ -43,8 +43,7 @@ def files_of(location: Location) -> dict[str, Location]:
         raise InputError(f"{location} does not exist. Check the path.")
     if location.is_file():
         return {location.name: location}
-    prefix = len(location.fs._strip_protocol(location.url)) + 1
-    paths = sorted(filter(None, (path[prefix:].rstrip("/") for path in location.fs.find(location.url, withdirs=True))))
+    paths = location.tree()
     _refuse_unsafe(location, paths)
     visible = [path for path in paths if not re.search(r"(^|/)[_.]|\.crc$|_\$folder\$$", path)]
     files = {path: location / path for path in visible if (location / path).is_file()}
@@ -67,6 +66,16 @@ class Chunk:
 
     def at(self, index: int, column: int) -> str:
         return self.table.at(self.part, int(self.rows[index]), column)
+
+    def text(self, column: int) -> pa.Array:
+        try:
+            return self.columns[column].cast(pa.string())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            kind = self.columns[column].type
+            raise InputError(
+                f"{self.table}, column {self.table.names[column]}: its {kind} values are not UTF-8 text or numbers. "
+                "Convert them, or leave the column out with --ignore-columns."
+            ) from None
 
 
 class Table:
@@ -135,7 +144,7 @@ class Table:
     def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
         for number, part in enumerate(self.parts):
             keys = list(map(folded, part.names or self.names))
-            same = keys == list(map(folded, self.names))
-            for rows, columns in part.batches([i if same else keys.index(folded(self.names[i])) for i in wanted]):
+            same, places = keys == list(map(folded, self.names)), {key: place for place, key in enumerate(keys)}
+            for rows, columns in part.batches([i if same else places[folded(self.names[i])] for i in wanted]):
                 if len(rows):
                     yield Chunk(self, number, rows, dict(zip(wanted, columns, strict=True)))

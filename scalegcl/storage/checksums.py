@@ -1,0 +1,105 @@
+"""Checksums of stored files. One is a list of pieces, so that threads or workers can each take some."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+import xxhash
+
+from scalegcl.base.errors import Damaged
+from scalegcl.base.parallel import ordered_map, spans
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location, cache_root
+
+PIECE_BYTES, READ_BYTES = 2**26, 2**20
+SMALL_BYTES = 2**26  # Up to this size, a file is checked whenever it is opened.
+THREADS = min(os.cpu_count() or 1, 16)
+
+Checksum = list[str]  # each piece's size and digest, as "4096:0123456789abcdef"
+
+
+def piece(data: Any) -> str:
+    return f"{memoryview(data).nbytes}:{xxhash.xxh3_64_hexdigest(data)}"
+
+
+def pieces(data: Any) -> Checksum:
+    """`checksum`, for a file's bytes or its map."""
+    view = memoryview(data)
+    return list(ordered_map(lambda span: piece(view[slice(*span)]), spans(len(view), PIECE_BYTES), THREADS))
+
+
+def _read_pieces(file: Location, sizes: list[int]) -> Checksum:
+    def read(span: tuple[int, int]) -> str:
+        hasher, size = xxhash.xxh3_64(), 0
+        with file.open() as stream:
+            stream.seek(span[0])
+            while size < span[1] and (data := stream.read(min(READ_BYTES, span[1] - size))):
+                hasher.update(data)
+                size += len(data)
+        return f"{size}:{hasher.hexdigest()}"
+
+    return list(ordered_map(read, zip(accumulate(sizes, initial=0), sizes, strict=False), THREADS))
+
+
+def checksum(file: Location) -> Checksum:
+    return _read_pieces(file, [stop - start for start, stop in spans(file.size(), PIECE_BYTES)])
+
+
+def matches(file: Location, expected: Checksum) -> bool:
+    sizes = [int(each.partition(":")[0]) for each in expected]
+    return file.exists() and file.size() == sum(sizes) and _read_pieces(file, sizes) == expected
+
+
+def damaged(file: object, advice: str) -> Damaged:
+    return Damaged(f"{file} is damaged: it does not match its checksum. {advice}.")
+
+
+def _note(file: Location, expected: Checksum) -> Location:
+    """Any write changes a file's ctime, and so this name."""
+    status = os.stat(file)
+    identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return Location(cache_root() / "checked" / digest(identity, expected))
+
+
+def trust(file: Location, expected: Checksum) -> None:
+    """Remember that a large local file is right as it is now."""
+    if not file.remote and file.size() > SMALL_BYTES:
+        with suppress(OSError):  # Without a cache it is only checked more often.
+            _note(file, expected).write_bytes(b"")
+
+
+def seems_whole(file: Location, expected: Checksum | None) -> bool:
+    """A cheap `matches`. A large file is read only if it has been written to since, and never from an object store."""
+    if expected is None:
+        return True
+    if file.size() > SMALL_BYTES and (file.remote or _note(file, expected).exists()):
+        return True
+    if whole := matches(file, expected):
+        trust(file, expected)
+    return whole
+
+
+def require_whole(folder: Location, checksums: dict[str, Checksum], names: Iterable[str], advice: str) -> None:
+    for name in names:
+        if name in checksums and not matches(folder / name, checksums[name]):
+            raise damaged(folder / name, advice)
+
+
+class Summing:
+    """A file that is being written, and the checksum of what has gone into it."""
+
+    closed = False
+
+    def __init__(self, stream: Any) -> None:
+        self.stream, self.hasher, self.size = stream, xxhash.xxh3_64(), 0
+
+    def write(self, data: Any) -> int:
+        self.hasher.update(data)
+        self.size += memoryview(data).nbytes
+        return self.stream.write(data)
+
+    @property
+    def checksum(self) -> Checksum:
+        return [f"{self.size}:{self.hasher.hexdigest()}"]
