@@ -12,7 +12,7 @@ from scalegcl.base.sizes import human
 from scalegcl.exports.content import Content
 from scalegcl.machine.team import Team
 from scalegcl.storage.checksums import Checksum, Summing, piece, trust
-from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles, replaceable
+from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles
 from scalegcl.storage.ids import id_text, ids_to_numpy
 from scalegcl.storage.manifests import EXPORT, ExportFiles
 from scalegcl.storage.npy import header, raw
@@ -24,7 +24,7 @@ def check_target(files: NpyFiles) -> None:
     folder = files.vectors.parent
     if (folder / PARQUET_MANIFEST).exists():
         raise InputError(f"{folder} is a Parquet export, which can hold nothing else. Choose another --out.")
-    if not replaceable(files.manifest):
+    if not EXPORT.is_damaged(files.manifest):
         EXPORT.claim(files.manifest, lambda name: name not in (files.vectors.name, files.ids.name))
 
 

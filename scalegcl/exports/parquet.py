@@ -14,7 +14,7 @@ from scalegcl.exports.content import Content
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.team import Team
 from scalegcl.storage.checksums import Checksum, Summing, trust
-from scalegcl.storage.exports import PARQUET_MANIFEST, replaceable
+from scalegcl.storage.exports import PARQUET_MANIFEST
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EXPORT
 
@@ -25,7 +25,7 @@ SUCCESS = "_SUCCESS"
 def check_target(folder: Location) -> list[str]:
     """The folder is replaced whole, so it may hold nothing but an export of ours. Return that one's shards."""
     shards = [name for name in ([] if folder.is_file() else folder.names()) if re.fullmatch(r"part-\d+\.parquet", name)]
-    if replaceable(folder / PARQUET_MANIFEST) and set(folder.names()) <= {*shards, SUCCESS, PARQUET_MANIFEST}:
+    if EXPORT.is_damaged(folder / PARQUET_MANIFEST) and set(folder.names()) <= {*shards, SUCCESS, PARQUET_MANIFEST}:
         return shards
     manifest = EXPORT.claim(folder / PARQUET_MANIFEST, lambda _: False, lambda ours: {*ours["shards"], SUCCESS})
     return list(manifest["shards"]) if manifest else []

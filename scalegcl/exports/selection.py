@@ -10,20 +10,29 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import say
 from scalegcl.graph.store import Graph
+from scalegcl.sources.tables.dialect import WHOLE_LINES
 from scalegcl.sources.tables.keyed import checked_ids, id_column
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
 from scalegcl.storage.ids import id_text
 
-WHOLE_LINES = "\x1f"  # a separator that no file has
 
-
-def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:
+def _exactly(graph: Graph, wanted: pa.Array) -> np.ndarray:
     """Each wanted id's node, or -1. The ids are distinct."""
     nodes = np.full(len(wanted), -1)
     for start, stop in spans(graph.num_nodes, 2**22):
         found = pc.index_in(id_text(graph.ids(start, stop)), wanted).fill_null(-1).to_numpy()
         nodes[found[found >= 0]] = start + np.flatnonzero(found >= 0)
+    return nodes
+
+
+def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:
+    """A quoted line that is no id may be one as CSV spells it."""
+    nodes = _exactly(graph, wanted)
+    quoted = (nodes < 0) & pc.match_substring_regex(wanted, '^".+"$').to_numpy(zero_copy_only=False)
+    if quoted.any():
+        inside = pc.utf8_slice_codeunits(wanted.filter(quoted), 1, -1)
+        nodes[quoted] = _exactly(graph, pc.replace_substring(inside, '""', '"'))
     return nodes
 
 
@@ -54,4 +63,4 @@ def select(graph: Graph, path: str) -> np.ndarray:
         raise InputError(
             f"{path} lists {wanted[missing]}, which is not a node of {graph.name}. Remove it from the list."
         )
-    return np.sort(nodes)
+    return np.unique(nodes)

@@ -47,13 +47,16 @@ def check_sizes(name: str, nodes: int, features: int) -> None:
 def check_target(target: Location, format: Format[Any] = GRAPH) -> None:
     """Refuse a folder that is not ours. A commit that was cut short leaves a store's files, but no manifest."""
     committing = not target.is_file() and (target / STAGING).exists()
-    format.claim(target / MANIFEST, lambda name: committing or is_transient(name))
+    if target.is_file() or not format.is_damaged(target / MANIFEST):
+        format.claim(target / MANIFEST, lambda name: committing or is_transient(name))
 
 
 def commit(manifest: GraphManifest, target: Location, overwrite: bool, place: Callable[[str], object]) -> None:
     """Have `place` put each of the manifest's files in `target`."""
-    old = GRAPH.read(target / MANIFEST)
-    if old and old["fingerprint"] != manifest["fingerprint"] and not overwrite:
+    if not overwrite and GRAPH.is_damaged(target / MANIFEST):
+        raise InputError(f"{target / MANIFEST} is damaged. Add --overwrite to replace the graph.")
+    old = None if overwrite else GRAPH.read(target / MANIFEST)
+    if old and old["fingerprint"] != manifest["fingerprint"]:
         raise InputError(f"{target} holds another graph ({old['name']}). Give a new folder, or add --overwrite.")
     (target / STAGING / "committing").write_bytes(b"")
     (target / MANIFEST).remove()

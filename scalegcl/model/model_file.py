@@ -71,8 +71,8 @@ class Model:
     feature_names: list[str] | None
 
     @classmethod
-    def read(cls, file: Location) -> "Model":
-        tensors, description = _decode(MODEL, file, "Restore it, or run the command that trained it again")
+    def read(cls, file: Location, advice: str = "Restore it, or run the command that trained it again") -> "Model":
+        tensors, description = _decode(MODEL, file, advice)
         encoder = Encoder(EncoderSettings(**description["encoder"]), len(tensors["scaling.gain"]))
         encoder.load_state_dict(tensors)
         return cls(encoder, description["feature_names"])

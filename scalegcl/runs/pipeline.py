@@ -46,7 +46,7 @@ WORTH_A_COLLECTION = 2**26  # bytes; collecting garbage takes longer than a smal
 
 def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -> Graph:
     known = run.trained()["graph"]
-    if (Location(known["folder"]) / MANIFEST).exists() and not data_root:
+    if prepare.is_built(Path(known["folder"])) and not data_root:
         graph = Graph(Path(known["folder"]))
     else:
         source = known["source"] if isinstance(known["source"], str) else Tables(**known["source"])

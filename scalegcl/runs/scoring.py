@@ -53,7 +53,7 @@ def _score_controls(space: Workspace, trained: Train, score: Score) -> dict[str,
     if not space.settings.evaluate.controls:
         return dict.fromkeys(CONTROLS)
     with space.team.together():
-        initial = Model.read(trained.initial)
+        initial = trained.initial_model()
     encoder, x, settings = initial.encoder, space.graph.x, space.settings.embed
     scaling = [encoder.scaling.mode, encoder.scaling.shift.tolist(), encoder.scaling.gain.tolist()]
     controls: dict[str, tuple[Callable[[Engine], embedding.Embedding], object]] = {

@@ -9,7 +9,7 @@ from scalegcl.graph import store
 from scalegcl.graph.builder import FILES, file_digest
 from scalegcl.report.page import is_whole
 from scalegcl.storage import run_files
-from scalegcl.storage.checksums import Checksum, matches
+from scalegcl.storage.checksums import Checksum, matches, suspect
 from scalegcl.storage.exports import manifest_file, parts_of
 from scalegcl.storage.formats import Content, Format, digest
 from scalegcl.storage.location import Location
@@ -74,6 +74,8 @@ def _export(path: Location, found: Findings) -> None:
         return
     for part in parts_of(path, manifest):
         found.check(part.file, part.checksum, part.size)
+        if str(part.file) in found.damaged:
+            suspect(part.file)
 
 
 def _run(folder: Location, found: Findings) -> None:

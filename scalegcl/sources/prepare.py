@@ -67,6 +67,11 @@ def cached_at(found: Origin | Location) -> Path:
     return cache_root() / "graphs" / digest(manifest)
 
 
+def is_built(folder: Path) -> bool:
+    manifest = Location(folder / MANIFEST)
+    return manifest.exists() and not GRAPH.is_damaged(manifest)
+
+
 def _copy(source: Location, target: Location, overwrite: bool) -> None:
     manifest = GRAPH.read(source / MANIFEST)
     assert manifest is not None
@@ -92,14 +97,14 @@ def _build(origin: Origin, work: Path, host: Host, overwrite: bool = False) -> G
 def load(found: Origin | Location, host: Host) -> Graph:
     """Open the graph. The first time that this host sees its content, build or copy it into the cache."""
     folder = cached_at(found)
-    if not Location(folder / MANIFEST).exists():
+    if (isinstance(found, Origin) or found.remote) and not is_built(folder):
         with staging(folder) as work:
-            if Location(folder / MANIFEST).exists():
+            if is_built(folder):
                 pass  # Another worker made it while we waited.
             elif isinstance(found, Origin):
-                _build(found, work, host)
+                _build(found, work, host, overwrite=True)
             else:
-                _copy(found, Location(folder), overwrite=False)
+                _copy(found, Location(folder), overwrite=True)
     return Graph(folder)
 
 

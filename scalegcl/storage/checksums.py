@@ -70,14 +70,27 @@ def trust(file: Location, expected: Checksum) -> None:
             _note(file, expected).write_bytes(b"")
 
 
+def _suspicion(file: Location) -> Location:
+    return Location(cache_root() / "suspected" / digest(file.resolved().url))
+
+
+def suspect(file: Location) -> None:
+    """Have `seems_whole` read this file until it is right again."""
+    with suppress(OSError):
+        _suspicion(file).write_bytes(b"")
+
+
 def seems_whole(file: Location, expected: Checksum | None) -> bool:
-    """A cheap `matches`. A large file is read only if it has been written to since, and never from an object store."""
+    """A cheap `matches`. A large file is read only if it is suspected, or is local and has been written to since."""
     if expected is None:
         return True
-    if file.size() > SMALL_BYTES and (file.remote or _note(file, expected).exists()):
+    suspected = _suspicion(file).exists()
+    if not suspected and file.size() > SMALL_BYTES and (file.remote or _note(file, expected).exists()):
         return True
     if whole := matches(file, expected):
         trust(file, expected)
+        if suspected:
+            _suspicion(file).remove()
     return whole
 
 

@@ -13,7 +13,6 @@ from numpy.lib import format as npy_format
 from scalegcl.base.errors import Damaged, InputError, explained
 from scalegcl.base.parallel import spans
 from scalegcl.storage.checksums import Checksum, damaged, seems_whole
-from scalegcl.storage.formats import SEAL
 from scalegcl.storage.ids import ids_to_numpy
 from scalegcl.storage.location import Location, PathLike
 from scalegcl.storage.manifests import EXPORT, ExportManifest
@@ -109,15 +108,6 @@ def key_at(path: Location) -> str | None:
         return manifest_at(path)["key"]
     except (NoExport, Damaged):
         return None
-
-
-def replaceable(manifest: Location) -> bool:
-    """Whether this is a manifest of ours that is damaged, so that exporting again should mend it."""
-    try:
-        EXPORT.read(manifest)
-    except Damaged:
-        return SEAL.encode() in manifest.read_bytes() or b"scalegcl-" in manifest.read_bytes()
-    return False
 
 
 def _array(file: Location) -> np.ndarray:

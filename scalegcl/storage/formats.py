@@ -77,6 +77,14 @@ class Format(Generic[Content]):
     def read(self, file: Location) -> Content | None:
         return self.parse(file.read_bytes(), file) if file.exists() else None
 
+    def is_damaged(self, file: Location) -> bool:
+        """Whether this is a file of ours that cannot be read, so that writing it again should mend it."""
+        try:
+            self.read(file)
+        except Damaged:
+            return SEAL.encode() in file.read_bytes() or b"scalegcl-" in file.read_bytes()
+        return False
+
     def write(self, file: Location, content: Content) -> None:
         file.write_bytes(self.text(content, indent=1).encode() + b"\n")
 

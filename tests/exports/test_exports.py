@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import shutil
@@ -157,7 +158,8 @@ def test_the_scale_of_a_column_does_not_matter(run, tmp_path):
 
 
 def run_of(cli, folder, names):
-    (folder / "ring.csv").write_text("source,target\n" + "".join(f"{a},{b}\n" for a, b in pairwise(names)))
+    with (folder / "ring.csv").open("w") as file:
+        csv.writer(file).writerows([("source", "target"), *pairwise(names)])
     cli("prepare", "--edges", folder / "ring.csv", "--out", folder / "graph")
     cli("train", folder / "graph", "--out", folder / "run", "--epochs", 0, "--set=encoder.width=4")
     return folder / "run"
@@ -171,11 +173,12 @@ def run_of(cli, folder, names):
         ("a;b\nroute\n", ["a;b", "route"]),
         ("route 5\na 6\n", ["a", "route"]),
         ("id,score\nroute 66,1\na,2\n", ["a", "route 66"]),
+        ('"route" 9\n"a;b"\n', ['"route" 9', "a;b"]),
         ("route 66\nroute 67\n", "lists route 67"),
     ],
 )
 def test_a_line_that_is_an_id_is_that_id(cli, tmp_path, listing, expected):
-    run = run_of(cli, tmp_path, ["route", "route 66", "route 9", "a", "a;b"])
+    run = run_of(cli, tmp_path, ["route", "route 66", "route 9", '"route" 9', "a", "a;b"])
     job = "embed", run, "--ids", write(listing, "ids.txt"), "--out", tmp_path / "z.npy"
     if isinstance(expected, str):
         assert expected in cli(*job, status=2).err

@@ -11,7 +11,9 @@ import pytest
 import scalegcl
 from scalegcl.base.errors import Interrupted
 from scalegcl.graph import store as graph_store
+from scalegcl.runs.stages import train
 from scalegcl.storage import checksums
+from scalegcl.storage.location import Location
 from scalegcl.training.trainer import Trainer
 from tests.support import random_edges
 
@@ -93,7 +95,9 @@ def test_every_flipped_bit_is_named_by_verify_and_changes_no_vector(cli, stored,
 def test_a_job_checks_a_graphs_large_files_too(cli, stored, monkeypatch, file, bit):
     monkeypatch.setattr(graph_store, "SMALL_BYTES", 0)
     flip(file, bit)
-    for command in (("embed", "run", "--out", "new.npy"), ("train", "graph", "--out", "new")):
+    Path("ids.txt").write_text("n1\n")
+    monkeypatch.setattr(graph_store.Graph, "ids", lambda *_: pytest.fail("unchecked ids were read"))
+    for command in (("embed", "run", "--out", "new.npy", "--ids", "ids.txt"), ("train", "graph", "--out", "new")):
         assert f"{file} is damaged" in cli(*command, status=2).err
 
 
@@ -109,6 +113,50 @@ def test_a_large_export_is_read_again_only_once_it_has_been_written_to(cli, stor
     Path("copy").replace("large.npy")
     with pytest.raises(scalegcl.InputError, match="large.npy is damaged"):
         scalegcl.load_embeddings("large.npy")
+
+
+def test_exporting_again_mends_a_large_export_that_rotted(cli, stored, monkeypatch):
+    monkeypatch.setattr(checksums, "SMALL_BYTES", 0)
+    expected = cli("embed", "run", "--out", "large.npy", "--json").out
+    flip("large.npy", 2000)
+    checksums.trust(Location("large.npy"), json.loads(expected)["checksums"]["vectors"])  # Rot changes no ctime.
+    cli("verify", "large.npy", status=2)
+    cli("embed", "run", "--out", "large.npy")
+    cli("verify", "large.npy")
+
+
+def test_a_graph_whose_manifest_is_damaged_can_be_prepared_again(cli, stored):
+    flip("graph/graph.json", 1000)
+    assert "--overwrite" in cli("prepare", "--edges", "edges.csv", "--out", "graph", status=2).err
+    prepare(cli, 60, "--overwrite")
+    cli("verify", "graph")
+
+    job = "train", "synthetic:arxiv@0.001", "--out", "cached", "--set=train.max_steps=1", *SETTINGS[:2]
+    cli(*job)
+    folder = json.loads(Path("cached/run.json").read_text())["graph"]["folder"]
+    for command in (job, ("embed", "cached")):
+        flip(f"{folder}/graph.json", 1000)
+        cli(*command)
+        cli("verify", folder)
+
+
+def test_a_kill_at_the_end_of_an_extension_does_not_swap_the_model(cli, stored, monkeypatch):
+    def killed(*_):
+        raise Interrupted
+
+    with monkeypatch.context() as patch:
+        patch.setattr(train, "remember", killed)
+        cli("run", "graph", "--out", "run", "--epochs", 3, status=130)
+    assert "not the model that the run records" in cli("embed", "run", "--out", "z.npy", status=2).err
+    assert "has trained for 6 steps" in cli("run", "graph", "--out", "run", "--epochs", 1, status=2).err
+    assert json.loads(cli("run", "graph", "--out", "run", "--json").out)["steps"] == 6
+
+
+def test_damaged_initial_weights_get_advice_that_works(cli, stored):
+    flip("run/initial.safetensors", -100)
+    assert "--overwrite" in cli("run", "graph", "--out", "run", "--epochs", 2, status=2).err
+    cli("run", "graph", "--out", "run", "--epochs", 1, "--overwrite", *SETTINGS)
+    assert right_or_refused("run", stored)
 
 
 def test_a_job_keeps_its_version_of_a_graph_that_is_prepared_again(cli, stored, monkeypatch):
@@ -152,7 +200,8 @@ def test_a_finished_model_outlives_an_interrupted_extension(cli, stored, monkeyp
     cli("embed", "run", "--out", "old.npy")
     assert "Training" not in cli("embed", "run").err + cli("evaluate", "run", "--split", "random").err
     assert right_or_refused("old.npy", stored) and right_or_refused("run", stored)
-    assert json.loads(Path("run/metrics.json").read_text())["steps"] == 2
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert metrics["steps"] == 2 and "an extension to step 6" in " ".join(metrics["warnings"])
     cli("verify", "run")
     assert "Resuming at step 3 of 6" in cli("run", "graph", "--out", "run").err
 

@@ -70,7 +70,7 @@ class Embed(Stage):
     def run(self, space: Workspace) -> None:
         started, settings = time.monotonic(), space.settings.embed
         with space.team.together():
-            model = Model.read(Train(self.folder).model)
+            model = Train(self.folder).finished_model()
         key = embedding_key(model.id, space.graph.fingerprint, space.settings)
         with space.engine(key) as engine:
             embedding = embed(engine, model.encoder, space.graph.x, settings)

@@ -12,7 +12,6 @@ from scalegcl.exports import npy, parquet
 from scalegcl.exports.content import Content
 from scalegcl.exports.selection import select
 from scalegcl.inference.embedding import embed
-from scalegcl.model.model_file import Model
 from scalegcl.planning.disk import Cost, check_disk
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.job import Destination
@@ -61,8 +60,9 @@ class Export:
         team, graph, settings = space.team, space.graph, space.settings
         with team.together():
             self.check()
-            model = Model.read(Train(self.folder).model)
+            model = Train(self.folder).finished_model()
             encoder = model.encoder_for(graph)
+            graph.check()
             nodes = select(graph, self.destination.ids) if self.destination.ids else None
         whole = embedding_key(model.id, graph.fingerprint, settings)
         if team.lead(lambda: key_at(self.target)) == self.key(whole, nodes):
@@ -70,7 +70,6 @@ class Export:
 
         with exclusive(self.work, team):
             with team.together():
-                graph.check()
                 cost = self.cost(Sizes(graph.shape, settings, space.resources, team))
                 check_disk([cost] if nodes is None else [])
             with replace(space, scratch=self.work / "scratch").engine(whole) as engine:

@@ -27,7 +27,7 @@ class Prepare:
         return prepare.cached_at(self.found)
 
     def stored(self) -> GraphManifest | None:
-        return GRAPH.read(Location(self.store / MANIFEST))
+        return GRAPH.read(Location(self.store / MANIFEST)) if prepare.is_built(self.store) else None
 
     def shape(self) -> Shape | None:
         """The graph's sizes, if they can be had without reading it."""

@@ -17,7 +17,7 @@ from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ModelOfRun, RunManifest
-from scalegcl.storage.run_files import forget, read_checked, remember, rewriting
+from scalegcl.storage.run_files import forget, remember, rewriting
 from scalegcl.training.loop import fit
 from scalegcl.training.telemetry import Telemetry
 
@@ -44,14 +44,23 @@ class Train(Stage):
 
     def finished_steps(self) -> int | None:
         """Those of the last finished model, if its file is whole. It stays usable while the run is extended."""
-        model = self.folder.started()["model"]
-        if model is None or not self.model.exists():
+        record = self.folder.started()["model"]
+        if record is None or not self.model.exists():
             return None
         try:
-            read_checked(self.model, "")
+            self.finished_model()
         except Damaged:
             return None
-        return model["steps"]
+        return record["steps"]
+
+    def finished_model(self) -> Model:
+        model, record = Model.read(self.model), self.folder.started()["model"]
+        if record is None or model.id != record["id"]:  # A job was killed between writing it and recording it.
+            raise Damaged(f"{self.model} is not the model that the run records. Run its command again to finish it.")
+        return model
+
+    def initial_model(self) -> Model:
+        return Model.read(self.initial, "Restore it, or start again with --overwrite")
 
     def is_stored(self, key: str) -> bool:
         return str(self.finished_steps()) == key
@@ -80,7 +89,7 @@ class Train(Stage):
             team.lead(lambda: self._write(Model(new_encoder(space), names), self.initial))
         telemetry = Telemetry(self.tensorboard, team, space.resources.device)
         with team.together():
-            trainer = new_trainer(space, Model.read(self.initial).encoder)
+            trainer = new_trainer(space, self.initial_model().encoder)
             if self.checkpoint.exists():
                 trainer.load(self.checkpoint)
                 say(f"Resuming at step {trainer.step} of {steps}")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from scalegcl.base.errors import InputError
 
 SPACES = " "  # as a separator, any run of blanks
+WHOLE_LINES = "\x1f"  # a separator that no file has, under which quotes mean nothing
 SEPARATORS = ("\t", ";", "|", ",", SPACES)  # A comma comes late, because it may be a decimal mark.
 SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 COMMENT = r"^#(\s|#|$)"  # Any other line that starts with # could be a row whose id is a hashtag.
@@ -57,6 +58,8 @@ def _is_number(cell: str) -> bool:
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    if separator == WHOLE_LINES:
+        return [line.strip()]
     if separator == SPACES:
         return [cell.strip('"') for cell in line.split()]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from pyarrow import csv
 
 from scalegcl.base.errors import InputError, first_line, is_passing
-from scalegcl.sources.tables.dialect import COMMENT, SPACES, hash_is_ambiguous, ragged, sniff
+from scalegcl.sources.tables.dialect import COMMENT, SPACES, WHOLE_LINES, hash_is_ambiguous, ragged, sniff
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location
 
@@ -92,6 +92,7 @@ class TextPart:
         assert self.dialect is not None
         spaced, skipped = self.dialect.separator == SPACES, self.dialect.skipped_lines
         names, odd = [str(column) for column in range(1 if spaced else self.width)], []
+        delimiter = WHOLE_LINES if spaced else self.dialect.separator
 
         def on_odd_row(row: Any) -> str:
             odd.append(row)
@@ -102,8 +103,8 @@ class TextPart:
                 stream,
                 csv.ReadOptions(column_names=names, skip_rows=skipped, block_size=MAX_LINE_BYTES, use_threads=False),
                 csv.ParseOptions(
-                    delimiter="\x1f" if spaced else self.dialect.separator,
-                    quote_char=False if spaced else '"',
+                    delimiter=delimiter,
+                    quote_char=False if delimiter == WHOLE_LINES else '"',
                     newlines_in_values=True,
                     ignore_empty_lines=False,
                     invalid_row_handler=on_odd_row,

@@ -93,6 +93,10 @@ def read(spec: Tables, work: Path, host: Host) -> Source:
         role: {"file": keyed.name, "rows": keyed.rows, **keyed.report} for role, keyed in described.items() if keyed
     }
     warnings = _warnings(join, tables, classes, check_ids=stated is None and not join.integer_ids)
+    for table in (keyed.table for keyed in described.values() if keyed and keyed.table and keyed.table.empty):
+        warnings.append(
+            f"{table} has empty parts: {', '.join(table.empty[:3])}. If a job failed to write them, rows are missing."
+        )
     source.notes = {"tables": tables, "features": matrix.name if matrix else "structural", "warnings": warnings}
     return source
 

@@ -91,6 +91,7 @@ class Table:
         self.location = Location(path)
         expected = [name for name in named if name and not re.fullmatch(r"-?\d+", name)]
         self.parts: list[TextPart | ParquetPart] = []
+        self.empty: list[str] = []
         for within, file in files_of(self.location).items():
             header = spec.header
             if self.parts:  # The first part has settled whether there is a header.
@@ -102,6 +103,8 @@ class Table:
             )
             if part.width:
                 self.parts.append(part)
+            else:
+                self.empty.append(within)
         first = self.parts[0] if self.parts else None
         self.has_header, self.typed = bool(first and first.names), bool(first and first.typed)
         self.names = (first.names or [f"column {i + 1}" for i in range(first.width)]) if first else []

@@ -187,3 +187,9 @@ def test_a_likely_slip_gets_a_warning(edges, nodes, warning):
     assert load(EDGES, NODES).manifest["notes"]["warnings"] == []
     (given,) = load(edges, nodes).manifest["notes"]["warnings"]
     assert warning in given
+
+
+def test_an_empty_part_is_named(tmp_path):
+    (tmp_path / "p0.csv").write_text(EDGES)
+    (tmp_path / "p1.csv").touch()
+    assert "has empty parts: p1.csv" in load(tmp_path).manifest["notes"]["warnings"][0]
