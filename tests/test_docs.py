@@ -25,5 +25,6 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             assert anchor in [
-                title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", target.read_text())
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+                for title in re.findall(r"(?m)^#+ (.*)", target.read_text())
             ]

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import tempfile
 
@@ -13,6 +12,7 @@ from tests.distributed.test_ray import FLAGS, GRAPH, Cluster, assert_same_run, o
 from tests.processes import checkpoint_step, finish, start, wait_for
 
 pytestmark = pytest.mark.ray
+PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD_ID = "f" * 51 + "00000"  # as the mock provider expects
 
 
@@ -20,11 +20,14 @@ HEAD_ID = "f" * 51 + "00000"  # as the mock provider expects
 def growing():
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder, Cluster(folder) as cluster:
         worker = {"resources": {"CPU": 1, "object_store_memory": 10**8}, "node_config": {}, "max_workers": 2}
-        provider = {"type": "fake_multinode", "gcs_address": cluster.address, "head_node_id": HEAD_ID}
+        # By its own type, the provider needs a file of defaults that Ray's wheel leaves out.
+        provider = {"type": "external", "module": PROVIDER, "gcs_address": cluster.address, "head_node_id": HEAD_ID}
         provider |= dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True)
         settings = {
             "cluster_name": "growing",
             "max_workers": 2,
+            "upscaling_speed": 1,
+            "idle_timeout_minutes": 5,
             "provider": provider,
             "head_node_type": "ray.head.default",
             "available_node_types": {
@@ -32,6 +35,8 @@ def growing():
                 "worker": worker,
             },
         }
+        commands = "setup", "head_setup", "worker_setup", "initialization", "head_start_ray", "worker_start_ray"
+        settings |= {f"{name}_commands": [] for name in commands} | {"file_mounts": {}, "cluster_synced_files": []}
         (cluster.folder / "autoscaling.yaml").write_text(json.dumps(settings))
         cluster.node_environment |= {
             "RAY_FAKE_CLUSTER": "1",
@@ -58,7 +63,7 @@ def test_a_cluster_that_starts_at_zero_runs_the_job_and_a_preemption_notice_save
         subprocess.run(command, env=os.environ | growing.environment | {"RAY_AUTH_MODE": "token"}, check=True)
         wait_for(lambda: checkpoint_step(out), "a checkpoint on the notice", 90)
     finally:
-        os.kill(process.pid, signal.SIGTERM)
+        process.terminate()
     assert re.search("A node is about to be taken away", finish(process, log, 130))
 
     # That node takes no more work, so the autoscaler must bring another.

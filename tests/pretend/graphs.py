@@ -22,9 +22,10 @@ class Address:
             return self.baked
         storage, temporaries = self.block.storage(), graph.pool().temporaries
         if storage is None and self.block not in temporaries:
-            if self.block.graph is not graph.token:
+            if self.block.graph not in graph.pool().tokens:
                 raise RuntimeError("CUDA error: the graph reads card memory that has been freed")
-            temporaries[self.block] = torch.UntypedStorage(self.block.size)
+            # One graph may allocate what the next is the first to write.
+            spoil(temporaries.setdefault(self.block, torch.UntypedStorage(self.block.size)))
         storage = temporaries[self.block] if storage is None else storage
         return torch.empty(0, dtype=self.dtype).set_(storage, *self.form)
 
