@@ -130,6 +130,7 @@ class FeatureColumns:
             column = min(taken)
             raise InputError(f"{table.names[column]} is the id, the label or the split, so it cannot be a feature too.")
         others = [column for column in range(len(table.names)) if column not in reserved]
+        unwanted |= table.only_if_asked - set(asked)
         profiles, rows = {column: Profile() for column in asked or others if column not in unwanted}, 0
         for chunk in table.chunks(list(profiles)) if profiles else ():
             rows += len(chunk.rows)
@@ -143,6 +144,15 @@ class FeatureColumns:
         self.used = {column: profile for column, profile in profiles.items() if column not in self.ignored}
         self.table, self.fill, self.decimal = table, spec.fill_missing, spec.decimal or self._decimal_mark()
         self.width = sum(1 if profile.length is None else profile.length for profile in self.used.values())
+
+    def ends_with_classes(self) -> bool:
+        """Whether the table's last column is the only feature that holds small whole numbers."""
+        small = [
+            column
+            for column, each in self.used.items()
+            if each.counts["whole"] == each.counts["numbers"] and each.low >= -1 and each.high < 1000
+        ]
+        return small == [len(self.table.names) - 1]
 
     def _decimal_mark(self) -> str:
         evidence = {mark: sum(profile.counts[mark] for profile in self.used.values()) for mark in _NUMBERS}

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 
 from scalegcl.base.errors import InputError
 
@@ -13,6 +14,8 @@ WHOLE_LINES = "\x1f"  # a separator that no file has, under which quotes mean no
 SEPARATORS = ("\t", ";", "|", ",", SPACES)  # A comma comes late, because it may be a decimal mark.
 SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 COMMENT = r"^#(\s|#|$)"  # Any other line that starts with # could be a row whose id is a hashtag.
+MATRIX_MARKET = r"(?i)%%?MatrixMarket\s"
+ATTRIBUTES = r"\s+\{('.*)?\}$"  # NetworkX ends an edge's line with a dictionary.
 SAMPLE_ROWS, TITLE_ROWS = 2000, 12
 
 SOURCE_WORDS = {"source", "src", "from", "start", "head", "citing", "follower", "sender", "parent", "origin"}
@@ -53,7 +56,7 @@ def folded(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     return re.fullmatch(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?", cell) is not None
 
 
@@ -61,7 +64,9 @@ def _cells(line: str, separator: str) -> list[str]:
     if separator == WHOLE_LINES:
         return [line.strip()]
     if separator == SPACES:
-        return [cell.strip('"') for cell in line.split()]
+        return [cell.strip('"') for cell in re.sub(ATTRIBUTES, "", line.strip()).split()]
+    if len(separator) > 1:
+        return [cell.strip().strip('"') for cell in line.split(separator)]
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
@@ -69,9 +74,9 @@ def _splits_cleanly(line: str, separator: str, rivals: list[str]) -> bool:
     """Whether the first two cells, where ids stand, are free of the other separators that would fit."""
     first, *second = _cells(line, separator)[:2]
     tokens = first.split()
-    if SPACES in rivals and len(tokens) > 2 and (_is_number(tokens[0]) or _is_number(tokens[-1])):
+    if SPACES in rivals and len(tokens) > 2 and (is_number(tokens[0]) or is_number(tokens[-1])):
         return False
-    cells = [first, *(cell for cell in second if not _is_number(cell))]
+    cells = [first, *(cell for cell in second if not is_number(cell))]
     return not any(rival in cell for rival in rivals if rival != SPACES for cell in cells)
 
 
@@ -81,7 +86,7 @@ def _choose_separator(lines: list[str], narrowest: int, file: object) -> str:
         return max((count for width, count in widths.items() if width > 1), default=0) / len(lines)
 
     # In a table that may have one column, blanks between words are more likely part of an id.
-    spaced = narrowest > 1 or any(_is_number(cell) for cell in lines[-1].split()[1:])
+    spaced = narrowest > 1 or any(is_number(cell) for cell in lines[-1].split()[1:])
     scores = {separator: agreement(separator) for separator in SEPARATORS if spaced or separator != SPACES}
     best = max(scores.values())
     if not best or (best < 0.5 and narrowest == 1):
@@ -111,7 +116,7 @@ def _is_named(cells: list[str], expected: Sequence[str]) -> bool:
     if expected:
         return any(folded(name) in map(folded, cells) for name in expected)
     known = [cell for cell in cells if _HEADER_WORDS & set(words(cell)) and not re.search(r"\d\d", cell)]
-    return bool(known) and not any(map(_is_number, cells))
+    return bool(known) and not any(map(is_number, cells))
 
 
 def _pattern(cell: str) -> str:
@@ -123,10 +128,11 @@ def _is_header(first: list[str], rest: list[list[str]], is_id: Callable[[str], b
     if is_id:  # A word that is no id is a name. With a digit in it, it is more likely a wrong id.
         return bool(rest) and not is_id(first[0]) and not any(map(str.isdigit, first[0]))
     columns = list(zip(*rest, strict=True)) if rest else [()] * len(first)
-    numeric = [2 * sum(map(_is_number, column)) > len(column) for column in columns]
-    if _is_number(first[0]):
-        return False
-    if numeric[0] and not any(map(_is_number, first[1:2])):
+    numeric = [2 * sum(map(is_number, column)) > len(column) for column in columns]
+    if is_number(first[0]):  # pandas names columns 0 and 1, which above text cannot be an edge.
+        counting = len(first) > 1 and first == [str(number) for number in range(len(first))]
+        return counting and bool(rest) and not any(map(is_number, (*columns[0], *columns[1])))
+    if numeric[0] and not any(map(is_number, first[1:2])):
         return True
     # node1,node2 is a header above other ids, and data above node3,node4.
     patterns = {_pattern(cell) for column in columns[:2] for cell in column}
@@ -134,13 +140,13 @@ def _is_header(first: list[str], rest: list[list[str]], is_id: Callable[[str], b
         return False
     if _recurs(first, rest):
         return False
-    if (_is_named(first[:2], ()) and not _is_number(first[-1])) or set(words(first[0]) or "?") <= _HEADER_WORDS:
+    if (_is_named(first[:2], ()) and not is_number(first[-1])) or set(words(first[0]) or "?") <= _HEADER_WORDS:
         return True
     counted = [int(cell) for cell in first[1:] if cell.isdecimal()]
     if 1 < len(counted) == len(first) - 1 and counted == list(range(counted[0], counted[0] + len(counted))):
         return None  # Columns are often named by year or by number.
     if any(numeric):
-        return not any(_is_number(cell) for cell, is_numeric in zip(first, numeric, strict=True) if is_numeric)
+        return not any(is_number(cell) for cell, is_numeric in zip(first, numeric, strict=True) if is_numeric)
     return True if _is_named(first, ()) else None
 
 
@@ -153,21 +159,47 @@ def _first_row(rows: list[Row], separator: str, header: bool | None, expected: S
 
     def is_plainly_header(cells: list[str]) -> bool:
         bare = any(words(cell) and set(words(cell)) <= _HEADER_WORDS | {"1", "2"} for cell in cells)
-        return _is_named(cells, expected) and (bare or bool(expected)) and not any(map(_is_number, cells[:2]))
+        return _is_named(cells, expected) and (bare or bool(expected)) and not any(map(is_number, cells[:2]))
 
     # A title may happen to have as many fields as the table, so look below it for an unmistakable header.
     table = [cells for _, cells in rows]
     full = [i for i, cells in enumerate(table) if is_full(cells)] or [0]
     for i, following in zip(full[:TITLE_ROWS] if header is not False else [], [*full[1:], None], strict=False):
         cells = table[i]
-        if _is_number(cells[0]) or _recurs(cells, table[i + 1 :]):
+        if is_number(cells[0]) or _recurs(cells, table[i + 1 :]):
             break
-        above_numbers = following is not None and all(_is_number(row[0]) for row in table[following:][:TITLE_ROWS])
+        above_numbers = following is not None and all(is_number(row[0]) for row in table[following:][:TITLE_ROWS])
         if is_plainly_header(cells) or above_numbers:
             return i
         if separator != SPACES and not any(" " in cell for cell in cells):
             break
     return full[0]
+
+
+def _records(text: str) -> tuple[dict[int, str], dict[int, int]]:
+    """The first rows by their first line's number, and the last line of those that have line breaks in quotes."""
+    lines = dict(enumerate(re.split(r"\r\n|\r|\n", text, maxsplit=SAMPLE_ROWS)[:SAMPLE_ROWS], 1))
+    uneven, last = [number for number, line in lines.items() if line.count('"') % 2], {}
+    for start, stop in pairwise(uneven):
+        if start in lines and re.search(r'(^|[,;|\t])"', lines[start]) and re.search(r'.?"([,;|\t]|$)', lines[stop]):
+            lines[start], last[start] = " ".join(lines.pop(number) for number in range(start, stop + 1)), stop
+    return dict(sorted(lines.items())), last
+
+
+def _preamble(lines: dict[int, str]) -> list[int]:
+    """KONECT and Matrix Market start with lines of %, and the second goes on with a line of sizes."""
+    marked = list(takewhile(lambda number: re.fullmatch(r"%[^\t]*", lines[number].strip()), lines))
+    following = list(lines)[len(marked) :][:1]
+    if marked and re.match(MATRIX_MARKET, lines[marked[0]].lstrip()):
+        return list(lines)[: sum(1 for _ in takewhile(lambda line: line.lstrip()[0] == "%", lines.values())) + 1]
+    return marked if all(re.match(r"\s*\d+\s+\d", lines[number]) for number in following) else []
+
+
+def _names_of_r(above: str, rows: list[list[str]], separator: str) -> list[str] | None:
+    """R's write.table gives the column of row names no name, so its header is a cell short."""
+    names = _cells(above, separator)
+    short = len(names) == len(rows[0]) - 1 and above.count('"') == 2 * len(names) > 2
+    return ["", *names] if short and len({row[0] for row in rows}) == len(rows) else None
 
 
 def sniff(
@@ -185,8 +217,9 @@ def sniff(
 
     `expected` are column names. `is_id` knows the ids, where the table can only list those of a graph that exists.
     """
-    lines = enumerate(re.split(r"\r\n|\r|\n", text, maxsplit=SAMPLE_ROWS)[:SAMPLE_ROWS], 1)
-    filled = {number: line for number, line in lines if line.strip(' \t,;|"')}
+    lines, last_line = _records(text)
+    filled = {number: line for number, line in lines.items() if line.strip(' \t,;|"')}
+    preamble = [filled.pop(number) for number in (_preamble(filled) if narrowest > 1 else [])]
     hashed = {number: line for number, line in filled.items() if comments is not False and line.lstrip()[0] == "#"}
     plain = {number: line for number, line in filled.items() if number not in hashed}
     plain = plain or {number: line for number, line in hashed.items() if not re.match(COMMENT, line.lstrip())}
@@ -196,13 +229,15 @@ def sniff(
     separator = SPELLED.get(separator or "", separator) or _choose_separator(
         list(plain.values())[:200], narrowest, file
     )
-    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
-        raise InputError(f"--separator {separator} must be one ASCII character other than a quote, or tab or space.")
+    if not separator.isascii() or set(separator) & set('"\r\n\0') or (separator[1:] and re.search(r"\w", separator)):
+        raise InputError(f"--separator {separator} must be ASCII signs other than a quote, or tab or space.")
 
     rows = [(number, _cells(line, separator)) for number, line in plain.items()]
     start = _first_row(rows, separator, False if is_id else header, expected)
     number, first = rows[start]
     width, rest = len(first), [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
+    if start and header is not False and (names := _names_of_r(plain[rows[start - 1][0]], [first, *rest], separator)):
+        return Dialect(separator, width, names, number - 1, [plain[at] for at, _ in rows[: start - 1]])
     named = bool(expected) and _is_named(first, expected)
     has_header = named or (_is_header(first, rest, is_id) if header is None else header)
     if has_header is None:
@@ -213,7 +248,8 @@ def sniff(
     for at, cells in rows[:start]:
         # Whatever is skipped must not be able to be data, or a header of another width.
         prose = " " in cells[0] or separator == SPACES or plain[at].lower().startswith("sep=")
-        if _is_number(cells[0]) or not (prose or (has_header and sum(map(bool, cells)) == 1)):
+        short = not has_header and len(cells) == width - 1 > 1 and set(map(folded, cells)) <= _HEADER_WORDS
+        if is_number(cells[0]) or short or not (prose or (has_header and sum(map(bool, cells)) == 1)):
             raise ragged(file, at, sum(map(bool, cells)), width)
 
     names = first if has_header else None
@@ -221,16 +257,22 @@ def sniff(
     fitting = [at for at, cells in above.items() if len(cells) == width]
     if header is None and fitting and fitting[-1] == max(above) and _is_named(above[fitting[-1]], expected):
         names = above[fitting.pop()]  # as SNAP and numpy.savetxt write a header
+    elif header is not False and above and separator != SPACES:
+        cells = _cells(hashed[max(above)], separator)
+        if len(cells) == width > 2 and cells[0] == "#":  # as a spreadsheet heads its row numbers
+            names, fitting = cells, fitting[:-1]
     for at in fitting:
         if not comments and not re.match(COMMENT, hashed[at].lstrip()):
             raise hash_is_ambiguous(file, at)
-    return Dialect(separator, width, names, number if has_header else number - 1, [plain[at] for at, _ in rows[:start]])
+    skipped = last_line.get(number, number) if has_header else number - 1
+    return Dialect(separator, width, names, skipped, [*preamble[:2], *(plain[at] for at, _ in rows[:start])])
 
 
 def ragged(file: object, row: int, found: int, width: int) -> InputError:
     return InputError(
         f"{file}, row {row}, column {min(found, width) + 1}: the row has {found} fields and the table has {width}. "
-        "Mend the row, quote any field that holds the separator, or set --separator."
+        "Mend the row, quote any field that holds the separator, or set --separator. "
+        "An adjacency list's name must end in .adjlist."
     )
 
 

@@ -76,9 +76,9 @@ class Join:
                     f"{matrix.name} has no features for node {missing[0]}. Add them, or add --fill-missing 0."
                 )
 
-    def _run(self, query: str) -> list[Any]:
+    def _run(self, query: str, *values: str) -> list[Any]:
         with _explained():
-            return self.db.execute(query).fetchall()
+            return self.db.execute(query, values).fetchall()
 
     def _one(self, query: str) -> Any:
         return next(iter(self._run(query)), None)
@@ -156,7 +156,16 @@ class Join:
 
     def classes(self, nodes: Keyed) -> list[list[str]]:
         """Each class's spellings, in the order of the classes' numbers. It also defines the table `labelled`."""
-        if (count := self._one("SELECT count(DISTINCT label) FROM nodes")[0]) > MAX_CLASSES:
+        count, labelled = self._one("SELECT count(DISTINCT label), count(label) FROM nodes")
+        if not self.spec.label_column and labelled >= 10 and count > 0.9 * labelled:
+            name = nodes.report.pop("label")
+            nodes.report["ignored"][name] = "a name, not a class"
+            nodes.warnings.append(
+                f"{name} is different on nearly every node, so it is not taken as the class. If it is one, name it "
+                "with --label-column."
+            )
+            return []
+        if count > MAX_CLASSES:
             raise InputError(
                 f"{nodes.name}: {nodes.report['label']} has {count:,} values, and the limit is {MAX_CLASSES:,} "
                 "classes. Choose another --label-column."
@@ -186,6 +195,10 @@ class Join:
         few = 3 * self._one(f"SELECT count(*) {odd}")[0] < self.num_nodes
         pattern = r"\D" if few else r"^\d+\.0$"
         return [id for (id,) in self._run(f"SELECT id {odd} AND regexp_matches(id, '{pattern}') ORDER BY node LIMIT 3")]
+
+    def ids_like(self, pattern: str) -> list[str]:
+        query = "SELECT id FROM numbered WHERE regexp_full_match(id, ?) ORDER BY node LIMIT 3"
+        return [id for (id,) in self._run(query, pattern)]
 
     def shared_by_both_ends(self) -> int:
         return self._one("SELECT count(*) FROM (SELECT source FROM edges INTERSECT SELECT target FROM edges)")[0]

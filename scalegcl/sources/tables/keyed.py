@@ -1,6 +1,5 @@
 """Tables staged on disk by the text of their ids, for the join that numbers the nodes."""
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,8 +15,10 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.progress import track
 from scalegcl.graph.builder import check_sizes
 from scalegcl.graph.source import SPLITS
+from scalegcl.sources.tables import ends
 from scalegcl.sources.tables.columns import FeatureColumns
-from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, words
+from scalegcl.sources.tables.dialect import words
+from scalegcl.sources.tables.graph_files import WholeGraph
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Chunk, Table
 from scalegcl.storage.ids import MAX_ID_BYTES, id_text, is_id_type
@@ -59,6 +60,7 @@ class Keyed:
     id_type: pa.DataType | None = None  # if the file's format has types
     rows: int = 0
     report: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def at(self, part: int, line: int, end: int = 0) -> str:
         return self.table.at(part, line, self.id_columns[end]) if self.table else f"{self.name}, entry {line}"
@@ -85,79 +87,44 @@ def _place(chunk: Chunk) -> list[np.ndarray]:
     return [np.full(len(chunk.rows), chunk.part, np.int32), chunk.rows]
 
 
-def _is_row_number(name: str) -> bool:
-    return not name or re.match(r"(?i)unnamed: ?\d|__index_level", name) is not None
-
-
-def _unclear_ends(table: Table) -> InputError:
-    names = ", ".join(table.names[:12])
-    return InputError(
-        f"{table}: cannot tell which of {names} are an edge's ends. Give --source-column and --target-column."
-    )
-
-
-def _edge_ends(table: Table, spec: Tables) -> tuple[int, int]:
-    usable = [column for column, name in enumerate(table.names) if not _is_row_number(name)]
-    if len(usable) < 2:
-        raise InputError(f"{table} has one column, and an edge needs two. If that is wrong, set --separator.")
-    ends: list[int | None] = []
-    for given, option, known in (
-        (spec.source_column, "--source-column", SOURCE_WORDS),
-        (spec.target_column, "--target-column", TARGET_WORDS),
-    ):
-        named = [
-            c
-            for c in usable
-            if (stem := {w for w in words(table.names[c]) if w not in NEUTRAL_WORDS}) and stem <= known
-        ]
-        ends.append(table.column(given, option) if given else named[0] if named else None)
-    rest = [column for column in usable if column not in ends]
-    vague = {"start", "end", "from", "to", "head", "tail"}  # These may as well be times or amounts.
-    guessed = not spec.source_column and all(end is not None and table.names[end].lower() in vague for end in ends)
-    if guessed and sum(words(table.names[column])[1:][-1:] == ["id"] for column in rest) > 1:
-        raise _unclear_ends(table)
-    if None in ends and len(rest) > ends.count(None) and table.has_header:
-        stems = {column: set(words(table.names[column])) for column in rest}
-        rest = [c for c in rest if stems[c] & NEUTRAL_WORDS and "edge" not in stems[c] and stems[c] != {"id"}]
-        if len(rest) != ends.count(None):
-            rest = [
-                c
-                for c in stems
-                if not stems[c] & {"weight", "time", "timestamp", "date", "rating", "count", "score", "type"}
-            ]
-        if len(rest) != ends.count(None):
-            raise _unclear_ends(table)
-    source, target = (rest.pop(0) if end is None else end for end in ends)
-    if source == target:
-        raise InputError(
-            f"Both ends of an edge are column {table.names[source]}. Check --source-column and --target-column."
-        )
-    return source, target
-
-
-def stage_edges(spec: Tables, work: Path) -> Keyed:
-    table = Table(spec.edges, spec, [spec.source_column, spec.target_column], narrowest=2)
+def stage_edges(spec: Tables, work: Path, whole: WholeGraph | None) -> Keyed:
+    table = Table(spec.edges, spec, [spec.source_column, spec.target_column], 2, loaded=whole.edges if whole else None)
     if not table.names:
         raise InputError(
             f"{table} is empty, as a failed job upstream may leave it. For a graph without edges, give it a header."
         )
-    ends = _edge_ends(table, spec)
-    edges = Keyed(work / "edges.parquet", str(table), table, ends)
+    chosen = ends.choose(table, spec)
+    table.keep_ids_in(chosen)
+    edges = Keyed(work / "edges.parquet", str(table), table, chosen)
+    if not whole and not (spec.source_column and spec.target_column):
+        edges.warnings += ends.check(table, chosen)
     edges.write(
-        EDGE_SCHEMA, ([*(edges.ids(chunk, end) for end in ends), *_place(chunk)] for chunk in table.chunks(ends))
+        EDGE_SCHEMA, ([*(edges.ids(chunk, end) for end in chosen), *_place(chunk)] for chunk in table.chunks(chosen))
     )
-    others = (name or f"column {column + 1}" for column, name in enumerate(table.names) if column not in ends)
-    edges.report = {"ends": [table.names[end] for end in ends], "titles": table.titles}
-    edges.report["ignored"] = dict.fromkeys(others, "edge weights and attributes are not used")
+    if whole and whole.edge_count not in (None, edges.rows):
+        raise InputError(
+            f"{table} says that it has {whole.edge_count:,} entries, and has {edges.rows:,}. Copy it again."
+        )
+    others = [name or f"column {column + 1}" for column, name in enumerate(table.names) if column not in chosen]
+    edges.report = {"ends": [table.names[end] for end in chosen], "titles": table.titles}
+    edges.report["ignored"] = dict.fromkeys(
+        others + (whole.unused if whole else []), "edge weights and attributes are not used"
+    )
     return edges
+
+
+def _names_ids(table: Table) -> int | None:
+    own = [column for column in range(len(table.names)) if column not in table.only_if_asked]
+    exact = table.find("id", "node_id", "nodeid", "node id", "node", "vertex")
+    return exact if exact in own else next((c for c in own if words(table.names[c])[-1:] == ["id"]), None)
 
 
 def id_column(table: Table, name: str | None) -> int:
     if name:
         return table.column(name, "--id-column")
-    exact = table.find("id", "node_id", "nodeid", "node id", "node", "vertex")
-    usable = [column for column, title in enumerate(table.names) if not _is_row_number(title)] or [0]
-    return exact if exact is not None else next((c for c in usable if words(table.names[c])[-1:] == ["id"]), usable[0])
+    if (named := _names_ids(table)) is not None:
+        return named
+    return next((column for column, title in enumerate(table.names) if not ends.is_row_number(title)), 0)
 
 
 def _labels(chunk: Chunk, column: int | None) -> pa.Array:
@@ -183,7 +150,7 @@ def _split(chunk: Chunk, column: int | None) -> np.ndarray:
 
 
 def stage_nodes(
-    path: str, spec: Tables, target: Path, roles: bool, features: bool
+    path: str, spec: Tables, target: Path, roles: bool, features: bool, loaded: pa.Table | None = None
 ) -> tuple[Keyed, FeatureColumns | None]:
     """A node table's ids; with `roles` its labels and split; and with `features` its values, beside `target`."""
     named = [
@@ -191,13 +158,14 @@ def stage_nodes(
         *([spec.label_column, spec.split_column] if roles else []),
         *(spec.feature_columns if features else ()),
     ]
-    table = Table(path, spec, named, narrowest=1)
+    table = Table(path, spec, named, narrowest=1, loaded=loaded)
     if not table.names:
         raise InputError(f"{table} is empty. Give a table with a row for each node.")
     key, unwanted = (
         id_column(table, spec.id_column),
         {table.find(name) for name in (*spec.ignore_columns, *spec.feature_columns)},
     )
+    table.keep_ids_in([key])
 
     def role(given: str | None, option: str, *usual: str) -> int | None:
         found = table.column(given, option) if given and roles else table.find(*filter(None, [given, *usual]))
@@ -214,6 +182,15 @@ def stage_nodes(
         check_sizes(str(table), 1, columns.width)
     label, split = (label, split) if roles else (None, None)
     nodes = Keyed(target, str(table), table, (key,))
+    if key and not spec.id_column and _names_ids(table) is None:
+        nodes.warnings.append(
+            f"The ids of {table} are taken from {table.names[key]}. If they are its unnamed first column, add "
+            "--id-column 1."
+        )
+    if columns and roles and label is None and not table.has_header and columns.ends_with_classes():
+        nodes.warnings.append(
+            f"The last column of {table} is taken as a feature. If it is the class, add --label-column -1."
+        )
 
     def batches() -> Iterator[list[Any]]:
         wanted = sorted({key, *reserved, *([] if label is None else [label]), *(columns.used if columns else ())})

@@ -1,25 +1,22 @@
-"""One file of a table, as batches of cells with their row numbers."""
+"""One text file of a table, as batches of cells with their row numbers."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyarrow import csv
 
-from scalegcl.base.errors import InputError, first_line, is_passing
-from scalegcl.sources.tables.dialect import COMMENT, SPACES, WHOLE_LINES, hash_is_ambiguous, ragged, sniff
+from scalegcl.base.errors import InputError
+from scalegcl.sources.tables.dialect import ATTRIBUTES, COMMENT, SPACES, WHOLE_LINES, hash_is_ambiguous, ragged, sniff
 from scalegcl.sources.tables.spec import Tables
+from scalegcl.sources.tables.streams import unpacked
 from scalegcl.storage.location import Location
 
 MAX_LINE_BYTES = 2**22
-BATCH_VALUES = 2**20
-CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 
 Cells = tuple[np.ndarray, list[pa.Array]]
 
@@ -43,7 +40,7 @@ class TextPart:
         header: bool | None,
         is_id: Callable[[str], bool] | None,
     ) -> None:
-        self.file, self.comments = file, spec.comments
+        self.file, self.comments, self.ids_first = file, spec.comments, True
         with self._stream() as stream:
             head = stream.read(MAX_LINE_BYTES + 1)
         if len(head) > MAX_LINE_BYTES:
@@ -76,23 +73,22 @@ class TextPart:
 
     @contextmanager
     def _stream(self) -> Iterator[Any]:
-        with self.file.open() as file:
+        with unpacked(self.file) as stream:
             try:
-                yield pa.input_stream(file, CODECS.get(self.file.name.lower().rpartition(".")[2]))
-            except (pa.ArrowInvalid, OSError) as error:
-                if is_passing(error):
-                    raise
+                yield stream
+            except pa.ArrowInvalid as error:
                 if "straddl" in str(error):
                     raise _too_long(self.file) from error
                 if "UTF8" in str(error):
                     raise self._not_utf8([*re.findall(r"Row #(\d+)", str(error)), "unknown"][0]) from error
-                raise InputError(f"{self.file} is truncated or damaged: {first_line(error)}") from error
+                raise
 
     def _parsed(self) -> Iterator[Cells]:
         assert self.dialect is not None
-        spaced, skipped = self.dialect.separator == SPACES, self.dialect.skipped_lines
+        separator, skipped = self.dialect.separator, self.dialect.skipped_lines
+        spaced = separator == SPACES or len(separator) > 1  # Arrow splits at one character only.
         names, odd = [str(column) for column in range(1 if spaced else self.width)], []
-        delimiter = WHOLE_LINES if spaced else self.dialect.separator
+        delimiter = WHOLE_LINES if spaced else separator
 
         def on_odd_row(row: Any) -> str:
             odd.append(row)
@@ -145,29 +141,43 @@ class TextPart:
 
     def _split(self, rows: np.ndarray, lines: pa.Array) -> Cells:
         lines = pc.utf8_trim_whitespace(lines)
-        cells = pc.utf8_split_whitespace(lines)
+        assert self.dialect is not None
+        spaced = self.dialect.separator == SPACES
+        if spaced and _mask(pc.ends_with(lines, "}")).any():
+            lines = pc.replace_substring_regex(lines, ATTRIBUTES, "")
+        cells = pc.utf8_split_whitespace(lines) if spaced else pc.split_pattern(lines, self.dialect.separator)
         widths = pc.list_value_length(cells).to_numpy()
         ignorable = _mask(pc.match_substring_regex(lines, "^$" if self.comments is False else "^(#|$)"))
         if (uneven := (widths != self.width) & ~ignorable).any():
             i = uneven.argmax()
             raise ragged(self.file, rows[i], widths[i], self.width)
         cells = cells.filter(widths == self.width)
-        return rows[widths == self.width], [pc.utf8_trim(pc.list_element(cells, i), '"') for i in range(self.width)]
+        return rows[widths == self.width], [pc.utf8_trim(pc.list_element(cells, i), '" ') for i in range(self.width)]
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Cells]:
         if self.dialect is None or not self._has_data():
             return
         for rows, columns in self._parsed():
             self._check_quotes(rows, columns)
+            if _mask(pc.starts_with(columns[0], "\ufeff")).any():  # Files that were joined end to end keep their marks.
+                columns[0] = pc.replace_substring_regex(columns[0], '^\ufeff(?:"(.*)"$)?', r"\1")
             drop = _all(pc.equal(column, "") for column in columns)
-            if self.names:  # Files that were joined end to end repeat their header.
-                drop |= _all(pc.equal(column, name) for column, name in zip(columns, self.names, strict=True))
-            if self.comments is not False and (hashed := _mask(pc.starts_with(columns[0], "#"))).any():
+            if self.names:  # They repeat their header too.
+                named = zip(columns, self.names, strict=True)
+                drop |= _all(pc.equal(pc.ascii_lower(column), pc.ascii_lower(name)) for column, name in named)
+            if (hashed := self._hashed(columns[0])).any():
                 sure = _mask(pc.match_substring_regex(columns[0], COMMENT))
                 if not self.comments and (doubtful := hashed & ~sure).any():
                     raise hash_is_ambiguous(self.file, rows[doubtful.argmax()])
                 drop |= hashed
             yield rows[~drop], [columns[i].filter(~drop) if drop.any() else columns[i] for i in wanted]
+
+    def _hashed(self, first: pa.Array) -> np.ndarray:
+        """The rows that may be comments. In a column of free text, # is a character like any other."""
+        hashed = _mask(pc.starts_with(first, "#")) & (self.comments is not False)
+        if hashed.any() and not self.ids_first and not self.comments:
+            return hashed & ~_mask(pc.match_substring_regex(first.filter(~hashed), r"\pL\pL")).any()
+        return hashed
 
     def _has_data(self) -> bool:
         """Arrow refuses to skip a header that no line break follows."""
@@ -194,47 +204,3 @@ def _trimmed(column: pa.Array) -> pa.Array:
         return column
     # After `, ` a quote is not at the start of its field, so the parser has left it in.
     return pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r'^\s+"(.*)"\s*$', r"\1"))
-
-
-class ParquetPart:
-    typed = True
-
-    def __init__(self, file: Location, within: str) -> None:
-        """`within` is the file's path in its folder, whose key=value steps are columns too."""
-        self.file = file
-        steps = (step.partition("=") for step in within.split("/")[:-1])
-        with self._open() as parquet:
-            self._stored = parquet.schema_arrow.names
-        self._constants = {key: unquote(value) for key, equals, value in steps if equals and key not in self._stored}
-        self.names: list[str] | None = [*self._stored, *self._constants]
-        self.width = len(self.names)
-
-    @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
-        with self.file.open() as file:
-            try:
-                yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-            except (pa.ArrowInvalid, OSError) as error:
-                if is_passing(error):
-                    raise
-                raise InputError(f"{self.file} is half-written, damaged or not Parquet: {first_line(error)}") from error
-
-    def batches(self, wanted: Sequence[int]) -> Iterator[Cells]:
-        assert self.names is not None
-        names, done = [self.names[i] for i in wanted], 0
-        stored = sorted(set(names) & set(self._stored))
-        with self._open() as parquet:
-            meta = parquet.metadata
-            group = meta.row_group(0) if meta.num_row_groups else None
-            values = (
-                sum(group.column(i).num_values for i in range(meta.num_columns)) // max(group.num_rows, 1)
-                if group
-                else 1
-            )
-            for batch in parquet.iter_batches(max(1, BATCH_VALUES // max(values, 1)), columns=stored):
-                columns = [
-                    batch[name] if name in stored else pa.repeat(self._constants[name], len(batch)) for name in names
-                ]
-                decoded = [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in columns]
-                yield np.arange(done + 1, done + len(batch) + 1), decoded
-                done += len(batch)

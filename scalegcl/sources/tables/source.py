@@ -1,9 +1,9 @@
 """Tables as a source."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,7 @@ from scalegcl.graph.store import STRUCTURAL_NAMES
 from scalegcl.machine.host import Host
 from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin, content_key
-from scalegcl.sources.tables.columns import WITH_UNITS
-from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, words
+from scalegcl.sources.tables import doubts, graph_files
 from scalegcl.sources.tables.features import of_columns, read_features
 from scalegcl.sources.tables.join import Join
 from scalegcl.sources.tables.keyed import stage_edges, stage_nodes
@@ -26,13 +25,7 @@ from scalegcl.storage.ids import ids_from_text
 from scalegcl.storage.location import Location
 
 CHUNK_VALUES = 2**21
-
-
-def _suggest_two_kinds(names: list[str]) -> bool:
-    """user_id and item_id do. id_1 and id_2, or from_user and to_user, do not."""
-    plain = NEUTRAL_WORDS | SOURCE_WORDS | TARGET_WORDS | {"column"}
-    kinds = [{word for word in words(name) if word not in plain and word.isalpha() and len(word) > 1} for name in names]
-    return len(kinds) == 2 and all(kinds) and kinds[0] != kinds[1]
+READING = 2  # Raise it when a file comes to be read differently, so that no cached store is taken for it.
 
 
 def _check_options(spec: Tables) -> None:
@@ -44,15 +37,22 @@ def _check_options(spec: Tables) -> None:
 
 
 def read(spec: Tables, work: Path, host: Host) -> Source:
+    whole = graph_files.read(Location(spec.edges), host.memory)
+    listed = whole.nodes if whole and not spec.nodes else None
+    spec = spec if listed is None else replace(spec, nodes=spec.edges)
     _check_options(spec)
     nodes, matrix = None, None
     if spec.nodes:
-        nodes, columns = stage_nodes(spec.nodes, spec, work / "nodes.parquet", roles=True, features=not spec.features)
+        nodes, columns = stage_nodes(
+            spec.nodes, spec, work / "nodes.parquet", roles=True, features=not spec.features, loaded=listed
+        )
         matrix = of_columns(nodes, columns)
     if spec.features:
         matrix = read_features(spec, work, host.memory)
-    edges = stage_edges(spec, work)
+    edges = stage_edges(spec, work, whole)
     join = Join(spec, edges, nodes, matrix, work, host)
+    if any(re.match(r"%\s*bip\b", title) for title in edges.report["titles"]) and join.shared_by_both_ends():
+        raise InputError(f"{spec.edges} is bipartite: 1 is a different node at each end. {graph_files.TWO_KINDS}")
     width = matrix.shape[1] if matrix else structural.WIDTH
     rows = max(1, CHUNK_VALUES // width)
 
@@ -92,36 +92,13 @@ def read(spec: Tables, work: Path, host: Host) -> Source:
     tables = {
         role: {"file": keyed.name, "rows": keyed.rows, **keyed.report} for role, keyed in described.items() if keyed
     }
-    warnings = _warnings(join, tables, classes, check_ids=stated is None and not join.integer_ids)
-    for table in (keyed.table for keyed in described.values() if keyed and keyed.table and keyed.table.empty):
-        warnings.append(
-            f"{table} has empty parts: {', '.join(table.empty[:3])}. If a job failed to write them, rows are missing."
-        )
+    warnings = [
+        *doubts.about_ids(join, edges, typed=stated is not None),
+        *doubts.about_classes(classes),
+        *(warning for keyed in described.values() if keyed for warning in doubts.about_table(keyed)),
+    ]
     source.notes = {"tables": tables, "features": matrix.name if matrix else "structural", "warnings": warnings}
     return source
-
-
-def _warnings(join: Join, tables: dict[str, Any], classes: list[list[str]], check_ids: bool) -> list[str]:
-    """What we had to take one way, and the user may have meant another."""
-    warnings, ends = [], tables["edges"]["ends"]
-    if not tables["edges"]["rows"]:
-        warnings.append(f"{tables['edges']['file']} has no rows, so the graph has no edges.")
-    if _suggest_two_kinds(ends) and (shared := join.shared_by_both_ends()):
-        warnings.append(
-            f"{' and '.join(ends)} look like two kinds of id, but {shared:,} values occur in both, and each is taken "
-            "as one node. If they are different things, give each column's ids a prefix of its own."
-        )
-    if check_ids and (odd := join.odd_ids()):
-        warnings.append(
-            f"Ids such as {', '.join(odd)} are not integers, and are nodes of their own. Mend them if that is a slip."
-        )
-    for spellings in (spellings for spellings in classes if spellings[1:]):
-        warnings.append(f"The labels {' and '.join(spellings)} are taken as one class.")
-    for name in (
-        name for about in tables.values() for name, why in about.get("ignored", {}).items() if why == WITH_UNITS
-    ):
-        warnings.append(f"The column {name} holds {WITH_UNITS}, and is ignored. Remove those to make it a feature.")
-    return warnings
 
 
 def find(spec: Tables) -> Origin:
@@ -134,7 +111,7 @@ def find(spec: Tables) -> Origin:
             }
             for role, each in files.items()
         }
-        return digest(asdict(spec), contents)
+        return digest(READING, asdict(spec), contents)
 
     for path in spec.paths.values():
         files_of(Location(path))

@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from scalegcl.base.errors import InputError, suggestion
 from scalegcl.sources.tables.dialect import folded
-from scalegcl.sources.tables.parts import ParquetPart, TextPart
+from scalegcl.sources.tables.parts import TextPart
 from scalegcl.sources.tables.spec import Tables
+from scalegcl.sources.tables.streams import unpacked
+from scalegcl.sources.tables.typed_parts import JsonLinesPart, LoadedPart, ParquetPart, TypedPart
 from scalegcl.storage.location import Location
 
 
@@ -52,9 +55,19 @@ def files_of(location: Location) -> dict[str, Location]:
     return files
 
 
-def _is_parquet(file: Location) -> bool:
-    with file.open() as stream:
-        return file.name.lower().endswith((".parquet", ".pq")) or stream.read(4) == b"PAR1"
+def _typed_part(file: Location) -> TypedPart | None:
+    with unpacked(file) as stream:
+        head = stream.read(64)
+    if file.name.lower().endswith((".parquet", ".pq")) or head.startswith(b"PAR1"):
+        return ParquetPart(file)
+    return JsonLinesPart(file) if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', head) else None
+
+
+def _folder_columns(within: str, stored: list[str]) -> dict[str, str | None]:
+    """The key=value steps of a part's path."""
+    steps = (step.partition("=") for step in within.split("/")[:-1])
+    found = {key: unquote(value) for key, equals, value in steps if equals and folded(key) not in map(folded, stored)}
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in found.items()}
 
 
 @dataclass(frozen=True)
@@ -86,36 +99,53 @@ class Table:
         named: Sequence[str | None],
         narrowest: int,
         is_id: Callable[[str], bool] | None = None,
+        loaded: pa.Table | None = None,
     ) -> None:
         """`named` are the columns that the user has asked for, which help to find a header."""
         self.location = Location(path)
         expected = [name for name in named if name and not re.fullmatch(r"-?\d+", name)]
-        self.parts: list[TextPart | ParquetPart] = []
+        self.parts: list[TextPart | TypedPart] = []
+        self.constants: list[dict[str, str | None]] = []
         self.empty: list[str] = []
         for within, file in files_of(self.location).items():
             header = spec.header
             if self.parts:  # The first part has settled whether there is a header.
                 expected, header = self.parts[0].names or [], None if self.parts[0].names else False
-            part = (
-                ParquetPart(file, within)
-                if _is_parquet(file)
-                else TextPart(file, spec, expected, narrowest, header, is_id)
-            )
-            if part.width:
-                self.parts.append(part)
-            else:
+            typed = _typed_part(file) if loaded is None else LoadedPart(file, loaded)
+            part = typed or TextPart(file, spec, expected, narrowest, header, is_id)
+            if not part.width:
                 self.empty.append(within)
+                continue
+            self.parts.append(part)
+            # Beside a text table of edges, one more column could only make its ends unclear.
+            self.constants.append(
+                _folder_columns(within, part.names) if part.names and (typed or narrowest < 2) else {}
+            )
         first = self.parts[0] if self.parts else None
         self.has_header, self.typed = bool(first and first.names), bool(first and first.typed)
-        self.names = (first.names or [f"column {i + 1}" for i in range(first.width)]) if first else []
-        for part in self.parts:
-            if part.width != len(self.names) or (
-                part.names and sorted(map(folded, part.names)) != sorted(map(folded, self.names))
+        self.names = self._names_in(0) if first else []
+        # The folders of a text table are its label or split, and are ids or features only when asked for.
+        self.only_if_asked = set(range(first.width, len(self.names))) if first and not self.typed else set()
+        for number, part in enumerate(self.parts):
+            names = self._names_in(number)
+            if len(names) != len(self.names) or (
+                part.names and sorted(map(folded, names)) != sorted(map(folded, self.names))
             ):
                 raise InputError(f"{part.file} has other columns than {self.parts[0].file}. Give one table's parts.")
         counts = Counter(folded(name) for name in self.names if name)
+        if narrowest > 1 and not self.typed and len(set(map(folded, self.names[:2]))) == 1:
+            counts[folded(self.names[0])] -= 1  # An edge's ends may both be called node_id.
         if name := next((key for key, count in counts.items() if count > 1), None):
             raise InputError(f"{self.location} has two columns named {name}. Rename one.")
+
+    def _names_in(self, number: int) -> list[str]:
+        part = self.parts[number]
+        return [*(part.names or [f"column {i + 1}" for i in range(part.width)]), *self.constants[number]]
+
+    def keep_ids_in(self, columns: Sequence[int]) -> None:
+        for part in self.parts:
+            if isinstance(part, TextPart):
+                part.ids_first = 0 in columns
 
     def __str__(self) -> str:
         return str(self.location)
@@ -144,10 +174,15 @@ class Table:
             raise InputError(f"{option} {name}: {self} has no such column. {advice}")
         return found
 
-    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
+    def chunks(self, wanted: Sequence[int]) -> Generator[Chunk, None, None]:
         for number, part in enumerate(self.parts):
-            keys = list(map(folded, part.names or self.names))
+            keys = list(map(folded, self._names_in(number) if part.names else self.names))
             same, places = keys == list(map(folded, self.names)), {key: place for place, key in enumerate(keys)}
-            for rows, columns in part.batches([i if same else places[folded(self.names[i])] for i in wanted]):
+            where = {i: i if same else places[folded(self.names[i])] for i in wanted}
+            stored, constants = [i for i in where if where[i] < part.width], list(self.constants[number].values())
+            for rows, cells in part.batches([where[i] for i in stored]):
+                columns = dict(zip(stored, cells, strict=True))
+                for i in where.keys() - columns.keys():
+                    columns[i] = pa.repeat(pa.scalar(constants[where[i] - part.width], pa.string()), len(rows))
                 if len(rows):
-                    yield Chunk(self, number, rows, dict(zip(wanted, columns, strict=True)))
+                    yield Chunk(self, number, rows, columns)

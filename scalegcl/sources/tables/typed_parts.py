@@ -1,0 +1,94 @@
+"""One file of a table whose format has types: Parquet, JSON Lines, or what a library has loaded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import json
+
+from scalegcl.base.errors import InputError, first_line, is_passing
+from scalegcl.sources.tables.parts import MAX_LINE_BYTES, Cells
+from scalegcl.sources.tables.streams import unpacked
+from scalegcl.storage.location import Location
+
+BATCH_VALUES = 2**20
+
+
+class TypedPart(ABC):
+    """A part whose format names its columns and gives their types."""
+
+    typed = True
+
+    def __init__(self, file: Location, names: list[str]) -> None:
+        self.file, self.names, self.width = file, names, len(names)
+
+    @abstractmethod
+    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]: ...
+
+    def batches(self, wanted: Sequence[int]) -> Iterator[Cells]:
+        names, done = [self.names[i] for i in wanted], 0
+        for batch in self._read(sorted(set(names))):
+            columns = [batch[name] for name in names]
+            decoded = [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in columns]
+            yield np.arange(done + 1, done + len(batch) + 1), decoded
+            done += len(batch)
+
+
+class ParquetPart(TypedPart):
+    def __init__(self, file: Location) -> None:
+        with self._open(file) as parquet:
+            super().__init__(file, parquet.schema_arrow.names)
+
+    @staticmethod
+    @contextmanager
+    def _open(file: Location) -> Iterator[pq.ParquetFile]:
+        with file.open() as stream:
+            try:
+                yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+            except (pa.ArrowInvalid, OSError) as error:
+                if is_passing(error):
+                    raise
+                raise InputError(f"{file} is half-written, damaged or not Parquet: {first_line(error)}") from error
+
+    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self._open(self.file) as parquet:
+            meta, values = parquet.metadata, 1
+            if meta.num_row_groups:
+                group = meta.row_group(0)
+                values = sum(group.column(i).num_values for i in range(meta.num_columns)) // max(group.num_rows, 1)
+            yield from parquet.iter_batches(max(1, BATCH_VALUES // max(values, 1)), columns=names)
+
+
+class JsonLinesPart(TypedPart):
+    def __init__(self, file: Location) -> None:
+        with self._open(file) as reader:
+            super().__init__(file, reader.schema.names)
+
+    @staticmethod
+    @contextmanager
+    def _open(file: Location) -> Iterator[pa.RecordBatchReader]:
+        with unpacked(file) as stream:
+            try:
+                yield json.open_json(stream, json.ReadOptions(use_threads=False, block_size=MAX_LINE_BYTES))
+            except pa.ArrowInvalid as error:
+                raise InputError(
+                    f"{file} must hold a JSON object on each line, with the same keys and types: {first_line(error)}"
+                ) from error
+
+    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with self._open(self.file) as reader:
+            yield from reader
+
+
+class LoadedPart(TypedPart):
+    typed = False  # Its ids are integers if they all read as such, as a text table's are.
+
+    def __init__(self, file: Location, table: pa.Table) -> None:
+        super().__init__(file, table.column_names)
+        self.table = table
+
+    def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        return iter(self.table.to_batches(max(1, BATCH_VALUES // self.width)))
