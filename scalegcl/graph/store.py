@@ -111,4 +111,7 @@ class Graph:
 
     def ids(self, start: int, stop: int) -> pa.Array:
         """The original ids of a run of nodes."""
-        return pa.array(np.arange(start, stop)) if self._ids is None else self._ids[start:stop].combine_chunks()
+        if self._ids is not None:
+            return self._ids[start:stop].combine_chunks()
+        # pa.array would import pandas.
+        return pa.Array.from_buffers(pa.int64(), stop - start, [None, pa.py_buffer(np.arange(start, stop))])

@@ -36,4 +36,4 @@ def ids_from_text(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def ids_to_numpy(ids: pa.Array) -> np.ndarray:
     """Integers keep their type. Anything else becomes text, which an .npy holds without pickling."""
-    return ids.to_numpy() if pa.types.is_integer(ids.type) else np.array(id_text(ids).to_pylist(), dtype=str)
+    return np.from_dlpack(ids) if pa.types.is_integer(ids.type) else np.array(id_text(ids).to_pylist(), dtype=str)
