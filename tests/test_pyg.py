@@ -35,6 +35,18 @@ def test_a_data_object_in_any_layout(layout):
     assert graph.labels[:3].tolist() == [0, 1, 0] and graph.split[:3].tolist() == [1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    ("more", "warning"),
+    [
+        ({"edge_weight": torch.ones(EDGE_INDEX.shape[1])}, "edge_weight is not used"),
+        ({"y": torch.arange(50) % 2 * 2 - 1}, "leaves one class"),
+        ({"y": torch.arange(50) % 2, "train_mask": torch.arange(50) < 9}, "masks are not used"),
+    ],
+)
+def test_what_a_data_object_loses_is_said(more, warning):
+    assert warning in stored(Data(x=X, edge_index=EDGE_INDEX, **more)).manifest["notes"]["warnings"][0]
+
+
 def test_data_without_features_and_bad_data(tmp_path):
     assert stored(Data(edge_index=EDGE_INDEX, num_nodes=50)).features.shape == (50, 256)
     for data, message in (

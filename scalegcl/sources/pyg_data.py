@@ -45,6 +45,19 @@ def _labels(data: Any, nodes: int) -> np.ndarray | None:
     return y.numpy() if torch.equal(y, y.round()) and y.max() < 2**16 else None
 
 
+def _left_out(data: Any, labels: np.ndarray | None) -> Iterator[str]:
+    if "edge_weight" in data:
+        yield "edge_weight is not used: every edge counts the same."
+    if labels is None:
+        if data.y is not None:
+            yield "y is not one class for each node, so the graph is taken as unlabelled."
+        return
+    if np.unique(labels).tolist() == [-1, 1]:
+        yield "-1 in y means no label, which leaves one class. For two classes, number them 0 and 1."
+    if 0 < sum(mask in data for mask in _MASKS.values()) < len(_MASKS):
+        yield f"The masks are not used, because a split needs all of {', '.join(_MASKS.values())}."
+
+
 def read_data(data: Any, name: str, where: str) -> Source:
     if hasattr(data, "node_types") or not hasattr(data, "num_nodes"):
         raise InputError(f"A source is a name, a path or a homogeneous PyG Data, not a {type(data).__name__}.")
@@ -64,9 +77,10 @@ def read_data(data: Any, name: str, where: str) -> Source:
     source = Source(name, nodes, width, lambda: [(edges[0], edges[1])], features)
     source.edge_file, source.feature_file = f"{where} (edge_index)", f"{where} (x)"
     source.feature_names = STRUCTURAL_NAMES if x is None else None
-    if (labels := _labels(data, nodes)) is None:
-        if data.y is not None:
-            source.notes = {"warnings": ["y is not one class for each node, so the graph is taken as unlabelled."]}
+    labels = _labels(data, nodes)
+    if warnings := list(_left_out(data, labels)):
+        source.notes = {"warnings": warnings}
+    if labels is None:
         return source
     source.labels = lambda: [labels]
     if all(mask in data for mask in _MASKS.values()):

@@ -41,6 +41,8 @@ def _numbered(name: object, shape: tuple[int, ...], first: int) -> pa.Table:
 
 
 def _of_matrix(name: object, matrix: Any, unused: list[str]) -> WholeGraph:
+    if hasattr(matrix, "check_format"):
+        matrix.check_format()  # SciPy would follow a damaged index out of its memory.
     nodes, (sources, targets) = _numbered(name, matrix.shape, 0), matrix.nonzero()
     return WholeGraph(nodes, pa.table({"source": sources, "target": targets}), unused=["the entries' values", *unused])
 
@@ -115,7 +117,8 @@ def _parse(file: Location, kind: str, data: io.BytesIO) -> WholeGraph:
         EOFError,
         OSError,
     ) as error:
-        raise InputError(f"{file} is truncated, or is not a graph in .{kind} format: {first_line(error)}") from error
+        cause = first_line(error).replace(f" {data}", "")
+        raise InputError(f"{file} is truncated, or is not a graph in .{kind} format: {cause}") from error
 
 
 def _of_matrix_market(file: Location, head: bytes) -> WholeGraph:

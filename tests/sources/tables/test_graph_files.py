@@ -50,6 +50,14 @@ def test_a_graph_file_keeps_its_isolated_nodes(tmp_path, name):
             load(write(path.read_bytes()[: path.stat().st_size // 2], name))
 
 
+def test_a_matrix_with_a_damaged_index_is_refused(tmp_path):
+    broken = MATRIX.copy()
+    broken.indptr[2] = 10**6
+    sparse.save_npz(path := tmp_path / "g.npz", broken)
+    with pytest.raises(InputError, match="not a graph in .npz format"):
+        load(path)
+
+
 @pytest.mark.parametrize("symmetry", ["general", "symmetric"])
 def test_matrix_market_numbers_its_nodes_from_one(tmp_path, symmetry):
     scipy.io.mmwrite(path := tmp_path / "g.mtx", MATRIX, "made\tby us", symmetry=symmetry)
