@@ -188,18 +188,26 @@ def _records(text: str) -> tuple[dict[int, str], dict[int, int]]:
 
 def _preamble(lines: dict[int, str]) -> list[int]:
     """KONECT and Matrix Market start with lines of %, and the second goes on with a line of sizes."""
-    marked = list(takewhile(lambda number: re.fullmatch(r"%[^\t]*", lines[number].strip()), lines))
-    following = list(lines)[len(marked) :][:1]
-    if marked and re.match(MATRIX_MARKET, lines[marked[0]].lstrip()):
+    if re.match(MATRIX_MARKET, next(iter(lines.values()), "").lstrip()):
         return list(lines)[: sum(1 for _ in takewhile(lambda line: line.lstrip()[0] == "%", lines.values())) + 1]
+    marked = list(takewhile(lambda number: re.fullmatch(r"%([ %][^\t]*)?", lines[number].strip()), lines))
+    following = list(lines)[len(marked) :][:1]
     return marked if all(re.match(r"\s*\d+\s+\d", lines[number]) for number in following) else []
 
 
-def _names_of_r(above: str, rows: list[list[str]], separator: str) -> list[str] | None:
-    """R's write.table gives the column of row names no name, so its header is a cell short."""
+def _starts_with_row_numbers(rows: list[list[str]]) -> bool:
+    """Whether the first column rises, and is not the only one that has ids in common with the second."""
+    first, second, third = ([row[column] for row in rows] for column in range(3))
+    rising = all(map(str.isdecimal, first)) and all((len(a), a) < (len(b), b) for a, b in pairwise(first))
+    return rising and (set(first).isdisjoint(second) or not set(third).isdisjoint(second))
+
+
+def _names_of_r(above: str, line: str, rows: list[list[str]], separator: str) -> list[str] | None:
+    """R's write.table quotes the rows' numbers and gives them no name, so its header is a cell short."""
     names = _cells(above, separator)
     short = len(names) == len(rows[0]) - 1 and above.count('"') == 2 * len(names) > 2
-    return ["", *names] if short and len({row[0] for row in rows}) == len(rows) else None
+    numbered = short and line.startswith('"') and line.count('"') != 4 and _starts_with_row_numbers(rows)
+    return ["", *names] if numbered else None
 
 
 def sniff(
@@ -236,7 +244,8 @@ def sniff(
     start = _first_row(rows, separator, False if is_id else header, expected)
     number, first = rows[start]
     width, rest = len(first), [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
-    if start and header is not False and (names := _names_of_r(plain[rows[start - 1][0]], [first, *rest], separator)):
+    above_it = plain[rows[start - 1][0]] if start else ""
+    if header is not False and (names := _names_of_r(above_it, plain[number], [first, *rest], separator)):
         return Dialect(separator, width, names, number - 1, [plain[at] for at, _ in rows[: start - 1]])
     named = bool(expected) and _is_named(first, expected)
     has_header = named or (_is_header(first, rest, is_id) if header is None else header)
@@ -248,8 +257,7 @@ def sniff(
     for at, cells in rows[:start]:
         # Whatever is skipped must not be able to be data, or a header of another width.
         prose = " " in cells[0] or separator == SPACES or plain[at].lower().startswith("sep=")
-        short = not has_header and len(cells) == width - 1 > 1 and set(map(folded, cells)) <= _HEADER_WORDS
-        if is_number(cells[0]) or short or not (prose or (has_header and sum(map(bool, cells)) == 1)):
+        if is_number(cells[0]) or not (prose or (has_header and sum(map(bool, cells)) == 1)):
             raise ragged(file, at, sum(map(bool, cells)), width)
 
     names = first if has_header else None
@@ -259,7 +267,7 @@ def sniff(
         names = above[fitting.pop()]  # as SNAP and numpy.savetxt write a header
     elif header is not False and above and separator != SPACES:
         cells = _cells(hashed[max(above)], separator)
-        if len(cells) == width > 2 and cells[0] == "#":  # as a spreadsheet heads its row numbers
+        if len(cells) == width > 2 and cells[0] == "#" and _starts_with_row_numbers([first, *rest]):
             names, fitting = cells, fitting[:-1]
     for at in fitting:
         if not comments and not re.match(COMMENT, hashed[at].lstrip()):

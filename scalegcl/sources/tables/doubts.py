@@ -6,6 +6,7 @@ from scalegcl.sources.tables.columns import WITH_UNITS
 from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, words
 from scalegcl.sources.tables.join import Join
 from scalegcl.sources.tables.keyed import Keyed
+from scalegcl.sources.tables.parts import TextPart
 
 _STRANGE_IDS = {
     r"(?i)(source|target|src|dst|node)([_ ]?id)?": "look like a header among the rows. If so, remove that row",
@@ -27,6 +28,10 @@ def about_table(keyed: Keyed) -> Iterator[str]:
     if keyed.table and keyed.table.empty:
         parts = ", ".join(keyed.table.empty[:3])
         yield f"{keyed.name} has empty parts: {parts}. If a job failed to write them, rows are missing."
+    for part in keyed.table.parts if keyed.table else ():
+        if isinstance(part, TextPart) and part.kept_with_hash:
+            yield f"{part.file}, row {part.kept_with_hash} starts with #, and is taken as data. If not, add --comments."
+            break
     for name, why in keyed.report.get("ignored", {}).items():
         if why == WITH_UNITS:
             yield f"The column {name} holds {WITH_UNITS}, and is ignored. Remove those to make it a feature."

@@ -106,15 +106,18 @@ def _check_shape(table: Table, sample: Sample, ends: tuple[int, int]) -> None:
         )
 
 
-def _check_times(table: Table, sample: Sample, ends: tuple[int, int]) -> None:
+def _check_times(table: Table, sample: Sample, ends: tuple[int, int]) -> list[str]:
+    """Ten-digit ids look like times too, so only a header's start and end beside two spare columns are refused."""
     times = {column for column, cells in sample.items() if _all(cells, _TIME)}
     spare, timed = sample.keys() - times - set(ends), [end for end in ends if end in times]
-    if len(timed) == 2:
-        wrong = len(spare) > 1 and all(start <= stop for start, stop in zip(*map(sample.get, ends), strict=True))
-    else:
-        wrong = bool(timed) and any(_shares(sample[end], sample[column]) for end, column in product(ends, spare))
-    if wrong:
-        raise _unclear(table, f"The values of {table.names[timed[0]]} look like times. ")
+    if not timed or _shares(sample[ends[0]], sample[ends[1]]):
+        return []
+    cause = f"The values of {table.names[timed[0]]} look like times. "
+    spans = len(timed) == 2 and all(start <= stop for start, stop in zip(*map(sample.get, ends), strict=True))
+    if spans and len(spare) > 1 and table.has_header:
+        raise _unclear(table, cause)
+    rivalled = any(_shares(sample[end], sample[column]) for end, column in product(ends, spare))
+    return [f"{table}: {cause}If it is no end: {NAME_THEM}."] if rivalled or (spans and len(spare) > 1) else []
 
 
 def _check_rivals(table: Table, sample: Sample, ends: tuple[int, int]) -> list[str]:
@@ -139,8 +142,11 @@ def check(table: Table, ends: tuple[int, int]) -> list[str]:
     if not sample.keys() >= set(ends):
         return []
     _check_shape(table, sample, ends)
-    if not table.has_header or any(table.names[end].lower() in VAGUE for end in ends):
-        _check_times(table, sample, ends)
+    names = [table.names[end].lower() for end in ends]
+    if names == ["source", "target"]:
+        return []
+    if (not table.has_header or VAGUE & set(names)) and (warnings := _check_times(table, sample, ends)):
+        return warnings
     source, target = (sample[end] for end in ends)
     if not table.has_header and len(sample) > 2 and len(source) > 2 and _all(sample.get(2, [""]), r"\d+"):
         numbers = [str(number) for number in range(len(source) + 1)]

@@ -77,7 +77,17 @@ def _of_networkx(graph: Any) -> WholeGraph:
     return WholeGraph(pa.table(nodes), pa.table(ends, ["source", "target"]), unused=sorted(unused))
 
 
-def _parse(file: Location, kind: str, data: io.BytesIO) -> WholeGraph:
+def _adjacency_rows(file: Location, lines: list[str], comments: bool | None) -> list[str]:
+    """Without their comments. NetworkX would also cut a line at a # within an id."""
+    if comments is not False:
+        lines = [re.sub(r"^\s*#.*|\s#(\s.*|$)", "", line) for line in lines]
+    rows = list(filter(None, map(str.strip, lines)))
+    if 2 * sum(bool(re.search(r"[,;:|]\s|^\S*[,;|]\S*$", row)) for row in rows) > len(rows):
+        raise InputError(f"{file} must have only blanks between its ids. Replace the other separators.")
+    return rows
+
+
+def _parse(file: Location, kind: str, data: io.BytesIO, comments: bool | None) -> WholeGraph:
     import networkx
     from scipy import sparse
     from scipy.io import matlab
@@ -88,12 +98,12 @@ def _parse(file: Location, kind: str, data: io.BytesIO) -> WholeGraph:
         if kind == "mat":
             return _of_mat(file, matlab.loadmat(data))
         if kind == "graphml":
+            if len(re.findall(rb"<graph[\s>]", data.getvalue())) > 1:
+                raise InputError(f"{file} holds several graphs, or nested ones. Save one flat graph.")
             return _of_networkx(networkx.read_graphml(data))
         lines = data.getvalue().decode("utf-8-sig").splitlines()
         if kind == "adjlist":
-            # NetworkX would cut a line at a # within an id.
-            rows = (line for line in map(str.strip, lines) if line and line[0] != "#")
-            return _of_networkx(networkx.parse_adjlist(rows, comments="\0"))
+            return _of_networkx(networkx.parse_adjlist(_adjacency_rows(file, lines, comments), comments="\0"))
         graph = networkx.parse_gml(lines, label=None)
         labels = networkx.get_node_attributes(graph, "label")
         # A GML id is only a number within the file, and a node's name is its label.
@@ -111,6 +121,7 @@ def _parse(file: Location, kind: str, data: io.BytesIO) -> WholeGraph:
         zlib.error,
         ValueError,
         TypeError,
+        AttributeError,
         LookupError,
         SyntaxError,
         NotImplementedError,
@@ -133,12 +144,12 @@ def _of_matrix_market(file: Location, head: bytes) -> WholeGraph:
     return WholeGraph(_numbered(file, (rows, columns), 1), edge_count=entries)
 
 
-def read(file: Location, memory: int) -> WholeGraph | None:
+def read(file: Location, memory: int, comments: bool | None) -> WholeGraph | None:
     """None if the file is just a table."""
     if not file.is_file():
         return None
     with unpacked(file) as stream:
-        head, kind = stream.read(HEAD_BYTES), suffix(file)
+        head, kind = stream.read(HEAD_BYTES), suffix(file, stream)
         if kind not in GROWTH:
             text = head.decode("utf-8-sig", "replace").lstrip()
             return _of_matrix_market(file, text.encode()) if re.match(MATRIX_MARKET, text) else None
@@ -150,4 +161,4 @@ def read(file: Location, memory: int) -> WholeGraph | None:
             )
             head = stream.read(data.tell())
     data.seek(0)
-    return _parse(file, kind, data)
+    return _parse(file, kind, data, comments)

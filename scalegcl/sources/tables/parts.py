@@ -41,6 +41,7 @@ class TextPart:
         is_id: Callable[[str], bool] | None,
     ) -> None:
         self.file, self.comments, self.ids_first = file, spec.comments, True
+        self.kept_with_hash: int | None = None  # a row that might have been a comment
         with self._stream() as stream:
             head = stream.read(MAX_LINE_BYTES + 1)
         if len(head) > MAX_LINE_BYTES:
@@ -163,21 +164,28 @@ class TextPart:
                 columns[0] = pc.replace_substring_regex(columns[0], '^\ufeff(?:"(.*)"$)?', r"\1")
             drop = _all(pc.equal(column, "") for column in columns)
             if self.names:  # They repeat their header too.
-                named = zip(columns, self.names, strict=True)
-                drop |= _all(pc.equal(pc.ascii_lower(column), pc.ascii_lower(name)) for column, name in named)
-            if (hashed := self._hashed(columns[0])).any():
+                drop |= _all(pc.equal(column, name) for column, name in zip(columns, self.names, strict=True))
+            if (hashed := self._hashed(rows, columns)).any():
                 sure = _mask(pc.match_substring_regex(columns[0], COMMENT))
                 if not self.comments and (doubtful := hashed & ~sure).any():
                     raise hash_is_ambiguous(self.file, rows[doubtful.argmax()])
                 drop |= hashed
             yield rows[~drop], [columns[i].filter(~drop) if drop.any() else columns[i] for i in wanted]
 
-    def _hashed(self, first: pa.Array) -> np.ndarray:
+    def _hashed(self, rows: np.ndarray, columns: list[pa.Array]) -> np.ndarray:
         """The rows that may be comments. In a column of free text, # is a character like any other."""
+        first = columns[0]
         hashed = _mask(pc.starts_with(first, "#")) & (self.comments is not False)
-        if hashed.any() and not self.ids_first and not self.comments:
-            return hashed & ~_mask(pc.match_substring_regex(first.filter(~hashed), r"\pL\pL")).any()
-        return hashed
+        if not hashed.any() or self.ids_first or self.comments:
+            return hashed
+        others = first.filter(~hashed)
+        if not _mask(pc.match_substring_regex(others, r"\pL\pL")).any():
+            return hashed
+        switched_off = _mask(pc.is_in(pc.utf8_ltrim(first, "# "), others))
+        comments = hashed & (switched_off | _all(pc.equal(column, "") for column in columns[1:]))
+        if (kept := hashed & ~comments).any():
+            self.kept_with_hash = self.kept_with_hash or int(rows[kept.argmax()])
+        return comments
 
     def _has_data(self) -> bool:
         """Arrow refuses to skip a header that no line break follows."""

@@ -37,7 +37,7 @@ def _check_options(spec: Tables) -> None:
 
 
 def read(spec: Tables, work: Path, host: Host) -> Source:
-    whole = graph_files.read(Location(spec.edges), host.memory)
+    whole = graph_files.read(Location(spec.edges), host.memory, spec.comments)
     listed = whole.nodes if whole and not spec.nodes else None
     spec = spec if listed is None else replace(spec, nodes=spec.edges)
     _check_options(spec)

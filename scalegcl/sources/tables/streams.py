@@ -13,20 +13,22 @@ from scalegcl.base.errors import InputError, first_line, is_passing
 from scalegcl.storage.location import Location
 
 CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
 PACKED = {*CODECS, "xz", "zip"}
 
 
-def suffix(file: Location) -> str:
+def suffix(file: Location, stream: object) -> str:
     """That of the content: csv for edges.CSV.gz."""
-    return next((step for step in reversed(file.name.lower().split(".")[1:]) if step not in PACKED), "")
+    name = stream.name if isinstance(stream, zipfile.ZipExtFile) else file.name
+    return next((step for step in reversed(name.lower().split(".")[1:]) if step not in PACKED), "")
 
 
 def _only_member(archive: zipfile.ZipFile, file: Location) -> zipfile.ZipInfo:
     members = [each for each in archive.infolist() if not each.is_dir() and not each.filename.startswith("__MACOSX")]
     if len(members) != 1:
         raise InputError(f"{file} holds {len(members)} files, not one. Unpack it, and give the table that you mean.")
-    if members[0].flag_bits & 1:
-        raise InputError(f"{file} needs a password. Unpack it.")
+    if members[0].flag_bits & 1 or members[0].compress_type not in ZIP_METHODS:
+        raise InputError(f"{file} needs a password, or is packed in a way that Python cannot read. Unpack it.")
     return members[0]
 
 

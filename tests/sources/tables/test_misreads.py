@@ -17,20 +17,30 @@ def warnings_of(graph):
 @pytest.mark.parametrize(
     "text",
     [
-        '"from" "to"\n"a" 1 2\n"b" 2 3\n"c" 3 1\n',
+        '"from" "to"\n"1" 1 2\n"2" 2 3\n"3" 3 1\n',
         '"from"\t"to"\n"7"\t1\t2\n"8"\t2\t3\n"9"\t3\t1\n',
         "#;Payer;Payee\n7;1;2\n8;2;3\n9;3;1\n",
         "user\tuser\n1\t2\n2\t3\n3\t1\n",
-        '\ufeffsource,target\n1,2\n\ufeff"Source","Target"\n2,3\n3,1\n',
+        '\ufeffsource,target\n1,2\n\ufeff"source","target"\n2,3\n3,1\n',
         "note,source,target\n# of calls,1,2\n#,2,3\nfine,3,1\n# a remark\n",
         "weight,source,target\n9,1,2\n# 9,7,7\n9,2,3\n9,3,1\n",
         'source,target,note\n1,2,"We show\nthat it\nworks"\n2,3,"And\nso\non"\n3,1,"The\nvery\nend"\n',
         'source,target,"a long\nname"\n1,2,x\n2,3,x\n3,1,x\n',
+        "type,source,target\nknows,1,2\n# knows,2,9\n# remark,,\nlikes,2,3\nknows,3,1\n",
+        "#\tFromNodeId\tToNodeId\n1\t2\t5\n2\t3\t6\n3\t1\t7\n",
+        "source target\n1 2 0.5\n2 3 0.1\n3 1 0.2\n",
         "% change,source,target\n5,1,2\n5,2,3\n5,3,1\n",
     ],
 )
 def test_the_right_rows_and_ends(text):
     assert load(text).fingerprint == load(RING).fingerprint
+
+
+def test_no_row_is_lost_to_a_likeness():
+    assert ids_of(load("from,to\nWA,OR\n", "id\nID\nWA\nOR\n")) == ["ID", "OR", "WA"]
+    assert len(edges_of(load("%E4 1\n1 2\n2 3\n", header=False))) == 3
+    with pytest.raises(InputError, match="the row has 2 fields"):
+        load('"source","target"\n"a","b",1\n"b","c",2\n"c","d",3\n')
 
 
 def test_pandas_numbers_above_text_are_a_header():
@@ -44,7 +54,6 @@ def test_pandas_numbers_above_text_are_a_header():
         ("cat\teats\trat\nrat\teats\tnut\nowl\tsees\tcat\ncat\tsees\towl\n", "in common with column 3"),
         ("source,src_id,dst_id\nweb,1,2\napp,2,3\n", "in common with src_id"),
         ("caller,callee,from,to\na,b,2024-01-01,2024-02-01\nb,c,2024-01-05,2024-03-01\n", "look like times"),
-        ("1700000000 1 2\n1700000020 2 3\n", "look like times"),
         ("[1, 2]\n[2, 3]\n", "bracket"),
         ("u1\ti1 i2\nu2\ti2\n", ".adjlist"),
         ("0 1 2 3 4\n1 2 3 4 0\n", "Transpose"),
@@ -61,6 +70,8 @@ def test_a_guess_that_the_values_contradict_is_a_question(text, cause):
     [
         "1 101 1\n1 102 2\n2 101 1\n",
         "from,to,amount,fee\n1700000002,1700000001,5,1\n1700000001,1700000003,6,1\n",
+        "source,target,origin\nA,x,x\nB,y,z\n",
+        "from,to,duration,cost\n1415555010,1415555011,5,1\n1415555011,1415555012,6,1\n",
         "source,target,referrer\nann,film,bob\nbob,film,ann\n",
         "from,to\nNew York,York\nYork,route 66\nroute 66,Georgia (US)\n",
     ],
@@ -76,6 +87,8 @@ def test_a_right_guess_passes_in_silence(text):
         ("source,target\nann,NULL\nbob,\\N\n", None, "NULL, \\N look like missing values"),
         ("source,target\n'ann','bob'\n", None, "stray brackets or quotes"),
         ("from,to\nsource,target\nann,bob\n", None, "header among the rows"),
+        ("1700000000 1 2\n1700000020 2 3\n", None, "look like times"),
+        ("note,source,target\n# of calls,1,2\nfine,2,3\n", None, "row 2 starts with #, and is taken as data"),
         ("1,10,20\n2,20,30\n3,30,10\n", None, "counts the rows"),
         ("Ann Ash Bo Elm\nBo Elm Ann Ash\n", None, "If names hold blanks"),
         (RING, "1 0.5 0\n2 0.7 1\n3 0.1 1\n", "--label-column -1"),
