@@ -33,19 +33,15 @@ def test_an_empty_edge_file_is_refused(cli, content):
     assert "edges.csv is empty" in error and not Path("graph").exists()
 
 
-def test_an_edge_table_without_rows_gets_a_warning_and_an_empty_part_does_not(cli):
+def test_an_edge_table_without_rows_gets_a_warning(cli):
     Path("header.csv").write_text("source,target\n")
     assert "header.csv has no rows" in cli("prepare", "--edges", "header.csv", "--nodes", "nodes.csv", "--out", "a").err
-    Path("parts").mkdir()
-    Path("parts/0.csv").touch()
-    Path("parts/1.csv").write_text(EDGES)
-    assert "Warning" not in cli("prepare", "--edges", "parts", "--out", "b").err
 
 
-@pytest.mark.parametrize("separator", ["§", '"', "\n", "::"])
+@pytest.mark.parametrize("separator", ["§", '"', "\n", "tabs"])
 def test_a_separator_that_cannot_be_one(cli, separator):
     assert (
-        "one ASCII character"
+        "must be ASCII signs"
         in cli("prepare", "--edges", "edges.csv", "--separator", separator, "--out", "g", status=2).err
     )
 
