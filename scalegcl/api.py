@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from scalegcl import config as configuration
@@ -75,7 +76,8 @@ def run(
 ) -> dict[str, Any]:
     """Prepare, train, embed and evaluate, as `scalegcl run` does, and return the content of metrics.json.
 
-    `source` is a name, a prepared graph or a PyG `Data`. `settings` stands for --set, as in `{"encoder.width": 128}`.
+    `source` is a name, a prepared graph, a GRAPH.toml, a PyG `Data` or `HeteroData`, a DataFrame of edges, a SciPy
+    sparse matrix or a NetworkX graph. `settings` stands for --set, as in `{"encoder.width": 128}`.
     Bad input raises InputError.
     """
     with explained():
@@ -93,16 +95,22 @@ def run(
             controls=controls,
         )
         if not isinstance(source, str | os.PathLike):
-            from scalegcl.sources import pyg_data
+            from scalegcl.sources import objects
 
-            source = load(pyg_data.find(source), host_share(configuration.resources_of(overrides))).folder
+            source = load(objects.find(source), host_share(configuration.resources_of(overrides))).folder
         return perform(RunJob(str(Location(out)), absolute(source), absolute_root(data_root), overrides, overwrite))
 
 
 def to_pyg(run: PathLike) -> "torch.nn.Module":
-    """A run's trained encoder as PyG layers. `model(x, edge_index)` gives H, the output before Âⁿ and unit rows."""
+    """A run's trained encoder as PyG layers. `model(x, edge_index, edge_weight)` gives H, the output before Âⁿ."""
     from scalegcl.model.model_file import Model
+    from scalegcl.model.pyg_input import PygInput
     from scalegcl.model.pyg_model import PygEncoder
+    from scalegcl.runs.folder import RunFolder
 
     with explained():
-        return PygEncoder(Model.of_run(run).encoder)
+        model, encode = Model.of_run(run), None
+        if not model.encoding.is_plain:
+            known = RunFolder(os.fspath(run)).started()["graph"]
+            encode = PygInput(model.encoding, Path(known["folder"]), known["fingerprint"])
+        return PygEncoder(model.encoder, model.encoding.weighted, encode)

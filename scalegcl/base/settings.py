@@ -46,6 +46,17 @@ class Section(BaseModel):
         return {key: value for key, value in self if key in self.ALWAYS_HASHED or value != fields[key].default}
 
 
+class InputSettings(Section):
+    columns: Literal["all", "numbers"] = setting(
+        "all",
+        "`all` takes [every column](own-graph.md#columns) and the edges' summaries. `numbers` takes only plain numbers",
+    )
+    weights: bool = setting(True, "Use [the edges' weights](own-graph.md#weights), if the graph has any")
+    compressed_width: Count = setting(
+        192, "The columns to which words, many categories and wide sparse features shrink"
+    )
+
+
 class EncoderSettings(Section):
     ALWAYS_HASHED = "kind", "layers", "width", "hidden_ratio", "activation", "skip", "layer_norm", "scaling"
 
@@ -149,6 +160,7 @@ class Settings(Section):
         "auto", "`auto` is a named graph's own, or else `default`. Name another, such as `ogbn-products`, to use it"
     )
     seed: Annotated[int, Field(ge=0, lt=2**63)] = setting(0, "Decides every random choice in training")
+    inputs: InputSettings = InputSettings()
     encoder: EncoderSettings = EncoderSettings()
     sampler: SamplerSettings = SamplerSettings()
     train: TrainSettings = TrainSettings()

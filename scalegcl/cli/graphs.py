@@ -10,20 +10,44 @@ from scalegcl.cli import options as o
 from scalegcl.cli import printing
 from scalegcl.cli.runs import perform
 from scalegcl.runs.job import PrepareJob
-from scalegcl.sources.tables.spec import Tables
+from scalegcl.sources.tables.spec import Tables, listed
 
 _COLUMN = "A name, or a number from 1."
+_ENCODE = "number, amount, category, date, text, list or vector. Repeatable. [default: detected]"
+
+
+def _gap(given: str | None) -> float | str | None:
+    if given is None or given.lower() == "median":
+        return given and "median"
+    try:
+        return float(given)
+    except ValueError:
+        raise InputError(f"--fill-missing {given} must be a number, or median.") from None
 
 
 def prepare(
     context: Context,
     out: o.Out,
-    source: Annotated[str | None, Argument(help="A graph's name, if --edges is not given.")] = None,
+    source: Annotated[
+        str | None, Argument(help="A graph's name, or a GRAPH.toml of several tables, if --edges is not given.")
+    ] = None,
     edges: Annotated[str | None, Option(help="An edge table or a graph file: a file, folder or URL.")] = None,
     nodes: Annotated[str | None, Option(help="A node table: ids, and any features, labels and split.")] = None,
     features: Annotated[str | None, Option(help=".npy, sparse .npz, JSON lists of active columns, or a table.")] = None,
     source_column: Annotated[str | None, Option(help=f"One end of an edge. {_COLUMN}")] = None,
     target_column: Annotated[str | None, Option(help="The other end.")] = None,
+    source_type: Annotated[str | None, Option(help="The kind of node at one end, such as user.")] = None,
+    target_type: Annotated[str | None, Option(help="That at the other, such as item. Each has its own ids.")] = None,
+    weight_column: Annotated[str | None, Option(help="The edges' weights. [default: weight]")] = None,
+    time_column: Annotated[str | None, Option(help="The edges' times. [default: detected]")] = None,
+    edge_columns: Annotated[
+        str, Option(help="Only these are summed for each node, or none. [default: all numbers]")
+    ] = "",
+    directed: Annotated[bool | None, Option("--directed/--undirected", help="Count edges in and out apart.")] = None,
+    node_type: Annotated[str | None, Option(help="The type that --nodes and --features describe.")] = None,
+    add_features: Annotated[str | None, Option(help="As --features, but beside the node table's columns.")] = None,
+    encode: Annotated[list[str] | None, Option(metavar="COLUMN=ENCODING", help=_ENCODE)] = None,
+    dates: Annotated[Literal["day-first", "month-first"] | None, Option(help="For dates such as 03/04/2026.")] = None,
     id_column: Annotated[str | None, Option(help=f"The node table's ids. {_COLUMN}")] = None,
     label_column: Annotated[str | None, Option(help="Its classes, used only for evaluation.")] = None,
     split_column: Annotated[str | None, Option(help="Its column of train, valid and test.")] = None,
@@ -33,7 +57,7 @@ def prepare(
     header: Annotated[bool | None, Option("--header/--no-header", help="[default: detected]")] = None,
     comments: Annotated[bool | None, Option("--comments/--no-comments", help="Whether #x starts a comment.")] = None,
     decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark. [default: detected]")] = None,
-    fill_missing: Annotated[float | None, Option(help="The value for gaps in features.")] = None,
+    fill_missing: Annotated[str | None, Option(help="For gaps in features: a number, or median with a flag.")] = None,
     unknown_ids: Annotated[Literal["error", "drop", "add"], Option(help="For ids not in the node table.")] = "error",
     repeated_ids: Annotated[Literal["error", "first"], Option(help="For a node with several rows.")] = "error",
     feature_rows: Annotated[Literal["table", "id"] | None, Option(help="What orders an array's rows.")] = None,
@@ -49,9 +73,9 @@ def prepare(
     from scalegcl.storage.location import Location
 
     given = {field.name: context.params[field.name] for field in fields(Tables)}
-    for name in ("feature_columns", "ignore_columns"):
-        given[name] = tuple(filter(None, map(str.strip, given[name].split(","))))
-    given |= {name: str(Location(given[name])) for name in ("edges", "nodes", "features") if given[name]}
+    given |= {name: listed(given[name]) for name in ("feature_columns", "ignore_columns", "edge_columns")}
+    given |= {"encode": listed(",".join(encode or [])), "fill_missing": _gap(fill_missing)}
+    given |= {name: str(Location(given[name])) for name in Tables.FILES if given[name]}
     if bool(source) == bool(edges) or (source and replace(Tables(**given), edges="") != Tables("")):
         raise InputError("Give either a SOURCE, or --edges FILE with the options for tables.")
     perform(PrepareJob, out, context, source or Tables(**given))

@@ -6,7 +6,7 @@ from typer import Argument, Context, Option
 
 _SOURCES = (
     "ogbn-arxiv, ogbn-products, ogbn-papers100M, cora, citeseer, pubmed, photo, computers, demo, "
-    "synthetic:arxiv|products|papers100M[@FRACTION], or a prepared graph's folder or URL."
+    "synthetic:arxiv|products|papers100M[@FRACTION], a GRAPH.toml, or a prepared graph's folder or URL."
 )
 
 Source = Annotated[str, Argument(help=_SOURCES)]

@@ -74,35 +74,49 @@ def _some(names: Sequence[str]) -> str:
 def _understood(role: str, about: Result) -> None:
     line(f"Read {about['rows']:,} rows of {role} from {about['file']}")
     lines = {name: about.get(name) for name in ("id", "label", "split")}
-    lines |= {"ends": _some(about.get("ends", [])), "features": _some(about.get("features", []))}
-    ignored = [f"{name} ({why})" for name, why in about.get("ignored", {}).items()]
-    lines["ignored"] = _some(["direction (every edge counts both ways)", *ignored] if role == "edges" else ignored)
+    ends, types = about.get("ends", []), about.get("types")
+    lines["ends"] = _some([f"{end} ({kind})" for end, kind in zip(ends, types, strict=True)] if types else ends)
+    if ends and not types:
+        lines["ids"] = "shared by both ends. For two kinds of node, add --source-type and --target-type"
+    lines |= {"weight": about.get("weight"), "time": about.get("time"), "summed": _some(about.get("summed", []))}
+    lines["features"] = _some(about.get("features", []))
+    encodings = about.get("encodings", {})
+    for kind in dict.fromkeys(encodings.values()):
+        lines[f"  as {kind}"] = _some([name for name in encodings if encodings[name] == kind])
+    lines["ignored"] = _some([f"{name} ({why})" for name, why in about.get("ignored", {}).items()])
     lines["skipped as a title"] = _some(about.get("titles", []))
     for name in filter(lines.get, lines):
         line(f"  {name}: {lines[name]}")
 
 
 def graph(result: Result, place: str) -> None:
-    shape, counts = result["shape"], result["counts"]
+    shape, counts, tables = result["shape"], result["counts"], result["notes"].get("tables", {})
     line(f"Prepared {result['name']} in {place}")
-    for role, about in result["notes"].get("tables", {}).items():
+    for role, about in tables.items():
         _understood(role, about)
     line(f"Nodes: {shape['nodes']:,}, of which {counts['isolated_nodes']:,} isolated")
+    if types := result.get("types"):
+        line("Types: " + ", ".join(f"{kind['name']} {kind['stop'] - kind['start']:,}" for kind in types))
     line(
-        f"Edges: {shape['edges'] // 2:,} undirected, from {counts['edge_rows']:,} rows "
-        f"less {counts['duplicates']:,} duplicates and {counts['self_loops']:,} self loops"
+        f"Edges: {shape['edges'] // 2:,} undirected{' and weighted' if shape.get('weighted') else ''}, from "
+        f"{counts['edge_rows']:,} rows less {counts['duplicates']:,} duplicates and {counts['self_loops']:,} self loops"
     )
-    if (
-        dropped := result["notes"].get("tables", {}).get("edges", {}).get("rows", counts["edge_rows"])
-        - counts["edge_rows"]
-    ):
+    if tables and (dropped := sum(each["rows"] for each in tables.values() if "ends" in each) - counts["edge_rows"]):
         line(f"Dropped: {dropped:,} edge rows with unknown ids")
+    if any(each["directed"] for each in result.get("edge_tables", [])):
+        line("Direction: each node's edges in and out are counted apart. If it means nothing, add --undirected")
+    elif tables and not types:
+        line("Direction: not used. If it means something, add --directed")
     line(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
-    origin = result["notes"].get("features")
-    origin = ", structural: seeded by each node's id" if origin == "structural" else f" from {origin}" if origin else ""
-    line(f"Features: {shape['features']:,} columns{origin}")
+    if (origin := result["notes"].get("features")) == "structural":
+        line("Features: none, so each node gets structural ones, seeded by its id")
+    else:
+        line(f"Features: {shape['features']:,} columns{f' from {origin}' if origin else ''}")
+    several = ", several a node" if "memberships.npy" in result["files"] else ""
     line(
-        f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes" if shape["labelled"] else "Labels: none"
+        f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes{several}"
+        if shape["labelled"]
+        else "Labels: none"
     )
 
 

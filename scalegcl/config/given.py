@@ -6,8 +6,9 @@ from typing import Any
 
 from scalegcl.base.errors import InputError
 from scalegcl.config.schema import check
-from scalegcl.config.tree import Tree, merge, read_toml
+from scalegcl.config.tree import Tree, merge
 from scalegcl.storage.location import Location
+from scalegcl.storage.toml import read_toml
 
 FLAGS = {
     "method": "method",

@@ -3,7 +3,7 @@
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Settings
 from scalegcl.config import recipes
-from scalegcl.config.schema import depth_of, options_of, validate
+from scalegcl.config.schema import depth_of, inputs_of, options_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
 from scalegcl.graph.store import Graph, Shape
 from scalegcl.methods.registry import method_class
@@ -11,6 +11,13 @@ from scalegcl.methods.registry import method_class
 HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
 # Changing any other setting changes the weights that a step gives.
 NOT_TRAINING = ("embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps")
+# What runs did before there were settings for it.
+AT_FIRST: Tree = {"inputs": {"columns": "numbers", "weights": False}}
+
+
+def predates_inputs(saved: Tree) -> bool:
+    """Whether a run takes of its graph only what format version 1 stored."""
+    return inputs_of(merge(AT_FIRST, saved)) == inputs_of(AT_FIRST)
 
 
 def _inherited_encoder(overrides: Tree) -> Tree:
@@ -56,7 +63,7 @@ def training_differences(saved: Tree, overrides: Tree) -> list[str]:
     """What `overrides` would change about the training that `saved` describes."""
     if overrides.get("method", saved["method"]) != saved["method"]:
         return [f"method is {saved['method']}, not {overrides['method']}"]
-    before, after = (dict(flatten(each.model_dump())) for each in (validate(saved), resume(saved, overrides)))
+    before, after = (dict(flatten(each.model_dump())) for each in (resume(saved, {}), resume(saved, overrides)))
     training = [
         key for key in before if not key.startswith(NOT_TRAINING) or key in method_class(saved["method"]).trains_on
     ]
@@ -73,4 +80,4 @@ def resume(saved: Tree, overrides: Tree) -> Settings:
     inherited = {section: value for section, value in saved.items() if section != "resources"}
     # Asking for epochs asks for all of their steps.
     uncapped = {"train.max_steps": 0} if "epochs" in overrides.get("train", {}) else {}
-    return validate(merge(inherited, uncapped, overrides))
+    return validate(merge(AT_FIRST, inherited, uncapped, overrides))

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError, create_model
 
 from scalegcl.base.errors import InputError, suggestion
-from scalegcl.base.settings import ResourceSettings, Settings
+from scalegcl.base.settings import InputSettings, ResourceSettings, Settings
 from scalegcl.config import recipes
 from scalegcl.config.tree import Tree, flatten, merge
 from scalegcl.methods.registry import METHODS, method_class
@@ -70,6 +70,10 @@ def check(tree: Tree) -> None:
         return
     guess = {"method": next((section for section in tree if section in METHODS), Settings().method)}
     validate(merge(guess, {"encoder.layers": depth_of(tree)}, tree))
+
+
+def inputs_of(tree: Tree) -> InputSettings:
+    return _parsed(Settings, {"inputs": tree.get("inputs", {})}).inputs
 
 
 def resources_of(tree: Tree) -> ResourceSettings:

@@ -1,11 +1,7 @@
 """Settings as nested dictionaries, before they are checked."""
 
-import tomllib
 from collections.abc import Iterator
 from typing import Any
-
-from scalegcl.base.errors import InputError
-from scalegcl.storage.location import Location
 
 Tree = dict[str, Any]
 
@@ -28,10 +24,3 @@ def merge(*trees: Tree) -> Tree:
         else:
             merged[key] = value
     return merged
-
-
-def read_toml(file: Location) -> Tree:
-    try:
-        return tomllib.loads(file.read_bytes().decode("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{file} is not valid UTF-8 TOML: {error}.") from error

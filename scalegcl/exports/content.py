@@ -14,6 +14,7 @@ from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.device import HOST
+from scalegcl.storage.ids import type_names
 from scalegcl.storage.manifests import ExportFiles, ExportManifest, Provenance
 
 
@@ -46,6 +47,10 @@ class Content:
     def ids(self, block: Span) -> pa.Array:
         ids, only = self.graph.ids(*block), self._within(block)
         return ids if only is None else ids.take(only)
+
+    def types(self, block: Span) -> pa.Array:
+        only = self._within(block)
+        return type_names(self.graph.types, np.arange(*block) if only is None else only + block[0])
 
     def _vectors(self, block: Span) -> torch.Tensor:
         self.embedding.engine.team.check_stop()
@@ -89,4 +94,17 @@ class Content:
 
     def manifest(self, complete: bool = True, **sizes: Unpack[ExportFiles]) -> ExportManifest:
         rows, width = self.shape
-        return {"complete": complete, "rows": rows, "width": width, "precision": self.precision, **self.record, **sizes}
+        manifest: ExportManifest = {
+            "complete": complete,
+            "rows": rows,
+            "width": width,
+            "precision": self.precision,
+            **self.record,
+            **sizes,
+        }
+        if self.graph.types:
+            manifest["types"] = [
+                kind | {"start": self.position(kind["start"]), "stop": self.position(kind["stop"])}
+                for kind in self.graph.types
+            ]
+        return manifest

@@ -1,4 +1,4 @@
-"""An export as a folder of Parquet shards, each with `id` and `embedding`. It is staged, then published whole."""
+"""An export as Parquet shards, with `id`, `embedding` and any `type`. It is staged, then published whole."""
 
 import json
 import os
@@ -34,12 +34,14 @@ def check_target(folder: Location) -> list[str]:
 def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> Checksum:
     vector = pa.list_(pa.from_numpy_dtype(np.dtype(content.precision)), content.shape[1])
     record = {"scalegcl": json.dumps(content.record)}
-    schema = pa.schema([("id", content.ids(blocks[0]).type), ("embedding", vector)], record)
-    options = {"compression": {"id": "zstd"}, "use_dictionary": False, "write_statistics": ["id"]}
+    typed = [("type", pa.string())] if content.graph.types else []
+    schema = pa.schema([("id", content.ids(blocks[0]).type), ("embedding", vector), *typed], record)
+    options = {"compression": {"id": "zstd", "type": "zstd"}, "use_dictionary": False, "write_statistics": ["id"]}
     with file.writing() as stream, pq.ParquetWriter(summing := Summing(stream), schema, **options) as writer:
         for block, rows in content.vectors(blocks):
             vectors = pa.FixedSizeListArray.from_arrays(pa.array(rows.reshape(-1)), type=vector)
-            writer.write_batch(pa.record_batch([content.ids(block), vectors], schema))
+            types = [content.types(block)] if typed else []
+            writer.write_batch(pa.record_batch([content.ids(block), vectors, *types], schema))
     return summing.checksum
 
 

@@ -1,13 +1,21 @@
 """The only code that turns edges into degrees, and degrees into the weights of a sum."""
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from scalegcl.kernels.topology import Csr, Topology
 
 Weighting = Literal["gcn", "mean"]
+SUMMED_AT_ONCE = 2**20
+
+
+def _row_sums(part: Csr) -> Tensor:
+    assert part.weights is not None
+    return torch.segment_reduce(part.weights.double(), "sum", offsets=part.indptr, unsafe=True).float()
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,8 +24,15 @@ class Adjacency(Csr):
 
     undirected: bool = True
 
+    @cached_property
+    def _strengths(self) -> Tensor:
+        """In double precision and in pieces, so that a hub's sum keeps its digits within little memory."""
+        parts = (self.rows(*span) for span in self.spans(SUMMED_AT_ONCE))
+        return torch.cat([_row_sums(part) for part in parts])
+
     def degrees(self) -> Tensor:
-        return self.lengths().float()
+        """The sum of each node's weights."""
+        return self.lengths().float() if self.weights is None else self._strengths.clone()
 
     def scale(self) -> Tensor:
         """The diagonal of S = (D + I)^-1/2."""
@@ -25,9 +40,10 @@ class Adjacency(Csr):
 
     def normalised(self, kind: Weighting | Literal["looped mean"] = "gcn") -> Topology:
         """`gcn` is Â = S (A + I) S, and `mean` is D⁻¹A. `looped mean` is S² (A + I), which takes S·H to S·Â·H."""
+        between = partial(Topology, self.indptr, self.indices, undirected=self.undirected, weights=self.weights)
         if kind == "gcn":
             scale = self.scale()
-            return Topology(self.indptr, self.indices, scale, scale, True, self.undirected)
-        looped = kind == "looped mean"
-        total = self.degrees().add_(1) if looped else self.degrees().clamp_(min=1)
-        return Topology(self.indptr, self.indices, total.reciprocal_(), None, looped, self.undirected)
+            return between(scale, scale, loops=True)
+        looped, total = kind == "looped mean", self.degrees()
+        total = total.add_(1) if looped else total.masked_fill_(total < 1e-30, 1)
+        return between(total.reciprocal_(), None, loops=looped)

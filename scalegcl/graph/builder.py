@@ -1,25 +1,26 @@
 """A source to a store. The manifest is written last, so a store is whole or absent."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.csr import write_csr
+from scalegcl.graph.edge_rows import WEIGHTS, write_edge_rows
 from scalegcl.graph.features import check_row_count, write_features
+from scalegcl.graph.plain import fingerprint_in_version_1
 from scalegcl.graph.source import SPLITS, Source
-from scalegcl.graph.store import MANIFEST, MAX_NODES, Graph, Shape
+from scalegcl.graph.sparse import SparseWriter
+from scalegcl.graph.store import FILES, MANIFEST, MAX_NODES, Graph, Shape
 from scalegcl.machine.host import Host
-from scalegcl.storage.checksums import checksum
+from scalegcl.storage.checksums import checksum, file_digest
 from scalegcl.storage.formats import Format, digest, is_transient
 from scalegcl.storage.location import LOCK, PARTIAL, Location
 from scalegcl.storage.locks import waiting_lock
@@ -27,14 +28,8 @@ from scalegcl.storage.manifests import GRAPH, GraphManifest
 from scalegcl.storage.npy import write_rows
 
 STAGING = f".graph{PARTIAL}"
-FILES = ("indptr.npy", "indices.npy", "features.npy", "columns.npy", "labels.npy", "split.npy", "ids.arrow")
 MAX_FEATURES = 2**17
 ID_BATCH = 2**16
-
-
-def file_digest(path: Path | Location) -> str:
-    with Location(path).open() as file:
-        return hashlib.file_digest(cast(Any, file), xxhash.xxh3_128).hexdigest()
 
 
 def check_sizes(name: str, nodes: int, features: int) -> None:
@@ -49,6 +44,14 @@ def check_target(target: Location, format: Format[Any] = GRAPH) -> None:
     committing = not target.is_file() and (target / STAGING).exists()
     if target.is_file() or not format.is_damaged(target / MANIFEST):
         format.claim(target / MANIFEST, lambda name: committing or is_transient(name))
+
+
+def is_upgrade(graph: Graph, target: Location, host: Host) -> bool:
+    """Whether `target` holds the same input, as format version 1 stored it."""
+    old: Any = None if GRAPH.is_damaged(target / MANIFEST) else GRAPH.read(target / MANIFEST)
+    if not old or old["version"] > 1 or old["fingerprint"] == graph.fingerprint:
+        return False
+    return old["fingerprint"] == fingerprint_in_version_1(graph, host)
 
 
 def commit(manifest: GraphManifest, target: Location, overwrite: bool, place: Callable[[str], object]) -> None:
@@ -103,6 +106,10 @@ def _write_labels(source: Source, folder: Path) -> dict[str, int]:
         counts["labelled"] += int(known.sum())
         counts["fitted"] += int(fitted.sum())
         counts["classes"] = max(counts["classes"], int(labels[start:stop].max()) + 1)
+    if source.memberships is not None:
+        counts["classes"] = len(source.class_names or ())
+        packed = (np.packbits(chunk, axis=1) for chunk in source.memberships())
+        write_rows(folder / "memberships.npy", packed, np.uint8, (-(-counts["classes"] // 8),))
     counts["fitted"] //= 5 if split is None else 1  # A random split fits on a fifth.
     return counts
 
@@ -122,21 +129,36 @@ def _write_ids(reader: pa.RecordBatchReader, path: Path) -> None:
 
 def write_store(source: Source, work: Path, host: Host, overwrite: bool = False) -> Graph:
     """Build the store in `work`, which `staging` gave, and move it to the folder around it."""
-    check_sizes(source.name, source.num_nodes, source.num_features)
-    counts = write_csr(source, work, host)
+    width = source.num_features + sum(field["width"] for field in source.fields)
+    check_sizes(source.name, source.num_nodes, max(source.num_features, 1))
+    counts, edge_tables = write_csr(source, work, host), []
+    if source.edge_rows:
+        edge_tables = write_edge_rows(source.edge_rows, work, host, counts["duplicates"], counts["edges"] // 2)
     feature_bytes = write_features(source, work, host)
+    if source.sparse is not None:
+        with closing(SparseWriter(work)) as writer:
+            writer.write(source.sparse())
+        check_row_count(source.feature_file, writer.rows, source.num_nodes)
     labels = _write_labels(source, work)
     if source.ids is not None:
         _write_ids(source.ids(), work / "ids.arrow")
-
     paths = [work / name for name in FILES if (work / name).exists()]
     digests = list(ordered_map(_sync_and_digest, paths, host.threads))
     shape = Shape(
-        source.num_nodes, counts.pop("edges"), source.num_features, feature_bytes, recipe=source.recipe, **labels
+        source.num_nodes,
+        counts.pop("edges"),
+        width,
+        feature_bytes,
+        recipe=source.recipe,
+        weighted=work / WEIGHTS in paths,
+        **labels,
     )
+    more: Any = {"types": source.types, "columns": source.columns, "fields": source.fields, "edge_tables": edge_tables}
+    more = {key: value for key, value in more.items() if value}
     manifest: GraphManifest = {
         "name": source.name,
-        "fingerprint": digest(digests, source.feature_names, source.class_names),
+        # A graph that format version 1 could hold keeps the fingerprint that it had there.
+        "fingerprint": digest(digests, source.feature_names, source.class_names, *([more] if more else [])),
         "shape": asdict(shape),
         "counts": counts,
         "notes": source.notes,
@@ -145,7 +167,14 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
         "class_names": source.class_names,
         "feature_names": source.feature_names,
     }
-    commit(manifest, Location(work.parent), overwrite, lambda name: os.replace(work / name, work.parent / name))
+    manifest |= more
+    if source.version_1:
+        manifest["version_1"] = source.version_1
+    target = Location(work.parent)
+    if not overwrite and (target / MANIFEST).exists():
+        GRAPH.write(Location(work / MANIFEST), manifest)
+        overwrite = is_upgrade(Graph(work), target, host)
+    commit(manifest, target, overwrite, lambda name: os.replace(work / name, work.parent / name))
     return Graph(work.parent)
 
 

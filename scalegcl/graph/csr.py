@@ -1,60 +1,23 @@
 """Edges in chunks to a symmetric CSR without duplicates or self loops, sorted out of core."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from scalegcl.base.errors import InputError
-from scalegcl.base.parallel import ordered_map, spans
+from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
+from scalegcl.graph.sorting import Sorter, keys_at_once
 from scalegcl.graph.source import EdgeChunk, Source
 from scalegcl.machine.host import Host
 from scalegcl.storage.npy import header, raw, write_rows
-
-BUCKETS = 128
-BYTES_PER_KEY = 48  # the key, and the copies that sorting and splitting it make
-MOST_KEYS = 2**24  # Larger runs sort no faster.
-
-
-def keys_at_once(host: Host) -> int:
-    return min(max(host.memory // (BYTES_PER_KEY * (host.threads + 2)), 256), MOST_KEYS)
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:
     keys.sort()
     return keys[np.concatenate([[True], keys[1:] != keys[:-1]])] if len(keys) else keys
-
-
-def _sorted_distinct(
-    chunks: Iterable[np.ndarray], low: int, high: int, folder: Path, capacity: int, threads: int
-) -> Iterator[np.ndarray]:
-    """The distinct keys, all in range(low, high), in order. A bucket that outgrows memory is dealt out again."""
-    bounds = sorted({low + (high - low) * i // BUCKETS for i in range(BUCKETS + 1)})
-    paths = [folder / f"{start}-{stop}.keys" for start, stop in zip(bounds, bounds[1:], strict=False)]
-    with ExitStack() as stack:
-        files = [stack.enter_context(path.open("wb")) for path in paths]
-        for keys in ordered_map(_distinct, chunks, threads):
-            for file, part in zip(files, np.split(keys, np.searchsorted(keys, bounds[1:-1])), strict=True):
-                file.write(raw(part))
-
-    def read(path: Path) -> Iterator[np.ndarray]:
-        for start, stop in spans(path.stat().st_size // 8, capacity):
-            yield np.fromfile(path, np.int64, stop - start, offset=8 * start)
-        path.unlink()
-
-    def finish(bucket: int) -> Iterable[np.ndarray]:
-        path, start, stop = paths[bucket], bounds[bucket], bounds[bucket + 1]
-        if stop - start == 1:
-            return [keys[:1].copy() for keys in read(path)][:1]
-        if path.stat().st_size // 8 > capacity:
-            return _sorted_distinct(read(path), start, stop, folder, capacity, threads)
-        return [_distinct(keys) for keys in read(path)]
-
-    for runs in ordered_map(finish, range(len(paths)), threads):
-        yield from runs
 
 
 def _check_range(source: Source, ends: EdgeChunk, rows_before: int) -> None:
@@ -99,7 +62,7 @@ def write_csr(source: Source, folder: Path, host: Host) -> dict[str, Any]:
                 offsets.write(raw(indptr))
             written = stop
 
-        for keys in _sorted_distinct(both_directions(), 0, nodes << 32, folder, capacity, host.threads):
+        for keys in Sorter(np.dtype(np.int64), _distinct, folder, host).runs(both_directions(), 0, nodes << 32):
             write_offsets(int(keys[-1] >> 32) + 1, keys)
             edges += len(keys)
             yield keys.astype(np.int32)  # The low half of a key is the neighbour.

@@ -72,9 +72,9 @@ def _write(source: Source, path: Path, half: bool, threads: int) -> np.ndarray:
     def convert(item: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         with np.errstate(over="ignore"):
             block = np.ascontiguousarray(item[1], np.float32)
-        statistics = _statistics(block)
+        statistics = _statistics(block if source.is_plain else np.where(np.isnan(block), np.float32(0), block))
         if not np.isfinite(statistics).all():
-            row, column = np.argwhere(~np.isfinite(block))[0]
+            row, column = np.argwhere(~np.isfinite(block) if source.is_plain else np.isinf(block))[0]
             raise InputError(
                 f"{source.feature_file}, row {item[0] * block_rows + row + 1}, column {column + 1}: the value "
                 f"{item[1][row, column]} is NaN, infinite or beyond float32. Replace it with a finite number."
@@ -111,7 +111,11 @@ def check_row_count(file: str, rows: int, expected: int) -> None:
 
 def write_features(source: Source, folder: Path, host: Host) -> int:
     """Write features.npy and columns.npy, and return the bytes that a value takes."""
-    half = stored_bytes(source.num_nodes, source.num_features) == 2
+    if not source.num_features:
+        np.save(folder / "features.npy", np.empty((source.num_nodes, 0), np.float32))
+        np.save(folder / "columns.npy", np.empty((4, 0)))
+        return 4
+    half = source.is_plain and stored_bytes(source.num_nodes, source.num_features) == 2
     threads = max(1, min(host.threads, host.memory // (32 * BLOCK_VALUES)))
     try:
         statistics = _write(source, folder / "features.npy", half, threads)

@@ -1,8 +1,12 @@
-"""A hash for each original id."""
+"""A hash for each original id, and the noise that stands in for features."""
+
+import zlib
 
 import numpy as np
 import pyarrow as pa
+from numba import uint64
 
+from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
 from scalegcl.kernels.numba_code import draw, serial
 from scalegcl.storage.ids import id_text
 
@@ -21,5 +25,32 @@ def id_hashes(ids: pa.Array) -> np.ndarray:
     text = id_text(ids)
     _, offsets, data = text.buffers()
     return _hash_strings(
-        np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1], np.frombuffer(data, np.uint8)
+        np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1], np.frombuffer(data or b"", np.uint8)
     )
+
+
+def node_hashes(graph: Graph, start: int, stop: int) -> np.ndarray:
+    """Those of a run of nodes' ids, with their types mixed in."""
+    hashes = id_hashes(graph.ids(start, stop))
+    for kind in graph.types:
+        hashes[max(kind["start"] - start, 0) : max(kind["stop"] - start, 0)] ^= zlib.crc32(kind["name"].encode())
+    return hashes
+
+
+@serial
+def noise(key: int, seeds: np.ndarray, width: int) -> np.ndarray:
+    """A row for each seed, near enough to standard normal: every value is a sum of four uniform ones."""
+    out = np.empty((len(seeds), width), np.float32)
+    for i in range(len(seeds)):
+        row_key = draw(key, 0, seeds[i])
+        for c in range(width):
+            bits = draw(row_key, 0, c)
+            bits = (bits & uint64(0xFFFF0000FFFF)) + (bits >> uint64(16) & uint64(0xFFFF0000FFFF))
+            total = np.int32((bits + (bits >> uint64(32))) & uint64(0xFFFFFFFF))
+            out[i, c] = np.float32(total - 131070) * np.float32(3**0.5 / 65536)
+    return out
+
+
+def structural_features(hashes: np.ndarray, width: int = len(STRUCTURAL_NAMES)) -> np.ndarray:
+    """For a graph that has none. Smoothed over the edges, a node's own noise places it."""
+    return noise(np.uint64(0), hashes, width)

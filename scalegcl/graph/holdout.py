@@ -1,27 +1,22 @@
 """A graph less the edges that link prediction holds out. A pair's ids decide, so it stays out as a graph grows."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from scalegcl.base.parallel import spans
-from scalegcl.base.progress import quiet, say
-from scalegcl.graph.builder import staging
-from scalegcl.graph.csr import write_csr
-from scalegcl.graph.hashes import id_hashes
-from scalegcl.graph.source import EdgeChunk, Source
-from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.base.progress import say
+from scalegcl.graph.derived import derived
+from scalegcl.graph.hashes import node_hashes
+from scalegcl.graph.store import Graph
 from scalegcl.kernels.numba_code import draw, serial
-from scalegcl.machine.host import Host
-from scalegcl.storage.checksums import checksum, require_whole
 from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location, cache_root
-from scalegcl.storage.manifests import HOLDOUT
+from scalegcl.storage.location import cache_root
+from scalegcl.storage.npy import write_rows
 
-FILES = "indptr.npy", "indices.npy", "pairs.npy"
+CHUNK = 2**20
 
 
 @dataclass(frozen=True)
@@ -49,39 +44,40 @@ def key(fingerprint: str, share: float) -> str:
     return digest("holdout", fingerprint, share)
 
 
-def hold_out(graph: Graph, share: float, host: Host) -> Holdout:
-    """Half of the share is for validation, and half for testing."""
-    folder = root() / key(graph.fingerprint, share)
-    held: list[np.ndarray] = [np.empty((0, 3))]
+def _write_without(graph: Graph, lost: np.ndarray, folder: Path) -> None:
+    """`lost` are places in the graph's indices, in ascending order."""
+    offsets = (graph.indptr[start:stop] for start, stop in spans(len(graph.indptr), CHUNK))
+    write_rows(folder / "indptr.npy", (each - np.searchsorted(lost, each) for each in offsets), np.int64)
+    for name, values in {"indices": graph.indices, "weights": graph.weights}.items():
+        if values is not None:
+            kept = (
+                np.delete(values[start:stop], lost[slice(*np.searchsorted(lost, [start, stop]))] - start)
+                for start, stop in spans(len(values), CHUNK)
+            )
+            write_rows(folder / f"{name}.npy", kept, values.dtype)
 
-    def kept() -> Iterator[EdgeChunk]:
-        hashes = np.concatenate([id_hashes(graph.ids(*span)) for span in spans(graph.num_nodes, 2**20)])
-        adjacency = graph.adjacency
-        for span in adjacency.spans(2**20):
+
+def hold_out(graph: Graph, share: float) -> Holdout:
+    """Half of the share is for validation, and half for testing. `graph` is a store, not a model's view."""
+
+    def build(work: Path) -> None:
+        say(f"Holding out {100 * share:.3g}% of the edges for link prediction")
+        hashes = np.concatenate([node_hashes(graph, *span) for span in spans(graph.num_nodes, 2**20)])
+        adjacency, held, lost = graph.adjacency, [np.empty((0, 3))], []
+        for span in adjacency.spans(CHUNK):
             part = adjacency.rows(*span)
             v, u = part.edge_rows().numpy(), part.indices.numpy()
-            v, u = v[v < u], u[v < u]
             tickets = _tickets(hashes, v, u)
-            held.append(np.stack([tickets, v, u], 1)[tickets < share])
-            yield v[tickets >= share], u[tickets >= share]
+            out = np.flatnonzero(tickets < share)
+            lost.append(graph.indptr[span[0]] + out)
+            held.append(np.stack([tickets[out], v[out], u[out]], 1)[v[out] < u[out]])
+        pairs = np.concatenate(held)
+        np.save(work / "pairs.npy", pairs[pairs[:, 0].argsort(kind="stable")])
+        _write_without(graph, np.concatenate(lost), work)
 
-    with staging(folder, HOLDOUT) as work:
-        if not Location(folder / MANIFEST).exists():
-            say(f"Holding out {100 * share:.3g}% of the edges for link prediction")
-            with quiet():
-                write_csr(Source(graph.name, graph.num_nodes, 0, kept, list), work, host)
-            pairs = np.concatenate(held)
-            np.save(work / "pairs.npy", pairs[pairs[:, 0].argsort()])
-            for name in FILES:
-                (work / name).replace(folder / name)
-            HOLDOUT.write(
-                Location(folder / MANIFEST), {"checksums": {name: checksum(Location(folder / name)) for name in FILES}}
-            )
-
-    checksums = (HOLDOUT.read(Location(folder / MANIFEST)) or {}).get("checksums", {})
-    require_whole(Location(folder), checksums, FILES, "Remove its folder, which is only a cache")
-    reduced, pairs = copy.copy(graph), np.load(folder / "pairs.npy")
-    reduced.indptr, reduced.indices = (np.load(folder / name, mmap_mode="r") for name in ("indptr.npy", "indices.npy"))
-    reduced.fingerprint = folder.name
-    valid, test = np.split(pairs[:, 1:].astype(np.int64), [np.searchsorted(pairs[:, 0], share / 2)])
+    folder = root() / key(graph.fingerprint, share)
+    arrays, reduced = derived(folder, build), copy.copy(graph)
+    reduced.indptr, reduced.indices, reduced.weights = arrays["indptr"], arrays["indices"], arrays.get("weights")
+    reduced.fingerprint, reduced.stored, pairs = folder.name, reduced, arrays["pairs"]
+    valid, test = np.split(np.array(pairs[:, 1:], np.int64), [np.searchsorted(pairs[:, 0], share / 2)])
     return Holdout(reduced, valid, test)

@@ -1,17 +1,39 @@
 """What a source hands to the builder."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from scalegcl.storage.manifests import Notes
+from scalegcl.graph.sparse import SparseRows
+from scalegcl.storage.manifests import Column, EdgeTable, NodeType, Notes
 
 UNLABELLED = -1
 SPLITS = {"train": 1, "valid": 2, "test": 3}  # 0 is none of them
 
 EdgeChunk = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class RowChunk:
+    """Rows of one edge table. NaN is a gap."""
+
+    table: int
+    ends: EdgeChunk
+    weight: np.ndarray | None = None
+    time: np.ndarray | None = None  # in seconds
+    numbers: Sequence[np.ndarray] = ()
+
+
+@dataclass(frozen=True)
+class EdgeRows:
+    """The same edges again, with what else their rows hold."""
+
+    tables: list[EdgeTable]
+    chunks: Callable[[], Iterable[RowChunk]]
+    weighted: bool = False
 
 
 @dataclass
@@ -34,3 +56,16 @@ class Source:
     class_names: list[str] | None = None
     recipe: str = "default"
     notes: Notes = field(default_factory=Notes)
+    types: list[NodeType] = field(default_factory=list)
+    columns: list[Column] = field(default_factory=list)  # what `features` holds, unless it is plain numbers
+    fields: list[Column] = field(default_factory=list)  # what `sparse` holds
+    sparse: Callable[[], Iterable[SparseRows]] | None = None
+    edge_rows: EdgeRows | None = None
+    memberships: Callable[[], Iterable[np.ndarray]] | None = None  # nodes × classes, where a node may have several
+    # Where format version 1 read the labels or the split otherwise: its files' digests, and its class names.
+    version_1: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the features are finite numbers, which only ever get scaled."""
+        return all(column["plain"] and "category" not in column["encoding"] for column in self.columns)

@@ -1,7 +1,10 @@
 """A prepared graph: memory-mapped arrays and a manifest. docs/formats.md describes the files."""
 
+import copy
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,9 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from scalegcl.base.errors import Damaged, InputError
+from scalegcl.graph import sparse
+from scalegcl.graph.sparse import SparseRows
 from scalegcl.storage.checksums import SMALL_BYTES, damaged, pieces
+from scalegcl.storage.ids import range_of
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import GRAPH
+from scalegcl.storage.manifests import GRAPH, Column, NodeType
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,6 +26,8 @@ if TYPE_CHECKING:
 
 MANIFEST = "graph.json"
 REPAIR = "Prepare the graph again, or remove its folder if that is in the cache"
+VERSION_1_FILES = "indptr.npy", "indices.npy", "features.npy", "columns.npy", "labels.npy", "split.npy", "ids.arrow"
+FILES = *VERSION_1_FILES, "weights.npy", "edge-rows.npy", "memberships.npy", *sparse.FILES
 MAX_NODES = 2**31 - 1
 STRUCTURAL_NAMES = [f"structural[{column}]" for column in range(256)]  # what a graph without features gets
 
@@ -36,6 +44,11 @@ class Shape:
     fitted: int = 0  # the labelled nodes that a probe holds in memory
     classes: int = 0
     recipe: str = "default"
+    weighted: bool = False
+
+    @property
+    def edge_bytes(self) -> int:
+        return self.edges * (8 if self.weighted else 4)
 
     @property
     def tail_threshold(self) -> int:
@@ -46,6 +59,9 @@ class Shape:
 class Graph:
     """It opens every file at once, so it stays one version of the graph even if the folder is prepared again."""
 
+    types: Sequence[NodeType] = ()
+    weights: np.ndarray | None = None
+
     def __init__(self, folder: Path) -> None:
         manifest = GRAPH.read(Location(folder) / MANIFEST)
         if manifest is None:
@@ -53,7 +69,9 @@ class Graph:
         self.folder, self.manifest = folder, manifest
         self.name, self.fingerprint = manifest["name"], manifest["fingerprint"]
         self.shape = Shape(**manifest["shape"])
-        self.num_nodes = self.shape.nodes
+        self.num_nodes, self.feature_names = self.shape.nodes, manifest["feature_names"]
+        self.types, self.fields = manifest.get("types", []), manifest.get("fields", [])
+        self.stored = self  # A model's view of it has other features.
         try:
             self._open(manifest["files"])
         finally:  # A new store takes the manifest away before it touches a file.
@@ -75,6 +93,8 @@ class Graph:
             raise
         self.indptr, self.indices, self.features = arrays["indptr"], arrays["indices"], arrays["features"]
         self.labels, self.split = arrays.get("labels"), arrays.get("split")
+        self.weights, self.edge_rows, self.memberships = map(arrays.get, ("weights", "edge-rows", "memberships"))
+        self._sparse = SparseRows(*(arrays[name[:-4]] for name in sparse.FILES)) if self.fields else None
         # Four rows: each feature column's mean, standard deviation, minimum and maximum.
         self.column_statistics = np.array(arrays["columns"])
 
@@ -86,6 +106,38 @@ class Graph:
                 if name in checksums and pieces(data) != checksums[name]:
                     raise damaged(self.folder / name, REPAIR)
                 del self._unchecked[name]
+
+    @cached_property
+    def dense_columns(self) -> list[Column]:
+        """An entry for each column of features.npy."""
+        width, names = self.features.shape[1], self.manifest["feature_names"]
+        whole = Column(name="", encoding="number" if names else "array", width=width, type=None, plain=True)
+        columns = [column for column in self.manifest.get("columns") or [whole] for _ in range(column["width"])]
+        names = names or [f"features[{place}]" for place in range(width)]
+        return [column | {"name": name, "width": 1} for column, name in zip(columns, names, strict=True)]
+
+    def sparse_rows(self, nodes: np.ndarray) -> SparseRows:
+        return SparseRows.empty(len(nodes)) if self._sparse is None else self._sparse.take(nodes)
+
+    @property
+    def kinds(self) -> list[str | None]:
+        """The types' names, or None alone."""
+        return [kind["name"] for kind in self.types] if self.types else [None]
+
+    def range_of(self, kind: str | None) -> tuple[int, int]:
+        """The nodes of a type. None is all of them."""
+        return range_of(self.types, kind, self.name) if kind else (0, self.num_nodes)
+
+    def seen_with(
+        self, features: np.ndarray, statistics: np.ndarray, names: list[str] | None, weighted: bool
+    ) -> "Graph":
+        """A model's view: the same nodes and edges, with the features that it takes."""
+        view = copy.copy(self)
+        view.features, view.column_statistics, view.feature_names = features, statistics, names
+        view.weights = self.weights if weighted else None
+        sizes = {"features": features.shape[1], "feature_bytes": features.itemsize}
+        view.shape = replace(self.shape, weighted=view.weights is not None, **sizes)
+        return view
 
     # These two load torch, which preparing a graph does not need.
     @property
@@ -99,11 +151,17 @@ class Graph:
         from scalegcl.graph.adjacency import Adjacency
         from scalegcl.kernels.mapped import as_tensor
 
-        return Adjacency(as_tensor(self.indptr), as_tensor(self.indices))
+        weights = None if self.weights is None else as_tensor(self.weights)
+        return Adjacency(as_tensor(self.indptr), as_tensor(self.indices), weights=weights)
 
     @property
     def is_featureless(self) -> bool:
-        return self.manifest["feature_names"] == STRUCTURAL_NAMES
+        return self.feature_names == STRUCTURAL_NAMES
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether some of the features, or all, are structural."""
+        return STRUCTURAL_NAMES[0] in (self.feature_names or ())
 
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
         """Their numbers of neighbours, by which scores are broken down."""

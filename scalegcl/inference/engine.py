@@ -1,7 +1,7 @@
 """The two passes of inference: hops of Â, a panel at a time, and dense layers, a block at a time.
 
 With S = (D + I)^-1/2, a hop of Â on H is a plain mean over a node and its neighbours on S·H. The tiles hold S·H,
-so a hop reads no weights, and no value outgrows the largest input, which makes half precision safe at hubs.
+so a hop reads no scales, and no value outgrows the largest input, which makes half precision safe at hubs.
 """
 
 from collections import defaultdict

@@ -36,7 +36,8 @@ def _array(tensor: Tensor | None) -> np.ndarray:
 
 
 def _adjacency(topology: Topology) -> tuple[object, ...]:
-    return *map(_array, (topology.indptr, topology.indices, topology.left, topology.right)), topology.loops
+    arrays = topology.indptr, topology.indices, topology.weights, topology.left, topology.right
+    return *map(_array, arrays), topology.loops
 
 
 def _coins(drop: EdgeDrop | None) -> tuple[np.uint64, int, float]:

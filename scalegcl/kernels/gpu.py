@@ -64,6 +64,7 @@ def sample(topology: Topology, nodes: Tensor, k: int, key: Key, drop: EdgeDrop |
     triton_draws.sample[(cdiv(count, rows),)](
         topology.indptr,
         topology.indices,
+        topology.weights,
         topology.left,
         topology.right,
         nodes.contiguous(),
@@ -168,11 +169,21 @@ def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor)
         starts = torch.arange(windows, device=x.device) * WINDOW
         window_rows = torch.searchsorted(topology.indptr, starts, right=True) - 1
         triton_sums.sum_windows[windows, panels](
-            topology.indptr, topology.indices, topology.right, x, window_rows, sums, topology.first, *coins, **sizes
+            topology.indptr,
+            topology.indices,
+            topology.weights,
+            topology.right,
+            x,
+            window_rows,
+            sums,
+            topology.first,
+            *coins,
+            **sizes,
         )
     triton_sums.propagate[topology.num_nodes, panels](
         topology.indptr,
         topology.indices,
+        topology.weights,
         topology.left,
         topology.right,
         x,

@@ -64,6 +64,7 @@ def permute(ids: Array, size: int, rows: int, columns: int, key: int, out: Array
 def sample(
     indptr: Array,
     indices: Array,
+    edge_weights: Array,
     left: Array,
     right: Array,
     loops: bool,
@@ -92,9 +93,12 @@ def sample(
             index[i, 1 + j] = position
         share = left[v] * np.float32(degree) / np.float32(max(taken, 1)) * np.float32(boost)
         for j in range(k):
-            u = indices[indptr[v] + index[i, 1 + j]] if j < taken else v
+            edge = indptr[v] + index[i, 1 + j] if j < taken else 0
+            u = indices[edge] if j < taken else v
             if j < taken and (threshold == 0 or _survives(drop_key, v, u, threshold)):
                 index[i, 1 + j], weight[i, 1 + j] = u, share * right[u] if len(right) else share
+                if len(edge_weights):
+                    weight[i, 1 + j] *= edge_weights[edge]
             else:
                 index[i, 1 + j], weight[i, 1 + j] = v, 0
         index[i, 0] = v
@@ -261,6 +265,7 @@ def spread(
 def _propagate_rows(
     indptr: Array,
     indices: Array,
+    edge_weights: Array,
     left: Array,
     right: Array,
     loops: bool,
@@ -288,11 +293,13 @@ def _propagate_rows(
             carried[:] = 0
         for start in range(indptr[row], stop, ahead):
             count = min(ahead, stop - start)
-            if threshold or len(right):
+            if threshold or len(right) or len(edge_weights):
                 for j in range(count):
                     u = indices[start + j]
                     kept = threshold == 0 or _survives(drop_key, u if flipped else v, v if flipped else u, threshold)
                     weights[j] = np.float32(boost) * (right[u] if len(right) else one) * np.float32(kept)
+                    if len(edge_weights):
+                        weights[j] *= edge_weights[start + j]
             add_rows(total, x, indices, start, weights[:count], ahead)
             if long and (start + count == stop or (start + count - indptr[row]) % LONG_ROW < ahead):
                 for c in range(len(total)):
@@ -307,6 +314,7 @@ def _propagate_rows(
 def propagate(
     indptr: Array,
     indices: Array,
+    edge_weights: Array,
     left: Array,
     right: Array,
     loops: bool,
@@ -324,6 +332,7 @@ def propagate(
         _propagate_rows(
             indptr,
             indices,
+            edge_weights,
             left,
             right,
             loops,

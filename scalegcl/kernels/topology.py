@@ -11,11 +11,12 @@ from torch import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Csr:
-    """Row v lists the nodes that v sums from. A slice of rows starts at node `first`."""
+    """Row v lists the nodes that v sums from. A slice of rows starts at node `first`. No weights means ones."""
 
     indptr: Tensor
     indices: Tensor
     first: int = field(default=0, kw_only=True)
+    weights: Tensor | None = field(default=None, kw_only=True)
 
     @property
     def num_nodes(self) -> int:
@@ -29,12 +30,14 @@ class Csr:
         return self.indptr.diff() if rows is None else self.indptr[rows + 1] - self.indptr[rows]
 
     def moved(self, put: Callable[[Tensor], Tensor]) -> Self:
-        return replace(self, indptr=put(self.indptr), indices=put(self.indices))
+        weights = None if self.weights is None else put(self.weights)
+        return replace(self, indptr=put(self.indptr), indices=put(self.indices), weights=weights)
 
     def rows(self, start: int, stop: int) -> Self:
         indptr = self.indptr[start : stop + 1]
         low, high = int(indptr[0]), int(indptr[-1])
-        return replace(self, indptr=indptr - low, indices=self.indices[low:high], first=self.first + start)
+        indices, weights = self.indices[low:high], None if self.weights is None else self.weights[low:high]
+        return replace(self, indptr=indptr - low, indices=indices, first=self.first + start, weights=weights)
 
     def spans(self, size: int) -> list[tuple[int, int]]:
         """Runs of rows that hold about `size` edges and at most `size` rows each. No row is cut."""
@@ -67,13 +70,14 @@ class Topology(Csr):
 
     @cached_property
     def transposed(self) -> "Topology":
-        indptr, indices = self.indptr, self.indices
+        indptr, indices, weights = self.indptr, self.indices, self.weights
         if not self.undirected:
             columns, order = torch.sort(self.indices, stable=True)
             nodes = torch.arange(self.num_nodes + 1, dtype=columns.dtype, device=self.device)
             indptr, indices = torch.searchsorted(columns, nodes), self.edge_rows()[order].int()
+            weights = None if weights is None else weights[order]
         left = torch.ones_like(self.left) if self.right is None else self.right
-        return Topology(indptr, indices, left, self.left, self.loops, self.undirected)
+        return Topology(indptr, indices, left, self.left, self.loops, self.undirected, weights=weights)
 
 
 @dataclass(frozen=True)

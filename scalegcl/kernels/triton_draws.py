@@ -112,6 +112,7 @@ def walk(
 def sample(
     indptr: tensor,
     indices: tensor,
+    edge_weights: tensor,
     left: tensor,
     right: tensor,
     nodes: tensor,
@@ -154,6 +155,8 @@ def sample(
     own = tl.load(left + v)
     share = own * degree.to(tl.float32) / tl.maximum(taken, 1).to(tl.float32) * boost
     w = tl.where(drawn, share[:, None], 0.0)
+    if edge_weights is not None:
+        w *= tl.load(edge_weights + start[:, None] + position, mask=drawn, other=0.0)
     if LOOPS:
         w = tl.where(slot == 0, own[:, None], w)
     if right is not None:

@@ -179,6 +179,7 @@ def _add_edges(
     v: tensor,
     c: tensor,
     indices: tensor,
+    edge_weights: tensor,
     right: tensor,
     x: tensor,
     drop_state: tensor,
@@ -201,6 +202,8 @@ def _add_edges(
         rows = tl.load(x + u[:, None] * WIDTH + c[None, :], mask=inside, other=0.0).to(tl.float32)
         if right is not None:
             rows *= tl.load(right + u)[:, None]
+        if edge_weights is not None:
+            rows *= tl.load(edge_weights + e, mask=wanted, other=0.0)[:, None]
         total += rows
         start += EDGES
     return total
@@ -210,6 +213,7 @@ def _add_edges(
 def sum_windows(
     indptr: tensor,
     indices: tensor,
+    edge_weights: tensor,
     right: tensor,
     x: tensor,
     window_rows: tensor,
@@ -235,6 +239,7 @@ def sum_windows(
             first + row,
             c,
             indices,
+            edge_weights,
             right,
             x,
             drop_state,
@@ -251,6 +256,7 @@ def sum_windows(
 def propagate(
     indptr: tensor,
     indices: tensor,
+    edge_weights: tensor,
     left: tensor,
     right: tensor,
     x: tensor,
@@ -280,6 +286,7 @@ def propagate(
             v,
             c,
             indices,
+            edge_weights,
             right,
             x,
             drop_state,
@@ -294,7 +301,21 @@ def propagate(
             total += _tile(partial, window + tl.arange(0, EDGES), last, c, WIDTH)
             window += EDGES
     total = _add_edges(
-        total, start, stop, v, c, indices, right, x, drop_state, drop_salt, threshold, FLIPPED, WIDTH, EDGES
+        total,
+        start,
+        stop,
+        v,
+        c,
+        indices,
+        edge_weights,
+        right,
+        x,
+        drop_state,
+        drop_salt,
+        threshold,
+        FLIPPED,
+        WIDTH,
+        EDGES,
     )
     result = tl.sum(total, axis=0) * boost
     if LOOPS:

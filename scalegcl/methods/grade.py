@@ -77,7 +77,7 @@ class GRADE(GRACE):
     @classmethod
     def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
         width = options.sketch_width or settings.encoder.width
-        view = 4 * shape.edges + 12 * shape.nodes  # It has about as many edges as the graph.
+        view = shape.edge_bytes + 12 * shape.nodes  # It has about as many edges as the graph.
         return replace(
             super().cost(options, settings, shape, device),
             kept=2 * view,

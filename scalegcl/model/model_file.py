@@ -2,10 +2,11 @@
 
 import copy
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import safetensors.torch
+import torch
 import xxhash
 from safetensors import SafetensorError
 from torch import Tensor
@@ -14,6 +15,7 @@ from scalegcl.base.errors import Damaged, InputError, first_line
 from scalegcl.base.settings import EncoderSettings
 from scalegcl.graph.store import Graph
 from scalegcl.model.encoder import Encoder
+from scalegcl.model.encoding import Encoding
 from scalegcl.storage.checksums import damaged
 from scalegcl.storage.formats import Content, Format
 from scalegcl.storage.location import Location, PathLike
@@ -21,6 +23,7 @@ from scalegcl.storage.manifests import CHECKPOINT, MODEL, CheckpointManifest, Mo
 from scalegcl.storage.run_files import read_checked
 
 MODEL_FILE = "model.safetensors"
+ENCODING = "encoding."  # before the names of its tensors
 
 
 def _digest(tensors: dict[str, Tensor], prefix: str = "") -> str:
@@ -69,13 +72,16 @@ class Model:
 
     encoder: Encoder
     feature_names: list[str] | None
+    encoding: Encoding = field(default_factory=Encoding)
 
     @classmethod
     def read(cls, file: Location, advice: str = "Restore it, or run the command that trained it again") -> "Model":
         tensors, description = _decode(MODEL, file, advice)
         encoder = Encoder(EncoderSettings(**description["encoder"]), len(tensors["scaling.gain"]))
+        own = [name for name in tensors if name.startswith(ENCODING)]
+        arrays = {name.removeprefix(ENCODING): tensors.pop(name).numpy() for name in own}
         encoder.load_state_dict(tensors)
-        return cls(encoder, description["feature_names"])
+        return cls(encoder, description["feature_names"], Encoding.restored(description.get("encoding", {}), arrays))
 
     @classmethod
     def of_run(cls, run: PathLike) -> "Model":
@@ -89,11 +95,13 @@ class Model:
             "encoder": self.encoder.settings.model_dump(),
             "feature_names": self.feature_names,
         }
-        file.write_bytes(_encode(MODEL, self.encoder.state_dict(), description))
+        description["encoding"] = self.encoding.description()
+        arrays = {ENCODING + name: torch.tensor(array) for name, array in self.encoding.arrays().items()}
+        file.write_bytes(_encode(MODEL, self.encoder.state_dict() | arrays, description))
 
     def encoder_for(self, graph: Graph) -> Encoder:
-        """A copy of the encoder that takes this graph's feature columns, matched to the model's by name."""
-        mine, theirs, width = self.feature_names, graph.manifest["feature_names"], len(self.encoder.scaling.gain)
+        """A copy of the encoder that takes this view's feature columns, matched to the model's by name."""
+        mine, theirs, width = self.feature_names, graph.feature_names, len(self.encoder.scaling.gain)
         if mine and theirs and set(mine) != set(theirs):
             gaps = {"lacks": sorted(set(mine) - set(theirs)), "adds": sorted(set(theirs) - set(mine))}
             found = " and ".join(f"{verb} {', '.join(names[:5])}" for verb, names in gaps.items() if names)
@@ -119,4 +127,5 @@ class Model:
     @cached_property
     def id(self) -> str:
         """A digest of the weights: vectors may share an index only if their models' ids are equal."""
-        return _digest(self.encoder.state_dict(), json.dumps(self.encoder.settings.identity(), separators=(",", ":")))
+        settings = json.dumps(self.encoder.settings.identity(), separators=(",", ":"))
+        return _digest(self.encoder.state_dict(), settings + self.encoding.id)

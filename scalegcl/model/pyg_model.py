@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import GCNConv, SAGEConv
 
 from scalegcl.model.encoder import Encoder, Layer
+from scalegcl.model.pyg_input import PygInput
 
 
 class PygLayer(nn.Module):
@@ -26,22 +27,34 @@ class PygLayer(nn.Module):
         if self.skip is not None:
             self.skip.load_state_dict({"weight": layer.skip.T, "bias": layer.skip_bias})
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        h = self.activation(self.norm(self.conv(x, edge_index)))
+    def _convolved(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None) -> Tensor:
+        if edge_weight is None:
+            return self.conv(x, edge_index)
+        if isinstance(self.conv, GCNConv):
+            return self.conv(x, edge_index, edge_weight)
+        sources, targets = edge_index  # SAGEConv has no weighted mean.
+        totals = edge_weight.new_zeros(len(x)).index_add(0, targets, edge_weight).clamp(min=1e-30)
+        means = torch.zeros_like(x).index_add(0, targets, x[sources] * (edge_weight / totals[targets])[:, None])
+        return self.conv.lin_l(means) + self.conv.lin_r(x)
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        h = self.activation(self.norm(self._convolved(x, edge_index, edge_weight)))
         return h if self.skip is None else h + self.skip(x)
 
 
 class PygEncoder(nn.Module):
     """`edge_index` lists each edge once in each direction, without self loops. `x` is raw: the model scales it."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, weighted: bool = False, encode: PygInput | None = None) -> None:
         super().__init__()
+        self.weighted, self.encode = weighted, encode
         self.scaling = copy.deepcopy(encoder.scaling)
         with torch.random.fork_rng(devices=[]):
             self.layers = nn.ModuleList(map(PygLayer, encoder.layers))
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
-        x = self.scaling(x)
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        x = self.scaling(self.encode(x).to(edge_index.device) if self.encode else x.to_dense())
+        weights = edge_weight.flatten().float() if self.weighted and edge_weight is not None else None
         for layer in self.layers:
-            x = layer(x, edge_index)
+            x = layer(x, edge_index, weights)
         return x

@@ -2,7 +2,7 @@
 
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
-from scalegcl.graph.csr import BUCKETS, keys_at_once
+from scalegcl.graph.sorting import BUCKETS, keys_at_once
 from scalegcl.graph.store import Shape
 from scalegcl.machine.host import Host
 from scalegcl.model.shapes import layer_shapes
@@ -11,7 +11,7 @@ CHUNK_KEYS = 2**22  # about what a source's chunk of edges becomes
 
 
 def graph_bytes(shape: Shape) -> int:
-    return 8 * (shape.nodes + 1) + 4 * shape.edges
+    return 8 * (shape.nodes + 1) + shape.edge_bytes
 
 
 def feature_bytes(shape: Shape) -> int:

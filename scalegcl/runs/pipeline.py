@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from scalegcl import config
@@ -33,6 +32,7 @@ from scalegcl.runs.stages.export import Export
 from scalegcl.runs.stages.holdout import HoldOut
 from scalegcl.runs.stages.prepare import Prepare
 from scalegcl.runs.stages.train import Train
+from scalegcl.runs.viewing import as_known_to, encoding_for, graph_of_run
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sampling.pyg_loader import require_pyg_sampler
 from scalegcl.sources import prepare, synthetic
@@ -42,18 +42,6 @@ from scalegcl.storage.manifests import GRAPH
 
 LAST_STAGE: dict[type[Job], type[Stage]] = {TrainJob: Train, EmbedJob: Embed, RunJob: Evaluate}
 WORTH_A_COLLECTION = 2**26  # bytes; collecting garbage takes longer than a smaller stage
-
-
-def _graph_of_run(run: RunFolder, data_root: str | None, resources: Resources) -> Graph:
-    known = run.trained()["graph"]
-    if prepare.is_built(Path(known["folder"])) and not data_root:
-        graph = Graph(Path(known["folder"]))
-    else:
-        source = known["source"] if isinstance(known["source"], str) else Tables(**known["source"])
-        graph = prepare.load(prepare.find(source, data_root or known["data_root"]), resources)
-    if graph.fingerprint != known["fingerprint"]:
-        raise InputError(f"{known['name']} has changed since {run.root} was trained on it. Restore it, or train again.")
-    return graph
 
 
 def _refuse_before_preparing(job: Job, run: RunFolder, preparing: Prepare, resources: Resources, team: Team) -> None:
@@ -70,11 +58,12 @@ def _refuse_before_preparing(job: Job, run: RunFolder, preparing: Prepare, resou
 def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> Graph:
     with team.together():
         if job.source is None:
-            graph = _graph_of_run(run, job.data_root, resources)
+            graph = graph_of_run(run, job.data_root, resources)
         else:
             preparing = Prepare(job)
             _refuse_before_preparing(job, run, preparing, resources, team)
             graph = preparing.load(resources)
+            graph = graph if job.overwrite else as_known_to(run.manifest(), graph, resources)
     if len(set(team.collect(graph.fingerprint))) > 1:
         raise InputError(f"The workers read different graphs from {job.source}. Put one copy where all of them see it.")
     return graph
@@ -90,7 +79,7 @@ def finished(job: Job, data_is_here: bool) -> Mapping[str, Any] | None:
     run, last = RunFolder(job.folder), LAST_STAGE.get(type(job))
     if last is None or job.overwrite or job.outputs != [job.folder] or not (manifest := run.manifest()):
         return None
-    if isinstance(job.source, Tables):
+    if isinstance(job.source, Tables) or (job.source and prepare.is_graph_file(job.source)):
         return None
     if job.source is not None:
         named = prepare.is_named(job.source)
@@ -144,7 +133,10 @@ def _export(job: ExportJob, resources: Resources, team: Team) -> Mapping[str, An
     if changes := config.training_differences(saved, job.overrides):
         raise InputError(f"An export cannot change how {run.root} was trained: {'; '.join(changes)}.")
     graph, export = _load_graph(job, run, resources, team), Export(run, job.export)
-    export.run(Workspace(graph, config.resume(saved, job.overrides), resources, team, run.scratch))
+    with team.together():
+        encoding = Train(run).finished_model().encoding
+        graph = encoding.view(graph, resources)
+    export.run(Workspace(graph, config.resume(saved, job.overrides), resources, team, run.scratch, encoding))
     return team.lead(export.result)
 
 
@@ -157,6 +149,9 @@ def _advance(job: Job, resources: Resources, team: Team) -> Mapping[str, Any]:
     with exclusive(run.root, team):
         started = time.monotonic()
         graph = _load_graph(job, run, resources, team)
+        encoding = team.lead(lambda: encoding_for(job, run, graph))
+        with team.together():
+            graph = encoding.view(graph, resources)
         prepare_seconds = time.monotonic() - started
         tree, afresh, names = team.lead(lambda: _decide(job, run, graph))
         settings = config.validate(tree)
@@ -165,7 +160,7 @@ def _advance(job: Job, resources: Resources, team: Team) -> Mapping[str, Any]:
             costs = _check(graph, settings, stages, resources, team)
         team.lead(lambda: start.begin(run, job, graph, settings, afresh, prepare_seconds))
 
-        space = Workspace(graph, settings, resources, team, run.scratch)
+        space = Workspace(graph, settings, resources, team, run.scratch, encoding)
         for stage, cost in zip(stages, costs, strict=True):
             if cost.usage.ram + cost.usage.gpu > WORTH_A_COLLECTION:
                 release_memory()

@@ -19,6 +19,7 @@ from scalegcl.runs.stages.evaluate import Evaluate
 from scalegcl.runs.stages.holdout import HoldOut
 from scalegcl.runs.stages.prepare import Prepare
 from scalegcl.runs.stages.train import Train
+from scalegcl.runs.viewing import new_encoding
 from scalegcl.sources.origin import Origin
 from scalegcl.storage.location import Location
 
@@ -50,7 +51,9 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
     team = Team(0, asked.workers, asked.workers)
     resources = Resources.of(asked, team.neighbours)
     warn_if_passed_over(asked)
-    shape = prepare.shape() or prepare.load(resources).shape
+    if (shape := prepare.shape()) is None:
+        graph = prepare.load(resources)
+        shape = new_encoding(overrides, graph).view(graph, resources).shape
     settings = config.resolve(overrides, shape)
     cached = not isinstance(prepare.found, Origin) if cached is None else cached
     costs = [] if cached else [prepare.cost(shape, resources, Location("."))]

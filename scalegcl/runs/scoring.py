@@ -70,7 +70,8 @@ def _score_controls(space: Workspace, trained: Train, score: Score) -> dict[str,
     scores = {}
     for name, (make, depends_on) in controls.items():
         # Runs that differ in seed, method or epochs share some of their controls.
-        key = digest(_scoring_code(), name, depends_on, space.graph.fingerprint, space.settings.evaluate.model_dump())
+        graph = space.graph.fingerprint, space.graph.manifest["fingerprint"], space.encoding.id
+        key = digest(_scoring_code(), name, depends_on, graph, space.settings.evaluate.model_dump())
         memo = Location(cache_root()) / "controls" / f"{key}.json"
         known = space.team.lead(partial(_remembered, memo))
         if known is None:
@@ -122,7 +123,7 @@ def score_links(space: Workspace, trained: Train, warnings: list[str]) -> dict[s
 
     with space.team.together():
         model = Model.read(trained.model)
-    make = partial(embedding.embed, encoder=model.encoder, x=space.graph.x, settings=space.settings.embed)
+    make = partial(embedding.embed, encoder=model.encoder, x=reduced.graph.x, settings=space.settings.embed)
     scores = _score(reduced, digest(model.id, space.settings.embed.model_dump()), make, score)
     controls = _score_controls(reduced, trained, score) | {"popularity": popularity}
     return {"held_out": len(holdout.valid) + len(holdout.test), **scores, "controls": controls}

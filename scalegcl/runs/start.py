@@ -14,12 +14,13 @@ from scalegcl.runs.job import Job
 from scalegcl.runs.plan import STAGES
 from scalegcl.runs.stages.train import Train
 from scalegcl.storage.formats import digest
-from scalegcl.storage.manifests import RunManifest
+from scalegcl.storage.manifests import RUN, RunManifest
 from scalegcl.storage.run_files import rewriting
 
 
 def _identity(settings: Settings, graph: Graph) -> str:
-    return digest(graph.fingerprint, settings.model_dump(exclude={"resources", "checkpoint"}))
+    unsaid = set() if settings.inputs.identity() else {"inputs"}  # A restart may have begun before there were any.
+    return digest(graph.fingerprint, settings.model_dump(exclude={"resources", "checkpoint", *unsaid}))
 
 
 def _conflicts(manifest: RunManifest, job: Job, graph: Graph) -> list[str]:
@@ -63,7 +64,7 @@ def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool
 def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bool, prepare_seconds: float) -> None:
     tree, stages = settings.model_dump(), [stage(run) for stage in STAGES]
     files = [file.name for file in (run.config, *(file for stage in stages for file in stage.files), run.scratch)]
-    state = RunManifest(release=VERSION, files=files, settings=tree)
+    state = RunManifest(version=RUN.version, release=VERSION, files=files, settings=tree)
     if afresh:
         restart = _identity(settings, graph) if job.overwrite else None
         state |= RunManifest(model=None, restart=restart, clearing=True, seconds={"prepare": round(prepare_seconds, 3)})

@@ -62,7 +62,8 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
     plan = plan_training(graph.shape, settings, space.resources, space.team.neighbours)
     adjacency = graph.adjacency.moved(lambda array: place(array, plan.graph, device))
     x = place(graph.x, plan.features, device)
-    inputs = Inputs(adjacency, adjacency.normalised(encoder.weighting), x, encoder.scaling.affine(x), device)
+    types = tuple((kind["start"], kind["stop"]) for kind in graph.types)
+    inputs = Inputs(adjacency, adjacency.normalised(encoder.weighting), x, encoder.scaling.affine(x), device, types)
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
         with quiet(), space.engine(Model(encoder, None).id, adjacency, plan.while_encoding) as engine:

@@ -6,10 +6,9 @@ from typing import Any
 
 from scalegcl.base.errors import InputError
 from scalegcl.graph import store
-from scalegcl.graph.builder import FILES, file_digest
 from scalegcl.report.page import is_whole
 from scalegcl.storage import run_files
-from scalegcl.storage.checksums import Checksum, matches, suspect
+from scalegcl.storage.checksums import Checksum, file_digest, matches, suspect
 from scalegcl.storage.exports import manifest_file, parts_of
 from scalegcl.storage.formats import Content, Format, digest
 from scalegcl.storage.location import Location
@@ -59,7 +58,7 @@ def _graph(folder: Location, found: Findings) -> None:
     for name, size in manifest["files"].items():
         found.check(folder / name, manifest.get("checksums", {}).get(name), size)
     if "checksums" not in manifest and not found.damaged:  # The fingerprint covers all its files together.
-        names = [name for name in FILES if name in manifest["files"]]
+        names = [name for name in store.VERSION_1_FILES if name in manifest["files"]]
         digests = [file_digest(folder / name) for name in names]
         right = digest(digests, manifest["feature_names"], manifest["class_names"]) == manifest["fingerprint"]
         found.unchecked = [str(folder / store.MANIFEST)]

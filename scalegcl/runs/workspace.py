@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.holdout import Holdout, hold_out
 from scalegcl.graph.store import Graph
+from scalegcl.graph.summaries import summary_names
 from scalegcl.inference.engine import Engine, clear_scratch
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
+from scalegcl.model.encoding import Encoding
 from scalegcl.planning.inference import plan_inference
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location
@@ -24,14 +26,20 @@ class Workspace:
     resources: Resources
     team: Team
     scratch: Location
+    encoding: Encoding = field(default_factory=Encoding)  # by which `graph` is a view
 
     def for_training(self) -> tuple["Workspace", Holdout | None]:
         """This workspace on the edges that training may see, and those that it may not."""
         if not self.settings.train.holdout:
             return self, None
         with self.team.together():
-            holdout = hold_out(self.graph, float(self.settings.train.holdout), self.resources)
-        return replace(self, graph=holdout.graph), holdout
+            holdout, graph = hold_out(self.graph.stored, float(self.settings.train.holdout)), self.graph
+            if summary_names(graph) and not self.encoding.is_plain:  # Held-out edges must not show in the features.
+                reduced = self.encoding.view(holdout.graph, self.resources)
+            else:
+                features = graph.features, graph.column_statistics, graph.feature_names
+                reduced = holdout.graph.seen_with(*features, graph.shape.weighted)
+        return replace(self, graph=reduced), holdout
 
     @contextmanager
     def engine(

@@ -45,6 +45,7 @@ class Inputs:
     x: Tensor
     affine: Affine
     device: Device  # the model's
+    types: tuple[tuple[int, int], ...] = ()  # each type's range of nodes
 
     @property
     def num_nodes(self) -> int:

@@ -12,7 +12,7 @@ from scalegcl.kernels.keys import EdgeDrop, Key, key_state
 from scalegcl.kernels.topology import Topology
 from scalegcl.machine.team import Team
 from scalegcl.sampling.inputs import Inputs
-from scalegcl.sampling.neighbors import NeighborSampler
+from scalegcl.sampling.neighbors import NeighborSampler, walk_from
 from scalegcl.sampling.pyg_loader import PygSampler
 from scalegcl.sampling.views import FullView, SampledView, View
 
@@ -61,7 +61,7 @@ class Batch:
         topology = topology or self.inputs.topology
         seeds, rows = self.seeds, None
         if walk:
-            seeds = kernels.backend(seeds).walk(topology.indptr, topology.indices, seeds, walk, key.child("walk"))
+            seeds = walk_from(topology, seeds, walk, key.child("walk"))
         if self.sampler is None:
             wanted = seeds if walk else self.own
             return FullView(inputs=self.inputs, key=key, gain=gain, topology=topology, drop=drop, seeds=wanted)

@@ -1,7 +1,8 @@
 """Seeds to the tables of neighbours that each layer sums over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from scalegcl import kernels
@@ -9,6 +10,23 @@ from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Block, Topology
 from scalegcl.sampling.inputs import Inputs
+
+WALK_CANDIDATES = 31
+
+
+def walk_from(topology: Topology, nodes: Tensor, steps: int, key: Key) -> Tensor:
+    """Where a random walk from each node ends. With weights, a step chooses by weight among sampled neighbours."""
+    backend = kernels.backend(nodes)
+    if topology.weights is None:
+        return backend.walk(topology.indptr, topology.indices, nodes, steps, key)
+    edges, origins = replace(topology, right=None, loops=False), nodes
+    for step in range(steps):
+        index, weight = backend.sample(edges, nodes, WALK_CANDIDATES, key.child("candidates", step), None)
+        running = weight.cumsum(1)
+        mark = key.child("choice").uniform(origins, step)[:, None] * running[:, -1:]
+        # Without weight anywhere this is slot 0, the node itself.
+        nodes = torch.gather(index, 1, (running < mark).sum(1, keepdim=True))[:, 0].contiguous()
+    return nodes
 
 
 @dataclass(frozen=True)

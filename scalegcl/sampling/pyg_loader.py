@@ -34,7 +34,7 @@ class PygSampler(NeighborSampler):
         super().__init__(inputs, fan_outs)
         self._loaders: WeakKeyDictionary[Topology, Any] = WeakKeyDictionary()
 
-    def _subgraph(self, topology: Topology, seeds: Tensor) -> tuple[Tensor, Tensor]:
+    def _subgraph(self, topology: Topology, seeds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         from torch_geometric.data import Data
         from torch_geometric.loader import NeighborLoader
 
@@ -43,18 +43,20 @@ class PygSampler(NeighborSampler):
             data = Data(edge_index=edges, num_nodes=topology.num_nodes)
             self._loaders[topology] = NeighborLoader(data, self.fan_outs, is_sorted=True)
         batch = self._loaders[topology](seeds.long().tolist())
-        return batch.n_id.to(seeds.device), batch.edge_index.to(seeds.device)
+        return batch.n_id.to(seeds.device), batch.edge_index.to(seeds.device), batch.e_id.to(seeds.device)
 
     def __call__(self, topology: Topology, seeds: Tensor, key: Key, drop: EdgeDrop | None) -> Sample:
         if not len(seeds) or not len(topology.indices):
             return super().__call__(topology, seeds, key, drop)
-        ids, edges = self._subgraph(topology, seeds)
-        neighbours, rows = edges[:, edges[1].argsort(stable=True)]
+        ids, edges, places = self._subgraph(topology, seeds)
+        neighbours, rows = edges[:, (order := edges[1].argsort(stable=True))]
         taken, own = rows.bincount(minlength=len(ids)), torch.arange(len(ids), device=ids.device)
         slots = 1 + torch.arange(len(rows), device=ids.device) - (taken.cumsum(0) - taken)[rows]
         index = own[:, None].repeat(1, 1 + max(self.fan_outs)).index_put_((rows, slots), neighbours)
 
         share = (topology.lengths(ids) / taken.clamp(min=1))[rows]
+        if topology.weights is not None:
+            share *= topology.weights[places[order]]
         if drop:
             share *= drop.boost * (drop.key.uniform(ids[rows], ids[neighbours]) >= drop.rate)
         weight = torch.zeros(index.shape, device=ids.device).index_put_((rows, slots), share)

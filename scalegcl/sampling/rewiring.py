@@ -4,7 +4,7 @@ Every draw is keyed by node ids, so a view does not depend on how its rows are c
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -146,4 +146,20 @@ class Rewiring:
                     yield team.add_up(own if rank == team.rank else graph.indices.new_zeros(total))
 
         indices = keep(chunks())
-        return Adjacency(indptr.cumsum_(0), indices, undirected=False)
+        view = Adjacency(indptr.cumsum_(0), indices, undirected=False)
+        if graph.weights is None:
+            return view
+        bits = (self._weights(view, *span).view(torch.int32) for span in spans)  # `keep` takes int32.
+        return replace(view, weights=keep(bits).view(torch.float32))
+
+    def _weights(self, view: Adjacency, start: int, stop: int) -> Tensor:
+        """An edge of the graph keeps its weight. A borrowed one has the mean of its new owner's, or else 1."""
+        own, drawn = self.graph.rows(start, stop), view.rows(start, stop)
+        assert own.weights is not None
+        counts, rows = own.lengths(), drawn.edge_rows()
+        means = torch.where(counts > 0, own.degrees() / counts, 1)[rows - start]
+        if not len(own.indices):
+            return means
+        known, wanted = own.edge_rows() << 32 | own.indices, rows << 32 | drawn.indices
+        places = torch.searchsorted(known, wanted).clamp_(max=len(known) - 1)
+        return torch.where(known[places] == wanted, own.weights[places], means)

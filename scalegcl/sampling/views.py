@@ -29,13 +29,20 @@ class View(ABC):
     shuffled: bool = False
 
     def corrupted(self) -> Self:
-        """The same structure, with every node's features taken from another node."""
+        """The same structure, with every node's features taken from another node of its type."""
         return replace(self, shuffled=True)
 
     def feature_rows(self, nodes: Tensor) -> Tensor:
         if not self.shuffled:
             return nodes
-        return kernels.backend(nodes).permute(nodes, self.inputs.num_nodes, self.key.child("corruption"))
+        permute, key = kernels.backend(nodes).permute, self.key.child("corruption")
+        if not self.inputs.types:
+            return permute(nodes, self.inputs.num_nodes, key)
+        moved = nodes
+        for start, stop in self.inputs.types:  # No selection by a mask, so that the shapes stay fixed.
+            inside = nodes.clamp(start, stop - 1)
+            moved = torch.where(inside == nodes, permute(inside - start, stop - start, key.child(start)) + start, moved)
+        return moved
 
     @abstractmethod
     def encode(self, encoder: Encoder) -> Tensor: ...

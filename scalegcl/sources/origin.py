@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from scalegcl.graph.builder import file_digest
 from scalegcl.graph.source import Source
 from scalegcl.graph.store import Shape
 from scalegcl.machine.host import Host
+from scalegcl.storage.checksums import file_digest
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from scalegcl.base.errors import InputError, suggestion
 from scalegcl.base.progress import track
-from scalegcl.graph.builder import check_target, commit, staging, write_store
+from scalegcl.graph.builder import check_target, commit, is_upgrade, staging, write_store
 from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.machine.host import Host
 from scalegcl.sources import ogb, pyg, synthetic
 from scalegcl.sources.origin import Origin
-from scalegcl.sources.tables.spec import Tables
+from scalegcl.sources.tables.spec import Tables, TableSet
 from scalegcl.storage.checksums import damaged, matches
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root, is_url
@@ -25,6 +25,10 @@ def is_named(source: str) -> bool:
     return source.lower() in map(str.lower, NAMES) or synthetic.is_generated(source)
 
 
+def is_graph_file(source: str) -> bool:
+    return source.lower().endswith(".toml") and Location(source).is_file()
+
+
 def data_root(given: str | None) -> Path | None:
     root = given or os.environ.get("SCALEGCL_DATA")
     if root and is_url(root):
@@ -34,10 +38,13 @@ def data_root(given: str | None) -> Path | None:
 
 def find(source: str | Tables, root: str | None = None) -> Origin | Location:
     """The origin of a named graph, or the place of a prepared one."""
-    if isinstance(source, Tables):
+    if isinstance(source, Tables) or is_graph_file(source):
         from scalegcl.sources.tables import source as tables  # DuckDB is loaded only for tables.
+        from scalegcl.sources.tables.graph_toml import read_graph_toml
 
-        return tables.find(source)
+        if isinstance(source, Tables):
+            return tables.find(TableSet(Location(source.edges).name, [source]))
+        return tables.find(read_graph_toml(Location(source)))
     name = source.lower()
     if name in pyg.FOLDERS:
         return pyg.find(name, data_root(root))
@@ -116,6 +123,7 @@ def prepare(found: Origin | Location, out: Location, host: Host, overwrite: bool
             return _build(found, work, host, overwrite)
     graph = load(found, host)
     graph.check()
+    overwrite = overwrite or is_upgrade(graph, out, host)
     if out.remote:
         _copy(Location(graph.folder), out, overwrite)
     elif Path(out).resolve() != graph.folder.resolve():

@@ -1,6 +1,7 @@
-"""A PyG `Data` object as a source."""
+"""A PyG `Data` or `HeteroData` as a source."""
 
 from collections.abc import Iterator
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,96 +12,226 @@ from torch import Tensor
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
-from scalegcl.graph.source import SPLITS, UNLABELLED, Source
+from scalegcl.graph.features import check_row_count
+from scalegcl.graph.hashes import id_hashes, structural_features
+from scalegcl.graph.source import UNLABELLED, EdgeRows, RowChunk, Source
+from scalegcl.graph.sparse import SparseRows, field_key
 from scalegcl.graph.store import STRUCTURAL_NAMES
-from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin
+from scalegcl.sources.pyg_labels import array_of, in_version_1, read_labels
+from scalegcl.storage.manifests import Column, EdgeTable, NodeType
 from scalegcl.storage.npy import raw
 
-_MASKS = {"train": "train_mask", "valid": "val_mask", "test": "test_mask"}
 CHUNK_VALUES = 2**21
 
 
-def _edges(data: Any) -> np.ndarray:
-    adjacency = getattr(data, "adj_t", None)
-    if getattr(data, "edge_index", None) is not None:
-        edges = torch.as_tensor(data.edge_index)
+def sparse_entries(x: Tensor, name: str) -> SparseRows:
+    entries = x.detach().cpu().to_sparse_coo().coalesce()
+    (rows, columns), values = entries.indices().numpy(), entries.values().float().numpy()
+    if not np.isfinite(values).all():
+        raise InputError("x has a value that is NaN, infinite or beyond float32. Replace it with a finite number.")
+    return SparseRows.of(len(x), rows[values != 0], field_key(name) | columns[values != 0], values[values != 0])
+
+
+def _edges(store: Any, name: str, warnings: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
+    """Their ends, and any weights that can be used."""
+    adjacency, weights = store.get("adj_t"), store.get("edge_weight")
+    if store.get("edge_index") is not None:
+        edges = array_of(store["edge_index"], "edge_index")
     elif isinstance(adjacency, Tensor):
-        edges = adjacency.to_sparse_coo().coalesce().indices()
-    elif adjacency is not None:
-        edges = torch.stack(adjacency.coo()[:2])  # torch-sparse's SparseTensor
+        entries = adjacency.to_sparse_coo().coalesce()
+        edges, weights = array_of(entries.indices().flip(0), "adj_t"), entries.values()
+    elif hasattr(adjacency, "coo"):  # torch-sparse's SparseTensor
+        targets, sources, weights = adjacency.coo()
+        edges = array_of(torch.stack([sources, targets]), "adj_t")
     else:
-        raise InputError("The Data has neither edge_index nor adj_t. Give it one.")
-    if edges.dim() != 2 or len(edges) != 2 or edges.is_floating_point():
-        raise InputError(f"edge_index must be 2 × E integers, but is {tuple(edges.shape)} {edges.dtype}.")
-    return edges.cpu().numpy()
+        raise InputError(f"{name} has neither edge_index nor adj_t. Give it one.")
+    if edges.ndim != 2 or len(edges) != 2 or edges.dtype.kind not in "iu":
+        raise InputError(f"edge_index must be 2 × E integers, but is {edges.shape} {edges.dtype}.")
+    if store.get("edge_attr") is not None:
+        warnings.append("edge_attr is not used. To use it, give the edges as a DataFrame, or set edge_weight.")
+    if weights is None:
+        return edges, None
+    weights = array_of(weights, "edge_weight").astype(np.float64)
+    if weights.shape not in (edges.shape[1:], (edges.shape[1], 1)) or not (np.isfinite(weights) & (weights >= 0)).all():
+        warnings.append("edge_weight is not used, because it is negative somewhere, or is not a number for each edge.")
+        return edges, None
+    return edges, None if store.get("edge_index") is None and (weights == 1).all() else weights.ravel()
 
 
-def _labels(data: Any, nodes: int) -> np.ndarray | None:
-    """None unless y is one class for each node. NaN and negative values are unlabelled."""
-    y = getattr(data, "y", None)
-    if y is None or tuple(y.shape) not in ((nodes,), (nodes, 1)):
+def _features(store: Any) -> Tensor | None:
+    if (x := store.get("x")) is None:
         return None
-    y = torch.as_tensor(y).detach().cpu().flatten().double().nan_to_num(UNLABELLED).clamp(min=UNLABELLED)
-    return y.numpy() if torch.equal(y, y.round()) and y.max() < 2**16 else None
+    if hasattr(x, "tocoo"):  # SciPy's
+        x = x.tocoo()
+        x = torch.sparse_coo_tensor(torch.tensor(np.stack([x.row, x.col])), x.data, x.shape, check_invariants=True)
+    x = x.detach() if isinstance(x, Tensor) else torch.tensor(array_of(x, "x"))
+    if not x.dim() or not x.numel() and x.layout == torch.strided:
+        raise InputError(
+            f"x must have a row of numbers for each node, but is {tuple(x.shape)}. Mend it, or leave it out."
+        )
+    return x.reshape(len(x), -1) if x.layout == torch.strided else x
 
 
-def _left_out(data: Any, labels: np.ndarray | None) -> Iterator[str]:
-    if "edge_weight" in data:
-        yield "edge_weight is not used: every edge counts the same."
-    if labels is None:
-        if data.y is not None:
-            yield "y is not one class for each node, so the graph is taken as unlabelled."
+@dataclass(frozen=True)
+class _Nodes:
+    kind: str | None
+    store: Any
+    x: Tensor | None
+    start: int
+    count: int
+
+    @property
+    def column(self) -> Column:
+        assert self.x is not None
+        name = f"{self.kind.casefold()}.features" if self.kind else "features"
+        encoding = "array" if self.x.layout == torch.strided else "matrix"
+        return Column(name=name, encoding=encoding, width=self.x.shape[1], type=self.kind, plain=not self.kind)
+
+
+def _count(store: Any, x: Tensor | None, ends: list[np.ndarray]) -> int:
+    """PyG would go by the largest id, and miss the isolated nodes after it that y has."""
+    if (stated := store.get("num_nodes")) is not None or x is not None:
+        return int(len(x) if stated is None and x is not None else stated)
+    y, adjacency = store.get("y"), store.get("adj_t")
+    sizes = [int(end.max(initial=-1)) + 1 for end in ends]
+    sizes += [] if adjacency is None else [adjacency.size(0)]
+    by_node = (value for key, value in store.items() if key in ("feat", "pos", "batch", "n_id") or "node" in key)
+    sizes += [len(value) for value in by_node if getattr(value, "ndim", 0)]
+    of_nodes = np.ndim(y) and all(len(y) != len(end) for end in ends)  # It may as well label the edges.
+    return max([*sizes, len(y) if of_nodes else 0])
+
+
+def _add_features(source: Source, types: list[_Nodes]) -> None:
+    given = [each for each in types if each.x is not None]
+    if not given and not source.types:
+        width = source.num_features = len(STRUCTURAL_NAMES)
+        blocks, source.feature_names = spans(source.num_nodes, CHUNK_VALUES // width), STRUCTURAL_NAMES
+        source.features = lambda: (structural_features(id_hashes(pa.array(np.arange(*span)))) for span in blocks)
         return
-    if np.unique(labels).tolist() == [-1, 1]:
-        yield "-1 in y means no label, which leaves one class. For two classes, number them 0 and 1."
-    if 0 < sum(mask in data for mask in _MASKS.values()) < len(_MASKS):
-        yield f"The masks are not used, because a split needs all of {', '.join(_MASKS.values())}."
+    for each in given:
+        check_row_count(source.feature_file, len(each.x), each.count)  # type: ignore[arg-type]
+    dense = [each for each in given if each.column["encoding"] == "array"]
+    firsts = dict(
+        zip((each.kind for each in dense), np.cumsum([0, *(each.column["width"] for each in dense)]), strict=False)
+    )
+    width = source.num_features = sum(each.column["width"] for each in dense)
+
+    def features() -> Iterator[np.ndarray]:
+        for each in types:
+            for start, stop in spans(each.count, max(1, CHUNK_VALUES // max(width, 1))):
+                block = np.full((stop - start, width), np.nan, np.float32)
+                if each.x is not None and each.kind in firsts:
+                    block[:, firsts[each.kind] :][:, : each.x.shape[1]] = each.x[start:stop].float().cpu().numpy()
+                yield block
+
+    def sparse() -> Iterator[SparseRows]:
+        for each in types:
+            has = each.x is not None and each.kind not in firsts
+            yield (
+                sparse_entries(each.x, each.column["name"])
+                if has and each.x is not None
+                else SparseRows.empty(each.count)
+            )
+
+    source.features, source.fields = features, [each.column for each in given if each.kind not in firsts]
+    source.sparse = sparse if source.fields else None
+    if source.types:
+        source.columns = [each.column for each in dense]
+        source.feature_names = [f"{each['name']}[{i}]" for each in source.columns for i in range(each["width"])]
+
+
+def _add_labels(source: Source, types: list[_Nodes], warnings: list[str]) -> None:
+    found = [(each, read_labels(each.store, each.count)) for each in types]
+    warnings += [warning for _, labels in found for warning in labels.warnings]
+    if not source.types:
+        source.version_1 = in_version_1(types[0].store, source.num_nodes)
+    if not (found := [pair for pair in found if pair[1].classes is not None]):
+        return
+    own, labels = found[0]
+    if found[1:]:
+        warnings.append(f"Several types have y, and only that of {own.kind} is used.")
+
+    def padded(values: np.ndarray | None, absent: int) -> Any:
+        if values is None:
+            return None
+        around = [(own.start, source.num_nodes - own.start - own.count), (0, 0)][: values.ndim]
+        return lambda: [np.pad(values, around, constant_values=absent)]
+
+    source.labels, source.split = padded(labels.classes, UNLABELLED), padded(labels.split, 0)
+    source.memberships, source.class_names = padded(labels.memberships, 0), labels.names
 
 
 def read_data(data: Any, name: str, where: str) -> Source:
-    if hasattr(data, "node_types") or not hasattr(data, "num_nodes"):
-        raise InputError(f"A source is a name, a path or a homogeneous PyG Data, not a {type(data).__name__}.")
-    edges, nodes = _edges(data), data.num_nodes or 0
-    x = None if data.x is None else torch.as_tensor(data.x).detach()
-    if x is not None:
-        x = x.reshape(len(x), -1) if x.layout == torch.strided else x.to_sparse_coo().coalesce()
-    width = structural.WIDTH if x is None else x.shape[1]
+    typed = hasattr(data, "edge_types")
+    if not typed and not (hasattr(data, "num_nodes") and hasattr(data, "to_dict")):
+        raise InputError(
+            "A source is a name, a path, a PyG Data or HeteroData, a DataFrame of edges, a SciPy sparse matrix or a "
+            f"NetworkX graph, not a {type(data).__name__}."
+        )
+    stores = data.to_dict() if typed else {None: data.to_dict()}
+    relations = (
+        {(key[0], key[1], key[2]): stores[key] for key in data.edge_types} if typed else {(None,) * 3: stores[None]}
+    )
+    if not relations:
+        raise InputError(f"{where} has no edges. Give it an edge_index for each relation.")
+    warnings: list[str] = []
+    edges = {key: _edges(store, where, warnings) for key, store in relations.items()}
+    kinds = {kind for key in edges for kind in key[::2]} | set(data.node_types if typed else ())
+    types: dict[str | None, _Nodes] = {}
+    for kind in sorted(kinds, key=lambda kind: str(kind).casefold()):
+        store, start = stores.get(kind, {}), sum(each.count for each in types.values())
+        ends = [pairs[side] for key, (pairs, _) in edges.items() for side in (0, 1) if key[2 * side] == kind]
+        x = _features(store)
+        types[kind] = _Nodes(kind, store, x, start, count := _count(store, x, ends))
+        if typed and (not count or any(len(end) and not 0 <= end.min() <= end.max() < count for end in ends)):
+            raise InputError(
+                f"{where} has {count} nodes of the type {kind}, and needs one for each of its edges' ends."
+            )
 
-    def features() -> Iterator[np.ndarray]:
-        for start, stop in spans(nodes if x is None else len(x), max(1, CHUNK_VALUES // width)):
-            if x is None:
-                yield structural.features(pa.array(np.arange(start, stop)))
-            else:
-                yield x.narrow_copy(0, start, stop - start).to_dense().float().cpu().numpy()
+    def rows() -> Iterator[RowChunk]:
+        for (source, _, target), (pairs, weights) in edges.items():
+            for start, stop in spans(pairs.shape[1], CHUNK_VALUES):
+                u, v = pairs[:, start:stop].astype(np.int64) + [[types[source].start], [types[target].start]]
+                yield RowChunk(0, (u, v), None if weights is None else weights[start:stop])
 
-    source = Source(name, nodes, width, lambda: [(edges[0], edges[1])], features)
+    source = Source(name, sum(each.count for each in types.values()), 0, lambda: (chunk.ends for chunk in rows()), list)
     source.edge_file, source.feature_file = f"{where} (edge_index)", f"{where} (x)"
-    source.feature_names = STRUCTURAL_NAMES if x is None else None
-    labels = _labels(data, nodes)
-    if warnings := list(_left_out(data, labels)):
-        source.notes = {"warnings": warnings}
-    if labels is None:
-        return source
-    source.labels = lambda: [labels]
-    if all(mask in data for mask in _MASKS.values()):
-        split = torch.zeros(nodes, dtype=torch.int8)
-        for part, mask in _MASKS.items():
-            chosen = data[mask].cpu()
-            split[chosen[:, 0] if chosen.dim() == 2 else chosen] = SPLITS[part]
-        source.split = lambda: [split.numpy()]
+    if any(weights is not None for _, weights in edges.values()):
+        source.edge_rows = EdgeRows([EdgeTable(name="edges", directed=False, time=None, numbers=[])], rows, True)
+    if typed:
+        source.types = [
+            NodeType(name=str(kind), start=each.start, stop=each.start + each.count, integer_ids=True)
+            for kind, each in types.items()
+        ]
+        source.ids = pa.table({"id": np.concatenate([np.arange(each.count) for each in types.values()])}).to_reader
+    _add_features(source, list(types.values()))
+    _add_labels(source, list(types.values()), warnings)
+    source.notes = {"warnings": list(dict.fromkeys(warnings))} if warnings else {}
     return source
 
 
 def find(data: Any) -> Origin:
-    source = read_data(data, "Data", "The Data")
+    name = "HeteroData" if hasattr(data, "edge_types") else "Data"
+    source = read_data(data, name, f"The {name}")
 
     def key() -> str:
-        hasher = xxhash.xxh3_128(repr((source.num_nodes, source.num_features, source.notes)).encode())
-        for chunks in (source.edges, source.features, source.labels, source.split):
+        described = source.num_nodes, source.num_features, source.notes, source.types, source.columns, source.fields
+        hasher = xxhash.xxh3_128(repr((described, source.class_names, source.version_1)).encode())
+        weights = source.edge_rows and (lambda: (chunk.weight for chunk in source.edge_rows.chunks()))
+        for chunks in (
+            source.edges,
+            source.features,
+            source.labels,
+            source.split,
+            source.memberships,
+            source.sparse,
+            weights,
+        ):
             hasher.update(b"|")
             for chunk in chunks() if chunks else ():
-                for array in chunk if isinstance(chunk, tuple) else [chunk]:
+                chunk = astuple(chunk) if isinstance(chunk, SparseRows) else chunk
+                for array in chunk if isinstance(chunk, tuple) else [np.empty(0) if chunk is None else chunk]:
                     hasher.update(array.dtype.str.encode())
                     hasher.update(raw(array))
         return hasher.hexdigest()

@@ -16,6 +16,7 @@ from scalegcl.base.errors import InputError, suggestion
 from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.builder import check_sizes
 from scalegcl.graph.features import stored_bytes
+from scalegcl.graph.hashes import noise
 from scalegcl.graph.source import UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.hashing import feistel_sides, mix
@@ -75,20 +76,6 @@ def _classes(nodes: int, rows: int, columns: int, classes: int) -> np.ndarray:
     out = np.empty(nodes, np.uint8)
     for rank in range(nodes):
         out[shuffled(rank, nodes, rows, columns, _IDS)] = rank % classes
-    return out
-
-
-@serial
-def noise(key: int, seeds: np.ndarray, width: int) -> np.ndarray:
-    """A row for each seed, near enough to standard normal: every value is a sum of four uniform ones."""
-    out = np.empty((len(seeds), width), np.float32)
-    for i in range(len(seeds)):
-        row_key = draw(key, 0, seeds[i])
-        for c in range(width):
-            bits = draw(row_key, 0, c)
-            bits = (bits & uint64(0xFFFF0000FFFF)) + (bits >> uint64(16) & uint64(0xFFFF0000FFFF))
-            total = np.int32((bits + (bits >> uint64(32))) & uint64(0xFFFFFFFF))
-            out[i, c] = np.float32(total - 131070) * np.float32(3**0.5 / 65536)
     return out
 
 

@@ -1,17 +1,17 @@
 """Checksums of stored files. One is a list of pieces, so that threads or workers can each take some."""
 
+import hashlib
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import xxhash
 
 from scalegcl.base.errors import Damaged
 from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.location import Location, PathLike, cache_root
 
 PIECE_BYTES, READ_BYTES = 2**26, 2**20
 SMALL_BYTES = 2**26  # Up to this size, a file is checked whenever it is opened.
@@ -45,6 +45,12 @@ def _read_pieces(file: Location, sizes: list[int]) -> Checksum:
 
 def checksum(file: Location) -> Checksum:
     return _read_pieces(file, [stop - start for start, stop in spans(file.size(), PIECE_BYTES)])
+
+
+def file_digest(path: PathLike) -> str:
+    """What fingerprints and the cache's keys are made from."""
+    with Location(path).open() as file:
+        return hashlib.file_digest(cast(Any, file), xxhash.xxh3_128).hexdigest()
 
 
 def matches(file: Location, expected: Checksum) -> bool:
@@ -92,12 +98,6 @@ def seems_whole(file: Location, expected: Checksum | None) -> bool:
         if suspected:
             _suspicion(file).remove()
     return whole
-
-
-def require_whole(folder: Location, checksums: dict[str, Checksum], names: Iterable[str], advice: str) -> None:
-    for name in names:
-        if name in checksums and not matches(folder / name, checksums[name]):
-            raise damaged(folder / name, advice)
 
 
 class Summing:

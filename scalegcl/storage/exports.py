@@ -13,7 +13,7 @@ from numpy.lib import format as npy_format
 from scalegcl.base.errors import Damaged, InputError, explained
 from scalegcl.base.parallel import spans
 from scalegcl.storage.checksums import Checksum, damaged, seems_whole
-from scalegcl.storage.ids import ids_to_numpy
+from scalegcl.storage.ids import ids_to_numpy, type_named
 from scalegcl.storage.location import Location, PathLike
 from scalegcl.storage.manifests import EXPORT, ExportManifest
 
@@ -57,6 +57,24 @@ class Embeddings:
     ids: np.ndarray
     vectors: np.ndarray
     manifest: dict[str, Any]
+
+    @property
+    def types(self) -> np.ndarray | None:
+        """Each row's node type, if the graph has types."""
+        kinds = self.manifest.get("types")
+        return (
+            np.repeat([kind["name"] for kind in kinds], [kind["stop"] - kind["start"] for kind in kinds])
+            if kinds
+            else None
+        )
+
+    def of_type(self, name: str) -> "Embeddings":
+        kind = type_named(self.manifest.get("types", []), name, "The export")
+        ids, vectors = (each[kind["start"] : kind["stop"]] for each in (self.ids, self.vectors))
+        ids = ids.astype(np.int64) if kind["integer_ids"] and ids.dtype.kind == "U" else ids
+        return Embeddings(
+            ids, vectors, self.manifest | {"rows": len(ids), "types": [kind | {"start": 0, "stop": len(ids)}]}
+        )
 
 
 @dataclass(frozen=True)
@@ -155,8 +173,8 @@ def _shard_blocks(
                 )
 
 
-def load_embeddings(path: PathLike) -> Embeddings:
-    """Open the embeddings of a run or an export. Local .npy files are mapped; anything else is read into memory."""
+def load_embeddings(path: PathLike, type: str | None = None) -> Embeddings:
+    """Open a run's or an export's embeddings, or one type's. Local .npy files are mapped, and others read whole."""
     with explained():
         location = Location(path)
         manifest, files = manifest_at(location), NpyFiles.at(location)
@@ -171,7 +189,8 @@ def load_embeddings(path: PathLike) -> Embeddings:
             ids, vectors = _array(files.ids), _array(files.vectors)
         if finished_manifest(location) != manifest:  # The ids might be one export's, and the vectors another's.
             raise InputError(f"The export in {location} was replaced while it was being read. Load it again.")
-        return Embeddings(ids, vectors, dict(manifest))
+        whole = Embeddings(ids, vectors, dict(manifest))
+        return whole if type is None else whole.of_type(type)
 
 
 def read_rows(file: Location, nodes: np.ndarray) -> np.ndarray:

@@ -1,10 +1,14 @@
-"""Original ids. They are opaque: two are the same node if their text is the same."""
+"""Original ids. They are opaque: two are the same node if their text and their type are the same."""
 
 import uuid
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from scalegcl.base.errors import InputError, suggestion
+from scalegcl.storage.manifests import NodeType
 
 MAX_ID_BYTES = 1024
 
@@ -32,6 +36,28 @@ def ids_from_text(text: pa.Array, kind: pa.DataType) -> pa.Array:
             map(bytes.fromhex, values) if _is_bytes(kind) else (uuid.UUID(each).bytes for each in values), kind
         )
     return text.cast(kind)
+
+
+def type_named(types: Sequence[NodeType], name: str, owner: object) -> NodeType:
+    if not types:
+        raise InputError(f"{owner} has no node types, so it has no type {name}. Leave the type out.")
+    if (found := next((kind for kind in types if kind["name"].casefold() == name.casefold()), None)) is None:
+        raise InputError(f"{owner} has no type {name}. {suggestion(name, (kind['name'] for kind in types))}")
+    return found
+
+
+def range_of(types: Sequence[NodeType], name: str, owner: object) -> tuple[int, int]:
+    kind = type_named(types, name, owner)
+    return kind["start"], kind["stop"]
+
+
+def type_numbers(types: Sequence[NodeType], rows: np.ndarray) -> np.ndarray:
+    """Each row's place in `types`."""
+    return np.searchsorted([kind["stop"] for kind in types], rows, side="right")
+
+
+def type_names(types: Sequence[NodeType], rows: np.ndarray) -> pa.Array:
+    return pa.array([kind["name"] for kind in types]).take(type_numbers(types, rows))
 
 
 def ids_to_numpy(ids: pa.Array) -> np.ndarray:

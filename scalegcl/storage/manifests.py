@@ -16,6 +16,30 @@ class Notes(TypedDict, total=False):
     warnings: list[str]
 
 
+class NodeType(TypedDict):
+    name: str
+    start: int
+    stop: int
+    integer_ids: bool  # The graph's ids are text unless every type's are integers.
+
+
+class Column(TypedDict):
+    """A column of a node table, or a file of features."""
+
+    name: str  # after its type's and a dot, in a graph with types
+    encoding: str
+    width: int
+    type: str | None
+    plain: bool  # whether format version 1 had it as a feature too
+
+
+class EdgeTable(TypedDict):
+    name: str
+    directed: bool | None  # None leaves it to the rows, and is never stored.
+    time: str | None
+    numbers: list[str]
+
+
 class GraphManifest(TypedDict):
     name: str
     fingerprint: str
@@ -26,9 +50,14 @@ class GraphManifest(TypedDict):
     checksums: NotRequired[dict[str, Checksum]]
     class_names: list[str] | None
     feature_names: list[str] | None
+    types: NotRequired[list[NodeType]]
+    columns: NotRequired[list[Column]]
+    fields: NotRequired[list[Column]]
+    edge_tables: NotRequired[list[EdgeTable]]
+    version_1: NotRequired[dict[str, Any]]
 
 
-class HoldoutManifest(TypedDict):
+class DerivedManifest(TypedDict):
     """It only says that the files beside it are whole."""
 
     checksums: NotRequired[dict[str, Checksum]]
@@ -49,6 +78,7 @@ class ModelOfRun(TypedDict):
 
 
 class RunManifest(TypedDict, total=False):
+    version: int
     release: str
     files: list[str]
     settings: dict[str, Any]
@@ -64,6 +94,7 @@ class RunManifest(TypedDict, total=False):
 class ModelManifest(TypedDict):
     encoder: dict[str, Any]
     feature_names: list[str] | None
+    encoding: NotRequired[dict[str, Any]]
 
 
 class CheckpointManifest(TypedDict):
@@ -95,6 +126,7 @@ class ExportManifest(Provenance, ExportFiles):
     rows: int
     width: int
     precision: str
+    types: NotRequired[list[NodeType]]  # with their ranges of rows
 
 
 class Scores(TypedDict, total=False):
@@ -135,14 +167,14 @@ class Comparison(TypedDict, total=False):
     seeds: int
 
 
-GRAPH = Format("graph", 1, GraphManifest)
-RUN = Format("run", 1, RunManifest)
-MODEL = Format("model", 1, ModelManifest, sealed=False)
+GRAPH = Format("graph", 2, GraphManifest)
+RUN = Format("run", 2, RunManifest)
+MODEL = Format("model", 2, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
-EXPORT = Format("embeddings", 1, ExportManifest)
-METRICS = Format("metrics", 1, Metrics, sealed=False)
+EXPORT = Format("embeddings", 2, ExportManifest)
+METRICS = Format("metrics", 2, Metrics, sealed=False)
 FIGURES = Format("figures", 1, Figures, sealed=False)
 COMPARISON = Format("comparison", 1, Comparison, sealed=False)
 # These two live in the cache alone.
-HOLDOUT = Format("graph", 1, HoldoutManifest)
+DERIVED = Format("graph", 1, DerivedManifest)
 CONTROL = Format("metrics", 1, ControlScores)

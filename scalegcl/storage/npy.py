@@ -2,12 +2,15 @@
 
 import io
 from collections.abc import Iterable
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import DTypeLike
+
+from scalegcl.base.parallel import spans
 
 
 def header(shape: tuple[int, ...], dtype: DTypeLike) -> bytes:
@@ -19,6 +22,15 @@ def header(shape: tuple[int, ...], dtype: DTypeLike) -> bytes:
 
 def raw(array: np.ndarray) -> Any:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def allocate(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """A mapped file of zeros, for scattered writes. Writing them out first claims the room on the disk."""
+    with path.open("wb") as file:
+        file.write(header(shape, dtype))
+        for start, stop in spans(prod(shape) * np.dtype(dtype).itemsize, 2**22):
+            file.write(bytes(stop - start))
+    return np.asarray(np.load(path, mmap_mode="r+"))
 
 
 def write_rows(path: Path, chunks: Iterable[np.ndarray], dtype: DTypeLike, row_shape: tuple[int, ...] = ()) -> int:

@@ -44,7 +44,7 @@ class StandIns:
         a.out.copy_(cpu.walk(a.indptr, a.indices, a.nodes, a.STEPS, Key(a.state, a.salt)))
 
     def sample(a):
-        topology = Topology(a.indptr, a.indices, a.left, a.right, a.LOOPS, True)
+        topology = Topology(a.indptr, a.indices, a.left, a.right, a.LOOPS, True, weights=a.edge_weights)
         index, weight = cpu.sample(topology, a.nodes, a.K, Key(a.state, a.salt), _drop(a))
         a.index.copy_(index)
         a.weight.copy_(weight)
@@ -70,9 +70,8 @@ class StandIns:
         """The stand-in for `propagate` sums long rows too."""
 
     def propagate(a):
-        cpu.propagate(
-            Topology(a.indptr, a.indices, a.left, a.right, a.LOOPS, True, first=a.first), a.x, _drop(a), a.out
-        )
+        topology = Topology(a.indptr, a.indices, a.left, a.right, a.LOOPS, True, first=a.first, weights=a.edge_weights)
+        cpu.propagate(topology, a.x, _drop(a), a.out)
 
 
 def _interpret(run, grid, *arguments, **options):
@@ -100,7 +99,9 @@ def _size(kernel, arguments):
     if named.get("index") is None:
         return sum(each.nbytes for each in tensors(arguments))
     tables = {
-        name: named.pop(name) for name in ("x", "indptr", "indices", "left", "right", "row_scale") if name in named
+        name: named.pop(name)
+        for name in ("x", "indptr", "indices", "edge_weights", "left", "right", "row_scale")
+        if name in named
     }
     looked_up = named["index"].numel() * sum(table[:1].nbytes for table in tensors(tables))
     return looked_up + sum(each.nbytes for each in tensors(named))

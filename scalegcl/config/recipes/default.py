@@ -69,9 +69,9 @@ def following(settings: Settings, shape: Shape, graph: Graph | None) -> dict[str
     from scalegcl.config.recipes.likeness import likeness  # It needs torch, and reading settings does not.
 
     # Structural features are noise until they are smoothed, so only the edges say what is alike.
-    structural = graph is not None and graph.is_featureless
+    structural = graph is not None and graph.has_noise
     alike = likeness(graph) if graph and not structural else ALIKE
-    if settings.embed.hops and not structural:
+    if settings.embed.hops and not (graph and graph.is_featureless):
         recipe["embed.own_share"] = 0.25
-        recipe["embed.own_length"] = round(float(np.interp(alike, [UNLIKE, ALIKE], [1, 0.25])), 2)
+        recipe["embed.own_length"] = 1 if structural else round(float(np.interp(alike, [UNLIKE, ALIKE], [1, 0.25])), 2)
     return recipe | _contrast(settings, shape, alike >= ALIKE, structural)

@@ -5,7 +5,7 @@ from scalegcl.base.sizes import Usage
 from scalegcl.graph import holdout
 from scalegcl.graph.store import MANIFEST
 from scalegcl.planning.disk import Cost
-from scalegcl.planning.stored import graph_bytes, plan_prepare
+from scalegcl.planning.stored import graph_bytes
 from scalegcl.runs.stages.base import Sizes, Stage
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.location import Location
@@ -22,9 +22,10 @@ class HoldOut(Stage):
         return (holdout.root() / key / MANIFEST).exists()
 
     def cost(self, sizes: Sizes) -> Cost:
-        # The graph is built again, beside a hash and a scale for each node.
         shape = sizes.shape
-        usage = Usage(0, plan_prepare(shape, sizes.resources).ram + 12 * shape.nodes, 8 * shape.edges)
+        # A hash for each node, the held-out pairs and their copies, and a chunk of edges.
+        held = int(64 * float(sizes.settings.train.holdout) * shape.edges)
+        usage = Usage(0, 16 * shape.nodes + held + 48 * min(shape.edges, holdout.CHUNK), graph_bytes(shape))
         advice = "set SCALEGCL_CACHE to a larger disk, or set train.holdout=0"
         return Cost(self.name, usage, graph_bytes(shape), Location(holdout.root()), advice)
 

@@ -30,11 +30,12 @@ class Prepare:
         return GRAPH.read(Location(self.store / MANIFEST)) if prepare.is_built(self.store) else None
 
     def shape(self) -> Shape | None:
-        """The graph's sizes, if they can be had without reading it."""
+        """The sizes of the graph as a model would see it, if they can be had without reading it."""
         if isinstance(self.found, Origin):
             return self.found.shape() if self.found.shape else None
         manifest = GRAPH.read(self.found / MANIFEST)
-        return Shape(**manifest["shape"]) if manifest else None
+        encoded = manifest is None or manifest.keys() & {"types", "columns", "fields", "edge_tables"}
+        return None if manifest is None or encoded else Shape(**manifest["shape"])
 
     def cost(self, shape: Shape, host: Host, folder: Location) -> Cost:
         advice = "set SCALEGCL_CACHE, or prepare --out, to a larger disk"

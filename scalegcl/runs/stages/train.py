@@ -83,10 +83,10 @@ class Train(Stage):
 
     def run(self, space: Workspace) -> None:
         space, _ = space.for_training()
-        team, names = space.team, space.graph.manifest["feature_names"]
+        team, names = space.team, space.graph.feature_names
         steps = space.settings.steps(space.graph.num_nodes)
         if not team.lead(self.initial.exists):
-            team.lead(lambda: self._write(Model(new_encoder(space), names), self.initial))
+            team.lead(lambda: self._write(Model(new_encoder(space), names, space.encoding), self.initial))
         telemetry = Telemetry(self.tensorboard, team, space.resources.device)
         with team.together():
             trainer = new_trainer(space, self.initial_model().encoder)
@@ -97,7 +97,7 @@ class Train(Stage):
         fit(trainer, steps, self.checkpoint, telemetry)
 
         def finish() -> None:
-            self._write(model := Model(trainer.method.encoder, names), self.model)
+            self._write(model := Model(trainer.method.encoder, names, space.encoding), self.model)
             remember(self.folder.root, self.checkpoint, self.tensorboard)
             record = ModelOfRun(id=model.id, steps=steps)
             self.folder.add_seconds(self.name, trainer.seconds, model=record, memory=telemetry.peaks)

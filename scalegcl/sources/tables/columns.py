@@ -1,7 +1,7 @@
-"""The columns of a node table as features: which of them are numbers, and their values."""
+"""The columns of a node table as features: how each is encoded, and its values."""
 
 import re
-from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,191 +9,230 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalegcl.base.errors import InputError
-from scalegcl.sources.tables.dialect import folded, words
+from scalegcl.base.errors import InputError, suggestion
+from scalegcl.graph.sparse import SparseRows, field_key
+from scalegcl.sources.tables import cells as parse
+from scalegcl.sources.tables.cells import DATES, DAY, NUMBERS
+from scalegcl.sources.tables.dialect import folded
+from scalegcl.sources.tables.ends import is_row_number
+from scalegcl.sources.tables.items import items
+from scalegcl.sources.tables.profiles import UNCLEAR_DATES, Profile, Spread, TextProfile
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Chunk, Table
+from scalegcl.storage.manifests import Column
 
-_GAP = r"(?i)^(|na|n/a|#n/a|nan|null|none|\\N|-|\?)$"
-_TRUE, _FALSE = r"(?i)^(true|yes)$", r"(?i)^(false|no)$"
-_NUMBER = r"(?i)^[+-]?((\d+(G\d{3})*(D\d*)?|D\d+)(e[+-]?\d+)?|inf|infinity)$"
-_GROUPING = " '’\u00a0\u202f"  # between thousands, beside the mark that is not the decimal one
-_DECORATED = r"^[^\w\s]?\s?[-+−(]?\d[\d.,\s]*\)?\s?([^\w\s]|[A-Za-z]{1,3})?$"  # $5, 5 %, 5 kg
-_NUMBERS = {
-    ".": _NUMBER.replace("G", f"[,{_GROUPING}]").replace("D", r"\."),
-    ",": _NUMBER.replace("G", f"[.{_GROUPING}]").replace("D", ","),
-}
-WITH_UNITS = "numbers with units or symbols"
-_ID_WORDS = {"id", "ids", "uuid", "guid", "key", "index", "idx", "unnamed"}
-_SPLIT_WORDS = {"split", "mask", "fold"}
+SPARSE = "category", "list", "text"
+ENCODINGS = "number", "amount", *SPARSE, "vector", "date"
+FEW_COLUMNS = 32
 
 
-def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+def profiles_of(table: Table, columns: Sequence[int]) -> tuple[dict[int, Profile], int]:
+    """One pass over the table, which counts its rows too."""
+    profiles, rows = {column: Profile() for column in columns}, 0
+    for chunk in table.chunks(columns) if columns else ():
+        rows += len(chunk.rows)
+        for column, profile in profiles.items():
+            profile.add(chunk, column)
+    return profiles, rows
 
 
-def _is_text(cells: pa.Array) -> bool:
-    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+def text_profiles_of(table: Table, columns: Sequence[int], dates_only: bool = False) -> dict[int, TextProfile]:
+    profiles = {column: TextProfile(dates_only) for column in columns}
+    for chunk in table.chunks(columns) if columns else ():
+        for column, profile in profiles.items():
+            profile.add(chunk.columns[column])
+    return profiles
 
 
-def _is_list(cells: pa.Array) -> bool:
-    return any(test(cells.type) for test in (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list))
+def decimal_mark(profiles: Iterable[Profile]) -> str:
+    profiles = list(profiles)
+    evidence = {mark: sum(profile.counts[mark] for profile in profiles) for mark in NUMBERS}
+    doubt = next((profile.doubt for profile in profiles if profile.doubt), None)
+    if doubt and not any(evidence.values()):
+        raise InputError(
+            f"{doubt} may have a decimal comma or a thousands separator. Say which with --decimal , or --decimal ."
+        )
+    return max(evidence, key=lambda mark: evidence[mark])
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
-    return any(
-        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-    )
-
-
-def _floats(cells: pa.Array) -> np.ndarray | None:
-    try:
-        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return None
-
-
-def _as_lists(cells: pa.Array) -> pa.Array:
-    """A text table spells a list as [1, 2] or [1 2]."""
-    return cells if _is_list(cells) else pc.split_pattern_regex(pc.utf8_trim(cells, "[] \n"), r"[\s,]+")
+def encodings_asked(table: Table, spec: Tables) -> dict[int, str]:
+    asked = {}
+    for entry in spec.encode:
+        name, _, kind = map(str.strip, entry.rpartition("="))
+        if not name or kind.lower() not in ENCODINGS:
+            raise InputError(f"--encode {entry} must be COLUMN=ENCODING. {suggestion(kind.lower(), ENCODINGS)}")
+        asked[table.column(name, "--encode")] = kind.lower()
+    return asked
 
 
 @dataclass
-class Profile:
-    """What a whole column holds."""
+class _Dense:
+    """A column that the store holds as numbers."""
 
-    counts: Counter[str] = field(default_factory=Counter)
-    low: float = np.inf
-    high: float = -np.inf
-    total: float = 0
-    length: int | None = None  # of its lists
-    doubt: str | None = None  # the place of a value such as 1,234
-
-    def add(self, chunk: Chunk, column: int) -> None:
-        cells, counts = chunk.columns[column], self.counts
-        text = _is_text(cells)
-        if _is_list(cells) or (text and 2 * _matches(cells[:50], r"^\[[-+\d.eE,\s]+\]$").sum() > len(cells[:50])):
-            lists = _as_lists(cells.filter(_matches(cells, r"^\[")) if text else cells).drop_null()
-            numeric = text or _is_numeric(cells.type.value_type)
-            counts["numbers" if numeric else "text"] += len(lists)
-            self.length = len(lists[0]) if self.length is None and len(lists) else self.length
-            return
-        if not text and not _is_numeric(cells.type):
-            counts["text"] += len(cells) - cells.null_count
-            return
-        if text:
-            counts["codes"] += _matches(cells, r"^0\d+$").sum()
-        if (values := _floats(cells)) is not None:
-            counts["numbers"] += int((~np.isnan(values)).sum())
-            counts["whole"] += int((values == np.round(values)).sum())
-            self.low, self.high, self.total = (
-                min(self.low, values.min()),
-                max(self.high, values.max()),
-                self.total + values.sum(),
-            )
-            if text and (values != np.round(values)).any() and not _matches(cells, _NUMBERS[","]).all():
-                counts["."] += 1
-            return
-        point, comma = (_matches(cells, pattern) for pattern in _NUMBERS.values())
-        point = point & ~_matches(cells, r"^[+-]?(0|\d{4,}),")  # no grouping of thousands
-        numbers = point | comma | _matches(cells, _TRUE) | _matches(cells, _FALSE)
-        counts.update({"numbers": numbers.sum(), ".": (point & ~comma).sum(), ",": (comma & ~point).sum()})
-        counts["text"] += (~numbers & ~_matches(cells.fill_null(""), _GAP)).sum()
-        counts["decorated"] += (~numbers & _matches(cells, _DECORATED)).sum()
-        if self.doubt is None and (either := point & comma & _matches(cells, ",")).any():
-            i = int(either.argmax())
-            self.doubt = f"{chunk.at(i, column)}: {cells[i]}"
-
-    def why_not(self, name: str, rows: int) -> str | None:
-        """The reason that this column is not a feature, unless the user asks for it."""
-        named = words(name) or [""]
-        numbers_the_rows = self.counts["whole"] == rows > 20 and self.high - self.low + 1 == rows
-        if named[-1] in _ID_WORDS or named[0] in ("id", "unnamed") or not name or name.startswith("__index_level"):
-            return "id-like"
-        if named[-1] in _SPLIT_WORDS:
-            return "a split"
-        if self.counts["numbers"] < self.counts["text"] or not self.counts["numbers"]:
-            if 2 * self.counts["decorated"] > self.counts["text"]:
-                return WITH_UNITS
-            return "text" if self.counts["text"] else "empty"
-        if self.counts["codes"] or (numbers_the_rows and self.total == rows * (self.low + self.high) / 2):
-            return "id-like"
-        return None
+    plain: bool  # Only such a one is refused for a gap, since format version 1 ignored the others.
+    asked: str | None = None
+    length: int | None = None
+    spread: Spread = field(default_factory=Spread)
+    unread: str | None = None  # the place of a cell that was taken as a gap
 
 
 class FeatureColumns:
-    def __init__(self, table: Table, spec: Tables, reserved: set[int]) -> None:
-        """One pass over the table. The `reserved` columns never become features."""
+    def __init__(self, table: Table, spec: Tables, reserved: set[int], prefix: str = "") -> None:
+        """The `reserved` columns never become features. `prefix` goes before each one's name."""
         asked = [table.column(name, "--feature-columns") for name in spec.feature_columns]
         unwanted = {table.column(name, "--ignore-columns") for name in spec.ignore_columns}
         if taken := reserved.intersection(asked):
             column = min(taken)
             raise InputError(f"{table.names[column]} is the id, the label or the split, so it cannot be a feature too.")
+        self.table, self.spec, self.prefix, self.encodings = table, spec, prefix, encodings_asked(table, spec)
         others = [column for column in range(len(table.names)) if column not in reserved]
-        unwanted |= table.only_if_asked - set(asked)
-        profiles, rows = {column: Profile() for column in asked or others if column not in unwanted}, 0
-        for chunk in table.chunks(list(profiles)) if profiles else ():
-            rows += len(chunk.rows)
-            for column, profile in profiles.items():
-                profile.add(chunk, column)
+        unwanted |= table.only_if_asked - set(asked) - self.encodings.keys()
+        self.profiles, self.rows = profiles_of(table, [column for column in asked or others if column not in unwanted])
+        self.ignored = {column: "not asked for" for column in others if column not in self.profiles}
+        self.dense: dict[int, _Dense] = {}
+        self.sparse: dict[int, tuple[str, int]] = {}  # each one's encoding, and its number of shared items
+        self.reasons = {column: self._why_not(column, bool(asked)) for column in self.profiles}
 
-        self.ignored = {column: "not asked for" for column in others if column not in profiles}
-        if not asked:
-            reasons = {column: profile.why_not(table.names[column], rows) for column, profile in profiles.items()}
-            self.ignored |= {column: reason for column, reason in reasons.items() if reason}
-        self.used = {column: profile for column, profile in profiles.items() if column not in self.ignored}
-        self.table, self.fill, self.decimal = table, spec.fill_missing, spec.decimal or self._decimal_mark()
-        self.width = sum(1 if profile.length is None else profile.length for profile in self.used.values())
+    def _why_not(self, column: int, asked: bool) -> str | None:
+        profile = self.profiles[column]
+        if profile.lists_items and self.encodings.get(column) != "vector":
+            return "text"
+        if asked:
+            return "text" if profile.counts["text"] and not profile.counts["numbers"] else None
+        return profile.why_not(self.table.names[column], self.rows)
+
+    def _is_plain(self, column: int) -> bool:
+        """A numeric column stays one even if it is a category, since a released model may take it so."""
+        asked, profile = self.encodings.get(column), self.profiles[column]
+        as_code = asked == "category" and not profile.counts["text"] and profile.length is None
+        exact = max(-profile.low, profile.high) <= 2**24  # in float32
+        return not self.reasons[column] and (asked in (None, "number", "amount", "vector") or (as_code and exact))
+
+    def settle(self) -> None:
+        """Take a second look at the columns that are not plain numbers."""
+        names, doubtful = self.table.names, []
+        for column, profile in self.profiles.items():
+            asked, why = self.encodings.get(column), self.reasons[column]
+            if self._is_plain(column):
+                self.dense[column] = _Dense(True, asked, profile.length)
+            elif asked in ("number", "amount") or (not asked and profile.is_misnamed(names[column], self.rows)):
+                self.dense[column] = _Dense(False, asked, profile.length)
+            elif not asked and why and (why in ("a split", "empty") or is_row_number(names[column])):
+                self.ignored[column] = why
+            else:
+                doubtful.append(column)
+        for column, look in text_profiles_of(self.table, doubtful).items():
+            self._settle_text(column, look)
+        numeric = [self.profiles[column] for column, each in self.dense.items() if each.plain]
+        others = [self.profiles[column] for column, each in self.dense.items() if each.asked not in (*DATES, "vector")]
+        decimal_mark(numeric if not self.spec.decimal else [])
+        evidence = {mark: sum(each.counts[mark] for each in numeric or others) for mark in NUMBERS}
+        self.decimal: str = self.spec.decimal or max(evidence, key=lambda mark: evidence[mark])
+
+    def _settle_text(self, column: int, look: TextProfile) -> None:
+        kind, why = look.verdict(self.reasons[column] or "text")
+        kind, name = self.encodings.get(column, kind), self.table.names[column]
+        if kind == "date" and column in self.encodings:
+            kind, why = (order, order) if (order := look.date_order()) else (None, "no date")
+        if why == UNCLEAR_DATES and kind not in ENCODINGS:
+            kind = self.spec.dates
+        wanted = column in self.encodings or self.spec.feature_columns
+        if look.counts["opaque"] or (kind == "vector" and not look.length) or kind not in (*ENCODINGS, *DATES):
+            if wanted:
+                found = "not a number or a list of numbers, nor text" if look.counts["opaque"] else why
+                raise InputError(
+                    f"{self.table}, column {name}: it is {found}. Say what it holds, as in --encode {name}=category, "
+                    f"or for dates with --dates, or leave it out."
+                )
+            self.ignored[column] = why
+        elif kind in SPARSE:
+            self.sparse[column] = kind, look.sketches[kind].shared
+        else:
+            self.dense[column] = _Dense(False, kind, look.length if kind == "vector" else None)
+
+    @property
+    def last_is_the_only_text(self) -> bool:
+        return self.ignored | {c: why for c, why in self.reasons.items() if why} == {len(self.table.names) - 1: "text"}
 
     def ends_with_classes(self) -> bool:
         """Whether the table's last column is the only feature that holds small whole numbers."""
         small = [
             column
-            for column, each in self.used.items()
-            if each.counts["whole"] == each.counts["numbers"] and each.low >= -1 and each.high < 1000
+            for column, each in self.profiles.items()
+            if column in self.dense
+            and each.counts["whole"] == each.counts["numbers"] > 0
+            and each.low >= -1
+            and each.high < 1000
         ]
         return small == [len(self.table.names) - 1]
 
-    def _decimal_mark(self) -> str:
-        evidence = {mark: sum(profile.counts[mark] for profile in self.used.values()) for mark in _NUMBERS}
-        doubt = next((profile.doubt for profile in self.used.values() if profile.doubt), None)
-        if doubt and not any(evidence.values()):
-            raise InputError(
-                f"{doubt} may have a decimal comma or a thousands separator. Say which with --decimal , or --decimal ."
-            )
-        return max(evidence, key=lambda mark: evidence[mark])
+    @property
+    def width(self) -> int:
+        return sum(1 if each.length is None else each.length for each in self.dense.values())
+
+    def _name(self, column: int) -> str:
+        return self.prefix + folded(self.table.names[column])
 
     @property
     def names(self) -> list[str]:
         names = []
-        for column, profile in self.used.items():
-            name = folded(self.table.names[column])
-            names += [name] if profile.length is None else [f"{name}[{i}]" for i in range(profile.length)]
+        for column, each in self.dense.items():
+            name = self._name(column)
+            names += [name] if each.length is None else [f"{name}[{i}]" for i in range(each.length)]
         return names
 
-    def _parse(self, cells: pa.Array, mark: str) -> tuple[np.ndarray, np.ndarray | None]:
-        """The values, with NaN for gaps and for text, and a mask of the text."""
-        if (not _is_text(cells) or mark == ".") and (values := _floats(cells)) is not None:
-            return values, None
-        cells = cells.cast(pa.string()).fill_null("")
-        number, true, false = (_matches(cells, pattern) for pattern in (_NUMBERS[mark], _TRUE, _FALSE))
-        number = number & ~_matches(cells, r"^[+-]?(0|\d{4,})" + ("," if mark == "." else r"\."))
-        plain = pc.replace_substring_regex(cells.filter(number), f"^\\+|[{_GROUPING}{',' if mark == '.' else '.'}]", "")
-        values = np.where(true, 1.0, np.where(false, 0.0, np.nan))
-        values[number] = _floats(pc.replace_substring(plain, ",", "."))
-        return values, ~(number | true | false | _matches(cells, _GAP))
+    def _encoding(self, column: int) -> str:
+        each = self.dense[column]
+        if each.length is not None or each.asked in DATES:
+            return "date" if each.length is None else "vector"
+        return each.asked or each.spread.encoding(self.table.names[column], len(self.dense) <= FEW_COLUMNS)
 
-    def _column(self, chunk: Chunk, column: int, length: int | None) -> np.ndarray:
-        cells, name = chunk.columns[column], self.table.names[column]
+    def columns(self, kind: str | None) -> list[Column]:
+        """Once all the values have been read."""
+        return [
+            Column(
+                name=self._name(column),
+                encoding=self._encoding(column),
+                width=1 if each.length is None else each.length,
+                type=kind,
+                plain=each.plain and not each.spread.gaps and not self.prefix,
+            )
+            for column, each in self.dense.items()
+        ]
+
+    def fields(self, kind: str | None) -> list[Column]:
+        return [
+            Column(name=self._name(column), encoding=encoding, width=shared, type=kind, plain=False)
+            for column, (encoding, shared) in self.sparse.items()
+        ]
+
+    def _lenient(self, chunk: Chunk, column: int) -> np.ndarray:
+        each, cells = self.dense[column], chunk.columns[column]
+        if each.asked in DATES:
+            values = parse.seconds(cells, str(each.asked))[:, None] / DAY
+        elif each.length is None:
+            values = parse.numbers(cells, self.decimal)[0][:, None]
+        else:
+            lists, values = parse.number_lists(cells), np.full((len(cells), each.length), np.nan)
+            whole = pc.list_value_length(lists).fill_null(0).to_numpy() == each.length
+            values[whole] = parse.numbers(lists.filter(whole).flatten(), ".")[0].reshape(-1, each.length)
+        values = np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
+        if parse.is_text(cells) and not each.unread:
+            unread = np.isnan(values).all(1) & ~parse.matches(cells.fill_null(""), parse.GAP)
+            each.unread = chunk.at(int(unread.argmax()), column) if unread.any() else None
+        return values
+
+    def _strict(self, chunk: Chunk, column: int) -> np.ndarray:
+        cells, name, length = chunk.columns[column], self.table.names[column], self.dense[column].length
         leave_out = f"leave the column out with --ignore-columns {name if self.table.has_header else column + 1}"
-        if pa.types.is_nested(cells.type.value_type if _is_list(cells) else cells.type):
+        if pa.types.is_nested(cells.type.value_type if parse.is_list(cells) else cells.type):
             raise InputError(
                 f"{chunk.at(0, column)}: {cells.type} is not a number or a list of numbers. Convert it, or {leave_out}."
             )
-        if length is None and not _is_numeric(cells.type):
+        if length is None and not parse.is_numeric(cells.type):
             cells = chunk.text(column)
         if length is not None:
-            lists = _as_lists(cells)
+            lists = parse.number_lists(cells)
             lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
             if (uneven := lengths != length).any():
                 i = int(uneven.argmax())
@@ -201,26 +240,47 @@ class FeatureColumns:
                     f"{chunk.at(i, column)}: the list has {lengths[i]} values, not {length}. Mend it, or {leave_out}."
                 )
             cells = lists.flatten()
-        values, text = self._parse(cells, self.decimal if length is None else ".")
-        huge = np.abs(values) > np.finfo(np.float32).max
+        values, text = parse.numbers(cells, self.decimal if length is None else ".")
+        huge, fill = np.abs(values) > np.finfo(np.float32).max, self.spec.fill_missing
         if (bad := huge if text is None else huge | text).any():
             i = int(bad.argmax())
             shown = re.sub(r"\s", " ", str(cells[i]))[:40]
             raise InputError(
-                f"{chunk.at(i // (length or 1), column)}: {shown} is not a finite number. Mend it, or {leave_out}."
+                f"{chunk.at(i // (length or 1), column)}: {shown} is not a finite number. Mend it, say what the column "
+                f"holds with --encode, or {leave_out}."
             )
-        if self.fill is None and (gaps := np.isnan(values)).any():
-            i = int(gaps.argmax())
+        if fill is None and self.dense[column].asked != "category" and (gaps := np.isnan(values)).any():
             raise InputError(
-                f"{chunk.at(i // (length or 1), column)}: a value is missing. Add --fill-missing 0, or {leave_out}."
+                f"{chunk.at(int(gaps.argmax()) // (length or 1), column)}: a value is missing. "
+                f"Add --fill-missing 0 or --fill-missing median, or {leave_out}."
             )
-        return np.where(np.isnan(values), self.fill or 0, values).astype(np.float32).reshape(len(chunk.rows), -1)
+        return np.where(np.isnan(values), np.nan if fill is None else self.spec.gap, values).reshape(
+            len(chunk.rows), -1
+        )
 
     def values(self, chunk: Chunk) -> np.ndarray:
-        return np.hstack([self._column(chunk, column, profile.length) for column, profile in self.used.items()])
+        blocks = []
+        for column, each in self.dense.items():
+            blocks.append((self._strict if each.plain else self._lenient)(chunk, column).astype(np.float32))
+            each.spread.add(blocks[-1])
+        return np.hstack(blocks)
+
+    def items(self, chunk: Chunk) -> SparseRows:
+        parts = []
+        for column, (encoding, _) in self.sparse.items():
+            cells = chunk.columns[column] if parse.is_list(chunk.columns[column]) else chunk.text(column)
+            parts.append(items(cells, encoding, field_key(self._name(column))))
+        return SparseRows.beside(len(chunk.rows), parts)
+
+    def warnings(self) -> list[str]:
+        unread = ((each.unread, self._encoding(column)) for column, each in self.dense.items() if each.unread)
+        return [f"{place} is no {encoding}, so it is taken as missing." for place, encoding in unread]
 
     def describe(self) -> dict[str, Any]:
-        ignored = {
-            self.table.names[column] or f"column {column + 1}": why for column, why in sorted(self.ignored.items())
-        }
-        return {"features": [self.table.names[column] for column in self.used], "ignored": ignored}
+        names = self.table.names
+        ignored = {names[column] or f"column {column + 1}": why for column, why in sorted(self.ignored.items())}
+        encodings = {column: kind for column, (kind, _) in self.sparse.items()}
+        for column, each in self.dense.items():
+            encodings[column] = self._encoding(column) + (", with gaps" if each.spread.gaps else "")
+        used = {names[column]: encodings[column] for column in self.profiles if column in encodings}
+        return {"features": list(used), "encodings": used, "ignored": ignored}

@@ -16,6 +16,7 @@ SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon":
 COMMENT = r"^#(\s|#|$)"  # Any other line that starts with # could be a row whose id is a hashtag.
 MATRIX_MARKET = r"(?i)%%?MatrixMarket\s"
 ATTRIBUTES = r"\s+\{('.*)?\}$"  # NetworkX ends an edge's line with a dictionary.
+WEIGHT = r"[{ ]'weight': (?:np\.\w+\()?(?P<weight>[^,})]*)"
 SAMPLE_ROWS, TITLE_ROWS = 2000, 12
 
 SOURCE_WORDS = {"source", "src", "from", "start", "head", "citing", "follower", "sender", "parent", "origin"}
@@ -46,6 +47,7 @@ class Dialect:
     header: list[str] | None
     skipped_lines: int  # before the data, the header included
     titles: list[str]
+    weighted: bool = False  # whether lines end in dictionaries that hold a weight
 
 
 def words(name: str) -> list[str]:
@@ -273,7 +275,9 @@ def sniff(
         if not comments and not re.match(COMMENT, hashed[at].lstrip()):
             raise hash_is_ambiguous(file, at)
     skipped = last_line.get(number, number) if has_header else number - 1
-    return Dialect(separator, width, names, skipped, [*preamble[:2], *(plain[at] for at, _ in rows[:start])])
+    titles = [*preamble[:2], *(plain[at] for at, _ in rows[:start])]
+    weighted = separator == SPACES and width == 2 and not names and re.search(WEIGHT, text) is not None
+    return Dialect(separator, width, names, skipped, titles, weighted)
 
 
 def ragged(file: object, row: int, found: int, width: int) -> InputError:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from scalegcl.sources.tables.columns import WITH_UNITS
 from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, words
-from scalegcl.sources.tables.join import Join
+from scalegcl.sources.tables.join import Join, Numbering
 from scalegcl.sources.tables.keyed import Keyed
 from scalegcl.sources.tables.parts import TextPart
+from scalegcl.sources.tables.profiles import UNCLEAR_DATES, WITH_UNITS
 
 _STRANGE_IDS = {
     r"(?i)(source|target|src|dst|node)([_ ]?id)?": "look like a header among the rows. If so, remove that row",
@@ -35,17 +35,23 @@ def about_table(keyed: Keyed) -> Iterator[str]:
     for name, why in keyed.report.get("ignored", {}).items():
         if why == WITH_UNITS:
             yield f"The column {name} holds {WITH_UNITS}, and is ignored. Remove those to make it a feature."
+        if why == UNCLEAR_DATES:
+            yield f"The column {name} holds {why}, and is ignored. Add --dates day-first or --dates month-first."
 
 
-def about_ids(join: Join, edges: Keyed, typed: bool) -> Iterator[str]:
-    ends = edges.report["ends"]
-    if not edges.rows:
-        yield f"{edges.name} has no rows, so the graph has no edges."
-    if _suggest_two_kinds(ends) and (shared := join.shared_by_both_ends()):
-        yield (
-            f"{' and '.join(ends)} look like two kinds of id, but {shared:,} values occur in both, and each is taken "
-            "as one node. If they are different things, give each column's ids a prefix of its own."
-        )
+def about_edges(join: Join) -> Iterator[str]:
+    for number, edges in enumerate(join.tables):
+        ends = edges.keyed.report["ends"]
+        if not edges.keyed.rows:
+            yield f"{edges.keyed.name} has no rows, so it gives the graph no edges."
+        if not edges.types[0] and _suggest_two_kinds(ends) and (shared := join.shared_by_both_ends(number)):
+            yield (
+                f"{' and '.join(ends)} look like two kinds of id, but {shared:,} values occur in both, and each is "
+                "taken as one node. If they are different things, name them with --source-type and --target-type."
+            )
+
+
+def about_ids(join: Numbering, typed: bool) -> Iterator[str]:
     if join.integer_ids:
         return
     if not typed and (odd := join.odd_ids()):

@@ -34,6 +34,9 @@ def _is_named(name: str, known: set[str]) -> bool:
 
 
 def choose(table: Table, spec: Tables) -> tuple[int, int]:
+    neo4j = [[c for c, name in enumerate(table.names) if f":{end}_ID" in name.upper()] for end in ("START", "END")]
+    if all(neo4j) and not (spec.source_column or spec.target_column):
+        return neo4j[0][0], neo4j[1][0]
     usable = [column for column, name in enumerate(table.names) if not is_row_number(name)]
     if len(usable) < 2:
         raise InputError(f"{table} has one column, and an edge needs two. If that is wrong, set --separator.")
@@ -45,6 +48,7 @@ def choose(table: Table, spec: Tables) -> tuple[int, int]:
         named = (column for column in usable if _is_named(table.names[column], known))
         ends.append(table.column(given, option) if given else next(named, None))
     rest = [column for column in usable if column not in ends]
+    said = {table.find(name) for name in (spec.weight_column, spec.time_column, *spec.edge_columns) if name}
     guessed = not spec.source_column and all(end is not None and table.names[end].lower() in VAGUE for end in ends)
     if guessed and sum(words(table.names[column])[1:][-1:] == ["id"] for column in rest) > 1:
         raise _unclear(table)
@@ -52,8 +56,20 @@ def choose(table: Table, spec: Tables) -> tuple[int, int]:
         stems = {column: set(words(table.names[column])) for column in rest}
         rest = [c for c in rest if stems[c] & NEUTRAL_WORDS and "edge" not in stems[c] and stems[c] != {"id"}]
         if len(rest) != ends.count(None):
-            measures = {"weight", "time", "timestamp", "date", "rating", "count", "score", "type"}
-            rest = [column for column in stems if not stems[column] & measures]
+            measures = {
+                "weight",
+                "time",
+                "timestamp",
+                "date",
+                "rating",
+                "count",
+                "score",
+                "type",
+                "amount",
+                "value",
+                "ts",
+            }
+            rest = [column for column in stems if not stems[column] & measures and column not in said]
         if len(rest) != ends.count(None):
             raise _unclear(table)
     source, target = (rest.pop(0) if end is None else end for end in ends)

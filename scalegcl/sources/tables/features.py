@@ -1,9 +1,11 @@
-"""Features from a file of their own: .npy, sparse .npz, or JSON lists of active columns."""
+"""Rows of features: a table's columns, or a file of their own."""
 
 import json
 import zipfile
+import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,16 @@ import pyarrow as pa
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.base.sizes import require
 from scalegcl.graph.builder import check_sizes
+from scalegcl.graph.sparse import SparseRows, field_key
 from scalegcl.sources.tables.columns import FeatureColumns
-from scalegcl.sources.tables.keyed import NODE_SCHEMA, Keyed, stage_nodes
+from scalegcl.sources.tables.keyed import NODE_SCHEMA, Keyed
+from scalegcl.sources.tables.nodes import stage_nodes
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import Column
 
 JSON_GROWTH = 12  # from its text to Python's objects
+MOST_SPARSE_COLUMNS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -26,98 +32,182 @@ class Matrix:
     """Rows of features in their file's order. Without `keys`, the file does not say whose they are."""
 
     name: str
-    shape: tuple[int, int]
-    take: Callable[[np.ndarray], np.ndarray]
+    rows: int
     keys: Keyed | None = None
-    names: list[str] | None = None
+    columns: list[Column] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    dense: Callable[[np.ndarray], np.ndarray] | None = None
+    fields: list[Column] = field(default_factory=list)
+    sparse: Callable[[np.ndarray], SparseRows] | None = None
+    entries: int = 0  # sparse ones
 
 
-def of_columns(keys: Keyed, columns: FeatureColumns | None) -> Matrix | None:
-    if not columns or not columns.width or not keys.rows:
+def of_columns(keys: Keyed, columns: FeatureColumns | None, kind: str | None) -> Matrix | None:
+    if not columns or not (columns.width or columns.sparse) or not keys.rows:
         return None
-    values = np.memmap(keys.path.with_suffix(".values"), np.float32, "r", shape=(keys.rows, columns.width))
-    return Matrix(keys.name, (keys.rows, columns.width), values.__getitem__, keys, columns.names)
+    folder, shape = keys.path.with_suffix(""), (keys.rows, columns.width)
+    dense = np.memmap(folder / "values", np.float32, "r", shape=shape).__getitem__ if columns.width else None
+    items = SparseRows.read(folder)
+    described = columns.columns(kind), columns.names, dense, columns.fields(kind)
+    return Matrix(keys.name, keys.rows, keys, *described, items.take if columns.sparse else None, len(items.keys))
 
 
-def _of_array(file: Location, array: Any, fill: float | None) -> Matrix:
-    if array.ndim != 2 or array.dtype.kind not in "biuf":
-        raise InputError(f"{file} must hold a nodes × columns array of numbers, not {array.shape} {array.dtype}.")
-    check_sizes(str(file), *array.shape)
+@dataclass(frozen=True)
+class FeatureFile:
+    file: Location
+    spec: Tables
+    work: Path  # a folder of its own
+    memory: int
+    prefix: str  # of its columns' names
 
-    def take(rows: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            block = np.array(array[rows] if isinstance(array, np.ndarray) else array[rows].toarray(), np.float32)
-        block[np.isnan(block)] = np.nan if fill is None else fill
-        if not np.isfinite(block).all():
-            row, column = np.argwhere(~np.isfinite(block))[0]
-            fix = "Mend it" + (", or add --fill-missing 0" if np.isnan(block[row, column]) else "")
-            raise InputError(
-                f"{file}, row {rows[row] + 1}, column {column + 1}: {block[row, column]} is not a finite number. {fix}."
+    def _column(self, encoding: str, width: int) -> Column:
+        name = f"{self.prefix}features"
+        return Column(name=name, encoding=encoding, width=width, type=self.spec.node_type, plain=not self.prefix)
+
+    def _not_finite(self, row: int, column: int, value: float) -> InputError:
+        fix = "Mend it" + (", or add --fill-missing 0" if np.isnan(value) else "")
+        return InputError(f"{self.file}, row {row + 1}, column {column + 1}: {value} is not a finite number. {fix}.")
+
+    def _check_array(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        if len(shape) != 2 or dtype.kind not in "biuf":
+            raise InputError(f"{self.file} must hold a nodes × columns array of numbers, not {shape} {dtype}.")
+
+    def _dense(self, shape: tuple[int, int], rows_at: Callable[[np.ndarray], Any], keys: Keyed | None = None) -> Matrix:
+        check_sizes(str(self.file), *shape)
+
+        def take(rows: np.ndarray) -> np.ndarray:
+            with np.errstate(over="ignore"):
+                block = np.array(rows_at(rows), np.float32)
+            if (bad := ~np.isfinite(block) if self.spec.fill_missing is None else np.isinf(block)).any():
+                row, column = np.argwhere(bad)[0]
+                raise self._not_finite(rows[row], column, block[row, column])
+            block[np.isnan(block)] = self.spec.gap
+            return block
+
+        column = self._column("array", shape[1])
+        column["plain"] &= self.spec.fill_missing != "median"
+        names = [f"{column['name']}[{i}]" for i in range(shape[1])]
+        return Matrix(str(self.file), shape[0], keys, [column], names, take)
+
+    def _sparse(self, whole: SparseRows, width: int, keys: Keyed | None = None) -> Matrix:
+        """`whole` has column numbers for keys."""
+        from scipy.sparse import csr_array
+
+        if width > MOST_SPARSE_COLUMNS:
+            raise InputError(f"{self.file} has {width:,} columns. The limit is {MOST_SPARSE_COLUMNS:,}.")
+        column = self._column("matrix", width)
+
+        def canonical(rows: np.ndarray) -> Any:
+            part = whole.take(rows)
+            if len(part.keys) and not 0 <= part.keys.min() <= part.keys.max() < width:
+                raise InputError(f"{self.file} is damaged: it has an entry beyond its {width} columns.")
+            matrix = csr_array((part.values.astype(np.float64), part.keys, part.indptr), (len(rows), width))
+            matrix.sum_duplicates()
+            return matrix
+
+        def take(rows: np.ndarray) -> SparseRows:
+            matrix = canonical(rows)
+            if self.spec.fill_missing is not None:
+                matrix.data[np.isnan(matrix.data)] = 0
+            if (bad := ~(np.abs(matrix.data) <= np.finfo(np.float32).max)).any():
+                i = bad.argmax()
+                raise self._not_finite(
+                    rows[np.searchsorted(matrix.indptr, i, "right") - 1], matrix.indices[i], matrix.data[i]
+                )
+            matrix.eliminate_zeros()
+            return SparseRows(
+                matrix.indptr,
+                matrix.indices.astype(np.int64) | field_key(column["name"]),
+                matrix.data.astype(np.float32),
             )
-        return block
 
-    return Matrix(str(file), array.shape, take)
+        if self.spec.fill_missing not in (None, 0, "median"):  # A node that it lacks gets that in every column.
+            return self._dense((len(whole), width), lambda rows: canonical(rows).toarray(), keys)
+        check_sizes(str(self.file), len(whole), min(width, 1))
+        return Matrix(str(self.file), len(whole), keys, fields=[column], sparse=take, entries=len(whole.keys))
 
-
-def _read_array(file: Location, spec: Tables, work: Path, memory: int) -> Matrix:
-    local = Location(work) / file.name if file.remote else file
-    if file.remote:
-        file.copy_to(local)
-    try:
-        if file.name.lower().endswith(".npy"):
-            return _of_array(file, np.load(local.url, mmap_mode="r"), spec.fill_missing)
+    def _npz(self, path: str) -> Matrix:
+        """CSR is unpacked and mapped. SciPy converts any other layout in memory."""
         from scipy import sparse
 
-        with zipfile.ZipFile(local.url) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        require(f"Reading {file}", 2 * size, memory, "RAM", "Raise --memory, or save the features as .npy")
-        return _of_array(file, sparse.load_npz(local.url).tocsr(), spec.fill_missing)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        wanted = "an .npy of numbers, or an .npz from scipy.sparse.save_npz"
-        raise InputError(f"{file} is truncated, or is not {wanted}: {first_line(error)}") from error
+        with np.load(path) as arrays:
+            layout, shape = arrays["format"].item(), tuple(arrays["shape"].tolist())
+        with zipfile.ZipFile(path) as archive:
+            if layout in ("csr", b"csr"):
+                parts = [
+                    np.load(archive.extract(f"{name}.npy", self.work), mmap_mode="r")
+                    for name in ("indptr", "indices", "data")
+                ]
+            else:
+                size, advice = (
+                    sum(member.file_size for member in archive.infolist()),
+                    "Raise --memory, or save it as CSR",
+                )
+                require(f"Reading {self.file}", 2 * size, self.memory, "RAM", advice)
+                matrix = sparse.load_npz(path).tocsr()
+                parts = [matrix.indptr, matrix.indices, matrix.data]
+        indptr, indices, data = parts
+        self._check_array(shape, data.dtype)
+        if (
+            len(indptr) != shape[0] + 1
+            or (np.diff(indptr, prepend=0) < 0).any()
+            or indptr[-1] > min(len(indices), len(data))
+        ):
+            raise ValueError("its rows' offsets are out of order")
+        return self._sparse(SparseRows(*parts), shape[1])
 
+    def _array(self) -> Matrix:
+        local = Location(self.work) / self.file.name if self.file.remote else self.file
+        if self.file.remote:
+            self.file.copy_to(local)
+        try:
+            if self.file.name.lower().endswith(".npz"):
+                return self._npz(local.url)
+            array = np.load(local.url, mmap_mode="r")
+            self._check_array(array.shape, array.dtype)
+            return self._dense(array.shape, array.__getitem__)
+        except (ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+            wanted = "an .npy of numbers, or an .npz from scipy.sparse.save_npz"
+            raise InputError(f"{self.file} is truncated, or is not {wanted}: {first_line(error)}") from error
 
-def _read_json(file: Location, spec: Tables, work: Path, memory: int) -> Matrix:
-    require(f"Reading {file}", JSON_GROWTH * file.size(), memory, "RAM", "Raise --memory, or save the features as .npy")
-    try:
-        entries = json.loads(file.read_bytes(), object_pairs_hook=tuple)  # Pairs, so that a repeated id is seen.
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not valid JSON: {first_line(error)}.") from error
-    if not isinstance(entries, tuple) or not entries:
-        raise InputError(f'{file} must map each id to its active columns, as in {{"a": [0, 7], "b": [3]}}.')
-    for number, (key, active) in enumerate(entries, 1):
-        if not isinstance(active, list) or not all(type(column) is int and column >= 0 for column in active):
-            raise InputError(
-                f"{file}, entry {number} ({key}): {str(active)[:40]} is not a list of column numbers from 0."
-            )
-    needed = 1 + max(max(active, default=0) for _, active in entries)
-    if (width := spec.feature_count or needed) < needed:
-        raise InputError(f"{file} uses column {needed - 1}, beyond --feature-count {width}.")
-    check_sizes(str(file), len(entries), width)
+    def _json(self) -> Matrix:
+        file = self.file
+        require(
+            f"Reading {file}",
+            JSON_GROWTH * file.size(),
+            self.memory,
+            "RAM",
+            "Raise --memory, or save the features as .npz",
+        )
+        try:
+            entries = json.loads(file.read_bytes(), object_pairs_hook=tuple)  # Pairs, so that a repeated id is seen.
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{file} is not valid JSON: {first_line(error)}.") from error
+        if not isinstance(entries, tuple) or not entries:
+            raise InputError(f'{file} must map each id to its active columns, as in {{"a": [0, 7], "b": [3]}}.')
+        for number, (key, active) in enumerate(entries, 1):
+            if not isinstance(active, list) or not all(type(column) is int and column >= 0 for column in active):
+                raise InputError(
+                    f"{file}, entry {number} ({key}): {str(active)[:40]} is not a list of column numbers from 0."
+                )
+        needed = 1 + max(max(active, default=0) for _, active in entries)
+        if (width := self.spec.feature_count or needed) < needed:
+            raise InputError(f"{file} uses column {needed - 1}, beyond --feature-count {width}.")
+        count, keys = len(entries), Keyed(self.work / "features.parquet", str(file))
+        ids, zeros = pa.array([key.strip() for key, _ in entries]), np.zeros(count, np.int8)
+        labels, positions = pa.nulls(count, pa.string()), np.arange(count)
+        keys.write(NODE_SCHEMA, [[ids, positions, labels, zeros, zeros.astype(np.int32), positions + 1]])
+        sets = [set(active) for _, active in entries] if width <= MOST_SPARSE_COLUMNS else []
+        columns = np.fromiter(chain.from_iterable(sets), np.int64)
+        return self._sparse(SparseRows(np.cumsum([0, *map(len, sets)]), columns, np.ones(len(columns))), width, keys)
 
-    def take(rows: np.ndarray) -> np.ndarray:
-        block = np.zeros((len(rows), width), np.float32)
-        for values, row in zip(block, rows.tolist(), strict=True):
-            values[entries[row][1]] = 1
-        return block
-
-    count, keys = len(entries), Keyed(work / "features.parquet", str(file))
-    ids, zeros = pa.array([key.strip() for key, _ in entries]), np.zeros(count, np.int8)
-    keys.write(
-        NODE_SCHEMA,
-        [[ids, np.arange(count), pa.nulls(count, pa.string()), zeros, zeros.astype(np.int32), np.arange(count) + 1]],
-    )
-    return Matrix(str(file), (count, width), take, keys)
-
-
-def read_features(spec: Tables, work: Path, memory: int) -> Matrix:
-    assert spec.features is not None
-    file = Location(spec.features)
-    if file.name.lower().endswith((".npy", ".npz")):
-        return _read_array(file, spec, work, memory)
-    if file.name.lower().endswith(".json"):
-        return _read_json(file, spec, work, memory)
-    matrix = of_columns(*stage_nodes(spec.features, spec, work / "features.parquet", roles=False, features=True))
-    if matrix is None:
-        raise InputError(f"{file} has no numeric columns beside its ids. Name some with --feature-columns.")
-    return matrix
+    def read(self) -> Matrix:
+        self.work.mkdir()
+        if self.file.name.lower().endswith((".npy", ".npz")):
+            return self._array()
+        if self.file.name.lower().endswith(".json"):
+            return self._json()
+        staged = stage_nodes(str(self.file), self.spec, self.work / "features.parquet", roles=False, prefix=self.prefix)
+        if (matrix := of_columns(*staged, self.spec.node_type)) is None:
+            raise InputError(f"{self.file} has no features beside its ids. Name some with --feature-columns.")
+        return matrix

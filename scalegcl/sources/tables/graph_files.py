@@ -4,60 +4,83 @@ import io
 import re
 import zipfile
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.base.sizes import require
 from scalegcl.graph.builder import check_sizes
 from scalegcl.sources.tables.dialect import MATRIX_MARKET
+from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.streams import suffix, unpacked
 from scalegcl.storage.location import Location
 
 HEAD_BYTES = 2**20
 # The RAM that each takes for a byte of its file.
 GROWTH = {"npz": 16, "mat": 16, "graphml": 24, "gml": 24, "adjlist": 80}
-TWO_KINDS = "Write an edge table in which each kind's ids have a prefix of their own, such as user7 and item7."
+LABEL_VARIABLES = "group", "label", "labels", "gnd", "y"
 
 
 @dataclass(frozen=True)
 class WholeGraph:
-    nodes: pa.Table
+    nodes: list[pa.Table]  # those of each end, or one table for both
     edges: pa.Table | None = None  # None if the file's lines are read as a table
     edge_count: int | None = None
     unused: list[str] = field(default_factory=list)
+    directed: bool | None = None
+    types: tuple[str, str] | None = None
+    typed: bool = False  # whether its columns' types are the user's
 
 
-def _numbered(name: object, shape: tuple[int, ...], first: int) -> pa.Table:
-    if shape[0] != shape[1]:
-        raise InputError(
-            f"{name} is {shape[0]} × {shape[1]}, so its rows and columns are not the same nodes. {TWO_KINDS}"
-        )
-    check_sizes(str(name), shape[0], 1)
-    return pa.table({"id": np.arange(first, first + shape[0])})
+def _numbered(name: object, shape: tuple[int, ...], first: int, two_types: bool) -> WholeGraph:
+    if len(shape) != 2:
+        raise InputError(f"{name} has the shape {shape}, and a graph's matrix needs rows and columns.")
+    for size in shape:
+        check_sizes(str(name), size, 1)
+    nodes = [pa.table({"id": np.arange(first, first + size)}) for size in shape]
+    return WholeGraph(nodes, types=("row", "column")) if two_types or shape[0] != shape[1] else WholeGraph(nodes[:1])
 
 
-def _of_matrix(name: object, matrix: Any, unused: list[str]) -> WholeGraph:
+def of_matrix(name: object, matrix: Any, two_types: bool = False) -> WholeGraph:
+    from scipy import sparse
+
     if hasattr(matrix, "check_format"):
         matrix.check_format()  # SciPy would follow a damaged index out of its memory.
-    nodes, (sources, targets) = _numbered(name, matrix.shape, 0), matrix.nonzero()
-    return WholeGraph(nodes, pa.table({"source": sources, "target": targets}), unused=["the entries' values", *unused])
+    whole, entries = _numbered(name, matrix.shape, 0, two_types), sparse.coo_array(matrix, copy=True)
+    entries.sum_duplicates()
+    entries.eliminate_zeros()
+    weights = {"weight": entries.data.astype(float)} if entries.dtype.kind != "c" and (entries.data != 1).any() else {}
+    return replace(whole, edges=pa.table({"source": entries.row, "target": entries.col} | weights))
 
 
-def _of_mat(file: Location, variables: dict[str, Any]) -> WholeGraph:
+def _classes(values: Any) -> pa.Array:
+    """A column of classes, or a row of flags for each node."""
+    from scipy import sparse
+
+    if 1 in values.shape:
+        return pa.array((values.toarray() if sparse.issparse(values) else values).ravel())
+    flags = sparse.csr_array(values != 0)
+    return pa.ListArray.from_arrays(flags.indptr, flags.indices)
+
+
+def _of_mat(file: Location, variables: dict[str, Any], two_types: bool) -> WholeGraph:
     arrays = {name: each for name, each in variables.items() if not name.startswith("__")}
-    square = [
-        name
-        for name, each in arrays.items()
-        if each.ndim == 2 and each.shape[0] == each.shape[1] > 1 and each.dtype.kind in "biuf"
-    ]
-    if len(square) != 1:
-        found = " and ".join(square) or "none"
-        raise InputError(f"{file} must hold one square matrix, and it holds {found}. Save the graph's alone.")
-    return _of_matrix(file, arrays[square[0]], sorted(arrays.keys() - square))
+    numeric = {name: each for name, each in arrays.items() if each.ndim == 2 and each.dtype.kind in "biuf"}
+    found = [name for name, each in numeric.items() if each.shape[0] == each.shape[1] > 1] or list(numeric)
+    if len(found) != 1:
+        raise InputError(
+            f"{file} must hold one matrix of edges, and it holds {' and '.join(found) or 'none'}. Save that alone."
+        )
+    whole = of_matrix(file, numeric.pop(found[0]), two_types)
+    rows = len(whole.nodes[0])
+    fitting = (name for name, each in numeric.items() if each.shape[0] == rows or each.shape == (1, rows))
+    if name := next((name for name in fitting if name.lower() in LABEL_VARIABLES), None):
+        whole.nodes[0] = whole.nodes[0].append_column("label", _classes(numeric[name]))
+    return replace(whole, unused=sorted(arrays.keys() - {*found, name}))
 
 
 def _attribute(values: list[Any]) -> pa.Array:
@@ -67,18 +90,30 @@ def _attribute(values: list[Any]) -> pa.Array:
         return pa.array([None if value is None else str(value) for value in values])
 
 
-def _of_networkx(graph: Any) -> WholeGraph:
+def of_networkx(graph: Any) -> WholeGraph:
     nodes = {"id": pa.array(map(str, graph), pa.string())}
     for name in dict.fromkeys(name for _, values in graph.nodes(data=True) for name in values):
-        title = f"{name} attribute id" if name.lower() == "id" else name
-        nodes[title] = _attribute([value for _, value in graph.nodes(data=name)])
-    ends = [pa.array((str(edge[side]) for edge in graph.edges()), pa.string()) for side in (0, 1)]
-    unused = {name for *_, values in graph.edges(data=True) for name in values}
-    return WholeGraph(pa.table(nodes), pa.table(ends, ["source", "target"]), unused=sorted(unused))
+        title = f"{name} attribute id" if str(name).lower() == "id" else str(name)
+        nodes[title] = _attribute([values.get(name) for _, values in graph.nodes(data=True)])
+    rows = list(graph.edges(data=True))
+    edges = {
+        end: pa.array((str(row[side]) for row in rows), pa.string()) for side, end in enumerate(("source", "target"))
+    }
+    for name in dict.fromkeys(name for *_, values in rows for name in values):
+        title = f"{name} attribute" if str(name).lower() in edges else str(name)
+        edges[title] = _attribute([values.get(name, 1 if name == "weight" else None) for *_, values in rows])
+    return WholeGraph([pa.table(nodes)], pa.table(edges), directed=graph.is_directed())
+
+
+def _of_adjacency(rows: list[str], two_types: bool) -> WholeGraph:
+    lists = pc.utf8_split_whitespace(pa.array(rows, pa.string()))
+    heads, rest = pc.list_element(lists, 0), pc.list_slice(lists, 1)
+    edges = pa.table({"source": heads.take(pc.list_parent_indices(rest)), "target": rest.flatten()})
+    return WholeGraph([pa.table({"id": (heads if two_types else lists.flatten()).unique()})], edges)
 
 
 def _adjacency_rows(file: Location, lines: list[str], comments: bool | None) -> list[str]:
-    """Without their comments. NetworkX would also cut a line at a # within an id."""
+    """Without their comments. NetworkX's reader would cut a line at a # within an id, and merge two types."""
     if comments is not False:
         lines = [re.sub(r"^\s*#.*|\s#(\s.*|$)", "", line) for line in lines]
     rows = list(filter(None, map(str.strip, lines)))
@@ -87,31 +122,31 @@ def _adjacency_rows(file: Location, lines: list[str], comments: bool | None) -> 
     return rows
 
 
-def _parse(file: Location, kind: str, data: io.BytesIO, comments: bool | None) -> WholeGraph:
+def _parse(file: Location, kind: str, data: io.BytesIO, comments: bool | None, two_types: bool) -> WholeGraph:
     import networkx
     from scipy import sparse
     from scipy.io import matlab
 
+    if two_types and kind in ("graphml", "gml"):
+        raise InputError(f"The nodes of {file} share one id space, so leave --source-type and --target-type out.")
     try:
         if kind == "npz":
-            return _of_matrix(file, sparse.load_npz(data), [])
+            return of_matrix(file, sparse.load_npz(data), two_types)
         if kind == "mat":
-            return _of_mat(file, matlab.loadmat(data))
+            return _of_mat(file, matlab.loadmat(data), two_types)
         if kind == "graphml":
             if len(re.findall(rb"<graph[\s>]", data.getvalue())) > 1:
                 raise InputError(f"{file} holds several graphs, or nested ones. Save one flat graph.")
-            return _of_networkx(networkx.read_graphml(data))
+            return of_networkx(networkx.read_graphml(data))
         lines = data.getvalue().decode("utf-8-sig").splitlines()
         if kind == "adjlist":
-            return _of_networkx(networkx.parse_adjlist(_adjacency_rows(file, lines, comments), comments="\0"))
+            return _of_adjacency(_adjacency_rows(file, lines, comments), two_types)
         graph = networkx.parse_gml(lines, label=None)
         labels = networkx.get_node_attributes(graph, "label")
         # A GML id is only a number within the file, and a node's name is its label.
         named = len(set(map(str, labels.values()))) == len(graph)
-        whole = _of_networkx(networkx.relabel_nodes(graph, labels) if named else graph)
-        return WholeGraph(
-            whole.nodes.drop_columns(["label"] if named and labels else []), whole.edges, None, whole.unused
-        )
+        whole = of_networkx(networkx.relabel_nodes(graph, labels) if named else graph)
+        return replace(whole, nodes=[whole.nodes[0].drop_columns(["label"] if named and labels else [])])
     except InputError:
         raise
     except (
@@ -132,27 +167,29 @@ def _parse(file: Location, kind: str, data: io.BytesIO, comments: bool | None) -
         raise InputError(f"{file} is truncated, or is not a graph in .{kind} format: {cause}") from error
 
 
-def _of_matrix_market(file: Location, head: bytes) -> WholeGraph:
+def _of_matrix_market(file: Location, head: bytes, two_types: bool) -> WholeGraph:
     from scipy.io import mminfo
 
     try:
-        rows, columns, entries, layout, *_ = mminfo(io.BytesIO(head))
+        rows, columns, entries, layout, _, symmetry = mminfo(io.BytesIO(head))
     except (ValueError, OverflowError) as error:
         raise InputError(f"{file} has a broken Matrix Market header: {first_line(error)}") from error
     if layout != "coordinate":
         raise InputError(f"{file} is a dense Matrix Market array. Save it in coordinate format.")
-    return WholeGraph(_numbered(file, (rows, columns), 1), edge_count=entries)
+    whole = _numbered(file, (rows, columns), 1, two_types)
+    return replace(whole, edge_count=entries, directed=None if symmetry == "general" else False)
 
 
-def read(file: Location, memory: int, comments: bool | None) -> WholeGraph | None:
+def read(spec: Tables, memory: int) -> WholeGraph | None:
     """None if the file is just a table."""
+    file, two_types = Location(spec.edges), (spec.source_type or "").casefold() != (spec.target_type or "").casefold()
     if not file.is_file():
         return None
     with unpacked(file) as stream:
         head, kind = stream.read(HEAD_BYTES), suffix(file, stream)
         if kind not in GROWTH:
             text = head.decode("utf-8-sig", "replace").lstrip()
-            return _of_matrix_market(file, text.encode()) if re.match(MATRIX_MARKET, text) else None
+            return _of_matrix_market(file, text.encode(), two_types) if re.match(MATRIX_MARKET, text) else None
         data = io.BytesIO()
         while head:  # A packed file does not say how large it is.
             data.write(head)
@@ -161,4 +198,4 @@ def read(file: Location, memory: int, comments: bool | None) -> WholeGraph | Non
             )
             head = stream.read(data.tell())
     data.seek(0)
-    return _parse(file, kind, data, comments)
+    return _parse(file, kind, data, spec.comments, two_types)

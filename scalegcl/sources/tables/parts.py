@@ -11,7 +11,16 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from scalegcl.base.errors import InputError
-from scalegcl.sources.tables.dialect import ATTRIBUTES, COMMENT, SPACES, WHOLE_LINES, hash_is_ambiguous, ragged, sniff
+from scalegcl.sources.tables.dialect import (
+    ATTRIBUTES,
+    COMMENT,
+    SPACES,
+    WEIGHT,
+    WHOLE_LINES,
+    hash_is_ambiguous,
+    ragged,
+    sniff,
+)
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.streams import unpacked
 from scalegcl.storage.location import Location
@@ -66,6 +75,8 @@ class TextPart:
         )
         self.width = self.dialect.width if self.dialect else 0
         self.names = self.dialect.header if self.dialect else None
+        if self.dialect and self.dialect.weighted:
+            self.width, self.names = 3, ["source", "target", "weight"]
 
     def _not_utf8(self, row: object) -> InputError:
         return InputError(
@@ -144,8 +155,11 @@ class TextPart:
         lines = pc.utf8_trim_whitespace(lines)
         assert self.dialect is not None
         spaced = self.dialect.separator == SPACES
+        weights = pc.struct_field(pc.extract_regex(lines, WEIGHT), 0).fill_null("1") if self.dialect.weighted else None
         if spaced and _mask(pc.ends_with(lines, "}")).any():
             lines = pc.replace_substring_regex(lines, ATTRIBUTES, "")
+        if weights is not None:
+            lines = pc.if_else(pc.equal(lines, ""), lines, pc.binary_join_element_wise(lines, weights, " "))
         cells = pc.utf8_split_whitespace(lines) if spaced else pc.split_pattern(lines, self.dialect.separator)
         widths = pc.list_value_length(cells).to_numpy()
         ignorable = _mask(pc.match_substring_regex(lines, "^$" if self.comments is False else "^(#|$)"))

@@ -1,118 +1,232 @@
 """Tables as a source."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import asdict, replace
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scalegcl.base.errors import InputError
-from scalegcl.graph.source import UNLABELLED, Source
+from scalegcl.base.parallel import spans
+from scalegcl.graph.builder import check_sizes
+from scalegcl.graph.hashes import id_hashes, structural_features
+from scalegcl.graph.source import UNLABELLED, EdgeRows, RowChunk, Source
+from scalegcl.graph.sparse import SparseRows
 from scalegcl.graph.store import STRUCTURAL_NAMES
 from scalegcl.machine.host import Host
-from scalegcl.sources import structural
 from scalegcl.sources.origin import Origin, content_key
-from scalegcl.sources.tables import doubts, graph_files
-from scalegcl.sources.tables.features import of_columns, read_features
-from scalegcl.sources.tables.join import Join
-from scalegcl.sources.tables.keyed import stage_edges, stage_nodes
-from scalegcl.sources.tables.spec import Tables
+from scalegcl.sources.tables import doubts
+from scalegcl.sources.tables.graph_files import WholeGraph
+from scalegcl.sources.tables.join import Join, Numbering
+from scalegcl.sources.tables.spec import TableSet
+from scalegcl.sources.tables.staging import stage
 from scalegcl.sources.tables.table import files_of
 from scalegcl.storage.formats import digest
 from scalegcl.storage.ids import ids_from_text
 from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import EdgeTable, NodeType
 
 CHUNK_VALUES = 2**21
-READING = 2  # Raise it when a file comes to be read differently, so that no cached store is taken for it.
+READING = 3  # Raise it when a file comes to be read differently, so that no cached store is taken for it.
 
 
-def _check_options(spec: Tables) -> None:
-    needs_nodes = {"--label-column": spec.label_column, "--split-column": spec.split_column}
-    if not spec.features:
-        needs_nodes |= {"--id-column": spec.id_column, "--feature-columns": ",".join(spec.feature_columns)}
-    if not spec.nodes and (option := next(filter(needs_nodes.get, needs_nodes), None)):
-        raise InputError(f"{option} names a column of the node table. Give that table with --nodes.")
+def _stated_id_type(own: Numbering) -> pa.DataType | None:
+    """The table that lists the nodes decides their type. A text table's ids are integers if they all read as such."""
+    lister = own.nodes or (own.matrices[0].keys if own.matrices else None)
+    if (own.nodes or own.matrices) and (own.spec.unknown_ids == "add" or not lister):
+        return None  # An array's rows are the nodes, and the edges' type may be too narrow for them.
+    ends = ((each.keyed, side) for each in own.edges for side in (0, 1) if each.types[side] == own.spec.node_type)
+    stated = {keyed.id_types.get(keyed.id_columns[side]) for keyed, side in ([(lister, 0)] if lister else ends)}
+    return stated.pop() if len(stated) == 1 and pa.null() not in stated else None
 
 
-def read(spec: Tables, work: Path, host: Host) -> Source:
-    whole = graph_files.read(Location(spec.edges), host.memory, spec.comments)
-    listed = whole.nodes if whole and not spec.nodes else None
-    spec = spec if listed is None else replace(spec, nodes=spec.edges)
-    _check_options(spec)
-    nodes, matrix = None, None
-    if spec.nodes:
-        nodes, columns = stage_nodes(
-            spec.nodes, spec, work / "nodes.parquet", roles=True, features=not spec.features, loaded=listed
-        )
-        matrix = of_columns(nodes, columns)
-    if spec.features:
-        matrix = read_features(spec, work, host.memory)
-    edges = stage_edges(spec, work, whole)
-    join = Join(spec, edges, nodes, matrix, work, host)
-    if any(re.match(r"%\s*bip\b", title) for title in edges.report["titles"]) and join.shared_by_both_ends():
-        raise InputError(f"{spec.edges} is bipartite: 1 is a different node at each end. {graph_files.TWO_KINDS}")
-    width = matrix.shape[1] if matrix else structural.WIDTH
-    rows = max(1, CHUNK_VALUES // width)
-
-    def features() -> Iterator[np.ndarray]:
-        if matrix is None:
-            yield from map(structural.features, join.ids(rows))
-            return
-        for positions in join.column("features", "position", -1, rows):
-            block = np.full((len(positions), width), spec.fill_missing or 0, np.float32)
-            block[positions >= 0] = matrix.take(positions[positions >= 0])
-            yield block
-
-    # The table that lists the nodes decides their type. A text table's ids are integers if they all read as such.
-    keys = matrix.keys if matrix else None
-    lister, merged = nodes or keys or edges, spec.unknown_ids == "add" and (nodes or matrix)
-    stated = None if merged or lister.id_type == pa.null() else lister.id_type
-    if lister is edges and matrix:  # An array's rows are the nodes, and the edges' type may be too narrow for them.
-        stated = None
-    kind = stated or (pa.int64() if join.integer_ids else pa.string())
+def _add_ids(source: Source, join: Join) -> None:
+    kinds = [_stated_id_type(own) or (pa.int64() if own.integer_ids else pa.string()) for own in join.types.values()]
+    integers = [pa.types.is_integer(each) and each != pa.uint64() for each in kinds]
+    kind = kinds[0] if len(set(kinds)) == 1 else pa.int64() if all(integers) else pa.string()
     schema = pa.schema([("id", kind)])
 
     def ids() -> pa.RecordBatchReader:
-        batches = (pa.record_batch([ids_from_text(text, kind)], schema) for text in join.ids())
-        return pa.RecordBatchReader.from_batches(schema, batches)
+        texts = (text for own in join.types.values() for text in own.ids())
+        return pa.RecordBatchReader.from_batches(
+            schema, (pa.record_batch([ids_from_text(text, kind)], schema) for text in texts)
+        )
 
-    source = Source(
-        Location(spec.edges).name, join.num_nodes, width, join.edges, features, ids=ids, num_edges=edges.rows
-    )
-    source.feature_names = matrix.names if matrix else STRUCTURAL_NAMES
-    classes = join.classes(nodes) if nodes and "label" in nodes.report else []
-    if nodes and classes:
-        source.class_names = [spellings[0] for spellings in classes]
-        source.labels = lambda: join.column("labelled", "class", UNLABELLED)
-        source.split = (lambda: join.column("nodes", "split", 0)) if "split" in nodes.report else None
+    source.ids = ids
+    for (name, own), integer in zip(join.types.items(), integers, strict=True):
+        if name:
+            check_sizes(f"The type {name}", own.num_nodes, 1)
+            source.types.append(
+                NodeType(name=name, start=own.start, stop=own.start + own.num_nodes, integer_ids=integer)
+            )
 
-    described = {"edges": edges, "nodes": nodes, "features": matrix.keys if matrix and spec.features else None}
-    tables = {
-        role: {"file": keyed.name, "rows": keyed.rows, **keyed.report} for role, keyed in described.items() if keyed
-    }
+
+def _dense_features(join: Join, width: int) -> Iterator[np.ndarray]:
+    """Each matrix has columns of its own, in which other types have NaN."""
+    first = 0
+    for own in join.types.values():
+        bounds = np.cumsum([first, *(len(matrix.names) for matrix in own.matrices)])
+        for positions in own.positions(max(1, CHUNK_VALUES // width)):
+            block = np.full((positions.shape[1], width), np.nan, np.float32)
+            for matrix, rows, low, high in zip(own.matrices, positions, bounds, bounds[1:], strict=False):
+                if matrix.dense:
+                    gaps = [
+                        0 if each["plain"] and own.spec.fill_missing is None else own.spec.gap
+                        for each in matrix.columns
+                    ]
+                    block[rows < 0, low:high] = np.repeat(gaps, [each["width"] for each in matrix.columns])
+                    block[rows >= 0, low:high] = matrix.dense(rows[rows >= 0])
+            yield block
+        first = bounds[-1]
+
+
+def _sparse_features(join: Join) -> Iterator[SparseRows]:
+    for own in join.types.values():
+        entries = sum(matrix.entries // matrix.rows + 1 for matrix in own.matrices)
+        for positions in own.positions(max(1, CHUNK_VALUES // 4 // max(entries, 4))):
+            parts = [
+                matrix.sparse(rows) for matrix, rows in zip(own.matrices, positions, strict=False) if matrix.sparse
+            ]
+            yield SparseRows.beside(positions.shape[1], parts)
+
+
+def _add_features(source: Source, join: Join) -> None:
+    matrices = [matrix for own in join.types.values() for matrix in own.matrices]
+    if not matrices and not source.types:
+        source.num_features, source.feature_names = len(STRUCTURAL_NAMES), STRUCTURAL_NAMES
+        chunks = join.types[None].ids
+        source.features = lambda: (
+            structural_features(id_hashes(ids)) for ids in chunks(CHUNK_VALUES // source.num_features)
+        )
+        return
+    names = [name for matrix in matrices for name in matrix.names]
+    columns = [column for matrix in matrices for column in matrix.columns]
+    if any(own.spec.fill_missing == "median" and own.lacks_features() for own in join.types.values()):
+        columns = [column | {"plain": False} for column in columns]
+    source.num_features, source.features = len(names), lambda: _dense_features(join, len(names))
+    plain = all(column["plain"] and column["encoding"] in ("number", "vector", "array") for column in columns)
+    source.columns = [] if plain else columns
+    source.feature_names = None if plain and all(column["encoding"] == "array" for column in columns) else names
+    source.fields = [field for matrix in matrices for field in matrix.fields]
+    source.sparse = (lambda: _sparse_features(join)) if source.fields else None
+
+
+def _add_labels(source: Source, join: Join) -> list[str]:
+    """It returns warnings."""
+    found = {own: classes for own in join.types.values() if (classes := own.classes())}
+    chosen = [own for own in found if own.spec.label_column] or list(found)
+    if len(chosen) > 1:
+        kinds = " and ".join(str(own.spec.node_type) for own in chosen)
+        raise InputError(f"{kinds} both have labels, and only one type may. Give just that one a label_column.")
+    if not chosen:
+        return []
+    own, classes = chosen[0], found[chosen[0]]
+    for other in found.keys() - {own}:
+        assert other.nodes is not None
+        other.nodes.report["ignored"][other.nodes.report.pop("label")] = f"{own.spec.node_type} has the labels"
+    rows = max(1, CHUNK_VALUES // len(classes.spellings))
+
+    def padded(chunks: Callable[[], Iterator[np.ndarray]], absent: Any) -> Iterator[np.ndarray]:
+        for each in join.types.values():
+            others = (
+                np.broadcast_to(absent, (stop - start, *np.shape(absent)))
+                for start, stop in spans(each.num_nodes, rows)
+            )
+            yield from chunks() if each is own else others
+
+    source.class_names = [spellings[0] for spellings in classes.spellings]
+    source.labels = lambda: padded(lambda: own.column("labelled", "class", UNLABELLED), UNLABELLED)
+    if own.nodes and "split" in own.nodes.report:
+        source.split = lambda: padded(lambda: own.column("nodes", "split", 0), 0)
+    if classes.several:
+        none = np.zeros(len(classes.spellings), bool)
+        source.memberships = lambda: padded(lambda: own.memberships(len(none), rows), none)
+    return list(doubts.about_classes(classes.spellings))
+
+
+def _edge_rows(join: Join) -> EdgeRows:
+    tables, seen = [], Counter[str]()
+    for edges in join.tables:
+        columns, (source, target) = edges.columns, edges.types
+        name = f"{source} to {target}".casefold() if source else "edges"
+        seen[name] += 1
+        # Between two types, a node's type says which way its edges go.
+        directed = columns.directed if source == target else False
+        tables.append(
+            EdgeTable(
+                name=name if seen[name] == 1 else f"{name} {seen[name]}",
+                directed=directed if len(join.tables) == 1 else bool(directed),
+                time=None if columns.time is None else columns.name_of(columns.time),
+                numbers=list(map(columns.name_of, columns.numbers)),
+            )
+        )
+
+    def chunks() -> Iterator[RowChunk]:
+        for number, edges in enumerate(join.tables):
+            names = list(edges.columns.staged)
+            for sources, targets, *rest in join.rows(number, [f'"{name}"' for name in names]):
+                values = dict(zip(names, rest, strict=True))
+                weight, time = values.pop("weight", None), values.pop("time", None)
+                yield RowChunk(number, (sources, targets), weight, time, list(values.values()))
+
+    return EdgeRows(tables, chunks, any(edges.columns.weight is not None for edges in join.tables))
+
+
+def _add_notes(source: Source, join: Join, warnings: list[str]) -> None:
+    described = {f"edges {number + 1}" if number else "edges": each.keyed for number, each in enumerate(join.tables)}
+    for edges in join.tables:
+        if edges.types[0]:
+            edges.keyed.report["types"] = list(edges.types)
+    for kind, own in join.types.items():
+        roles = [
+            "added features" if own.spec.add_features and matrix is own.matrices[-1] else "features"
+            for matrix in own.matrices
+        ]
+        keyed = {
+            role: matrix.keys for role, matrix in zip(roles, own.matrices, strict=True) if matrix.keys is not own.nodes
+        }
+        described |= {
+            f"{kind} {role}" if kind else role: each for role, each in ({"nodes": own.nodes} | keyed).items() if each
+        }
+        warnings += doubts.about_ids(own, typed=_stated_id_type(own) is not None)
     warnings = [
-        *doubts.about_ids(join, edges, typed=stated is not None),
-        *doubts.about_classes(classes),
-        *(warning for keyed in described.values() if keyed for warning in doubts.about_table(keyed)),
+        *doubts.about_edges(join),
+        *warnings,
+        *(each for keyed in described.values() for each in doubts.about_table(keyed)),
     ]
-    source.notes = {"tables": tables, "features": matrix.name if matrix else "structural", "warnings": warnings}
+    tables = {role: {"file": keyed.name, "rows": keyed.rows, **keyed.report} for role, keyed in described.items()}
+    files = " and ".join(matrix.name for own in join.types.values() for matrix in own.matrices)
+    source.notes = {"tables": tables, "features": files or "structural", "warnings": warnings}
+
+
+def read(tables: TableSet, work: Path, host: Host, loaded: WholeGraph | None = None) -> Source:
+    join = stage(tables, work, host, loaded)
+
+    def edges() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((sources, targets) for number in range(len(join.tables)) for sources, targets in join.rows(number))
+
+    source = Source(tables.name, sum(own.num_nodes for own in join.types.values()), 0, edges, list)
+    source.num_edges, source.edge_rows = sum(each.keyed.rows for each in join.tables), _edge_rows(join)
+    _add_ids(source, join)
+    _add_features(source, join)
+    _add_notes(source, join, _add_labels(source, join))
     return source
 
 
-def find(spec: Tables) -> Origin:
-    def key() -> str:
-        files = {role: files_of(Location(path)) for role, path in spec.paths.items()}
-        contents = {
-            role: {
-                name: file.fs.ukey(file.url) if file.remote else content_key("", [Path(file)])
-                for name, file in each.items()
-            }
-            for role, each in files.items()
-        }
-        return digest(READING, asdict(spec), contents)
+def find(tables: TableSet) -> Origin:
+    paths = [path for spec in (*tables.edges, *tables.nodes) for path in spec.paths.values()]
 
-    for path in spec.paths.values():
+    def key() -> str:
+        files = [files_of(Location(path)).items() for path in paths]
+        contents = [
+            {name: file.fs.ukey(file.url) if file.remote else content_key("", [Path(file)]) for name, file in each}
+            for each in files
+        ]
+        return digest(READING, asdict(tables), contents)
+
+    for path in paths:
         files_of(Location(path))
-    return Origin(key, lambda work, host: read(spec, work, host))
+    return Origin(key, lambda work, host: read(tables, work, host))

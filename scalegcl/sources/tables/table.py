@@ -100,6 +100,7 @@ class Table:
         narrowest: int,
         is_id: Callable[[str], bool] | None = None,
         loaded: pa.Table | None = None,
+        typed_ids: bool = False,
     ) -> None:
         """`named` are the columns that the user has asked for, which help to find a header."""
         self.location = Location(path)
@@ -107,11 +108,12 @@ class Table:
         self.parts: list[TextPart | TypedPart] = []
         self.constants: list[dict[str, str | None]] = []
         self.empty: list[str] = []
-        for within, file in files_of(self.location).items():
+        self.title = str(self.location) if loaded is None else path
+        for within, file in (files_of(self.location) if loaded is None else {"": self.location}).items():
             header = spec.header
             if self.parts:  # The first part has settled whether there is a header.
                 expected, header = self.parts[0].names or [], None if self.parts[0].names else False
-            typed = _typed_part(file) if loaded is None else LoadedPart(file, loaded)
+            typed = _typed_part(file) if loaded is None else LoadedPart(path, loaded, typed_ids)
             part = typed or TextPart(file, spec, expected, narrowest, header, is_id)
             if not part.width:
                 self.empty.append(within)
@@ -136,7 +138,7 @@ class Table:
         if narrowest > 1 and not self.typed and len(set(map(folded, self.names[:2]))) == 1:
             counts[folded(self.names[0])] -= 1  # An edge's ends may both be called node_id.
         if name := next((key for key, count in counts.items() if count > 1), None):
-            raise InputError(f"{self.location} has two columns named {name}. Rename one.")
+            raise InputError(f"{self} has two columns named {name}. Rename one.")
 
     def _names_in(self, number: int) -> list[str]:
         part = self.parts[number]
@@ -148,7 +150,7 @@ class Table:
                 part.ids_first = 0 in columns
 
     def __str__(self) -> str:
-        return str(self.location)
+        return self.title
 
     @property
     def titles(self) -> list[str]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,7 @@ class TypedPart(ABC):
 
     typed = True
 
-    def __init__(self, file: Location, names: list[str]) -> None:
+    def __init__(self, file: Any, names: list[str]) -> None:
         self.file, self.names, self.width = file, names, len(names)
 
     @abstractmethod
@@ -84,11 +85,10 @@ class JsonLinesPart(TypedPart):
 
 
 class LoadedPart(TypedPart):
-    typed = False  # Its ids are integers if they all read as such, as a text table's are.
-
-    def __init__(self, file: Location, table: pa.Table) -> None:
+    def __init__(self, file: str, table: pa.Table, typed: bool) -> None:
+        """Unless it is `typed`, its ids are integers if they all read as such, as a text table's are."""
         super().__init__(file, table.column_names)
-        self.table = table
+        self.table, self.typed = table, typed
 
     def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         return iter(self.table.to_batches(max(1, BATCH_VALUES // self.width)))

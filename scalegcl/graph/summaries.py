@@ -1,0 +1,102 @@
+"""What each node's edges say of it: counts, sums, means and times, by direction."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from scalegcl.base.parallel import spans
+from scalegcl.graph.derived import derived
+from scalegcl.graph.edge_rows import CHUNK_ROWS, ends_of
+from scalegcl.graph.store import Graph
+from scalegcl.kernels.numba_code import serial
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import cache_root
+from scalegcl.storage.manifests import EdgeTable
+from scalegcl.storage.npy import allocate, write_rows
+
+DAY = 86_400
+TIMES = "first time", "last time"
+
+
+def _ways(table: EdgeTable) -> list[str]:
+    return [" out", " in"] if table["directed"] else [""]
+
+
+def _told(graph: Graph) -> Iterator[tuple[int, EdgeTable]]:
+    tables = enumerate(graph.manifest.get("edge_tables", []))
+    return ((number, table) for number, table in tables if table["directed"] or table["time"] or table["numbers"])
+
+
+def summary_names(graph: Graph) -> list[str]:
+    names = []
+    for _, table in _told(graph):
+        each_way = ["count", *(f"{kind} of {name}" for kind in ("sum", "mean") for name in table["numbers"])]
+        own = [f"{name}{way}" for way in _ways(table) for name in each_way] + list(TIMES if table["time"] else ())
+        names += [f"{table['name']}: {name}" for name in own]
+    return names
+
+
+@serial
+def _are_linked(indptr: np.ndarray, indices: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    out = np.empty(len(low), np.bool_)
+    for i in range(len(out)):
+        neighbours = indices[indptr[low[i]] : indptr[low[i] + 1]]
+        place = np.searchsorted(neighbours, high[i])
+        out[i] = place < len(neighbours) and neighbours[place] == high[i]
+    return out
+
+
+@serial
+def _add(totals: np.ndarray, nodes: np.ndarray, ways: np.ndarray, values: np.ndarray) -> None:
+    """For each node and way: the rows, then each column's sum, then how many values that has."""
+    width = values.shape[1]
+    for i in range(len(nodes)):
+        totals[nodes[i], ways[i], 0] += 1
+        for c in range(width):
+            if not np.isnan(values[i, c]):
+                totals[nodes[i], ways[i], 1 + c] += values[i, c]
+                totals[nodes[i], ways[i], 1 + width + c] += 1
+
+
+class _Totals:
+    def __init__(self, table: EdgeTable, nodes: int, stem: Path) -> None:
+        self.table, self.width = table, len(table["numbers"])
+        self.sums = allocate(stem.with_suffix(".sums"), (nodes, len(_ways(table)), 1 + 2 * self.width), np.float64)
+        self.times = allocate(stem.with_suffix(".times"), (2 if table["time"] else 0, nodes), np.float64)
+        self.times[:] = np.nan
+
+    def add(self, rows: np.ndarray) -> None:
+        values = np.empty((len(rows), self.width))
+        for column in range(self.width):
+            values[:, column] = rows[f"value {column}"]
+        for nodes, is_target in zip(ends_of(rows), (rows["reversed"], ~rows["reversed"]), strict=True):
+            _add(self.sums, nodes, (is_target & bool(self.table["directed"])).astype(np.int8), values)
+            for keep, times in zip((np.fmin, np.fmax), self.times, strict=False):
+                keep.at(times, nodes, np.array(rows["time"]))
+
+    def block(self, start: int, stop: int) -> np.ndarray:
+        columns = np.array(self.sums[start:stop])
+        sums, counts = np.split(columns[:, :, 1:], 2, axis=2)
+        counts[:] = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
+        return np.hstack([columns.reshape(stop - start, -1), self.times[:, start:stop].T / DAY]).clip(-1e37, 1e37)
+
+
+def summaries(graph: Graph) -> np.ndarray:
+    """A column for each of `summary_names`, with NaN where there is no row to tell. Held-out edges do not count."""
+    if not (width := len(summary_names(graph))):
+        return np.empty((graph.num_nodes, 0), np.float32)
+
+    def build(work: Path) -> None:
+        assert graph.edge_rows is not None
+        totals = {number: _Totals(table, graph.num_nodes, work / str(number)) for number, table in _told(graph)}
+        for start, stop in spans(len(graph.edge_rows), CHUNK_ROWS):
+            rows = np.asarray(graph.edge_rows[start:stop])
+            if len(graph.indices) < graph.shape.edges:
+                rows = rows[_are_linked(np.asarray(graph.indptr), np.asarray(graph.indices), *ends_of(rows))]
+            for number, total in totals.items():
+                total.add(rows[rows["table"] == number])
+        blocks = (np.hstack([each.block(*span) for each in totals.values()]) for span in spans(graph.num_nodes, 2**16))
+        write_rows(work / "summaries.npy", blocks, np.float32, (width,))
+
+    return derived(cache_root() / "features" / digest("summaries", graph.fingerprint), build)["summaries"]

@@ -1,0 +1,155 @@
+"""How a model turns what a store holds into its dense input. It is saved with the weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import ordered_map, spans
+from scalegcl.graph.derived import derived
+from scalegcl.graph.features import write_features
+from scalegcl.graph.hashes import node_hashes, structural_features
+from scalegcl.graph.plain import PlainFeatures
+from scalegcl.graph.source import Source
+from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
+from scalegcl.machine.host import Host
+from scalegcl.model.bags import Bag
+from scalegcl.model.raw import Raw, Reader
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import cache_root
+
+CHUNK_VALUES = 2**20
+NOISE_BESIDE = 0.25  # its deviation beside other columns, which hundreds of full ones would drown
+
+
+def folder_of(graph: Graph, *what: object) -> Path:
+    return cache_root() / "features" / digest(graph.fingerprint, *what)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The input is the numbers, the flags for gaps, the bags and the noise. With none, it is the plain features."""
+
+    weighted: bool = False
+    numbers: list[str] = field(default_factory=list)
+    units: list[float] = field(default_factory=list)  # A number x becomes asinh(x / unit), unless its unit is 0.
+    medians: list[float] = field(default_factory=list)  # of that. They are subtracted, so a gap can be 0.
+    gaps: list[tuple[str, str | None]] = field(default_factory=list)  # with the types that have those columns
+    codes: list[str] = field(default_factory=list)  # numeric columns whose values are categories
+    kinds: list[tuple[str, str]] = field(default_factory=list)  # each sparse column, and how it must have been read
+    noise: int = 0
+    given: list[str] = field(default_factory=list)  # the plain features' names, which `to_pyg` takes as x
+    bags: list[Bag] = field(default_factory=list)
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.numbers or self.bags or self.noise)
+
+    @property
+    def names(self) -> list[str]:
+        flags = [f"{name} is missing" for name, _ in self.gaps]
+        bags = [f"bag {number}[{i}]" for number, bag in enumerate(self.bags) for i in range(bag.width)]
+        return [*self.numbers, *flags, *bags, *STRUCTURAL_NAMES[: self.noise]]
+
+    def _unscaled(self) -> np.ndarray:
+        """The columns whose sizes are meant as they are. Standardising principal axes would raise the faintest."""
+        sizes = [len(self.numbers) + len(self.gaps), *(bag.width for bag in self.bags), self.noise]
+        return np.repeat([False, *(bag.axes is not None for bag in self.bags), True], sizes)
+
+    def description(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "bags"}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        named = (
+            (f"{i}.{each.name}", getattr(bag, each.name)) for i, bag in enumerate(self.bags) for each in fields(bag)
+        )
+        return {name: array for name, array in named if array is not None}
+
+    @classmethod
+    def restored(cls, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoding":
+        count = sum(name.endswith(".keys") for name in arrays)
+        bags = [Bag(arrays[f"{i}.keys"], arrays.get(f"{i}.rarity"), arrays.get(f"{i}.axes")) for i in range(count)]
+        return cls(**description, bags=bags)
+
+    @cached_property
+    def id(self) -> str:
+        """Empty for what format version 1 did, so that its models keep their ids."""
+        if self.is_plain and not self.weighted:
+            return ""
+        arrays = {name: xxhash.xxh3_128_hexdigest(array.tobytes()) for name, array in self.arrays().items()}
+        return digest(self.description(), arrays)
+
+    def encode(self, raw: Raw, hashes: np.ndarray, inside: np.ndarray) -> np.ndarray:
+        """`inside` says, for each node and each of `gaps`, whether the column is its type's."""
+        numbers = np.nan_to_num(squashed(raw.columns(self.numbers), np.array(self.units)) - self.medians)
+        flags = np.isnan(raw.columns([name for name, _ in self.gaps])) & inside
+        items = raw.items(self.codes)
+        parts = [numbers, flags, *(bag.encode(items) for bag in self.bags)]
+        if self.noise:
+            parts.append(structural_features(hashes, self.noise) * (NOISE_BESIDE if self.numbers or self.bags else 1))
+        return np.hstack(parts, dtype=np.float32)
+
+    def rows(self, graph: Graph, raw: Raw, start: int, stop: int) -> np.ndarray:
+        nodes = np.arange(start, stop)[:, None]
+        low, high = np.array([graph.range_of(kind) for _, kind in self.gaps]).reshape(-1, 2).T
+        hashes = node_hashes(graph, start, stop) if self.noise else np.empty(0)
+        return self.encode(raw, hashes, (low <= nodes) & (nodes < high))
+
+    def _check(self, graph: Graph) -> None:
+        places, kinds = Reader(graph).places, {each["name"]: each["encoding"] for each in graph.fields}
+        if lacking := [name for name in (*self.numbers, *self.codes) if name not in places]:
+            raise InputError(
+                f"The features of {graph.name} are not the model's: it lacks {', '.join(lacking[:5])}. "
+                "Prepare it with the same columns, and with --directed if the model counts edges in and out."
+            )
+        for name, kind in self.kinds:
+            if kinds.get(name) != kind:
+                fix = "that file of features" if kind == "matrix" else f"that column, and --encode {name}={kind}"
+                raise InputError(
+                    f"The model takes {name} as a {kind}, and {graph.name} has none. Prepare it with {fix}."
+                )
+
+    def _write(self, graph: Graph, folder: Path, host: Host) -> None:
+        read, width = Reader(graph), len(self.names)
+        size = max(1, CHUNK_VALUES // max(width, read.summaries.shape[1] + graph.features.shape[1]))
+
+        def block(span: tuple[int, int]) -> np.ndarray:
+            return self.rows(graph, read(np.arange(*span)), *span)
+
+        def chunks() -> Iterator[np.ndarray]:
+            threads = max(1, min(host.threads, host.memory // (128 * CHUNK_VALUES)))
+            return ordered_map(block, spans(graph.num_nodes, size), threads)
+
+        write_features(Source(graph.name, graph.num_nodes, width, list, chunks), folder, host)
+
+    def view(self, graph: Graph, host: Host) -> Graph:
+        """A store as the model sees it. Features that the store does not hold as they are go into the cache."""
+        if self.weighted and graph.weights is None:
+            raise InputError(
+                f"The model was trained on weighted edges, and {graph.name} has no weights. "
+                "Prepare it with --weight-column, and with no weight below 0."
+            )
+        plain = PlainFeatures(graph)
+        if self.is_plain and plain.are_stored:
+            return graph.seen_with(graph.features, graph.column_statistics, plain.names, self.weighted)
+        graph.check()
+        if self.is_plain:
+            arrays = derived(folder_of(graph, "plain"), lambda work: plain.write(work, host))
+            return graph.seen_with(arrays["features"], np.array(arrays["columns"]), plain.names, self.weighted)
+        self._check(graph)
+        arrays = derived(folder_of(graph, self.id), lambda work: self._write(graph, work, host))
+        statistics = np.array(arrays["columns"])
+        statistics[1:3, self._unscaled()] = [[1], [-np.inf]]  # a deviation of 1, and nothing like a rare flag
+        return graph.seen_with(arrays["features"], statistics, self.names, self.weighted)
+
+
+def squashed(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """asinh is a logarithm that takes 0 and negative amounts too."""
+    values, heavy = values.astype(np.float64), units > 0
+    values[:, heavy] = np.arcsinh(values[:, heavy] / units[heavy])
+    return values

@@ -1,0 +1,104 @@
+"""A new model's encoding, from a sample of each type's nodes. docs/own-graph.md gives the rules."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from scalegcl.base.settings import InputSettings
+from scalegcl.graph.plain import PlainFeatures
+from scalegcl.graph.sparse import ITEM, field_key
+from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
+from scalegcl.graph.summaries import TIMES, summary_names
+from scalegcl.model.bags import Bag, vocabulary
+from scalegcl.model.encoding import Encoding, squashed
+from scalegcl.model.raw import Reader
+from scalegcl.storage.manifests import Column
+
+SAMPLED_VALUES, SAMPLED_NODES = 2**22, 2**17
+MOST_FLAGS = 64  # A column with more categories is compressed.
+DENSE_VALUES, DENSE_COLUMNS = 2**27, 2**13  # A sparse matrix up to these sizes is taken as it is.
+LEAST_NOISE = 128
+
+
+def _sample(graph: Graph, kind: str | None, values_a_node: float) -> np.ndarray:
+    start, stop = graph.range_of(kind)
+    count = int(min(stop - start, SAMPLED_NODES, max(SAMPLED_VALUES / max(values_a_node, 1), 2**10)))
+    return start + np.sort(np.random.default_rng(0).choice(stop - start, count, replace=False))
+
+
+def _unit(values: np.ndarray) -> float:
+    """Amounts well above it count by their ratios."""
+    sizes = np.abs(values[~np.isnan(values) & (values != 0)])
+    return float(np.quantile(sizes, 0.1)) if len(sizes) else 0.0
+
+
+def _with_numbers(encoding: Encoding, read: Reader, columns: list[Column], kind: str | None) -> Encoding:
+    raw = read(_sample(read.graph, kind, len(read.places)))
+    for column in columns:
+        name, values = column["name"], raw.columns([column["name"]])
+        unit = _unit(values) if column["encoding"] == "amount" else 0.0
+        known = squashed(values[~np.isnan(values)][:, None], np.array([unit]))
+        encoding.numbers.append(name)
+        encoding.units.append(unit)
+        encoding.medians.append(float(np.median(known)) if len(known) else 0.0)
+        if len(known) < len(values) and column["encoding"] not in ("vector", "array") and column["width"]:
+            encoding.gaps.append((name, kind))
+    return encoding
+
+
+def _with_bags(encoding: Encoding, read: Reader, columns: list[Column], kind: str | None, width: int) -> Encoding:
+    """A type's narrow columns become flags, and its wide ones are compressed together."""
+    graph = read.graph
+    trial = graph.sparse_rows(_sample(graph, kind, SAMPLED_VALUES))
+    sample = read(_sample(graph, kind, max(len(trial.keys) / len(trial), len(read.places)))).items(encoding.codes)
+    keys, counts = vocabulary(sample, 2)
+    narrow, wide = np.zeros((2, len(keys)), bool)
+    for column in columns:
+        own = keys & ~ITEM == field_key(column["name"])
+        most = {"text": 0, "matrix": width}.get(column["encoding"], MOST_FLAGS)
+        (narrow if own.sum() <= most else wide)[own] = True
+    bags = [Bag(keys[narrow])] if narrow.any() else []
+    bags += [Bag.compressing(sample, keys[wide], counts[wide], width)] if wide.any() else []
+    return replace(encoding, bags=encoding.bags + bags)
+
+
+def _is_plain(graph: Graph) -> bool:
+    """Whether there is nothing to do but scale the columns."""
+    plain = PlainFeatures(graph)
+    if graph.types or summary_names(graph) or len(graph.fields) > bool(plain.matrix):
+        return False
+    if plain.matrix:
+        small = plain.width <= DENSE_COLUMNS and plain.width * graph.num_nodes <= DENSE_VALUES
+        return small and not graph.dense_columns
+    return plain.are_stored and all(each["encoding"] in ("number", "vector", "array") for each in graph.dense_columns)
+
+
+def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
+    encoding = Encoding(settings.weights and graph.weights is not None)
+    if settings.columns == "numbers" or _is_plain(graph):
+        return encoding
+    graph.check()
+    read, dense = Reader(graph), [] if graph.is_featureless else graph.dense_columns
+    coded = [column for column in dense if "category" in column["encoding"]]
+    numbers = [column for column in dense if column["encoding"] != "category"]
+    encoding = replace(
+        encoding,
+        codes=[column["name"] for column in coded],
+        kinds=[(field["name"], field["encoding"]) for field in graph.fields],
+        given=[column["name"] for column in dense if column["plain"]],
+    )
+    for kind in graph.kinds:
+        if own := [column for column in numbers if column["type"] == kind]:
+            encoding = _with_numbers(encoding, read, own, kind)
+        if own := [column for column in (*coded, *graph.fields) if column["type"] == kind]:
+            encoding = _with_bags(encoding, read, own, kind, settings.compressed_width)
+    # They have no width in the store, and need no flag: their counts say where they are missing.
+    told = [
+        Column(name=name, encoding="date" if name.endswith(TIMES) else "amount", width=0, type=None, plain=False)
+        for name in summary_names(graph)
+    ]
+    encoding = _with_numbers(encoding, read, told, None) if told else encoding
+    if numbers or any(bag.axes is not None or bag.width > MOST_FLAGS for bag in encoding.bags):
+        return encoding
+    # A few flags and counts cannot tell the nodes apart.
+    return replace(encoding, noise=max(len(STRUCTURAL_NAMES) - len(encoding.names), LEAST_NOISE))

@@ -1,0 +1,62 @@
+"""From the `x` that a user gives a PyG model to the input that its encoding makes."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from scalegcl.base.errors import InputError
+from scalegcl.base.progress import say
+from scalegcl.graph.hashes import id_hashes
+from scalegcl.graph.sparse import SparseRows
+from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.model.encoding import Encoding
+from scalegcl.model.raw import Raw, Reader
+from scalegcl.sources.pyg_data import sparse_entries
+
+
+@dataclass(frozen=True)
+class PygInput:
+    """x has the plain features. The rest come from the run's graph if x has a row for each of its nodes."""
+
+    encoding: Encoding
+    folder: Path  # of the run's graph
+    fingerprint: str
+
+    def _graph(self) -> Graph | None:
+        graph = Graph(self.folder) if (self.folder / MANIFEST).exists() else None
+        return graph if graph and graph.fingerprint == self.fingerprint else None
+
+    @property
+    def _matrix(self) -> str | None:
+        kinds = self.encoding.kinds
+        return kinds[0][0] if not self.encoding.given and kinds and kinds[0][1] == "matrix" else None
+
+    def _with(self, raw: Raw, x: Tensor | None) -> Raw:
+        given = self.encoding.given
+        if x is not None and self._matrix and len(self.encoding.kinds) == 1:
+            return replace(raw, sparse=sparse_entries(x, self._matrix))
+        if x is not None and given:
+            if x.shape[1] != len(given):
+                raise InputError(f"x has {x.shape[1]} columns, and the model takes {', '.join(given[:12])}.")
+            raw.numbers[:, [raw.places[name] for name in given]] = x.detach().to_dense().float().cpu().numpy()
+        return raw
+
+    def __call__(self, x: Tensor | None) -> Tensor:
+        encoding, graph = self.encoding, self._graph()
+        if graph and (x is None or len(x) == graph.num_nodes):
+            raw = self._with(Reader(graph)(np.arange(graph.num_nodes)), x)
+            return torch.from_numpy(encoding.rows(graph, raw, 0, graph.num_nodes))
+        if x is None:
+            raise InputError("The run's graph is gone, so the model needs x. Give it, or prepare the graph again.")
+        names = list(dict.fromkeys([*encoding.given, *encoding.numbers, *encoding.codes]))
+        if len(names) > len(encoding.given) or len(encoding.kinds) > bool(self._matrix):
+            say("Warning: x is not the run's graph, so the columns that it lacks are taken as missing.")
+        places = {name: place for place, name in enumerate(names)}
+        raw = Raw(np.full((len(x), len(names)), np.nan, np.float32), places, SparseRows.empty(len(x)))
+        return torch.from_numpy(
+            encoding.encode(self._with(raw, x), id_hashes(pa.array(range(len(x)))), np.array(False))
+        )

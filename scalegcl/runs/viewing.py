@@ -1,0 +1,64 @@
+"""Which graph a job works on, and how its model sees it."""
+
+import copy
+from pathlib import Path
+
+from scalegcl import config
+from scalegcl.base.errors import InputError
+from scalegcl.graph.plain import fingerprint_in_version_1
+from scalegcl.graph.store import Graph
+from scalegcl.machine.host import Host
+from scalegcl.model.encoding import Encoding
+from scalegcl.model.fitting import fit_encoding
+from scalegcl.model.model_file import Model
+from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.job import Job
+from scalegcl.runs.stages.train import Train
+from scalegcl.sources import prepare
+from scalegcl.sources.tables.spec import Tables
+from scalegcl.storage.manifests import RunManifest
+
+
+def as_known_to(manifest: RunManifest | None, graph: Graph, host: Host) -> Graph:
+    """A run from before a store kept all that its input had knows the graph by the fingerprint of that time."""
+    if manifest is None or (known := manifest["graph"]["fingerprint"]) == graph.fingerprint:
+        return graph
+    if not config.predates_inputs(manifest["settings"]) or fingerprint_in_version_1(graph, host) != known:
+        return graph
+    graph = copy.copy(graph)
+    graph.fingerprint, graph.stored = known, graph
+    return graph
+
+
+def graph_of_run(run: RunFolder, data_root: str | None, host: Host) -> Graph:
+    manifest = run.trained()
+    known = manifest["graph"]
+    if prepare.is_built(Path(known["folder"])) and not data_root:
+        graph = Graph(Path(known["folder"]))
+    else:
+        source = known["source"] if isinstance(known["source"], str) else Tables(**known["source"])
+        graph = prepare.load(prepare.find(source, data_root or known["data_root"]), host)
+    graph = as_known_to(manifest, graph, host)
+    if graph.fingerprint != known["fingerprint"]:
+        raise InputError(f"{known['name']} has changed since {run.root} was trained on it. Restore it, or train again.")
+    return graph
+
+
+def new_encoding(overrides: config.Tree, graph: Graph) -> Encoding:
+    if start := overrides.get("train", {}).get("init_from"):
+        return Model.of_run(start).encoding
+    return fit_encoding(graph, config.inputs_of(overrides))
+
+
+def encoding_for(job: Job, run: RunFolder, graph: Graph) -> Encoding:
+    """The run's own, once it has one."""
+    manifest, train = run.manifest(), Train(run)
+    if manifest is None or job.overwrite:
+        return new_encoding(job.overrides, graph)
+    if manifest["graph"]["fingerprint"] != graph.fingerprint or config.predates_inputs(manifest["settings"]):
+        return Encoding()  # In the first case the job is about to be refused.
+    if not manifest["clearing"] and train.finished_steps() is not None:
+        return train.finished_model().encoding
+    if not manifest["clearing"] and train.initial.exists():
+        return train.initial_model().encoding
+    return new_encoding(manifest["settings"], graph)
