@@ -12,12 +12,13 @@ from scalegcl import config, kernels
 from scalegcl.base.settings import ResourceSettings
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.builder import staging, write_store
-from scalegcl.graph.source import Source
+from scalegcl.graph.source import EdgeRows, RowChunk, Source
 from scalegcl.kernels import cpu
 from scalegcl.machine import cards
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
+from scalegcl.model.encoding import Encoding
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.stages.base import Sizes
 from scalegcl.runs.trainers import new_encoder, new_trainer
@@ -58,7 +59,7 @@ def adjacency(edges, nodes, undirected=True):
 
 def normalised(a, weighting="gcn"):
     if weighting == "mean":
-        return a / a.sum(1, keepdim=True).clamp(min=1)
+        return a / a.sum(1, keepdim=True).clamp(min=1e-30)
     scale = (a.sum(1) + 1).rsqrt()
     return scale[:, None] * (a + torch.eye(len(a))) * scale
 
@@ -76,7 +77,8 @@ def dense(topology):
     """The adjacency of a graph or a topology."""
     indptr, indices = (torch.tensor(array.tolist()).long() for array in (topology.indptr, topology.indices))
     a = torch.zeros(len(indptr) - 1, len(indptr) - 1, dtype=torch.float64)
-    return a.index_put_((torch.repeat_interleave(indptr.diff()), indices), torch.ones(1).double(), accumulate=True)
+    values = torch.tensor([1] if topology.weights is None else topology.weights.tolist()).double()
+    return a.index_put_((torch.repeat_interleave(indptr.diff()), indices), values, accumulate=True)
 
 
 def dense_encode(encoder, a_hat, x):
@@ -115,17 +117,23 @@ def temporary_folder():
     return Path(tempfile.mkdtemp(dir=cache_root()))
 
 
-def store(edges, x, labels=None, folder=None, resources=RESOURCES):
+def store(edges, x, labels=None, folder=None, resources=RESOURCES, weights=None):
     source = Source("test", len(x), x.shape[1], lambda: [(edges[:, 0], edges[:, 1])], lambda: [x])
     source.labels = None if labels is None else lambda: [labels]
+    if weights is not None:
+        table = {"name": "edges", "directed": False, "time": None, "numbers": []}
+        source.edge_rows = EdgeRows([table], lambda: [RowChunk(0, tuple(edges.T), weights)], weighted=True)
     with staging(folder or temporary_folder()) as work:
         return write_store(source, work, resources)
 
 
-def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False):
+def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False, weighted=False):
     rng = np.random.default_rng(seed)
     x = rng.normal(1, 2, (nodes, features)).astype(np.float32)
-    return store(random_edges(nodes, edges, seed), x, (x[:, 0] > 1).astype(np.int32) if labelled else None)
+    labels, weights = (x[:, 0] > 1).astype(np.int32), rng.lognormal(0, 1.5, edges)
+    return store(
+        random_edges(nodes, edges, seed), x, labels if labelled else None, weights=weights if weighted else None
+    )
 
 
 def workspace(graph, settings=None, device=CPU, team=None):
@@ -137,7 +145,8 @@ def workspace(graph, settings=None, device=CPU, team=None):
     scratch = Location(
         team.collect(temporary_folder())[0] if torch.distributed.is_initialized() else temporary_folder()
     )
-    return Workspace(graph, config.resolve(overrides, graph.shape), resources, team, scratch)
+    encoding = Encoding(weighted=graph.weights is not None)
+    return Workspace(graph, config.resolve(overrides, graph.shape), resources, team, scratch, encoding)
 
 
 def perturbed(encoder):
@@ -191,3 +200,24 @@ def skip_charts(replace_attribute):
 
     for name in ("loss", "accuracy_by_degree", "tail_and_head"):
         replace_attribute(charts, name, lambda _: "")
+
+
+def write_shop(folder, users=90, items=60, rows=900, seed=0):
+    """Synthetic tables of two types with the same ids, weights and times. A user mostly buys its own group's items."""
+    rng, folder = np.random.default_rng(seed), Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    user = np.concatenate([np.arange(users), rng.integers(users, size=rows - users)])
+    item = rng.integers(items // 3, size=rows) * 3 + np.where(rng.random(rows) < 0.9, user, user + 1) % 3
+    bought = zip(user, item, rng.integers(1, 6, rows), 1_700_000_000 + rng.permutation(rows) * 3600, strict=True)
+    lines = {
+        "orders.csv": ["user,item,weight,time", *(",".join(map(str, row)) for row in bought)],
+        "users.csv": ["id,age,country,label", *(f"{i},{20 + i % 37},{'ABCD'[i % 4]},g{i % 3}" for i in range(users))],
+        "items.csv": ["id,title", *(f"{i},{['red', 'blue'][i % 2]} thing w{i % 7} n{i}" for i in range(items))],
+    }
+    for name, content in lines.items():
+        (folder / name).write_text("\n".join(content) + "\n")
+    (folder / "shop.toml").write_text(
+        '[[edges]]\nfile = "orders.csv"\nsource_type = "user"\ntarget_type = "item"\n'
+        '[[nodes]]\nfile = "users.csv"\ntype = "user"\n[[nodes]]\nfile = "items.csv"\ntype = "item"\n'
+    )
+    return folder / "shop.toml"

@@ -9,6 +9,7 @@ from torch_geometric.data import Data, HeteroData
 import scalegcl
 from scalegcl.sources import prepare, pyg_data
 from tests.sampling.test_views import ENCODERS, assert_equals_dense_maths
+from tests.sources.tables.support import features_of
 from tests.support import RESOURCES, adjacency, close, dense, normalised, random_edges, small_graph, trainer_for
 
 A = adjacency(random_edges(50, 200), 50)
@@ -31,26 +32,53 @@ def test_a_data_object_in_any_layout(layout):
     graph = stored(
         Data(x=X.to_sparse() if layout == "coo" else X, y=torch.arange(50)[:, None] % 2, **structure, **parts)
     )
-    assert torch.equal(dense(graph), A) and np.array_equal(graph.features, X)
+    assert torch.equal(dense(graph), A) and np.array_equal(features_of(graph), X)
     assert graph.labels[:3].tolist() == [0, 1, 0] and graph.split[:3].tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize(
-    ("more", "warning"),
-    [
-        ({"edge_weight": torch.ones(EDGE_INDEX.shape[1])}, "edge_weight is not used"),
-        ({"y": torch.arange(50) % 2 * 2 - 1}, "leaves one class"),
-        ({"y": torch.arange(50) % 2, "train_mask": torch.arange(50) < 9}, "masks are not used"),
-    ],
-)
-def test_what_a_data_object_loses_is_said(more, warning):
-    assert warning in stored(Data(x=X, edge_index=EDGE_INDEX, **more)).manifest["notes"]["warnings"][0]
+def test_minus_one_and_one_are_two_classes_and_a_long_y_adds_nodes():
+    graph = stored(Data(edge_index=EDGE_INDEX, y=torch.arange(60) % 2 * 2 - 1))
+    assert graph.num_nodes == 60 and graph.labels[:3].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.long, torch.Tensor.float, torch.Tensor.numpy])
+@pytest.mark.parametrize("valid", ["val_mask", "valid_mask", None])
+def test_masks_of_any_kind_give_the_users_split(convert, valid):
+    part = torch.arange(50) % 3
+    masks = {name: convert(part == i) for i, name in enumerate(("train_mask", valid, "test_mask")) if name}
+    split = stored(Data(x=X, edge_index=EDGE_INDEX, y=part, **masks)).split
+    assert np.array_equal(split == 3, part == 2) and (split[part == 0] > 0).all()
+    assert set(split[part == 1]) == {2 if valid else 0}
+
+
+def test_several_labels_a_node_are_kept():
+    graph = stored(Data(x=X, edge_index=EDGE_INDEX, y=(X > 1).long()))
+    assert np.array_equal(np.unpackbits(graph.memberships, axis=1, count=7), X > 1)
+
+
+@pytest.mark.parametrize("kind", ["gcn", "sage"])
+def test_edge_weights_reach_the_run_and_the_pyg_model(tmp_path, kind):
+    weights = 0.1 + EDGE_INDEX.sum(0) % 7
+    data = Data(x=X, edge_index=EDGE_INDEX, edge_weight=weights)
+    close(dense(stored(data))[tuple(EDGE_INDEX)], weights)
+    settings = {"encoder": {"kind": kind, "width": 8}, "embed": {"hops": 0, "unit_rows": False}}
+    scalegcl.run(data, tmp_path, epochs=2, settings=settings | {"evaluate.enabled": False})
+    close(scalegcl.to_pyg(tmp_path)(X, EDGE_INDEX, weights), scalegcl.load_embeddings(tmp_path).vectors)
+
+
+def test_hetero_data_keeps_its_types_apart(tmp_path):
+    data = HeteroData()
+    data["user"].x, data["user"].y, data["item"].num_nodes = X, torch.arange(50) % 2, 50
+    data["user", "buys", "item"].edge_index = EDGE_INDEX
+    assert torch.equal(dense(stored(data))[:50, 50:], A) or torch.equal(dense(stored(data))[50:, :50], A)
+    scalegcl.run(data, tmp_path, epochs=1, controls=False, settings={"encoder.width": 8})
+    assert scalegcl.load_embeddings(tmp_path, type="item").ids.tolist() == list(range(50))
 
 
 def test_data_without_features_and_bad_data(tmp_path):
     assert stored(Data(edge_index=EDGE_INDEX, num_nodes=50)).features.shape == (50, 256)
     for data, message in (
-        (HeteroData(), "homogeneous"),
+        (HeteroData(), "edge"),
         (Data(x=X), "neither"),
         (Data(x=X[:9], edge_index=EDGE_INDEX), "out of range"),
     ):
@@ -79,7 +107,7 @@ def neighbor_loader(request, monkeypatch):
 @pytest.mark.parametrize("encoder", ENCODERS, ids=str)
 @pytest.mark.parametrize(("seeds", "walk"), [(5, 0), (30, 2)])
 def test_neighbor_loader_at_full_fan_out_is_exact(neighbor_loader, encoder, seeds, walk):
-    graph, sampler = small_graph(), {"backend": "pyg", "batch_size": seeds, "num_neighbors": 39}
+    graph, sampler = small_graph(weighted=not walk), {"backend": "pyg", "batch_size": seeds, "num_neighbors": 39}
     assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}), walk)
 
 

@@ -32,8 +32,9 @@ def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
 
 def outcome(job: Job, result: Result, as_json: bool) -> None:
     describe = {PrepareJob: graph, TrainJob: model, EmbedJob: export, ExportJob: export, RunJob: metrics}[type(job)]
+    result = result | {"warnings": result.get("notes", result).get("warnings", [])}
     show(result, as_json, lambda _: describe(result, job.outputs[0]))
-    for warning in result.get("notes", result).get("warnings", []):
+    for warning in result["warnings"]:
         line(f"Warning: {warning}", file=sys.stderr)
 
 

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 
 import torch
 import triton
@@ -52,13 +53,17 @@ def compiler(kernel, architecture, reports):
 def launch_all(dtype, inputs, width, dropping):
     key, nodes, slope, bias = Key.of(0).child("a"), torch.zeros(2, dtype=torch.int32), torch.ones(1), torch.ones(width)
     drop, weighting = (EdgeDrop(key, 0.2, flipped=True), "gcn") if dropping else (None, "mean")
-    topology = Adjacency(torch.tensor([0, 5000, 5000]), torch.zeros(5000, dtype=torch.int32)).normalised(weighting)
+    edges = Adjacency(torch.tensor([0, 5000, 5000]), torch.zeros(5000, dtype=torch.int32))
+    topology, weighted = (each.normalised(weighting) for each in (edges, replace(edges, weights=torch.ones(5000))))
     gpu.permute(nodes, 100, key)
     gpu.mask(bias, 0.2, key)
     gpu.walk(topology.indptr, topology.indices, nodes, 3, key)
     index, weight = gpu.sample(topology, nodes, 12, key, drop)
     x = torch.ones(2, 256, dtype=torch.float32 if dropping else torch.float16)
     gpu.propagate(topology, x, drop, x)
+    if width == 1024:  # Once is enough for the variants with weights.
+        gpu.sample(weighted, nodes, 12, key, drop)
+        gpu.propagate(weighted, x, drop, x)
 
     affine = Affine(torch.ones(inputs), torch.ones(inputs), torch.ones(2) if dropping else None)
     summed = gpu.gather_features(torch.ones(2, inputs).half(), index, weight, affine, dtype)

@@ -35,7 +35,7 @@ class Prepare:
             return self.found.shape() if self.found.shape else None
         manifest = GRAPH.read(self.found / MANIFEST)
         encoded = manifest is None or manifest.keys() & {"types", "columns", "fields", "edge_tables"}
-        return None if manifest is None or encoded else Shape(**manifest["shape"])
+        return None if manifest is None or encoded or manifest["shape"].get("weighted") else Shape(**manifest["shape"])
 
     def cost(self, shape: Shape, host: Host, folder: Location) -> Cost:
         advice = "set SCALEGCL_CACHE, or prepare --out, to a larger disk"

@@ -9,6 +9,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.sources.tables import cells as parse
 from scalegcl.sources.tables.columns import decimal_mark, profiles_of, text_profiles_of
 from scalegcl.sources.tables.dialect import folded, words
+from scalegcl.sources.tables.ends import is_row_number
 from scalegcl.sources.tables.profiles import UNCLEAR_DATES
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Chunk, Table
@@ -113,17 +114,14 @@ class EdgeColumns:
 
     def _is_summed(self, column: int) -> bool:
         profile, name = self.profiles[column], self.table.names[column]
-        why = (
-            None if column == self.weight or profile.is_misnamed(name, self.rows) else profile.why_not(name, self.rows)
-        )
-        if self.spec.edge_columns and self._is_number(column):
+        why = "id-like" if is_row_number(name) else profile.why_not(name, self.rows)
+        asked = column == self.weight or (self.spec.edge_columns and self._is_number(column))
+        if asked or profile.is_misnamed(name, self.rows):
             why = None
-        if (
-            why == "text"
-            or profile.length is not None
-            or (not why and profile.low == profile.high and column != self.weight)
-        ):
-            why = "the same on every row" if not why and profile.length is None else "neither a number nor the time"
+        if why == "text" or profile.length is not None:
+            why = "neither a number nor the time"
+        elif not why and profile.low == profile.high and column != self.weight:
+            why = "the same on every row"
         if why:
             self.ignored.setdefault(column, why)
         return column not in self.ignored

@@ -1,10 +1,13 @@
 """An edge table: its ends, their types, and its rows staged for the join."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from scalegcl.base.errors import InputError
@@ -13,7 +16,8 @@ from scalegcl.sources.tables.edge_columns import EdgeColumns
 from scalegcl.sources.tables.graph_files import WholeGraph
 from scalegcl.sources.tables.keyed import EDGE_FIELDS, Keyed, place_of
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.sources.tables.table import Table
+from scalegcl.sources.tables.table import Chunk, Table
+from scalegcl.storage.ids import id_text
 
 SAMPLED_IDS = 1000
 _KONECT = r"%\s*(bip|asym|sym)\s+(\w+)"
@@ -50,6 +54,20 @@ def _types(
     return usual or (None, None)
 
 
+def _with_both_ends(chunks: Iterator[Chunk], keyed: Keyed) -> Iterator[Chunk]:
+    """In a table of things, a column that links each one to another is empty where there is no link."""
+    dropped = 0
+    for chunk in chunks:
+        filled = [pc.binary_length(id_text(chunk.columns[end])).fill_null(0).to_numpy() > 0 for end in keyed.id_columns]
+        kept = np.logical_and(*filled)
+        dropped += int((~kept).sum())
+        if kept.any():
+            columns = {column: cells.filter(kept) for column, cells in chunk.columns.items()}
+            yield replace(chunk, columns=columns, rows=chunk.rows[kept])
+    if dropped:
+        keyed.warnings.append(f"{dropped:,} rows of {keyed.name} have an empty end, and are no edges.")
+
+
 def stage_edges(spec: Tables, target: Path, whole: WholeGraph | None, alone: bool) -> Edges:
     """`alone` says that the graph has no other edge table."""
     named = [spec.source_column, spec.target_column, spec.weight_column, spec.time_column]
@@ -72,6 +90,7 @@ def stage_edges(spec: Tables, target: Path, whole: WholeGraph | None, alone: boo
         spec = replace(spec, directed=whole.directed if whole else {"asym": True, "sym": False}.get(kind or ""))
     columns = EdgeColumns(table, spec, chosen, values)
     chunks = table.chunks(sorted({*chosen, *columns.staged.values()}))
+    chunks = _with_both_ends(chunks, keyed) if spec.unknown_ids == "drop" else chunks
     batches = (
         [*(keyed.ids(chunk, end) for end in chosen), *place_of(chunk), *columns.values(chunk)] for chunk in chunks
     )

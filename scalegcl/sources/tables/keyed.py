@@ -22,7 +22,7 @@ NODE_SCHEMA = pa.schema(
 )
 
 
-def checked_ids(chunk: Chunk, column: int) -> pa.Array:
+def checked_ids(chunk: Chunk, column: int, if_empty: str = "") -> pa.Array:
     cells = chunk.columns[column]
     if not is_id_type(cells.type):
         raise InputError(
@@ -34,9 +34,8 @@ def checked_ids(chunk: Chunk, column: int) -> pa.Array:
     if (bad := (lengths == 0) | (lengths > MAX_ID_BYTES) | broken).any():
         i = int(bad.argmax())
         cause = f"longer than {MAX_ID_BYTES} bytes, or holds a line break or NUL, as after an unclosed quote"
-        raise InputError(
-            f"{chunk.at(i, column)}: the id is {cause if lengths[i] else 'empty'}. Mend or remove the row."
-        )
+        problem = f"{cause}. Mend or remove the row" if lengths[i] else f"empty. Mend or remove the row{if_empty}"
+        raise InputError(f"{chunk.at(i, column)}: the id is {problem}.")
     return text
 
 
@@ -59,7 +58,7 @@ class Keyed:
         if chunk.table.typed:
             kind = chunk.columns[column].type  # Where the parts' types differ, the ids' own text decides.
             self.id_types[column] = kind if self.id_types.get(column, kind) == kind else pa.null()
-        return checked_ids(chunk, column)
+        return checked_ids(chunk, column, ", or add --unknown-ids drop" if len(self.id_columns) == 2 else "")
 
     def write(self, schema: pa.Schema, batches: Iterable[list[Any]]) -> None:
         with (

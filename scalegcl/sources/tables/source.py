@@ -38,6 +38,8 @@ def _stated_id_type(own: Numbering) -> pa.DataType | None:
     lister = own.nodes or (own.matrices[0].keys if own.matrices else None)
     if (own.nodes or own.matrices) and (own.spec.unknown_ids == "add" or not lister):
         return None  # An array's rows are the nodes, and the edges' type may be too narrow for them.
+    if lister and not lister.id_columns:
+        return None  # JSON's keys are always text.
     ends = ((each.keyed, side) for each in own.edges for side in (0, 1) if each.types[side] == own.spec.node_type)
     stated = {keyed.id_types.get(keyed.id_columns[side]) for keyed, side in ([(lister, 0)] if lister else ends)}
     return stated.pop() if len(stated) == 1 and pa.null() not in stated else None

@@ -123,6 +123,9 @@ def stage(tables: TableSet, work: Path, host: Host, loaded: WholeGraph | None = 
         )
         listed = whole.nodes[side] if whole and side < len(whole.nodes) and not spec.nodes else None
         spec = replace(spec, node_type=kind, nodes=spec.nodes if listed is None else tables.edges[home].edges)
+        said = {own.unknown_ids for own, each in zip(tables.edges, edges, strict=True) if kind in each.types}
+        if spec.unknown_ids == "error" and len(said) == 1:  # It may be said of the edges as well as of the nodes.
+            spec = replace(spec, unknown_ids=said.pop())
         _number(join, spec, listed, work / f"type{number}", host)
     if kinds and not given and alone and not (wholes[0] and wholes[0].nodes):
         _check_options(tables.edges[0])

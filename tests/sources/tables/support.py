@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scalegcl.model.encoding import Encoding
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.spec import Tables
 from tests.support import RESOURCES, temporary_folder
@@ -24,6 +25,11 @@ def load(edges, nodes=None, **options):
     }
     spec = Tables(**{role: str(path) for role, path in paths.items() if path}, **options)
     return prepare.load(prepare.find(spec), RESOURCES)
+
+
+def features_of(graph):
+    """Dense, whether or not the store holds them so."""
+    return Encoding().view(graph, RESOURCES).features
 
 
 def ids_of(graph):

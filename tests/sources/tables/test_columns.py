@@ -13,7 +13,7 @@ from scipy import sparse
 
 from scalegcl import InputError
 from scalegcl.sources import prepare
-from tests.sources.tables.support import edges_of, ids_of, load, write
+from tests.sources.tables.support import edges_of, features_of, ids_of, load, write
 from tests.support import RESOURCES
 
 EDGES, X = "from,to\n0,1\n1,2\n", np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0]], np.float32)
@@ -50,11 +50,11 @@ def test_the_label_the_split_and_ids_never_become_features(cli, tmp_path):
     ).out
     for fact in (
         "ends: from, to",
-        "weight (edge weights",
-        "direction",
+        "weight: weight",
+        "Direction: not used",
         "features: paid, revenue",
         "zip (id-like)",
-        "name (text)",
+        "name (text that the nodes do not share)",
         "1 isolated",
         "1 duplicates and 1 self loops",
         "largest 1",
@@ -77,9 +77,9 @@ def test_features_from_anywhere(tmp_path, kind):
     else:
         frame, features = pd.DataFrame({"id": [2, 1, 0], "x": X[::-1].tolist()}), None
         nodes = frame.to_dict("list") if kind == "list column" else frame.to_csv(index=False)
-    assert np.array_equal(load(EDGES, nodes, features=features and str(features)).features, X)
+    assert np.array_equal(features_of(load(EDGES, nodes, features=features and str(features))), X)
     if features:
-        assert np.array_equal(load(EDGES, features=str(features)).features, X)
+        assert np.array_equal(features_of(load(EDGES, features=str(features))), X)
 
 
 def test_an_array_beside_a_shuffled_node_table_needs_to_be_told_its_order(tmp_path):

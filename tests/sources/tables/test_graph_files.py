@@ -72,7 +72,7 @@ def test_node_attributes_are_columns(tmp_path, kind):
     getattr(nx, f"write_{kind}")(written, path := tmp_path / f"g.{kind}")
     graph = load(path, label_column="club")
     assert ids_of(graph) == ["ann", "bob"] and graph.features.tolist() == [[30], [41]]
-    assert graph.labels.tolist() == [0, 1] and "weight" in graph.manifest["notes"]["tables"]["edges"]["ignored"]
+    assert graph.labels.tolist() == [0, 1] and graph.weights.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -89,8 +89,9 @@ def test_node_attributes_are_columns(tmp_path, kind):
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
-def test_another_format_gives_the_same_store(name, content, options):
-    assert load(write(content, name), **options).fingerprint == load(CSV).fingerprint
+def test_another_format_gives_the_same_graph(name, content, options):
+    graph = load(write(content, name), **options)
+    assert ids_of(graph) == [1, 2, 3] and edges_of(graph) == edges_of(load(CSV))
 
 
 @pytest.mark.parametrize(
@@ -102,15 +103,26 @@ def test_another_format_gives_the_same_store(name, content, options):
         ("e.jsonl", '{"source":1,"target":2}\n{"source":"a","target":2}\n', "same keys and types"),
         ("g.mtx", MTX + "3 3 3\n1 2\n2 3\n", "says that it has 3 entries, and has 2"),
         ("g.mtx", MTX + "3 3 1\n1 4\n", "row 4, column 2: the id 4"),
-        ("g.mtx", MTX + "2 3 1\n1 3\n", "not the same nodes"),
         ("g.mtx", "%%MatrixMarket matrix array real general\n1 1\n0\n", "coordinate"),
         ("g.adjlist", "1,2,3\n2,3\n", "only blanks"),
         ("g.gml", "graph [ node 1 ]", "not a graph in .gml"),
         ("g.graphml", "<graphml><graph></graph><graph></graph></graphml>", "several graphs"),
-        ("out.bip", "% bip unweighted\n1 1\n1 2\n", "bipartite"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
 def test_what_cannot_be_read_rightly_is_refused(name, content, message):
     with pytest.raises(InputError, match=message):
         load(write(content, name))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "sizes"),
+    [
+        ("g.mtx", MTX + "2 3 1\n1 3\n", {"row": 2, "column": 3}),
+        ("out.bip", "% bip unweighted\n1 1\n1 2\n", {"left": 1, "right": 2}),
+        ("e.csv", ":START_ID(User),:END_ID(Item)\n1,1\n1,2\n", {"User": 1, "Item": 2}),
+    ],
+    ids=["matrix", "konect", "neo4j"],
+)
+def test_a_file_that_says_so_has_two_types(name, content, sizes):
+    assert {kind["name"]: kind["stop"] - kind["start"] for kind in load(write(content, name)).types} == sizes

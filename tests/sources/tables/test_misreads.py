@@ -33,7 +33,9 @@ def warnings_of(graph):
     ],
 )
 def test_the_right_rows_and_ends(text):
-    assert load(text).fingerprint == load(RING).fingerprint
+    graph = load(text)
+    assert ids_of(graph) == [1, 2, 3] and edges_of(graph) == edges_of(load(RING))
+    assert "#" not in graph.manifest["notes"]["tables"]["edges"]["summed"]
 
 
 def test_no_row_is_lost_to_a_likeness():
@@ -92,7 +94,7 @@ def test_a_right_guess_passes_in_silence(text):
         ("1,10,20\n2,20,30\n3,30,10\n", None, "counts the rows"),
         ("Ann Ash Bo Elm\nBo Elm Ann Ash\n", None, "If names hold blanks"),
         (RING, "1 0.5 0\n2 0.7 1\n3 0.1 1\n", "--label-column -1"),
-        (RING, ",rank,w\n1,3,0.1\n2,1,0.3\n3,2,0.9\n", "--id-column 1"),
+        (RING, ",rank,w\n1,3,0.1\n2,1,0.3\n3,2,0.9\n", "--id-column rank"),
     ],
 )
 def test_a_doubt_is_a_warning(edges, nodes, warning):

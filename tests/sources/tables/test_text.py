@@ -83,7 +83,8 @@ def test_the_clean_files():
     ],
 )
 def test_edge_lists(text):
-    assert load(text).fingerprint == load(EDGES).fingerprint
+    graph, clean = load(text), load(EDGES)
+    assert ids_of(graph) == ids_of(clean) and edges_of(graph) == edges_of(clean)
 
 
 def test_gzip_and_a_folder_of_parts(tmp_path):

@@ -1,0 +1,127 @@
+"""Public graphs of several kinds, as the tables and the options that `scalegcl prepare` takes.
+
+`python benchmarks/real_graphs.py DATA graphs NAME...` prepares them. docs/results.md credits each one's authors.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tomli_w
+
+from scalegcl import api
+from scalegcl.runs.job import PrepareJob
+
+Toml = dict[str, object]
+
+
+def _table(path: Path, columns: object) -> str:
+    pd.DataFrame(columns).to_csv(path, index=False)
+    return str(path)
+
+
+def _split(count: int, parts: list[np.ndarray]) -> np.ndarray:
+    split = np.full(count, "", object)
+    for name, nodes in zip(("train", "valid", "test"), parts, strict=True):
+        split[nodes] = name
+    return split
+
+
+def _facebook(data: Path, work: Path, features: bool) -> Toml:
+    folder = data / "musae_facebook"
+    labels = _table(work / "nodes.csv", pd.read_csv(folder / "facebook_target.csv")[["id", "page_type"]])
+    tables = {"edges": folder / "facebook_edges.csv", "nodes": labels, "label_column": "page_type"}
+    return tables | ({"features": folder / "facebook.json"} if features else {})
+
+
+def _arxiv_edges(data: Path, work: Path) -> Toml:
+    folder = data / "ogbn_arxiv_partial/raw"
+    labels = np.loadtxt(folder / "node-label.csv.gz", int)
+    nodes = _table(work / "nodes.csv", {"id": range(len(labels)), "label": labels})
+    return {"edges": folder / "edge.csv.gz", "nodes": nodes, "directed": False}
+
+
+def _unlike(name: str, data: Path, work: Path) -> Toml:
+    arrays = np.load(min((data / name).glob("*.npz"), key=lambda path: len(path.name)))
+    np.save(work / "x.npy", arrays["node_features"])
+    labels, masks = arrays["node_labels"], [arrays[f"{part}_masks"][0] for part in ("train", "val", "test")]
+    nodes = _table(work / "nodes.csv", {"id": range(len(labels)), "label": labels, "split": _split(len(labels), masks)})
+    edges = _table(work / "edges.csv", dict(zip(("source", "target"), arrays["edges"].T, strict=True)))
+    return {"edges": edges, "nodes": nodes, "features": work / "x.npy", "directed": False}
+
+
+def _heco(name: str, others: dict[str, str], data: Path, work: Path) -> Toml:
+    folder = data / name
+    labels, parts = np.load(folder / "labels.npy"), [np.load(folder / f"{p}_20.npy") for p in ("train", "val", "test")]
+    columns = {"id": range(len(labels)), "label": labels, "split": _split(len(labels), parts)}
+    papers = {"file": _table(work / "papers.csv", columns), "type": "paper"}
+    papers |= {"features": str(path) for path in folder.glob("p_feat.npz")}
+    edges = [{"file": str(folder / file), "source_type": "paper", "target_type": kind} for file, kind in others.items()]
+    return {"nodes": [papers], "edges": edges}
+
+
+def _twitch(data: Path, work: Path) -> Toml:
+    files = {"edges": data / "twitch/musae_DE_edges.csv", "nodes": data / "twitch/musae_DE_target.csv"}
+    return files | {"id_column": "new_id", "label_column": "mature"}
+
+
+def _imdb(data: Path, work: Path) -> Toml:
+    """One table is the films, and four tables of edges. A film's genres are its labels."""
+    films, people = str(data / "imdb/movie_metadata.csv"), ["director_name", *(f"actor_{i}_name" for i in "123")]
+    nodes = {"file": films, "type": "film", "id_column": "movie_imdb_link", "label_column": "genres"}
+    nodes |= {"ignore_columns": people, "repeated_ids": "first", "fill_missing": "median"}
+    edge = {"file": films, "source_type": "film", "source_column": "movie_imdb_link", "edge_columns": "none"}
+    edges = [edge | {"target_column": each, "target_type": each.split("_")[0], "unknown_ids": "drop"} for each in people]
+    return {"nodes": [nodes], "edges": edges}
+
+
+def _cora_text(data: Path, work: Path) -> Toml:
+    folder = data / "cora_text"
+    texts, labels = ((folder / name).read_text().splitlines() for name in ("data.txt", "group.txt"))
+    nodes = _table(work / "nodes.csv", {"id": range(len(texts)), "abstract": texts, "label": labels})
+    return {"edges": folder / "graph.txt", "nodes": nodes}
+
+
+GRAPHS: dict[str, Callable[[Path, Path], Toml]] = {
+    "blogcatalog": lambda data, _: {"edges": data / "blogcatalog/blogcatalog.mat"},
+    "ppi": lambda data, _: {"edges": next((data / "ppi").glob("*.mat"))},
+    "lastfm": lambda data, _: {"edges": data / "lastfm_asia/edges.csv", "nodes": data / "lastfm_asia/target.csv"},
+    "airports": lambda data, _: {
+        "edges": data / "usa_airports/usa-airports.edgelist",
+        "nodes": data / "usa_airports/labels-usa-airports.txt",
+    },
+    "facebook": partial(_facebook, features=True),
+    "facebook-edges": partial(_facebook, features=False),
+    "arxiv-edges": _arxiv_edges,
+    **{name: partial(_unlike, name) for name in ("minesweeper", "squirrel", "actor")},
+    "gowalla": lambda data, _: {
+        "edges": data / "gowalla/gowalla_train.npz",
+        "source_type": "user",
+        "target_type": "item",
+    },
+    "acm": partial(_heco, "heco_acm", {"pa.txt": "author", "ps.txt": "subject"}),
+    "aminer": partial(_heco, "heco_aminer", {"pa.txt": "author", "pr.txt": "reference"}),
+    "twitch": _twitch,
+    "imdb": _imdb,
+    "cora-text": _cora_text,
+    "bitcoin": lambda data, _: {"edges": data / "bitcoin_otc/soc-sign-bitcoinotc.csv.gz"},
+}
+
+
+def prepared(name: str, data: Path, folder: Path) -> Path:
+    graph, work = folder.absolute() / name, folder.absolute() / "tables" / name
+    if not (graph / "graph.json").exists():
+        work.mkdir(parents=True, exist_ok=True)
+        tables = GRAPHS[name](data.absolute(), work)
+        options = {key: str(value) if isinstance(value, Path) else value for key, value in tables.items()}
+        (file := work / f"{name}.toml").write_text(tomli_w.dumps(options))
+        api.perform(PrepareJob(str(graph), str(file)))
+    return graph
+
+
+if __name__ == "__main__":
+    for each in sys.argv[3:] or GRAPHS:
+        print(prepared(each, Path(sys.argv[1]), Path(sys.argv[2])))

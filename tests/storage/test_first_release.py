@@ -1,0 +1,60 @@
+"""first-release.zip holds what commit c16c00c stored, less the reports and the curves, with its paths made relative.
+
+`graph` is its two tables, which have weights, times and categories that it ignored, and `tables` is a run on that.
+`named` is a run on `demo@0.01`, and `data` one on `data()`. Each had two epochs, and each `-3.npy` is after a third.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch_geometric.data import Data
+
+import scalegcl
+from tests.support import close
+
+PREPARE = "prepare", "--edges", "edges.csv", "--nodes", "nodes.csv", "--out"
+
+
+def data():
+    nodes = torch.arange(30)
+    ends, x = torch.stack([nodes, nodes * 7 % 29]), torch.stack([nodes % 5, nodes % 3], 1).float()
+    return Data(x=x, edge_index=ends, edge_weight=1.0 + nodes, y=nodes % 3 - 1 + (nodes % 3 == 1))
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("first-release.zip"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "empty"))
+
+
+def vectors(path):
+    return np.array(scalegcl.load_embeddings(path).vectors)
+
+
+def test_the_same_command_prepares_the_same_folder_and_the_run_goes_on(cli):
+    assert "weighted" in cli(*PREPARE, "graph").out
+    cli("run", "graph", "--out", "tables", "--epochs", 3)
+    close(vectors("tables"), np.load("tables-3.npy"), 1e-4)
+
+
+def test_the_model_gives_the_same_vectors_for_the_same_tables(cli):
+    cli(*PREPARE, "tonight")
+    cli("embed", "tables", "--graph", "tonight", "--out", "z.npy")
+    close(vectors("z.npy"), vectors("tables"))
+
+
+@pytest.mark.parametrize("name", ["named", "data"])
+def test_a_run_resumes_and_exports_with_an_empty_cache(cli, name):
+    scalegcl.run("demo@0.01" if name == "named" else data(), name, epochs=3)
+    close(vectors(name), np.load(f"{name}-3.npy"), 1e-4)
+    cli("embed", name, "--out", "z.npy")
+    close(vectors("z.npy"), vectors(name))
+
+
+def test_a_run_on_a_named_source_exports_without_being_told_the_source(cli):
+    cli("embed", "named", "--out", "z.parquet")
+    close(vectors("z.parquet"), vectors("named"))
