@@ -18,6 +18,8 @@ CHUNK = 2**26
 class GeneratedGraph:
     """As much of a Graph as training and inference use."""
 
+    types = ()
+
     def __init__(self, name: str, device: Device) -> None:
         self.name = self.fingerprint = f"{name}, generated on {device}"
         self.shape = shape = synthetic.shape_of(synthetic.parse(name))

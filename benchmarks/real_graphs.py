@@ -74,7 +74,9 @@ def _imdb(data: Path, work: Path) -> Toml:
     nodes = {"file": films, "type": "film", "id_column": "movie_imdb_link", "label_column": "genres"}
     nodes |= {"ignore_columns": people, "repeated_ids": "first", "fill_missing": "median"}
     edge = {"file": films, "source_type": "film", "source_column": "movie_imdb_link", "edge_columns": "none"}
-    edges = [edge | {"target_column": each, "target_type": each.split("_")[0], "unknown_ids": "drop"} for each in people]
+    edges = [
+        edge | {"target_column": each, "target_type": each.split("_")[0], "unknown_ids": "drop"} for each in people
+    ]
     return {"nodes": [nodes], "edges": edges}
 
 

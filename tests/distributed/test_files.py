@@ -35,7 +35,7 @@ def test_shipped_jobs_are_valid_and_grow_the_batch_with_their_gpus(tmp_path, pat
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version = 2\nnovelty = 1", "newer than this release"),
+        ("version = 3\nnovelty = 1", "newer than this release"),
         ('source = "demo"\nout = "/x"', "version: Field required"),
         ('version = 1\nsource = "demo"\nout = "runs/x"', "would vanish"),
         ('version = 1\nsource = "demo"\nout = "/x"\nexport.out = "z.npy"', "export.out = z.npy would vanish"),

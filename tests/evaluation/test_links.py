@@ -23,7 +23,7 @@ def test_ties_count_as_chance():
 def test_negatives_are_never_edges():
     graph = small_graph(nodes=60, edges=900)
     a = dense(graph).float().fill_diagonal_(1)
-    scores = predict_links(lambda v, u, others: (a[v, u], a[v][:, others]), graph, hold_out(graph, 0.3, RESOURCES))
+    scores = predict_links(lambda v, u, others: (a[v, u], a[v][:, others]), graph, hold_out(graph, 0.3))
     assert scores["test"] == scores["valid"] == {"auc": 1, "mrr": pytest.approx(1)}
 
 
@@ -31,7 +31,7 @@ def test_a_pairs_ids_decide_whether_it_is_held_out():
     edges, held = random_edges(300, 3000) + 50, []
     for extra in ([], [[1, 2], [3, 60]]):
         graph = load("".join(f"{u},{v}\n" for u, v in [*extra, *edges[:, :: -1 if extra else 1]]))
-        holdout, ids = hold_out(graph, 0.2, RESOURCES), np.array(ids_of(graph))
+        holdout, ids = hold_out(graph, 0.2), np.array(ids_of(graph))
         valid, test = (set(map(frozenset, ids[pairs].tolist())) for pairs in (holdout.valid, holdout.test))
         assert edges_of(holdout.graph) == edges_of(graph) - valid - test and not valid & test
         assert len(test) == pytest.approx(0.1 * len(edges_of(graph)), rel=0.2)

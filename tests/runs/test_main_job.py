@@ -27,7 +27,7 @@ def test_the_main_job_writes_exact_embeddings_and_scores_them(cli, tmp_path):
     assert isinstance(loaded.vectors, np.memmap) and loaded.ids.tolist() == list(range(200))
 
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert metrics["version"] == 1 and metrics["warnings"] == []
+    assert metrics["version"] == 2 and metrics["warnings"] == []
     assert metrics["controls"]["features"]["test"]["accuracy"] > 0.8  # The label is the sign of a feature.
     assert set(metrics["valid"]) == set(metrics["controls"]["untrained"]["test"]) == {"accuracy", "macro_f1"}
     assert set(metrics["seconds"]) == {"prepare", "train", "embed", "evaluate"}
