@@ -58,7 +58,8 @@ def _heco(name: str, others: dict[str, str], data: Path, work: Path) -> Toml:
     labels, parts = np.load(folder / "labels.npy"), [np.load(folder / f"{p}_20.npy") for p in ("train", "val", "test")]
     columns = {"id": range(len(labels)), "label": labels, "split": _split(len(labels), parts)}
     papers = {"file": _table(work / "papers.csv", columns), "type": "paper"}
-    papers |= {"features": str(path) for path in folder.glob("p_feat.npz")}
+    if (features := folder / "p_feat.npz").exists():
+        papers["features"] = str(features)
     edges = [{"file": str(folder / file), "source_type": "paper", "target_type": kind} for file, kind in others.items()]
     return {"nodes": [papers], "edges": edges}
 

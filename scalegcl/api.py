@@ -36,8 +36,9 @@ def absolute_root(root: PathLike | None) -> str | None:
 def perform(job: Job) -> dict[str, Any]:
     """Do the job here, or on Ray workers if it asks for several or we are in a cluster."""
     with explained():
-        if start := job.overrides.get("train", {}).get("init_from"):
-            job = replace(job, overrides=configuration.merge(job.overrides, {"train.init_from": str(Location(start))}))
+        given = configuration.flatten(job.overrides)
+        paths = {key: str(Location(value)) for key, value in given if key in configuration.PATHS and value}
+        job = replace(job, overrides=configuration.merge(job.overrides, paths))
         asked, clustered = configuration.resources_of(job.overrides), in_cluster()
         alone = not clustered and asked.workers == 1
         if alone and isinstance(job, PrepareJob):
@@ -69,6 +70,7 @@ def run(
     gpu_memory: str | int | None = None,
     split: str | None = None,
     controls: bool | None = None,
+    test_edges: PathLike | None = None,
     data_root: PathLike | None = None,
     config: PathLike | None = None,
     settings: dict[str, Any] | None = None,
@@ -93,6 +95,7 @@ def run(
             gpu_memory=gpu_memory,
             split=split,
             controls=controls,
+            test_edges=os.fspath(test_edges) if test_edges else None,
         )
         if not isinstance(source, str | os.PathLike):
             from scalegcl.sources import objects

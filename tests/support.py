@@ -198,7 +198,7 @@ def skip_charts(replace_attribute):
     """They take longer than a small run. tests/report draws them."""
     from scalegcl.report import charts
 
-    for name in ("loss", "accuracy_by_degree", "tail_and_head"):
+    for name in ("loss", "accuracy_by_degree", "tail_and_head", "precision_recall"):
         replace_attribute(charts, name, lambda _: "")
 
 

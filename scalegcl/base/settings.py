@@ -94,6 +94,10 @@ class TrainSettings(Section):
     holdout: Share | Literal["auto"] = setting(
         "auto", "The share of edges kept back for [link prediction](evaluation.md#link-prediction)"
     )
+    holdout_by: Literal["hash", "time"] = setting(
+        "hash", "`hash` holds edges out at random, and `time` the latest. A graph with times gets `time`"
+    )
+    hidden_edges: str = setting("", "A file of edges that training must not see. `--test-edges` sets it for a new run")
     init_from: str = setting("", "A run whose encoder and scaling to start from")
 
 
@@ -120,9 +124,12 @@ class EvaluateSettings(Section):
     ALWAYS_HASHED = "enabled", "controls", "split", "split_seed", "tail_threshold"
 
     enabled: bool = setting(True, "Score the embeddings")
-    controls: bool = setting(True, "Score the three controls too. `--no-controls` turns it off")
+    controls: bool = setting(True, "Score the controls too. `--no-controls` turns it off")
     split: Split = setting("auto", "[Which nodes train and test the probe](evaluation.md#splits)")
     split_seed: Whole = setting(0, "Decides a random split")
+    cross_validate_below: Whole = setting(0, "With fewer labels than this, and no split of yours, cross-validate")
+    test_edges: str = setting("", "[A file of edges](evaluation.md#link-prediction) to score in place of held-out ones")
+    top_k: Count = setting(20, "The length of the lists whose recall and NDCG are measured")
     tail_threshold: Count | Literal["auto"] = setting(
         "auto", "Nodes of lower degree are the tail. `auto` is the mean degree, and at least 2"
     )

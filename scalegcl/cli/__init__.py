@@ -11,7 +11,7 @@ import typer
 
 from scalegcl.base.errors import Interrupted, ScaleGCLError, explained
 from scalegcl.base.version import VERSION
-from scalegcl.cli import graphs, jobs, machine, printing, results, runs
+from scalegcl.cli import answers, graphs, jobs, machine, printing, results, runs
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -23,7 +23,8 @@ for command in (
     results.report,
     runs.compare,
     graphs.plan,
-    results.neighbors,
+    answers.predict,
+    answers.neighbors,
     jobs.submit,
     machine.doctor,
     results.verify,

@@ -13,7 +13,8 @@ from rich.text import Text
 
 from scalegcl.base.progress import printable
 from scalegcl.base.sizes import human
-from scalegcl.report.summary import comparison_table, score_tables, verdict
+from scalegcl.report.summary import SCORES, comparison_table, percent, score_tables
+from scalegcl.report.verdict import standing, verdict
 from scalegcl.runs.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 
 Result = dict[str, Any]
@@ -21,6 +22,11 @@ Result = dict[str, Any]
 
 def line(text: object, file: TextIO | None = None) -> None:
     print(printable(text), file=file)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        line(f"Warning: {warning}", file=sys.stderr)
 
 
 def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
@@ -34,8 +40,7 @@ def outcome(job: Job, result: Result, as_json: bool) -> None:
     describe = {PrepareJob: graph, TrainJob: model, EmbedJob: export, ExportJob: export, RunJob: metrics}[type(job)]
     result = result | {"warnings": result.get("notes", result).get("warnings", [])}
     show(result, as_json, lambda _: describe(result, job.outputs[0]))
-    for warning in result["warnings"]:
-        line(f"Warning: {warning}", file=sys.stderr)
+    warn(result["warnings"])
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -168,12 +173,38 @@ def diagnosis(found: Result) -> None:
         line(f"Card {number}: {card['name']}{sizes}")
     line(f"Device: {found['device']}\n")
     table(["Check", "result", ""], [check.values() for check in found["checks"]])
-    for warning in found["warnings"]:
-        line(f"Warning: {warning}", file=sys.stderr)
+    warn(found["warnings"])
 
 
 def neighbors(found: list[Result]) -> None:
-    table(["id", "cosine"], [[each["id"], f"{each['similarity']:.4f}"] for each in found])
+    about = found[0] if found else {}
+    head = [about.get("type", "id"), about.get("measure", "cosine")]
+    table(head, [[each["id"], f"{each['similarity']:.4f}"] for each in found])
+
+
+def lists(result: Result) -> None:
+    for each in result["searches"]:
+        kinds = f" from {each['from']} to {each['to']}" if each["from"] else ""
+        how = (
+            "exactly"
+            if each["exact"]
+            else f"with FAISS, which found {percent(each['recall'])}% of a sample's true lists"
+        )
+        line(f"Searched{kinds} by {each['measure']}, {how}")
+    line(f"{result['rows']:,} rows are in {result['out']}")
+
+
+def predictions(result: Result) -> None:
+    classes = len(result["classes"])
+    line(f"The classifier learned {classes:,} classes from {result['labelled']:,} labels in {result['labels']}")
+    if scores := result["scores"]:
+        found = scores["cross_validated"]
+        table(
+            ["Cross-validated %", *map(SCORES.__getitem__, found)],
+            [[f"{scores['nodes']:,} nodes", *map(percent, found.values())]],
+        )
+        line(standing(scores["verdict"], found))
+    line(f"{result['rows']:,} predictions are in {result['out']}")
 
 
 def verified(found: Result) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
@@ -24,24 +24,6 @@ def report(
     page = Location(out) if out else stages[0].report if len(runs) == 1 else Location("report.html")
     write_report([stage.evaluated() for stage in stages], page)
     printing.show({"report": str(page)}, as_json, lambda _: printing.line(page))
-
-
-def neighbors(
-    context: Context,
-    run: Annotated[str, Argument(help="A run or an export.")],
-    node: Annotated[str, Argument(metavar="ID", help="A node's original id. Put -- before one that starts with -.")],
-    count: Annotated[int, Option("--count", "-k", min=1, help="How many nodes to print.")] = 10,
-    memory: o.Memory = None,
-    as_json: o.Json = False,
-) -> None:
-    """Print the nodes whose vectors are most similar to a node's, by cosine."""
-    from scalegcl.config import resources_of
-    from scalegcl.exports.neighbors import nearest
-    from scalegcl.machine.host import host_share
-    from scalegcl.storage.location import Location
-
-    budget = host_share(resources_of(o.overrides(context))).memory
-    printing.show(nearest(Location(run), node, count, budget), as_json, printing.neighbors)
 
 
 def verify(path: Annotated[str, Argument(help="A graph, a run or an export.")], as_json: o.Json = False) -> None:

@@ -1,12 +1,13 @@
 """Settings, from what a user says and from recipes."""
 
-from scalegcl.config.given import FLAGS, gather
+from scalegcl.config.given import FLAGS, PATHS, gather
 from scalegcl.config.resolving import predates_inputs, resolve, resume, training_differences
 from scalegcl.config.schema import inputs_of, known_keys, options_of, resources_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
 
 __all__ = [
     "FLAGS",
+    "PATHS",
     "Tree",
     "flatten",
     "gather",

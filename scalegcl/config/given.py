@@ -16,12 +16,14 @@ FLAGS = {
     "epochs": "train.epochs",
     "split": "evaluate.split",
     "controls": "evaluate.controls",
+    "test_edges": "evaluate.test_edges",
     "precision": "embed.precision",
     "device": "resources.device",
     "workers": "resources.workers",
     "memory": "resources.memory",
     "gpu_memory": "resources.gpu_memory",
 }
+PATHS = "train.init_from", "train.hidden_edges", "evaluate.test_edges"
 
 
 def _assignment(text: str) -> Tree:

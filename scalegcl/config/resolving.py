@@ -9,6 +9,7 @@ from scalegcl.graph.store import Graph, Shape
 from scalegcl.methods.registry import method_class
 
 HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
+FEW_LABELS = 1000
 # Changing any other setting changes the weights that a step gives.
 NOT_TRAINING = ("embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps")
 # What runs did before there were settings for it.
@@ -36,6 +37,15 @@ def _inherited_encoder(overrides: Tree) -> Tree:
     return {"encoder": inherited.model_dump()}
 
 
+def _for_scoring(asked: Tree, method: str, graph: Graph | None) -> Tree:
+    trains_on_labels = "evaluate.split" in method_class(method).trains_on  # Other folds would test it on those.
+    return {
+        "evaluate.cross_validate_below": 0 if trains_on_labels else FEW_LABELS,
+        "train.holdout_by": "time" if graph and graph.has_times else "hash",
+        "train.hidden_edges": asked.get("evaluate", {}).get("test_edges", ""),
+    }
+
+
 def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest: bool = False) -> Settings:
     """The settings of a new run. Without the graph, they have all that its content may add, or none if `lightest`."""
     asked = merge(_inherited_encoder(overrides), overrides)
@@ -45,14 +55,15 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
         asked = merge({"encoder.layers": depth}, asked)
     method, name = asked.get("method", Settings().method), asked.get("recipe", "auto")
     name = shape.recipe if name == "auto" else name
-    recipe = merge(*recipes.tables(name, method, shape))
+    recipe = merge(_for_scoring(asked, method, graph), *recipes.tables(name, method, shape))
     recipe[method] = recipe.pop("options", {})
     settings = validate(merge(recipe, asked))
     if name == recipes.DEFAULT and not lightest:
         settings = validate(merge(recipe, recipes.default.following(settings, shape, graph), asked))
     if settings.train.holdout == "auto":
         # Without labels, held-out edges are the only way to score a run.
-        wanted = settings.evaluate.enabled and not shape.labelled and shape.edges > 0
+        wanted = settings.evaluate.enabled and shape.edges > 0 and not settings.evaluate.test_edges
+        wanted = wanted and (not shape.labelled or shape.classes == 1)
         share = min(HOLDOUT_SHARE, float(f"{2 * HOLDOUT_EDGES / shape.edges:.1g}")) if wanted else 0.0
         settings = validate(merge(settings.model_dump(), {"train.holdout": share}))
     options = method_class(method).resolve(options_of(settings), settings, shape)

@@ -89,5 +89,6 @@ def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> 
         _check_path("export.out", spec.export.out)
         _check_path("export.ids", spec.export.ids)
     settings = config.gather(None, config.merge(spec.settings, overrides))
-    _check_path("settings.train.init_from", settings.get("train", {}).get("init_from") or None)
+    for key, value in config.flatten(settings):
+        _check_path(f"settings.{key}", value if key in config.PATHS and value else None)
     return spec.model_copy(update={"settings": settings})

@@ -1,6 +1,8 @@
-"""Node classification: the probe's scores on a split."""
+"""Node classification: the probe's scores on a split, or on the folds of a cross-validation."""
 
 import sys
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,19 +10,13 @@ import torch
 
 from scalegcl.base.parallel import spans
 from scalegcl.evaluation.fairness import fairness
-from scalegcl.evaluation.probe import fit_probe
+from scalegcl.evaluation.probe import PENALTIES, Probe, Problem
+from scalegcl.evaluation.tasks import Answers, Task, precision_recall
 from scalegcl.graph.splits import Split
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Rows
 
 VALUES_AT_ONCE = 2**23
-
-
-def macro_f1(truth: np.ndarray, predicted: np.ndarray) -> float:
-    size = max(truth.max(), predicted.max()) + 1
-    hits = np.bincount(truth[truth == predicted], minlength=size)
-    seen = np.bincount(truth, minlength=size) + np.bincount(predicted, minlength=size)
-    return float(np.mean(2 * hits[seen > 0] / seen[seen > 0]))
 
 
 def ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray) -> float:
@@ -31,21 +27,53 @@ def ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray) -> float:
     return float(Evaluator(name).eval({"y_true": truth[:, None], "y_pred": predicted[:, None]})["acc"])
 
 
-def classify(rows: Rows, graph: Graph, split: Split, tail_threshold: int, device: torch.device) -> dict[str, Any]:
-    assert graph.labels is not None
-    truth = {part: np.array(graph.labels[getattr(split, part)], np.int64) for part in split.sizes}
-    valid = rows(split.valid)
-    probe = fit_probe(rows(split.train).to(device), torch.tensor(truth["train"]), valid, torch.tensor(truth["valid"]))
-    chunks = spans(len(split.test), max(1, VALUES_AT_ONCE // valid.shape[1]))
-    predicted = {
-        "valid": torch.cat([probe.predict(part) for part in valid.split(2**14)]).numpy(),
-        "test": torch.cat([probe.predict(rows(split.test[start:stop])) for start, stop in chunks]).numpy(),
-    }
+@dataclass(frozen=True)
+class Classification:
+    graph: Graph
+    folds: list[Split]  # one, unless it is cross-validated
+    tail_threshold: int
+    device: torch.device
 
-    scores: dict[str, Any] = {"probe": {"penalty": probe.penalty, "converged": probe.converged}}
-    ogb_name = graph.manifest["notes"].get("ogb")
-    for part, guess in predicted.items():
-        accuracy = ogb_accuracy(ogb_name, truth[part], guess) if ogb_name else float(np.mean(guess == truth[part]))
-        scores[part] = {"accuracy": accuracy, "macro_f1": macro_f1(truth[part], guess)}
-    scores["fairness"] = fairness(graph.degrees(split.test), predicted["test"] == truth["test"], tail_threshold)
-    return scores
+    @cached_property
+    def task(self) -> Task:
+        seen = np.unique(np.concatenate([nodes for fold in self.folds for nodes in (fold.train, fold.valid)]))
+        return Task.of(self.graph.truth(seen), self.graph.shape.classes, "ogb" in self.graph.manifest["notes"])
+
+    @cached_property
+    def tested(self) -> np.ndarray:
+        return np.concatenate([fold.test for fold in self.folds])
+
+    def _answers(self, probe: Probe, nodes: np.ndarray, rows: torch.Tensor) -> Answers:
+        return self.task.answers(self.graph.truth(nodes), probe.of_all(rows, self.graph.shape.classes))
+
+    def _fit(self, rows: Rows, fold: Split, unit: bool) -> tuple[Probe, Answers]:
+        """The validation nodes choose the penalty."""
+        problem = Problem(rows(fold.train).to(self.device), torch.tensor(self.graph.truth(fold.train)), unit)
+        valid = rows(fold.valid)
+        fits = [(probe, self._answers(probe, fold.valid, valid)) for probe in problem.probes(PENALTIES)]
+        return max(fits, key=lambda fit: self.task.measure(self.task.tuned_by, fit[1]) or 0)
+
+    def _scores(self, answers: Answers) -> dict[str, float | None]:
+        scores = self.task.scores(answers)
+        if name := self.graph.manifest["notes"].get("ogb"):
+            scores["accuracy"] = ogb_accuracy(name, answers.truth, answers.predicted)
+        return scores
+
+    def __call__(self, rows: Rows, to_beat: float = -1, unit: bool = True) -> dict[str, Any]:
+        """The test nodes are scored only if the validation nodes' score is above `to_beat`."""
+        fits = [self._fit(rows, fold, unit) for fold in self.folds]
+        scores: dict[str, Any] = {"valid": self._scores(Answers.joined([answers for _, answers in fits]))}
+        if (scores["valid"][self.task.score] or 0) <= to_beat:
+            return scores
+        size, parts = max(1, VALUES_AT_ONCE // max(*fits[0][0].weight.shape)), []
+        for (probe, _), fold in zip(fits, self.folds, strict=True):
+            chunks = (fold.test[start:stop] for start, stop in spans(len(fold.test), size))
+            parts += [self._answers(probe, nodes, rows(nodes)) for nodes in chunks]
+        test, penalties = Answers.joined(parts), sorted(probe.penalty for probe, _ in fits)
+        scores["test"] = self._scores(test)
+        scores["probe"] = {"penalty": penalties[len(fits) // 2], "converged": all(fit[0].converged for fit in fits)}
+        scores["fairness"] = fairness(self.graph.degrees(self.tested), test.correct, self.tail_threshold)
+        scores["fairness"]["micro_f1"] = scores["test"].get("micro_f1", scores["fairness"]["micro_f1"])
+        if self.task.is_binary or self.task.has_rare_class:
+            scores["precision_recall"] = precision_recall(test.truth == self.task.rarest, test.odds)
+        return scores | self.task.evidence(test)

@@ -1,65 +1,158 @@
-"""Link prediction, which needs no labels: does a held-out edge's far end outrank nodes that are not neighbours?"""
+"""Link prediction, which needs no labels: how high does a held-out edge's far end rank among the nodes of its type?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.graph.holdout import Holdout
+from scalegcl.base.parallel import spans
+from scalegcl.evaluation.intervals import replicates
 from scalegcl.graph.store import Graph
-from scalegcl.inference.embedding import Rows, unit_rows
+from scalegcl.inference.embedding import Embedding, Rows, unit_rows
+from scalegcl.inference.ranking import Ranking, best_of, links_of, with_selves
+from scalegcl.inference.tiles import Span
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
+from scalegcl.machine.device import CPU, Device
+from scalegcl.machine.team import Team
+from scalegcl.storage.ids import type_numbers
 
 MOST_PAIRS, NEGATIVES = 2500, 1000
+VALID_QUERIES, TEST_QUERIES = 2000, 5000
+LEAST_QUERIES, MOST_SCORES = 200, 2**31
 TIE = 1e-6
 
-# From sources, their true targets and the candidates: a score for each true pair, and for each source and candidate.
-Scorer = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[Tensor, Tensor]]
+
+@dataclass(frozen=True)
+class Ranker:
+    """A pair's score is the inner product of what one end is `asking` and the other's row."""
+
+    asking: Rows
+    rows: Rows
+    blocks: Callable[[Span], Iterator[tuple[int, Tensor]]]  # this worker's share of a range
+    team: Team
+    device: Device
+    by_cosine: bool = True  # within one type
+
+    @classmethod
+    def of(cls, embedding: Embedding) -> "Ranker":
+        return cls(embedding.take, embedding.take, embedding.own_blocks, embedding.engine.team, embedding.engine.device)
+
+    @classmethod
+    def by_popularity(cls, graph: Graph) -> "Ranker":
+        def degrees(nodes: np.ndarray) -> Tensor:
+            return torch.from_numpy(graph.degrees(nodes)).float()[:, None]
+
+        def blocks(span: Span) -> Iterator[tuple[int, Tensor]]:
+            return ((span[0] + a, degrees(span[0] + np.arange(a, b))) for a, b in spans(span[1] - span[0], 2**20))
+
+        return cls(lambda nodes: torch.ones(len(nodes), 1), degrees, blocks, Team(), CPU, False)
 
 
-def by_cosine(rows: Rows) -> Scorer:
-    def score(*groups: np.ndarray) -> tuple[Tensor, Tensor]:
-        nodes = np.unique(np.concatenate(groups))
-        vectors = unit_rows(rows(nodes))
-        sources, targets, candidates = (vectors[np.searchsorted(nodes, group)] for group in groups)
-        return (sources * targets).sum(1), sources @ candidates.T
-
-    return score
-
-
-def by_popularity(graph: Graph) -> Scorer:
-    def score(sources: np.ndarray, targets: np.ndarray, candidates: np.ndarray) -> tuple[Tensor, Tensor]:
-        true, others = (torch.from_numpy(graph.degrees(nodes)).float() for nodes in (targets, candidates))
-        return true, others.expand(len(sources), -1)
-
-    return score
-
-
-def ranking_scores(true: Tensor, others: Tensor, usable: Tensor) -> dict[str, float] | None:
-    """A tie counts as a coin toss: as half in the AUC, and as the mean over its places in the MRR."""
+def ranking_scores(true: Tensor, others: Tensor, usable: Tensor) -> Tensor:
+    """Each pair's AUC and reciprocal rank, if it has a usable negative. A tie counts as a coin toss."""
     margins, counts = others - true[:, None], usable.sum(1)
     above, tied = ((usable & test).sum(1)[counts > 0] for test in (margins > TIE, margins.abs() <= TIE))
-    if not len(above):
-        return None
     harmonic = torch.cat([torch.zeros(1), 1 / torch.arange(1, others.shape[1] + 2)]).double().cumsum(0)
-    return {
-        "auc": float(1 - ((above + tied.double() / 2) / counts[counts > 0]).mean()),
-        "mrr": float(((harmonic[above + tied + 1] - harmonic[above]) / (tied + 1)).mean()),
-    }
+    auc = 1 - (above + tied.double() / 2) / counts[counts > 0]
+    return torch.stack([auc, (harmonic[above + tied + 1] - harmonic[above]) / (tied + 1)], 1)
 
 
-def predict_links(scorer: Scorer, graph: Graph, holdout: Holdout) -> dict[str, Any]:
-    """`graph` has all the edges, so no edge, held out or not, is ever taken for a negative."""
-    first = torch.arange(min(NEGATIVES, graph.num_nodes), dtype=torch.int32)
-    candidates, scores = cpu.permute(first, graph.num_nodes, Key.of(0).child("negatives")).long().numpy(), {}
-    for part, pairs in (("valid", holdout.valid[:MOST_PAIRS]), ("test", holdout.test[:MOST_PAIRS])):
-        sources, targets = np.concatenate([pairs, pairs[:, ::-1]]).T
-        usable = sources[:, None] != candidates
+def list_scores(hits: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Each query's recall and NDCG, from whether each place of its list is right, and how many could have been."""
+    worth = 1 / np.log2(np.arange(hits.shape[1]) + 2)
+    return np.stack([hits.sum(1) / wanted, hits @ worth / worth.cumsum()[np.minimum(wanted, len(worth)) - 1]], 1)
+
+
+@dataclass(frozen=True)
+class _Question:
+    """Held-out edges from the nodes of one type to those of one type."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    span: Span  # of the candidates
+    within: bool  # whether the two types are one
+
+
+def _questions(graph: Graph, pairs: np.ndarray) -> Iterator[_Question]:
+    """Between two types, only the source of the edges' table asks: a user for items, and no item for users."""
+    both, names = np.stack([pairs, pairs[:, ::-1]], 1).reshape(-1, 2), graph.kinds
+    kinds, relations = type_numbers(graph.types, both), graph.manifest.get("relations", [])
+    for source, target in np.unique(kinds, axis=0).tolist():
+        if source == target or [names[target], names[source]] not in relations:
+            own = both[(kinds == [source, target]).all(1)]
+            yield _Question(own[:, 0], own[:, 1], graph.range_of(names[target]), source == target)
+
+
+def _taken(rows: Rows, nodes: np.ndarray, unit: bool) -> Tensor:
+    distinct, places = np.unique(nodes, return_inverse=True)
+    return (unit_rows(rows(distinct)) if unit else rows(distinct))[places]
+
+
+@dataclass(frozen=True)
+class LinkPrediction:
+    graph: Graph  # with all its edges, so that none, held out or not, is ever taken for a negative
+    valid: np.ndarray  # pairs of nodes, in random order
+    test: np.ndarray
+    count: int  # the length of a list
+    whole_test: bool = False  # whether to ask for every node that has a test edge, as far as that is affordable
+
+    def _sampled(self, ranker: Ranker, asked: _Question) -> Tensor:
+        """Against a sample of the candidates."""
+        (start, stop), unit = asked.span, asked.within and ranker.by_cosine
+        first = torch.arange(min(NEGATIVES, stop - start), dtype=torch.int32)
+        candidates = start + np.sort(cpu.permute(first, stop - start, Key.of(0).child("negatives")).long().numpy())
+        sources, targets = asked.sources[: 2 * MOST_PAIRS], asked.targets[: 2 * MOST_PAIRS]
+        usable = (sources[:, None] != candidates) & ~np.isin(
+            sources[:, None] << 32 | candidates, asked.sources << 32 | asked.targets
+        )
         for row, v in zip(usable, sources, strict=True):
-            if len(neighbours := graph.indices[graph.indptr[v] : graph.indptr[v + 1]]):
+            if len(neighbours := self.graph.indices[self.graph.indptr[v] : self.graph.indptr[v + 1]]):
                 row &= neighbours[np.searchsorted(neighbours, candidates).clip(max=len(neighbours) - 1)] != candidates
-        scores[part] = ranking_scores(*scorer(sources, targets, candidates), torch.from_numpy(usable))
-    return scores
+        queries = _taken(ranker.asking, sources, unit)
+        true, others = (_taken(ranker.rows, nodes, unit) for nodes in (targets, candidates))
+        return ranking_scores((queries * true).sum(1), queries @ others.T, torch.from_numpy(usable))
+
+    def _listed(self, ranker: Ranker, asked: _Question, most: int) -> np.ndarray:
+        """Against all the candidates that a query is not known to be linked to."""
+        most = min(most, max(MOST_SCORES // (asked.span[1] - asked.span[0]), LEAST_QUERIES))
+        nodes = np.sort(np.random.default_rng(0).permutation(np.unique(asked.sources))[:most])
+        kept = np.isin(asked.sources, nodes)
+        wanted = np.searchsorted(nodes, asked.sources[kept]) << 32 | asked.targets[kept]
+        places, linked = links_of(self.graph, nodes)
+        known, unit = ~np.isin(places << 32 | linked, wanted), asked.within and ranker.by_cosine
+        barred = with_selves(nodes, (places[known], linked[known]))
+        ranking = Ranking(_taken(ranker.asking, nodes, unit), self.count, barred, ranker.device)
+        for first, rows in ranker.blocks(asked.span):
+            ranking.offer(first, unit_rows(rows) if unit else rows)
+        scores, found = (torch.cat(each, 1) for each in zip(*ranker.team.collect(ranking.result()), strict=True))
+        lists = best_of(scores, found, self.count)[1].numpy()
+        return list_scores(np.isin(np.arange(len(nodes))[:, None] << 32 | lists, wanted), np.bincount(wanted >> 32))
+
+    @cached_property
+    def _asked(self) -> dict[str, list[_Question]]:
+        return {part: list(_questions(self.graph, getattr(self, part))) for part in ("valid", "test")}
+
+    def _part(self, ranker: Ranker, part: str, most: int) -> tuple[dict[str, float] | None, np.ndarray]:
+        """The scores, and each query's recall. Several kinds of edge share the queries in proportion."""
+        questions, total = self._asked[part], sum(len(each.sources) for each in self._asked[part])
+        if not total or not len(sampled := torch.cat([self._sampled(ranker, each) for each in questions])):
+            return None, np.empty(0)
+        listed = np.concatenate(
+            [self._listed(ranker, each, -(-most * len(each.sources) // total)) for each in questions]
+        )
+        means = *sampled.mean(0).tolist(), *listed.mean(0).tolist()
+        return dict(zip(("auc", "mrr", "recall", "ndcg"), means, strict=True)), listed[:, 0]
+
+    def __call__(self, ranker: Ranker, to_beat: float = -1) -> dict[str, Any]:
+        """The test edges are scored only if the validation edges' recall is above `to_beat`."""
+        valid = self._part(ranker, "valid", VALID_QUERIES)[0]
+        if valid and valid["recall"] <= to_beat:
+            return {"valid": valid}
+        test, recalls = self._part(ranker, "test", 2**16 if self.whole_test else TEST_QUERIES)
+        repeated = replicates(lambda kept: float(recalls[kept].mean()), np.zeros(len(recalls)))
+        return {"valid": valid, "test": test, "queries": len(recalls), "replicates": repeated}

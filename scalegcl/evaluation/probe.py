@@ -1,21 +1,19 @@
-"""Softmax regression on frozen embeddings, solved to convergence by Newton's method with conjugate gradients."""
+"""Logistic regression on frozen embeddings, solved to convergence for each of a few penalties."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from scalegcl.base.progress import track
+from scalegcl.evaluation import newton
 from scalegcl.inference.embedding import unit_rows
 
 PENALTIES = (10.0, 1.0, 0.1, 0.01, 0.001)  # Each fit starts from the one before. A tie goes to the stronger.
-TOLERANCE = 1e-6  # Newton's estimate of how far the loss still is from its least, as a share of it
-NEWTON_STEPS, CG_STEPS = 100, 250
-SAMPLES_PER_COLUMN, MOST_BLOCK_VALUES = 8, 2**26
 DOUBLE_UP_TO = 2**22  # values; small problems are often separable, and need the digits
-
-Map = Callable[[Tensor], Tensor]
+MOST_PASSES = 30
+UNSEEN = -1e30  # the logit of a class that no training row had
 
 
 @dataclass(frozen=True)
@@ -25,119 +23,94 @@ class Probe:
     classes: Tensor
     penalty: float
     converged: bool
+    unit: bool = True  # whether it takes each row at length 1
 
     def logits(self, rows: Tensor) -> Tensor:
-        return unit_rows(rows.to(self.weight)) @ self.weight + self.bias
+        rows = rows.to(self.weight)
+        return (unit_rows(rows) if self.unit else rows) @ self.weight + self.bias
 
-    def predict(self, rows: Tensor) -> Tensor:
-        return self.classes[self.logits(rows).argmax(1)].cpu()
+    def of_all(self, rows: Tensor, classes: int) -> Tensor:
+        """A logit for every class, on the host."""
+        logits = torch.full((len(rows), classes), UNSEEN)
+        logits[:, self.classes.cpu()] = torch.cat([self.logits(part).float().cpu() for part in rows.split(2**14)])
+        return logits
 
 
 def _principal_axes(x: Tensor) -> Tensor:
     """An orthonormal basis of the rows' span, in which the columns are uncorrelated. The penalty is blind to it."""
-    if len(x) < x.shape[1]:
-        return torch.linalg.svd(x, full_matrices=False).Vh.T
-    return torch.linalg.eigh((x.T @ x).double()).eigenvectors.to(x.dtype)
+    if len(x) >= x.shape[1]:
+        return torch.linalg.eigh((x.T @ x).double()).eigenvectors.to(x.dtype)
+    x, dtype = x.double(), x.dtype
+    variances, vectors = torch.linalg.eigh(x @ x.T)
+    kept = variances > 1e-10 * variances[-1].clamp(min=1e-20)
+    return (x.T @ (vectors[:, kept] / variances[kept].sqrt())).to(dtype)
 
 
-def _preconditioner(x: Tensor, p: Tensor, ridge: Tensor) -> Map:
-    """Roughly the inverse Hessian: each class's own block, from a sample of rows, or else the diagonal."""
-    width, classes = x.shape[1], p.shape[1]
-    drawn = SAMPLES_PER_COLUMN * width
-    if len(x) < drawn or classes * width**2 > MOST_BLOCK_VALUES:
-        parts = zip(x.split(2**14), p.split(2**14), strict=True)
-        diagonal = ridge + sum(rows.square().T @ (share * (1 - share)) for rows, share in parts)
-        return lambda residual: _centred(residual / diagonal)
+class Problem:
+    """Training rows, which it overwrites, centred, rescaled and rotated. `y` is as `newton` takes it."""
 
-    inverses = x.new_empty(classes, width, width)
-    marks = (torch.arange(drawn, device=x.device) + 0.5) / drawn
-    for label, share in enumerate(p.T):
-        # Rows are drawn in proportion to their curvature, which a few doubtful ones hold nearly all of.
-        share = share.contiguous()
-        running = (share * (1 - share)).cumsum(0, dtype=torch.float64)
-        rows = x[torch.searchsorted(running, marks * running[-1]).clamp_(max=len(x) - 1)]
-        block = (rows.T @ rows).double() * running[-1] / drawn
-        block.diagonal().mul_(1.01).add_(ridge[:, 0])
-        inverses[label] = torch.cholesky_inverse(torch.linalg.cholesky(block))
-    return lambda residual: _centred((inverses @ residual.T[:, :, None])[:, :, 0].T)
+    def __init__(self, train: Tensor, y: Tensor, unit: bool = True) -> None:
+        x = train.double() if train.numel() <= DOUBLE_UP_TO else train
+        for rows in x.split(2**14) if unit else ():
+            rows.copy_(unit_rows(rows))
+        self.centre, self.unit, self.several = x.mean(0), unit, y.ndim > 1
+        spread = (x.sub_(self.centre).norm(dim=1).square().mean().sqrt()).clamp(min=1e-6)
+        self.axes = _principal_axes(x) / spread
+        self.x = x.new_ones(len(x), self.axes.shape[1] + 1)
+        for rows, target in zip(x.split(2**14), self.x.split(2**14), strict=True):
+            target[:, :-1] = rows @ self.axes
+        self.classes = (y.any(0).nonzero()[:, 0] if self.several else y.unique()).to(x.device)
+        self.y = self._numbered(y)
 
+    def _numbered(self, y: Tensor) -> Tensor:
+        y = y.to(self.classes.device)
+        return y[:, self.classes] if self.several else torch.searchsorted(self.classes, y)
 
-def _centred(w: Tensor) -> Tensor:
-    """The loss is flat along what all classes share, and the optimum has none of it. Leaving it in stalls CG."""
-    return w - w.mean(1, keepdim=True)
+    def _probe(self, w: Tensor, penalty: float, converged: bool) -> Probe:
+        weight = self.axes @ w[:-1]
+        return Probe(weight, w[-1] - self.centre @ weight, self.classes, penalty, converged, self.unit)
 
+    def _start(self) -> Tensor:
+        return self.x.new_zeros(self.x.shape[1], len(self.classes))
 
-def _newton_step(x: Tensor, p: Tensor, gradient: Tensor, ridge: Tensor, precondition: Map) -> tuple[Tensor, int]:
-    """Solve Hessian @ step = -gradient, roughly. Return the step, and the iterations that it took."""
-    step, residual = torch.zeros_like(gradient), _centred(-gradient)
-    direction = precondition(residual)
-    size = first = (residual * direction).sum()
-    taken = 0
-    while taken < CG_STEPS and size > 0.03 * first:
-        taken += 1
-        change = (x @ direction).mul_(p)
-        curved = (change.addcmul_(p, change.sum(1, keepdim=True), value=-1).T @ x).T + ridge * direction
-        curvature = (direction * curved).sum()
-        if curvature <= 0:
-            break
-        step, residual = step + size / curvature * direction, _centred(residual - size / curvature * curved)
-        smoothed = precondition(residual)
-        size, before = (residual * smoothed).sum(), size
-        direction = smoothed + size / before * direction
-    return step, taken
-
-
-def _minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float) -> tuple[Tensor, bool]:
-    """The summed cross-entropy plus penalty / 2 · |w|². The last column of x is the unpenalised intercept's."""
-    ridge = torch.full_like(w[:, :1], penalty)
-    ridge[-1] = 1e-6  # Adding a constant to all logits changes nothing, so the Hessian would be singular.
-
-    def objective(w: Tensor) -> tuple[float, Tensor]:
-        log_p = (x @ w).log_softmax(1)
-        return float((ridge * w * w).double().sum() / 2 - log_p.gather(1, y[:, None]).double().sum()), log_p
-
-    (value, log_p), taken = objective(w), CG_STEPS
-    for _ in range(NEWTON_STEPS):
-        p = log_p.exp_()
-        gradient = x.T @ p.scatter_add(1, y[:, None], p.new_full((len(y), 1), -1)) + ridge * w
-        if taken > 6:  # A new preconditioner costs about as much as that many iterations.
-            precondition = _preconditioner(x, p, ridge)
-        step, taken = _newton_step(x, p, gradient, ridge, precondition)
-        gain = -float((gradient * step).sum())
-        if gain / 2 <= TOLERANCE * value:
-            return w + step, True
-        for length in (0.5**halvings for halvings in range(30)):
-            trial, log_p = objective(w + length * step)
-            if trial <= value - 1e-4 * length * gain:
-                break
-        else:
-            return w, False
-        w, value = w + length * step, trial
-    return w, False
-
-
-def fit_probe(
-    train: Tensor, train_y: Tensor, valid: Tensor, valid_y: Tensor, penalties: tuple[float, ...] = PENALTIES
-) -> Probe:
-    """Fit on the training rows, which it overwrites, and choose the penalty on the validation rows."""
-    x = train.double() if train.numel() <= DOUBLE_UP_TO else train
-    for rows in x.split(2**14):
-        rows.copy_(unit_rows(rows))
-    centre = x.mean(0)
-    spread = (x.sub_(centre).norm(dim=1).square().mean().sqrt()).clamp(min=1e-6)
-    axes = _principal_axes(x) / spread
-    design = x.new_ones(len(x), axes.shape[1] + 1)
-    for rows, target in zip(x.split(2**14), design.split(2**14), strict=True):
-        target[:, :-1] = rows @ axes
-    classes, y = train_y.to(x.device).unique(return_inverse=True)
-
-    w, scored = design.new_zeros(design.shape[1], len(classes)), []
-    with track("Fitting the probe", len(penalties), "fits") as meter:
+    def probes(self, penalties: Iterable[float] = PENALTIES) -> Iterator[Probe]:
+        w = self._start()
         for penalty in penalties:
-            w, converged = _minimise(design, y, w, penalty)
-            weight = axes @ w[:-1]
-            probe = Probe(weight, w[-1] - centre @ weight, classes, penalty, converged)
-            predicted = torch.cat([probe.predict(rows) for rows in valid.split(2**14)])
-            scored.append((int((predicted == valid_y).sum()), probe))
-            meter.advance()
-    return max(scored, key=lambda pair: pair[0])[1]
+            w, converged = newton.minimise(self.x, self.y, w, penalty)
+            yield self._probe(w, penalty, converged)
+
+    def on_all(self, chunks: Callable[[], Iterable[tuple[Tensor, Tensor]]], count: int, penalty: float) -> Probe:
+        """The optimum for `count` rows that stream past, of which ours are a sample with every class in it.
+
+        A step takes its gradient from all the rows, and its curvature from the sample.
+        """
+        share = len(self.x) / count
+        w = newton.minimise(self.x, self.y, self._start(), penalty * share)[0]
+        ridge = newton.ridge_for(w, penalty)
+
+        def objective(w: Tensor) -> tuple[float, Tensor]:
+            probe, value, gradient = self._probe(w, penalty, False), float((ridge * w * w).sum() / 2), ridge * w
+            for rows, y in chunks():
+                rows, y = unit_rows(rows.to(w)), self._numbered(y)
+                logits = rows @ probe.weight + probe.bias
+                wrong = newton.errors(newton.probabilities(logits, self.several), y)
+                value += newton.cross_entropy(logits, y)
+                gradient[:-1] += self.axes.T @ (rows.sub_(self.centre).T @ wrong)
+                gradient[-1] += wrong.sum(0)
+            return value, gradient
+
+        (value, gradient), length = objective(w), 1.0
+        with track("Fitting on all labels", None, "passes", 1) as meter:
+            while meter.done < MOST_PASSES:
+                p = newton.probabilities(self.x @ w, self.several)
+                precondition = newton.preconditioner(self.x, p, share * ridge)
+                step = newton.newton_step(self.x, p, share * gradient, share * ridge, precondition, self.several)[0]
+                if -float((gradient * step).sum()) / 2 <= 10 * newton.TOLERANCE * value:
+                    return self._probe(w + step, penalty, True)
+                trial = objective(w + length * step)
+                if trial[0] < value:
+                    w, (value, gradient), length = w + length * step, trial, min(1, 2 * length)
+                else:
+                    length /= 4
+                meter.advance()
+        return self._probe(w, penalty, False)

@@ -1,14 +1,64 @@
-"""The nodes most similar to one node, by an exact scan of an export in blocks."""
+"""The nodes most similar to a few nodes, by an exact scan of an export in blocks."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from scalegcl.base.errors import InputError
+from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import unit_rows
-from scalegcl.storage.exports import blocks_of
+from scalegcl.inference.ranking import Ranking, links_of, with_selves
+from scalegcl.inference.tiles import Span
+from scalegcl.machine.device import CPU
+from scalegcl.storage.exports import blocks_of, manifest_at, read_rows
+from scalegcl.storage.ids import id_text, type_named
 from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import ExportManifest, NodeType
+
+EXAMPLES, EXAMPLE_NEIGHBOURS, EXAMPLES_UP_TO_VALUES = 5, 5, 2**29
+
+
+@dataclass(frozen=True)
+class Search:
+    """From the nodes of one type to those of one type. Without types, both are None."""
+
+    source: NodeType | None
+    target: NodeType | None
+    rows: int
+
+    def span(self, kind: NodeType | None) -> Span:
+        return (kind["start"], kind["stop"]) if kind else (0, self.rows)
+
+    @property
+    def measure(self) -> str:
+        """Between two types, a vector's length says how popular its node is."""
+        return "cosine" if self.source == self.target else "inner product"
+
+    def prepared(self, rows: np.ndarray) -> Tensor:
+        vectors = torch.tensor(rows, dtype=torch.float32)
+        return unit_rows(vectors) if self.measure == "cosine" else vectors
+
+
+def searches(manifest: ExportManifest, source: str | None, target: str | None) -> list[Search]:
+    """One for each type that asks. Without a target, each type searches itself."""
+    types = manifest.get("types", [])
+    one, other = (type_named(types, name, "The export") if name else None for name in (source, target))
+    asking: list[Any] = [one] if one else [*types] or [None]
+    return [Search(kind, other or kind, manifest["rows"]) for kind in asking]
+
+
+def _blocks(path: Location, span: Span, memory: int) -> Iterator[tuple[int, np.ndarray, Any]]:
+    """Those that reach into the span: each one's first row, its ids, and a function that gives its vectors."""
+    first = 0
+    for ids, read in blocks_of(path, min(memory // 32, 2**23)):
+        if (low := max(first, span[0])) < (high := min(first + len(ids), span[1])):
+            inside = slice(low - first, high - first)
+            yield low, ids[inside], lambda read=read, inside=inside: read()[inside]
+        first += len(ids)
 
 
 def _position(ids: np.ndarray, node: str) -> np.ndarray:
@@ -18,20 +68,47 @@ def _position(ids: np.ndarray, node: str) -> np.ndarray:
     return np.flatnonzero(ids == int(node)) if canonical else np.empty(0, int)
 
 
-def nearest(path: Location, node: str, count: int, memory: int) -> list[dict[str, Any]]:
-    """By cosine, most similar first."""
-    block_values = min(memory // 32, 2**23)
-    found = (read()[at[0]] for ids, read in blocks_of(path, block_values) if len(at := _position(ids, node)))
-    if (query := next(found, None)) is None:
-        raise InputError(f"{path} has no node with the id {node}. Ids are matched exactly, as text.")
-    direction = unit_rows(torch.tensor(query[None]).float())[0]
+def _ranked(path: Location, search: Search, ranking: Ranking, memory: int) -> list[list[dict[str, Any]]]:
+    names: dict[int, Any] = {}
+    for first, ids, read in _blocks(path, search.span(search.target), memory):
+        ranking.offer(first, search.prepared(read()))
+        names |= {node: ids[node - first].item() for node in ranking.nodes[ranking.nodes >= first].tolist()}
+    typed = {"type": search.target["name"], "measure": search.measure} if search.target else {}
+    return [
+        [{"id": names[node], "similarity": score, **typed} for score, node in zip(*row, strict=True) if node >= 0]
+        for row in zip(*(each.tolist() for each in ranking.result()), strict=True)
+    ]
 
-    best: list[tuple[float, Any]] = []
-    for ids, read in blocks_of(path, block_values):
-        cosines = (unit_rows(torch.tensor(read()).float()) @ direction).numpy()
-        top = np.argsort(-cosines, kind="stable")[: count + 1]
-        top = top[~np.isin(top, _position(ids, node))]
-        best = sorted([*best, *zip(cosines[top].tolist(), ids[top].tolist(), strict=True)], key=lambda pair: -pair[0])[
-            :count
-        ]
-    return [{"id": other, "similarity": cosine} for cosine, other in best]
+
+def nearest(
+    path: Location, node: str, among: list[Search], count: int, memory: int, linked: Graph | None = None
+) -> list[dict[str, Any]]:
+    """Most similar first, and without the node's neighbours in the graph `linked`."""
+    found = [
+        (search, first + at[:1], read()[at[:1]])
+        for search in among
+        for first, ids, read in _blocks(path, search.span(search.source), memory)
+        if len(at := _position(ids, node))
+    ]
+    if not found:
+        raise InputError(f"{path} has no node with the id {node}. Ids are matched exactly, as text.")
+    if found[1:]:
+        kinds = " and ".join(search.source["name"] for search, *_ in found if search.source)
+        raise InputError(f"The types {kinds} each have a node {node}. Say which with --from.")
+    search, row, vector = found[0]
+    barred = with_selves(row, links_of(linked, row) if linked else None)
+    return _ranked(path, search, Ranking(search.prepared(vector), min(count, search.rows), barred, CPU), memory)[0]
+
+
+def examples(path: Location, graph: Graph, memory: int) -> list[dict[str, Any]]:
+    """A few nodes with their nearest, for the report. A very large export is not read for that."""
+    manifest = manifest_at(path)
+    if manifest["rows"] * manifest["width"] > EXAMPLES_UP_TO_VALUES:
+        return []
+    search = searches(manifest, graph.labelled_type or graph.kinds[0], None)[0]
+    nodes = np.unique(np.random.default_rng(0).integers(*search.span(search.source), EXAMPLES))
+    ranking = Ranking(search.prepared(read_rows(path, nodes)), EXAMPLE_NEIGHBOURS, with_selves(nodes), CPU)
+    return [
+        {"id": id_text(graph.ids(node, node + 1))[0].as_py(), "nearest": [str(each["id"]) for each in found]}
+        for node, found in zip(nodes.tolist(), _ranked(path, search, ranking, memory), strict=True)
+    ]

@@ -7,37 +7,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalegcl.base.errors import InputError
-from scalegcl.base.parallel import spans
 from scalegcl.base.progress import say
 from scalegcl.graph.store import Graph
-from scalegcl.inference.tiles import Span
 from scalegcl.sources.tables.dialect import WHOLE_LINES
 from scalegcl.sources.tables.keyed import checked_ids
+from scalegcl.sources.tables.lookups import find_nodes
 from scalegcl.sources.tables.nodes import id_column
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
-from scalegcl.storage.ids import id_text
-
-
-def _exactly(graph: Graph, wanted: pa.Array, span: Span) -> np.ndarray:
-    """Each wanted id's node within one type's range, or -1. The ids are distinct."""
-    nodes = np.full(len(wanted), -1)
-    for start, stop in ((span[0] + low, span[0] + high) for low, high in spans(span[1] - span[0], 2**22)):
-        found = pc.index_in(id_text(graph.ids(start, stop)), wanted).fill_null(-1).to_numpy()
-        nodes[found[found >= 0]] = start + np.flatnonzero(found >= 0)
-    return nodes
 
 
 def nodes_of(graph: Graph, wanted: pa.Array, kind: str | None) -> np.ndarray:
-    """As `_exactly`, but ids may repeat. A quoted line that is no id may be one as CSV spells it."""
-    coded, span = wanted.dictionary_encode(), graph.range_of(kind)
-    wanted = coded.dictionary
-    nodes = _exactly(graph, wanted, span)
+    """Each id's node, or -1. A quoted line that is no id may be one as CSV spells it."""
+    span = graph.range_of(kind)
+    nodes = find_nodes(graph.ids, span, wanted)
     quoted = (nodes < 0) & pc.match_substring_regex(wanted, '^".+"$').to_numpy(zero_copy_only=False)
     if quoted.any():
         inside = pc.utf8_slice_codeunits(wanted.filter(quoted), 1, -1)
-        nodes[quoted] = _exactly(graph, pc.replace_substring(inside, '""', '"'), span)
-    return nodes[coded.indices.to_numpy()]
+        nodes[quoted] = find_nodes(graph.ids, span, pc.replace_substring(inside, '""', '"'))
+    return nodes
 
 
 def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:

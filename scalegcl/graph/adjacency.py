@@ -38,6 +38,13 @@ class Adjacency(Csr):
         """The diagonal of S = (D + I)^-1/2."""
         return self.degrees().add_(1).rsqrt_()
 
+    def damped(self) -> tuple[Tensor, Topology]:
+        """The diagonal of R = (D + τ)^-1/2, with τ the mean degree; and R²A, which takes R·X to R·(RAR)·X."""
+        degrees = self.degrees()
+        left = degrees.add_(degrees.mean().clamp(min=1e-30)).reciprocal_()
+        means = Topology(self.indptr, self.indices, left, None, False, self.undirected, weights=self.weights)
+        return (left / left.max()).sqrt_(), means
+
     def normalised(self, kind: Weighting | Literal["looped mean"] = "gcn") -> Topology:
         """`gcn` is Â = S (A + I) S, and `mean` is D⁻¹A. `looped mean` is S² (A + I), which takes S·H to S·Â·H."""
         between = partial(Topology, self.indptr, self.indices, undirected=self.undirected, weights=self.weights)

@@ -168,6 +168,9 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
         "feature_names": source.feature_names,
     }
     manifest |= more
+    for ends in source.relations:  # One that only reverses another says nothing new.
+        if sorted(ends) not in map(sorted, manifest.setdefault("relations", [])):
+            manifest["relations"].append(list(ends))
     if source.version_1:
         manifest["version_1"] = source.version_1
     target = Location(work.parent)

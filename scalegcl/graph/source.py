@@ -57,6 +57,7 @@ class Source:
     recipe: str = "default"
     notes: Notes = field(default_factory=Notes)
     types: list[NodeType] = field(default_factory=list)
+    relations: list[tuple[str, str]] = field(default_factory=list)  # the types at the two ends of each edge table
     columns: list[Column] = field(default_factory=list)  # what `features` holds, unless it is plain numbers
     fields: list[Column] = field(default_factory=list)  # what `sparse` holds
     sparse: Callable[[], Iterable[SparseRows]] | None = None

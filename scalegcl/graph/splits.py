@@ -14,6 +14,7 @@ from scalegcl.kernels.keys import Key
 
 DEGREE_CAP = 50
 TEST_NODES, VALID_NODES, PER_CLASS = 1000, 500, 20
+FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ def check_split(graph: Graph, settings: EvaluateSettings) -> None:
         raise InputError(f"{graph.name} has no public split. Use --split random.")
 
 
+def _shuffled(nodes: np.ndarray, settings: EvaluateSettings) -> np.ndarray:
+    places = torch.arange(len(nodes), dtype=torch.int32)
+    return nodes[cpu.permute(places, max(len(places), 1), Key.of(settings.split_seed).child("split")).numpy()]
+
+
 def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
     """It depends on the graph and on split_seed alone, so every method and seed is tested on the same nodes."""
     assert graph.labels is not None
@@ -44,8 +50,7 @@ def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
         assert graph.split is not None
         return Split(name, *(labelled[graph.split[labelled] == part] for part in SPLITS.values()))
 
-    places = torch.arange(len(labelled), dtype=torch.int32)
-    nodes = labelled[cpu.permute(places, max(len(places), 1), Key.of(settings.split_seed).child("split")).numpy()]
+    nodes = _shuffled(labelled, settings)
     if name == "random":
         tenth = max(1, len(nodes) // 10)
         return Split(name, *map(np.sort, np.split(nodes, [tenth, 2 * tenth])))
@@ -59,3 +64,24 @@ def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
         train = np.concatenate([rest[:0], *(rest[classes == label][:PER_CLASS] for label in np.unique(classes))])
         valid = rest[~np.isin(rest, train)][:VALID_NODES]
     return Split(name, np.sort(train), np.sort(valid), np.sort(test))
+
+
+def folds_of(graph: Graph, settings: EvaluateSettings) -> list[Split]:
+    """The splits that a run is scored on. In a cross-validation, each labelled node is tested in one of them."""
+    split, labels = choose_split(graph, settings), graph.labels
+    assert labels is not None
+
+    def dealt(nodes: np.ndarray) -> list[np.ndarray]:
+        nodes = _shuffled(nodes, settings)
+        nodes = nodes[labels[nodes].argsort(kind="stable")]
+        return [np.sort(nodes[fold::FOLDS]) for fold in range(FOLDS)]
+
+    if split.name == "public" and not len(split.valid):
+        valid = dealt(split.train)[0]
+        return [Split(split.name, np.setdiff1d(split.train, valid), valid, split.test)]
+    few = FOLDS <= graph.shape.labelled < settings.cross_validate_below
+    if settings.split != "auto" or split.name == "public" or not few:
+        return [split]
+    parts = dealt(np.flatnonzero(labels >= 0))
+    turns = (parts[fold:] + parts[:fold] for fold in range(FOLDS))
+    return [Split("cross-validated", np.sort(np.concatenate(rest)), valid, test) for test, valid, *rest in turns]

@@ -14,6 +14,7 @@ import pyarrow as pa
 from scalegcl.base.errors import Damaged, InputError
 from scalegcl.graph import sparse
 from scalegcl.graph.sparse import SparseRows
+from scalegcl.kernels.numba_code import serial
 from scalegcl.storage.checksums import SMALL_BYTES, damaged, pieces
 from scalegcl.storage.ids import range_of
 from scalegcl.storage.location import Location
@@ -54,6 +55,16 @@ class Shape:
     def tail_threshold(self) -> int:
         """A degree that leaves nodes on both sides of it, in a sparse graph or a dense one."""
         return max(2, round(self.edges / self.nodes))
+
+
+@serial
+def _places(indptr: np.ndarray, indices: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    out = np.empty(len(first), np.int64)
+    for i in range(len(out)):
+        start, stop = indptr[first[i]], indptr[first[i] + 1]
+        place = start + np.searchsorted(indices[start:stop], second[i])
+        out[i] = place if place < stop and indices[place] == second[i] else -1
+    return out
 
 
 class Graph:
@@ -166,6 +177,30 @@ class Graph:
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
         """Their numbers of neighbours, by which scores are broken down."""
         return self.indptr[nodes + 1] - self.indptr[nodes]
+
+    def places_of(self, pairs: np.ndarray) -> np.ndarray:
+        """Where `indices` has each pair's second node among its first's neighbours, or -1."""
+        return _places(np.asarray(self.indptr), np.asarray(self.indices), pairs[:, 0], pairs[:, 1])
+
+    def has_edges(self, pairs: np.ndarray) -> np.ndarray:
+        return self.places_of(pairs) >= 0
+
+    @property
+    def has_times(self) -> bool:
+        return any(table["time"] for table in self.manifest.get("edge_tables", []))
+
+    @property
+    def labelled_type(self) -> str | None:
+        if self.labels is None:
+            return None
+        return next((each["name"] for each in self.types if self.labels[each["start"] : each["stop"]].max() >= 0), None)
+
+    def truth(self, nodes: np.ndarray) -> np.ndarray:
+        """Their classes, or a flag for each class if a node may have several."""
+        assert self.labels is not None
+        if self.memberships is None:
+            return np.array(self.labels[nodes], np.int64)
+        return np.unpackbits(self.memberships[nodes], axis=1, count=self.shape.classes).astype(bool)
 
     def ids(self, start: int, stop: int) -> pa.Array:
         """The original ids of a run of nodes."""

@@ -38,16 +38,6 @@ def summary_names(graph: Graph) -> list[str]:
 
 
 @serial
-def _are_linked(indptr: np.ndarray, indices: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    out = np.empty(len(low), np.bool_)
-    for i in range(len(out)):
-        neighbours = indices[indptr[low[i]] : indptr[low[i] + 1]]
-        place = np.searchsorted(neighbours, high[i])
-        out[i] = place < len(neighbours) and neighbours[place] == high[i]
-    return out
-
-
-@serial
 def _add(totals: np.ndarray, nodes: np.ndarray, ways: np.ndarray, values: np.ndarray) -> None:
     """For each node and way: the rows, then each column's sum, then how many values that has."""
     width = values.shape[1]
@@ -93,7 +83,7 @@ def summaries(graph: Graph) -> np.ndarray:
         for start, stop in spans(len(graph.edge_rows), CHUNK_ROWS):
             rows = np.asarray(graph.edge_rows[start:stop])
             if len(graph.indices) < graph.shape.edges:
-                rows = rows[_are_linked(np.asarray(graph.indptr), np.asarray(graph.indices), *ends_of(rows))]
+                rows = rows[graph.has_edges(np.stack(ends_of(rows), 1))]
             for number, total in totals.items():
                 total.add(rows[rows["table"] == number])
         blocks = (np.hstack([each.block(*span) for each in totals.values()]) for span in spans(graph.num_nodes, 2**16))

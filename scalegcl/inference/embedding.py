@@ -1,6 +1,6 @@
-"""The final vectors, Z = H + ÂⁿH, and the two controls that need no encoder."""
+"""The final vectors, Z = H + ÂⁿH."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,36 +26,29 @@ def unit_rows(rows: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class OwnColumns:
-    """The encoder's last columns for each node on its own. They keep what averaging over unlike neighbours blurs."""
+class Embedding:
+    """A row is a function of that row of a few matrices."""
 
-    encoder: Encoder
-    features: Tiles
+    engine: Engine
+    matrices: tuple[Tiles, ...]
     width: int
-    length: float  # beside that of the other columns
+    join: Callable[..., Tensor]
+    normalised: bool = False
+
+    @classmethod
+    def of(cls, engine: Engine, matrix: Tiles, normalised: bool = False) -> "Embedding":
+        return cls(engine, (matrix,), matrix.width, lambda rows: rows, normalised)
 
     @torch.no_grad()
-    def append(self, rows: Tensor, x: Tensor) -> Tensor:
-        own = unit_rows(self.encoder(Alone(x, self.encoder.weighting))[:, -self.width :])
-        return torch.cat([rows, own.mul_(self.length * rows.norm(dim=1, keepdim=True))], 1)
-
-
-@dataclass(frozen=True)
-class Embedding:
-    engine: Engine
-    matrix: Tiles
-    normalised: bool = False
-    own: OwnColumns | None = None
-
-    @property
-    def width(self) -> int:
-        return self.matrix.width + (self.own.width if self.own else 0)
-
     def block(self, block: Span, only: Tensor | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
-        pieces = self.engine.pieces(self.matrix, block, only=only)
-        if self.own:
-            pieces = map(self.own.append, pieces, self.engine.pieces(self.own.features, block, only=only))
+        pieces = map(self.join, *(self.engine.pieces(matrix, block, only=only) for matrix in self.matrices))
         return torch.cat([(unit_rows(rows) if self.normalised else rows).to(dtype) for rows in pieces])
+
+    def own_blocks(self, span: Span) -> Iterator[tuple[int, Tensor]]:
+        """This worker's share of a run of rows, in pieces, each with its first node."""
+        for start, stop in self.engine.blocks_of(self.engine.team.rank):
+            if (low := max(start, span[0])) < (high := min(stop, span[1])):
+                yield low, self.block((start, stop))[low - start : high - start]
 
     def take(self, nodes: np.ndarray) -> Tensor:
         """The rows of these nodes, which are in ascending order. Every worker must ask, and every one gets them all."""
@@ -90,14 +83,13 @@ def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) 
     encoder, own_width = encoder.to(engine.device.place), int(encoder.width * settings.own_share)
     affine = encoder.scaling.affine(x)
     h = encoder(TiledPass(engine, x, affine, encoder.weighting, encoder.width - own_width))
-    own = OwnColumns(encoder, engine.features(x, affine), own_width, settings.own_length) if own_width else None
-    return Embedding(engine, _with_hops(engine, h, settings.hops), settings.unit_rows, own)
+    h = _with_hops(engine, h, settings.hops)
+    if not own_width:
+        return Embedding.of(engine, h, settings.unit_rows)
 
+    def with_own_columns(rows: Tensor, x: Tensor) -> Tensor:
+        """The encoder's last columns for each node on its own keep what averaging over unlike neighbours blurs."""
+        own = unit_rows(encoder(Alone(x, encoder.weighting))[:, -own_width:])
+        return torch.cat([rows, own.mul_(settings.own_length * rows.norm(dim=1, keepdim=True))], 1)
 
-def scaled_features(engine: Engine, encoder: Encoder, x: Tensor) -> Embedding:
-    return Embedding(engine, engine.features(x, encoder.scaling.affine(x)))
-
-
-def propagated_features(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
-    smoothed = engine.hops(scaled_features(engine, encoder, x).matrix, len(encoder.layers), "Smoothing features")
-    return Embedding(engine, _with_hops(engine, smoothed, settings.hops))
+    return Embedding(engine, (h, engine.features(x, affine)), encoder.width, with_own_columns, settings.unit_rows)

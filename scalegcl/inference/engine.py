@@ -4,12 +4,14 @@ With S = (D + I)^-1/2, a hop of Â on H is a plain mean over a node and its neig
 so a hop reads no scales, and no value outgrows the largest input, which makes half precision safe at hubs.
 """
 
+import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import repeat, zip_longest
+from itertools import zip_longest
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,12 +20,13 @@ from scalegcl.base.progress import track
 from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write
 from scalegcl.kernels.ops import empty
-from scalegcl.kernels.topology import Affine
+from scalegcl.kernels.topology import Affine, Topology
 from scalegcl.machine.allocator import release_memory, trimming
 from scalegcl.machine.device import HOST, Device
 from scalegcl.machine.team import Team
 from scalegcl.model.encoder import Layer
 from scalegcl.storage.location import Location
+from scalegcl.storage.npy import header, raw
 
 LARGE_PANEL = 2**25  # values
 CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.
@@ -38,9 +41,9 @@ class Engine:
     def __init__(self, adjacency: Adjacency, layout: Layout, device: Device, team: Team, scratch: Location) -> None:
         self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
         self.num_nodes, self.blocks = adjacency.num_nodes, spans(adjacency.num_nodes, layout.rows)
-        self._adjacency = adjacency if layout.streamed_edges else adjacency.moved(device.put)
-        self._scale = device.put(self._adjacency.scale())
-        self._passes = 0
+        self.adjacency = adjacency if layout.streamed_edges else adjacency.moved(device.put)
+        self._scale = device.put(self.adjacency.scale())
+        self._passes = self._results = 0
         self._workspace: list[Tensor] = []
 
     def blocks_of(self, rank: int) -> list[Span]:
@@ -131,8 +134,7 @@ class Engine:
         self.team.lead(finish)
         return stored
 
-    def _hopper(self, looped: bool) -> Callable[[Tensor, Tensor], None]:
-        means = self._adjacency.normalised("looped mean" if looped else "mean")
+    def _hopper(self, means: Topology) -> Callable[[Tensor, Tensor], None]:
         visits = means.spans(self.layout.streamed_edges) if self.layout.streamed_edges else []
 
         def hop(x: Tensor, out: Tensor) -> None:
@@ -158,8 +160,20 @@ class Engine:
         self._workspace = []
         self.device.release()
 
-    def hops(self, matrix: Tiles, count: int, label: str, residual: bool = False, keep: bool = False) -> Tiles:
-        """Âⁿ M, plus M if `residual`. An unscaled matrix gets GraphSAGE's mean over neighbours instead of Â."""
+    def hops(
+        self,
+        matrix: Tiles,
+        count: int,
+        label: str,
+        residual: bool = False,
+        keep: bool = False,
+        means: Topology | None = None,
+        shifts: Sequence[float] = (),
+    ) -> Tiles:
+        """Âⁿ M, plus M if `residual`. An unscaled matrix gets GraphSAGE's mean over neighbours instead of Â.
+
+        `means` is another matrix to multiply the tiles by, and each hop may add its input times one of the `shifts`.
+        """
         given, matrix = matrix, self._regrouped(matrix, by_panel=True, keep=keep)
         keep = keep and matrix is given  # A regrouped copy is ours to use up.
 
@@ -170,16 +184,18 @@ class Engine:
             if large := size >= LARGE_PANEL:
                 release_memory()  # What the dense pass has freed would otherwise count against the panels.
             buffers = self._buffers(size)
-            hop = self._hopper(matrix.scale is not None)
+            hop = self._hopper(means or self.adjacency.normalised("mean" if matrix.scale is None else "looped mean"))
             with track(label, len(panels) * count, "hops") as meter:
                 for panel in panels:
                     width = panel[1] - panel[0]
                     x, out = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
                     for block in trimming(self.blocks) if large else self.blocks:
                         self.device.copy(x[slice(*block)], matrix.read(block, panel, not (keep or residual)))
-                    for _ in range(count):
+                    for number in range(count):
                         self.team.check_stop()
                         hop(x, out)
+                        if shifts:
+                            out.add_(x, alpha=shifts[number])
                         x, out = out, x
                         meter.advance()
                     for block in trimming(self.blocks) if large else self.blocks:
@@ -190,11 +206,15 @@ class Engine:
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
 
-    def dense(
-        self, layer: Layer, summed: Tiles, own: Tiles | None, width: int, weighting: Weighting, label: str
+    def fill(
+        self,
+        width: int,
+        scale: Tensor | None,
+        make: Callable[[Span], Iterable[Tensor]],
+        label: str,
+        spent: Sequence[Tiles] = (),
     ) -> Tiles:
-        """The first `width` columns of the layer's output."""
-        scale = self._scale_for(weighting)
+        """A new matrix, from the first columns of the rows that `make` gives for each block, a few at a time."""
 
         def fill(write: Write, written: Written) -> None:
             panels, blocks = self.panels(width), self.blocks_of(self.team.rank)
@@ -204,8 +224,7 @@ class Engine:
                     self.team.check_stop()
                     shapes = ((block[1] - block[0], stop - start) for start, stop in panels)
                     tiles, done = [empty(shape, self._scale, self.layout.dtype) for shape in shapes], 0
-                    owns = self.pieces(own, block, True) if own else repeat(None)
-                    for h in map(layer, self.pieces(summed, block, True), owns):
+                    for h in make(block):
                         h = h if scale is None else h.mul_(scale[block[0] + done :][: len(h), None])
                         for panel, tile in zip(panels, tiles, strict=True):
                             tile[done : done + len(h)] = h[:, slice(*panel)]
@@ -214,7 +233,48 @@ class Engine:
                         write(block, panel, tile)
                     meter.advance(done)
 
-        return self._pass(width, scale, fill, [summed] if own is None else [summed, own])
+        return self._pass(width, scale, fill, list(spent))
+
+    def map(
+        self, function: Callable[..., Tensor], inputs: Sequence[Tiles], width: int, scale: Tensor | None, label: str
+    ) -> Tiles:
+        """A function of the rows of some matrices, which it uses up."""
+
+        def make(block: Span) -> Iterator[Tensor]:
+            return map(function, *(self.pieces(matrix, block, True) for matrix in inputs))
+
+        return self.fill(width, scale, make, label, inputs)
+
+    def dense(
+        self, layer: Layer, summed: Tiles, own: Tiles | None, width: int, weighting: Weighting, label: str
+    ) -> Tiles:
+        """The first `width` columns of the layer's output."""
+        inputs = [summed] if own is None else [summed, own]
+        return self.map(lambda h, x=None: layer(h, x), inputs, width, self._scale_for(weighting), label)
+
+    def settled(self, compute: Callable[[], Tensor]) -> Tensor:
+        """A small result from the latest matrix, on the host. A rerun may find that matrix gone, so it is kept."""
+        self._results += 1
+        if self.layout.tiles != "disk":
+            return compute()
+        file = self.scratch / f"result-{self._results}"
+        if (data := self.team.lead(lambda: file.read_bytes() if file.exists() else None)) is not None:
+            return torch.from_numpy(np.load(io.BytesIO(data)))
+        values = compute().numpy()
+        self.team.lead(lambda: file.write_bytes(header(values.shape, values.dtype) + bytes(raw(values))))
+        return torch.from_numpy(values)
+
+    def gram(self, matrix: Tiles) -> Tensor:
+        """MᵀM, in double precision."""
+
+        def compute() -> Tensor:
+            total = torch.zeros(matrix.width, matrix.width, dtype=torch.float64, device=self.device.place)
+            with self.team.together():
+                for rows in (rows for block in self.blocks_of(self.team.rank) for rows in self.pieces(matrix, block)):
+                    total += rows.T @ rows
+            return self.device.put(self.team.add_up(total), HOST)
+
+        return self.settled(compute)
 
 
 def clear_scratch(scratch: Location) -> None:

@@ -20,7 +20,8 @@ class Supervised(Method):
         feature_drop: Share = setting(0.2, FEATURE_DROP)
         edge_drop: Share = setting(0.2, EDGE_DROP)
 
-    trains_on = ("evaluate.split", "evaluate.split_seed")  # Another split would test it on labels that it has seen.
+    # Another split would test it on labels that it has seen.
+    trains_on = "evaluate.split", "evaluate.split_seed", "evaluate.cross_validate_below"
 
     def __init__(self, encoder: Encoder, options: Options, context: Context) -> None:
         super().__init__(encoder, options, context)
@@ -32,6 +33,8 @@ class Supervised(Method):
     def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:
         if not shape.labelled:
             raise InputError("--method supervised needs labels. Prepare with --label-column, or choose another method.")
+        if settings.evaluate.cross_validate_below:
+            raise InputError("--method supervised has one split. Set evaluate.cross_validate_below=0.")
         return options
 
     @classmethod

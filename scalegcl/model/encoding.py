@@ -17,6 +17,7 @@ from scalegcl.graph.hashes import node_hashes, structural_features
 from scalegcl.graph.plain import PlainFeatures
 from scalegcl.graph.source import Source
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
+from scalegcl.graph.summaries import summary_names
 from scalegcl.machine.host import Host
 from scalegcl.model.bags import Bag
 from scalegcl.model.raw import Raw, Reader
@@ -55,6 +56,11 @@ class Encoding:
         flags = [f"{name} is missing" for name, _ in self.gaps]
         bags = [f"bag {number}[{i}]" for number, bag in enumerate(self.bags) for i in range(bag.width)]
         return [*self.numbers, *flags, *bags, *STRUCTURAL_NAMES[: self.noise]]
+
+    def own_columns(self, graph: Graph) -> np.ndarray:
+        """Those of a view that come from the nodes' own tables, and not from their edges."""
+        others, names = {*STRUCTURAL_NAMES, *summary_names(graph)}, graph.feature_names
+        return np.flatnonzero([name not in others for name in names]) if names else np.arange(graph.shape.features)
 
     def _unscaled(self) -> np.ndarray:
         """The columns whose sizes are meant as they are. Standardising principal axes would raise the faintest."""

@@ -4,6 +4,7 @@ import copy
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, cast
 
 import safetensors.torch
 import torch
@@ -48,22 +49,28 @@ def _decode(format: Format[Content], file: Location, advice: str) -> tuple[dict[
     return tensors, format.parse(header.get("__metadata__", {}).get("scalegcl", "{}"), file)
 
 
-def _checkpoint_digest(tensors: dict[str, Tensor]) -> str:
+def _seal(tensors: dict[str, Tensor]) -> str:
     return _digest(tensors, repr(sorted((name, tuple(each.shape), str(each.dtype)) for name, each in tensors.items())))
 
 
+def write_sealed(format: Format[Any], file: Location, tensors: dict[str, Tensor], description: Any) -> None:
+    """With its own checksum, for a file that changes without the run's manifest."""
+    file.write_bytes(_encode(format, tensors, description | {"tensors": _seal(tensors)}))
+
+
+def read_sealed(format: Format[Content], file: Location, advice: str) -> tuple[dict[str, Tensor], Content]:
+    tensors, description = _decode(format, file, advice)
+    if cast(dict[str, Any], description).get("tensors") not in (None, _seal(tensors)):
+        raise damaged(file, advice)
+    return tensors, description
+
+
 def write_checkpoint(file: Location, tensors: dict[str, Tensor], step: int, seconds: float) -> None:
-    """It carries its own checksum, since it changes too often for the run's manifest to follow."""
-    description = CheckpointManifest(step=step, seconds=seconds, tensors=_checkpoint_digest(tensors))
-    file.write_bytes(_encode(CHECKPOINT, tensors, description))
+    write_sealed(CHECKPOINT, file, tensors, CheckpointManifest(step=step, seconds=seconds))
 
 
 def read_checkpoint(file: Location) -> tuple[dict[str, Tensor], CheckpointManifest]:
-    advice = "Restore it, or remove it to train from the first step again"
-    tensors, description = _decode(CHECKPOINT, file, advice)
-    if "tensors" in description and description["tensors"] != _checkpoint_digest(tensors):
-        raise damaged(file, advice)
-    return tensors, description
+    return read_sealed(CHECKPOINT, file, "Restore it, or remove it to train from the first step again")
 
 
 @dataclass(frozen=True)

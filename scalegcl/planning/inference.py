@@ -7,7 +7,7 @@ import torch
 from scalegcl.base.parallel import power_of_two
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage, Where, held_at, require
-from scalegcl.evaluation.probe import MOST_BLOCK_VALUES
+from scalegcl.evaluation.newton import MOST_BLOCK_VALUES
 from scalegcl.graph.store import Shape
 from scalegcl.inference.tiles import Layout
 from scalegcl.machine.device import Device
@@ -21,6 +21,14 @@ GOOD_ROW_BYTES = 128  # A narrower panel wastes most of each random read.
 BYTES_PER_NODE = 20  # the scales, and the degrees that they are made from
 CPU_BLOCK_COPIES = 5
 MOST_STREAMED_EDGES = 2**26
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """Work on tiles other than an encoder's."""
+
+    width: int  # of the widest
+    held: int  # the columns of all that exist at once
 
 
 @dataclass(frozen=True)
@@ -49,14 +57,26 @@ def _tile_place(settings: Settings, fits_card: bool, fits_host: bool) -> Where:
 
 
 def plan_inference(
-    shape: Shape, settings: Settings, resources: Resources, team_size: int = 1, graph_is_there: bool = False
+    shape: Shape,
+    settings: Settings,
+    resources: Resources,
+    team_size: int = 1,
+    graph_is_there: bool = False,
+    matrices: Matrices | None = None,
 ) -> InferencePlan:
     """`graph_is_there` says that the graph is on the card already, outside these budgets."""
     on_gpu, dtype = resources.device.is_card, getattr(torch, settings.embed.precision)
     layers = layer_shapes(settings.encoder, shape.features)
     budget = resources.gpu_room if on_gpu else resources.memory
     width, column = max(shape.features, *settings.encoder.widths), shape.nodes * dtype.itemsize
-    row_bytes = _row_bytes(layers, resources.device)
+    row_bytes, held, kept = (
+        _row_bytes(layers, resources.device),
+        width * (1 + layers[0].needs_own),
+        settings.encoder.width,
+    )
+    if matrices:
+        width, held, kept = matrices.width, matrices.held, matrices.held
+        row_bytes = 4 * CPU_BLOCK_COPIES * max(shape.features, held)
     rows = min(power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // team_size))
     if not on_gpu:
         rows = min(rows, power_of_two(max(CPU_BLOCK_VALUES // width, shape.nodes // 256)))
@@ -73,10 +93,11 @@ def plan_inference(
             streamed = min(max(budget // 256, 64), MOST_STREAMED_EDGES)
         fixed += 32 * streamed if streamed else edges + windows
 
-    matrices = column * width * (2 if layers[0].needs_own else 1)
+    whole = column * held
     # In memory each worker holds its share, and a block is on its way in each direction.
-    share = matrices if team_size == 1 else matrices // team_size + 3 * rows * width * dtype.itemsize
-    probe = probe_bytes(shape, settings) if settings.evaluate.controls else 0  # A control's tiles stay beside it.
+    share = whole if team_size == 1 else whole // team_size + 3 * rows * width * dtype.itemsize
+    # A control's tiles stay beside the probe.
+    probe = probe_bytes(shape, settings, held if matrices else None) if settings.evaluate.controls else 0
     host_room = resources.memory - max(working if on_gpu else working + good_panels, probe)
     tiles = _tile_place(settings, on_gpu and fixed + good_panels + share <= budget, share <= host_room)
     computing: Where = "gpu" if on_gpu else "host"
@@ -84,7 +105,7 @@ def plan_inference(
     fitting = room // (2 * column)
     columns = widest if fitting >= widest else power_of_two(fitting)
 
-    usage = held_at(computing, fixed + 2 * column * columns) + held_at(tiles, matrices if tiles == "disk" else share)
+    usage = held_at(computing, fixed + 2 * column * columns) + held_at(tiles, whole if tiles == "disk" else share)
     if on_gpu:
         usage += Usage(ram=working)
     if tiles == "disk":
@@ -95,23 +116,23 @@ def plan_inference(
     advice = ", or set resources.tiles=disk" if on_gpu else advice
     require("Inference", usage.ram, resources.memory, "RAM", f"Raise --memory{advice}")
     layout = Layout(rows, columns, tiles, dtype, streamed)
-    return InferencePlan(
-        layout, usage, held_at(tiles, column * settings.encoder.width // (1 if tiles == "disk" else team_size))
-    )
+    return InferencePlan(layout, usage, held_at(tiles, column * kept // (1 if tiles == "disk" else team_size)))
 
 
-def probe_bytes(shape: Shape, settings: Settings) -> int:
+def probe_bytes(shape: Shape, settings: Settings, width: int | None = None) -> int:
     if not settings.evaluate.enabled or not shape.labelled:
         return 0
-    width = max(settings.encoder.width, shape.features) if settings.evaluate.controls else settings.encoder.width
+    width = width or max(settings.encoder.width, shape.features if settings.evaluate.controls else 0)
     rows = {"random": shape.labelled // 5, "supervised": shape.labelled}.get(settings.evaluate.split, shape.fitted)
     solver = min(shape.classes * min(width, rows) ** 2, MOST_BLOCK_VALUES) + 4 * width * min(width, rows)
     return 4 * (rows * (2 * width + 4 * shape.classes) + solver) + 40 * shape.labelled + shape.nodes
 
 
-def plan_probe(shape: Shape, settings: Settings, resources: Resources, held: Usage) -> Usage:
+def plan_probe(
+    shape: Shape, settings: Settings, resources: Resources, held: Usage | None = None, width: int | None = None
+) -> Usage:
     """The probe runs on the card if it fits there, beside a control's tiles."""
-    size, held = probe_bytes(shape, settings), held if settings.evaluate.controls else Usage()
+    size, held = probe_bytes(shape, settings, width), held if held and settings.evaluate.controls else Usage()
     if not size:
         return Usage()
     if size + held.gpu + graph_bytes(shape) <= resources.gpu_room:

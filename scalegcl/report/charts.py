@@ -49,6 +49,18 @@ def accuracy_by_degree(fairness: dict[str, Any]) -> str:
     return _image(axes)
 
 
+def precision_recall(metrics: dict[str, Any]) -> str:
+    axes = _axes("recall, %", "precision, %")
+    for number, ((name, row), colour) in enumerate(zip(scored_rows(metrics), COLOURS, strict=False)):
+        axes.plot(
+            *100 * np.transpose(row["precision_recall"]), color=colour, label=name, linewidth=1 if number else 2.5
+        )
+    axes.axhline(100 * metrics["verdict"]["rarest"]["share"], color=GREY, linestyle="--", label="guessing")
+    axes.set(xlim=(0, 100), ylim=(0, 102))
+    axes.legend(frameon=False, fontsize="small")
+    return _image(axes)
+
+
 def tail_and_head(metrics: dict[str, Any]) -> str:
     axes, rows = _axes("", "test accuracy, %"), scored_rows(metrics)
     for side, (group, colour) in enumerate(zip(("tail", "head"), COLOURS, strict=False)):
@@ -56,7 +68,7 @@ def tail_and_head(metrics: dict[str, Any]) -> str:
         axes.bar_label(
             axes.bar(np.arange(len(rows)) + 0.4 * side - 0.2, heights, 0.38, color=colour, label=group), fmt="%.0f"
         )
-    axes.set_xticks(range(len(rows)), [name.replace(" ", "\n") for name, _ in rows])
+    axes.set_xticks(range(len(rows)), [name.replace(" ", "\n") for name, _ in rows], fontsize="small")
     axes.set(ylim=(0, 118), yticks=range(0, 101, 20))
     axes.legend(ncols=2, loc="upper center", frameon=False, borderaxespad=0)
     return _image(axes)

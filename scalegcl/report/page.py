@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scalegcl.base.errors import InputError
 from scalegcl.report import summary
+from scalegcl.report.verdict import verdict
 from scalegcl.storage.formats import SEAL
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Comparison, Figures
@@ -44,15 +45,23 @@ def _section(run: Evaluated) -> dict[str, Any]:
         images.append(
             (f"Tail nodes (degree below {fairness['threshold']}) against head nodes", charts.tail_and_head(metrics))
         )
+    if metrics.get("precision_recall"):
+        caption = f"How many of the nodes that are taken for the class {metrics['verdict']['rarest']['name']} have it"
+        images.insert(0, (f"{caption} (precision), as more of it is found (recall)", charts.precision_recall(metrics)))
+    nearest = [[each["id"], ", ".join(each["nearest"])] for each in figures.get("neighbours", [])]
     seconds = [[stage, f"{value:.1f}"] for stage, value in metrics["seconds"].items() if value is not None]
     return {
         "name": run.folder.name,
         "metrics": metrics,
-        "verdict": summary.verdict(metrics),
+        "verdict": verdict(metrics),
         "tables": summary.score_tables(metrics),
         "images": images,
         "map": charts.node_map(figures["map"]),
-        "details": [*([summary.bucket_table(fairness)] if fairness else []), (["Stage", "seconds"], seconds)],
+        "details": [
+            (["A node", "its nearest, by cosine"], nearest),
+            *([summary.bucket_table(fairness)] if fairness else []),
+            (["Stage", "seconds"], seconds),
+        ],
         "settings": run.settings,
     }
 

@@ -2,9 +2,25 @@
 
 from typing import Any
 
-CONTROLS = {"features": "features alone", "propagated": "propagated features", "untrained": "untrained encoder"}
+CONTROLS = {
+    "features": "features alone",
+    "propagated": "propagated features",
+    "stack": "stacked hops",
+    "spectral": "spectral vectors",
+    "untrained": "untrained encoder",
+}
 TITLES = CONTROLS | {"popularity": "popularity"}
-LEVEL_WITHIN = 0.003  # about the spread between seeds
+SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "micro_f1": "Micro-F1",
+    "macro_f1": "Macro-F1",
+    "recall": "recall",
+    "ndcg": "NDCG",
+    "mrr": "MRR",
+}
 
 Table = tuple[list[str], list[list[str]]]  # its head, and its rows
 
@@ -22,17 +38,21 @@ def scored_rows(metrics: dict[str, Any], links: bool = False) -> list[tuple[str,
     return [(f"{metrics['method'].upper()}, trained", scores), *controls]
 
 
-def verdict(metrics: dict[str, Any]) -> str:
-    """The rival is chosen on validation data, and the margin is read on test data."""
-    rows, score, unit = scored_rows(metrics), "accuracy", "test accuracy"
-    if not rows:
-        rows, score, unit = scored_rows(metrics, links=True), "auc", "link-prediction AUC"
-    if len(rows) < 2:
-        return f"{'The controls were not' if rows else 'Nothing was'} scored, so what training bought is unknown."
-    (_, trained), (rival, best) = rows[0], max(rows[1:], key=lambda row: row[1]["valid"][score])
-    ours, theirs = trained["test"][score], best["test"][score]
-    outcome = "is level with" if abs(ours - theirs) < LEVEL_WITHIN else "beat" if ours > theirs else "did not beat"
-    return f"Training {outcome} the best control, {rival}: {percent(ours)} against {percent(theirs)} {unit}."
+def deciding(scores: dict[str, Any], links: bool = False) -> str:
+    """The score that the verdict goes by. Metrics of version 1 do not say."""
+    return (scores.get("verdict") or {}).get("score", "auc" if links else "accuracy")
+
+
+def _score_table(title: str, rows: list[tuple[str, dict[str, Any]]], first: str, suffix: str = "") -> Table:
+    names = [first, *(name for name in SCORES if name != first and name in rows[0][1]["test"])]
+    head = [SCORES[name] + (suffix if name in ("recall", "ndcg") else "") for name in names]
+    body = []
+    for name, row in rows:
+        chosen = "".join(f", {key} {row[key]}" for key in ("depth", "rank") if key in row)
+        body.append(
+            [name + chosen, percent((row["valid"] or {}).get(first)), *(percent(row["test"][each]) for each in names)]
+        )
+    return [title, f"valid {head[0]}", f"test {head[0]}", *head[1:]], body
 
 
 def _beside_chance(fairness: dict[str, Any], name: str) -> str:
@@ -44,12 +64,12 @@ def _beside_chance(fairness: dict[str, Any], name: str) -> str:
 
 
 def score_tables(metrics: dict[str, Any]) -> list[Table]:
-    links = [
-        [name, *(percent(row[part][score]) for part, score in (("valid", "auc"), ("test", "auc"), ("test", "mrr")))]
-        for name, row in scored_rows(metrics, links=True)
-    ]
-    link_table = ["Link prediction %", "valid AUC", "test AUC", "test MRR"], links
-    return [*(_accuracy_tables(metrics) if metrics["test"] else []), *([link_table] if links else [])]
+    tables = _class_tables(metrics) if metrics["test"] else []
+    if rows := scored_rows(metrics, links=True):
+        links = metrics["link_prediction"]
+        title = "Link prediction %" + (", latest edges" if links.get("chosen") == "latest" else "")
+        tables.append(_score_table(title, rows, deciding(links, True), f"@{links.get('k')}"))
+    return tables
 
 
 def bucket_table(fairness: dict[str, Any]) -> Table:
@@ -66,31 +86,40 @@ def side_by_side(names: list[str], runs: list[dict[str, Any]]) -> Table:
     rows = []
     for name, run in zip(names, runs, strict=True):
         fairness, links = run["fairness"] or {}, run["link_prediction"] or {}
-        scores = [(run[part] or {}).get("accuracy") for part in ("valid", "test")]
+        scores = [(run[part] or {}).get(deciding(run)) for part in ("valid", "test")]
         scores += [fairness.get("tail_accuracy"), fairness.get("head_accuracy"), links.get("test", {}).get("auc")]
         rows.append(
-            [name, run["method"], run["graph"]["name"], *map(percent, scores), f"{run['seconds']['train']:.1f}"]
+            [
+                name,
+                run["method"],
+                run["graph"]["name"],
+                SCORES[deciding(run)],
+                *map(percent, scores),
+                f"{run['seconds']['train']:.1f}",
+            ]
         )
-    return ["Run", "method", "graph", "valid %", "test %", "tail %", "head %", "link AUC %", "train s"], rows
+    return ["Run", "method", "graph", "score", "valid %", "test %", "tail %", "head %", "link AUC %", "train s"], rows
 
 
-def _accuracy_tables(metrics: dict[str, Any]) -> list[Table]:
-    accuracy, fair = [], []
-    for name, row in scored_rows(metrics):
-        test, by_degree = row["test"], row["fairness"]
-        accuracy.append([name, *map(percent, (row["valid"]["accuracy"], test["accuracy"], test["macro_f1"]))])
+def _class_tables(metrics: dict[str, Any]) -> list[Table]:
+    rows, fair = scored_rows(metrics), []
+    for name, row in rows:
+        by_degree = row["fairness"]
         groups = (percent(by_degree[key]) for key in ("tail_accuracy", "head_accuracy", "group_mean"))
         fair.append([name, *groups, _beside_chance(by_degree, "bias"), _beside_chance(by_degree, "slope")])
+    tables = [_score_table(f"Classes %, {metrics['split']['name']} split", rows, deciding(metrics))]
+    if table := metrics.get("table"):
+        both = [("the table alone", table["alone"]), ("the table with the embeddings", table["with_embeddings"])]
+        tables.append(_score_table("Beside your columns %", both, deciding(metrics)))
     tail = f"tail (< {metrics['fairness']['threshold']})"
-    return [
-        ([f"Accuracy %, {metrics['split']['name']} split", "valid", "test", "Macro-F1"], accuracy),
-        (["By degree × 100", tail, "head", "G.Mean", "Bias (chance)", "slope (chance)"], fair),
-    ]
+    return [*tables, (["Accuracy by degree × 100", tail, "head", "G.Mean", "Bias (chance)", "slope (chance)"], fair)]
 
 
 _COLUMNS = {
-    "valid": ("valid %", 100, 1),
-    "test": ("test %", 100, 1),
+    "valid_score": ("valid %", 100, 1),
+    "test_score": ("test %", 100, 1),
+    "recall_valid": ("valid recall %", 100, 1),
+    "recall_test": ("test recall %", 100, 1),
     "link_valid": ("valid AUC %", 100, 1),
     "link_test": ("test AUC %", 100, 1),
     "tail_accuracy": ("tail %", 100, 1),
@@ -115,4 +144,4 @@ def comparison_table(summary: dict[str, Any]) -> Table:
     rows = [
         [row["name"], *(spread_text(row[key], *style[1:]) for key, style in shown.items())] for row in summary["rows"]
     ]
-    return ["", *(style[0] for style in shown.values())], rows
+    return [SCORES[summary["score"]] if "test_score" in shown else "", *(style[0] for style in shown.values())], rows

@@ -10,7 +10,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.progress import say
 from scalegcl.methods.registry import METHODS
 from scalegcl.report.page import write_comparison
-from scalegcl.report.summary import TITLES
+from scalegcl.report.summary import TITLES, deciding
 from scalegcl.runs.job import Job, RunJob
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import COMPARISON, Comparison
@@ -19,6 +19,8 @@ MANIFEST = "comparison.json"
 SCORES = {
     "valid": ("valid", "accuracy"),
     "test": ("test", "accuracy"),
+    "recall_valid": ("link_prediction", "valid", "recall"),
+    "recall_test": ("link_prediction", "test", "recall"),
     "macro_f1": ("test", "macro_f1"),
     "link_valid": ("link_prediction", "valid", "auc"),
     "link_test": ("link_prediction", "test", "auc"),
@@ -42,10 +44,10 @@ def _spread(results: list[dict[str, Any]], path: tuple[str, ...]) -> dict[str, A
     }
 
 
-def _row(name: str, method: str, control: str | None, results: list[dict[str, Any]]) -> dict[str, Any]:
-    return {"name": name, "method": method, "control": control} | {
-        key: _spread(results, path) for key, path in SCORES.items()
-    }
+def _row(name: str, method: str, control: str | None, results: list[dict[str, Any]], score: str) -> dict[str, Any]:
+    paths = SCORES | {f"{part}_score": (part, score) for part in ("valid", "test")}
+    spreads = {key: _spread(results, path) for key, path in paths.items()}
+    return {"name": name, "method": method, "control": control} | spreads
 
 
 def _control(run: dict[str, Any], name: str) -> dict[str, Any]:
@@ -55,17 +57,18 @@ def _control(run: dict[str, Any], name: str) -> dict[str, Any]:
 
 def summarise(results: dict[str, list[dict[str, Any]]]) -> Comparison:
     """Controls follow a method's scaling, depth and hops, so each method brings its own. Equal ones show once."""
-    rows, seen = [_row(method, method, None, runs) for method, runs in results.items()], []
+    score = deciding(next(iter(results.values()))[0])
+    rows, seen = [_row(method, method, None, runs, score) for method, runs in results.items()], []
     for control, title in TITLES.items():
         for method, runs in results.items():
             scores = [_control(run, control) for run in runs]
             if all(scores) and scores not in seen:
                 seen.append(scores)
-                rows.append(_row(f"{title} ({method})", method, control, scores))
-    deciding = "valid" if rows[0]["valid"] else "link_valid"
-    scored = [row for row in rows if row[deciding]]
-    winner = max(scored, key=lambda row: row[deciding]["mean"])["name"] if scored else None
-    return {"graph": next(iter(results.values()))[0]["graph"], "winner": winner, "rows": rows}
+                rows.append(_row(f"{title} ({method})", method, control, scores, score))
+    key = next((key for key in ("valid_score", "recall_valid") if rows[0][key]), "link_valid")
+    scored = [row for row in rows if row[key]]
+    winner = max(scored, key=lambda row: row[key]["mean"])["name"] if scored else None
+    return {"graph": next(iter(results.values()))[0]["graph"], "score": score, "winner": winner, "rows": rows}
 
 
 def overrides_for(method: str, overrides: config.Tree) -> config.Tree:

@@ -104,7 +104,9 @@ def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, 
     if settings.train.init_from:
         Model.of_run(settings.train.init_from).encoder_for(graph)  # Refuse other features before anything is written.
     stages = stages_until(LAST_STAGE[type(job)], run, settings)
-    held_out = HoldOut(run).is_stored(holdout.key(graph.fingerprint, float(settings.train.holdout)))
+    held_out = HoldOut(run).is_stored(
+        holdout.key(graph.fingerprint, float(settings.train.holdout), settings.train.holdout_by)
+    )
     return settings.model_dump(), True, [stage.name for stage in stages if stage.name != HoldOut.name or not held_out]
 
 
@@ -113,6 +115,10 @@ def _check(graph: Graph, settings: Settings, stages: list[Stage], resources: Res
     check_split(graph, settings.evaluate)
     if stages:
         graph.check()
+    if settings.evaluate.test_edges and any(isinstance(stage, Evaluate) for stage in stages):
+        from scalegcl.sources.tables.lookups import read_pairs
+
+        read_pairs(graph, settings.evaluate.test_edges, resources, [])
     if settings.sampler.backend == "pyg" and any(isinstance(stage, Train) for stage in stages):
         require_pyg_sampler()
     costs = [stage.cost(Sizes(graph.shape, settings, resources, team)) for stage in stages]

@@ -1,85 +1,33 @@
 """The run's embeddings and the controls, scored alike."""
 
-import inspect
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 
-from scalegcl.base.errors import Damaged
-from scalegcl.base.progress import say
-from scalegcl.evaluation import classification, fairness, links, probe
-from scalegcl.evaluation.classification import classify
-from scalegcl.evaluation.links import by_cosine, by_popularity, predict_links
-from scalegcl.graph import splits
-from scalegcl.graph.splits import choose_split
-from scalegcl.inference import embedding
-from scalegcl.inference.embedding import Rows
-from scalegcl.inference.engine import Engine
+from scalegcl.base.errors import InputError
+from scalegcl.evaluation.classification import Classification
+from scalegcl.evaluation.links import LinkPrediction, Ranker
+from scalegcl.evaluation.verdict import LEAST_POSITIVES, LEAST_TESTED, bare, judge
+from scalegcl.graph.splits import folds_of
+from scalegcl.inference.embedding import Rows, embed
 from scalegcl.machine.device import HOST
 from scalegcl.model.model_file import Model
 from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.report.summary import CONTROLS
+from scalegcl.runs.controls import Scorer, score_controls
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location, cache_root
-from scalegcl.storage.manifests import CONTROL, ControlScores, Scores
-
-Score = Callable[[Rows], dict[str, Any]]
+from scalegcl.storage.manifests import Scores
 
 
-def _scoring_code() -> str:
-    """A digest of the code that makes a control's score, so that no remembered one outlives a change to it."""
-    modules = classification, fairness, links, probe, splits, embedding
-    return digest([inspect.getsource(module) for module in modules])
-
-
-def _score(space: Workspace, key: str, make: Callable[[Engine], embedding.Embedding], score: Score) -> dict[str, Any]:
-    with space.engine(key) as engine:
-        # Every worker holds some of the rows, so all take part.
-        return space.team.collect(score(make(engine).take))[0]
-
-
-def _remembered(memo: Location) -> ControlScores | None:
-    with suppress(Damaged):
-        return CONTROL.read(memo)
-    return None
-
-
-def _score_controls(space: Workspace, trained: Train, score: Score) -> dict[str, Any]:
+def _controls(space: Workspace, trained: Train, scorer: Scorer, warnings: list[str]) -> dict[str, Any]:
     if not space.settings.evaluate.controls:
         return dict.fromkeys(CONTROLS)
     with space.team.together():
         initial = trained.initial_model()
-    encoder, x, settings = initial.encoder, space.graph.x, space.settings.embed
-    scaling = [encoder.scaling.mode, encoder.scaling.shift.tolist(), encoder.scaling.gain.tolist()]
-    controls: dict[str, tuple[Callable[[Engine], embedding.Embedding], object]] = {
-        "features": (lambda engine: embedding.scaled_features(engine, encoder, x), scaling),
-        "propagated": (
-            lambda engine: embedding.propagated_features(engine, encoder, x, settings),
-            [scaling, len(encoder.layers), settings.hops, settings.precision],
-        ),
-        "untrained": (
-            lambda engine: embedding.embed(engine, encoder, x, settings),
-            [initial.id, settings.model_dump()],
-        ),
-    }
-    scores = {}
-    for name, (make, depends_on) in controls.items():
-        # Runs that differ in seed, method or epochs share some of their controls.
-        graph = space.graph.fingerprint, space.graph.manifest["fingerprint"], space.encoding.id
-        key = digest(_scoring_code(), name, depends_on, graph, space.settings.evaluate.model_dump())
-        memo = Location(cache_root()) / "controls" / f"{key}.json"
-        known = space.team.lead(partial(_remembered, memo))
-        if known is None:
-            say(f"Control: {name}")
-            known = {"scores": _score(space, key, make, score)}
-            space.team.lead(partial(CONTROL.write, memo, known))
-        scores[name] = known["scores"]
-    return scores
+    return score_controls(space, initial, scorer, warnings)
 
 
 def _probe_device(space: Workspace) -> torch.device:
@@ -88,42 +36,100 @@ def _probe_device(space: Workspace) -> torch.device:
     return space.resources.device.place if fits else HOST
 
 
+def _with_the_table(space: Workspace, trained: Train, rows: Rows, classify: Classification) -> dict[str, Any] | None:
+    """The nodes' own columns alone, and beside the embeddings, with the two scaled to one size."""
+    graph, scaling = space.graph, trained.initial_model().encoder.scaling
+    columns, sizes = space.encoding.own_columns(graph), (graph.shape, space.settings, space.resources)
+    try:
+        plan_probe(*sizes, width=len(columns) + space.settings.encoder.width)
+    except InputError:
+        return None
+    if not len(columns):
+        return None
+
+    def table(nodes: np.ndarray) -> torch.Tensor:
+        return scaling(torch.tensor(graph.features[nodes]))[:, columns]
+
+    train = classify.folds[0].train
+    some = train[:: -(-len(train) // 2**11)]
+    own, theirs = (float(each(some).var(0, correction=0).sum().sqrt().clamp(min=1e-6)) for each in (table, rows))
+    alone = classify(table, unit=False)
+    both = classify(lambda nodes: torch.cat([table(nodes) / own, rows(nodes) / theirs], 1), unit=False)
+    gain = judge(classify.task.score, both, {"table": alone}, True)
+    found = {key: gain.get(key) for key in ("margin", "margin_interval")}
+    return found | {"alone": bare(alone), "with_embeddings": bare(both)}
+
+
 def score_classification(space: Workspace, trained: Train, rows: Rows, warnings: list[str]) -> Scores:
     graph, settings = space.graph, space.settings.evaluate
-    split = choose_split(graph, settings)
-    if min(split.sizes.values()) == 0:
-        warnings.append(f"The {split.name} split has a part without labelled nodes, so accuracy is not measured.")
+    folds = folds_of(graph, settings)
+    if min(size for fold in folds for size in fold.sizes.values()) == 0:
+        warnings.append(f"The {folds[0].name} split has a part without labelled nodes, so accuracy is not measured.")
         return {}
     threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
-    score = partial(classify, graph=graph, split=split, tail_threshold=threshold, device=_probe_device(space))
-    scores = space.team.lead(lambda: score(rows))
-    controls = _score_controls(space, trained, score)
+    classify = Classification(graph, folds, threshold, _probe_device(space))
+    task, names = classify.task, graph.manifest["class_names"]
+    if len(task.present) < 2:
+        warnings.append("The nodes that the probe would learn from all have one class, so accuracy is not measured.")
+        return {}
+    scores = space.team.lead(lambda: classify(rows))
+    scorer = Scorer(lambda vectors, to_beat: classify(vectors.take, to_beat), task.score, "labels")
+    controls = _controls(space, trained, scorer, warnings)
     if not all(each["probe"]["converged"] for each in (scores, *controls.values()) if each):
         warnings.append("A probe stopped short of convergence, so its accuracy may be understated.")
-    return {"split": {"name": split.name, **split.sizes}, **cast(Scores, scores), "controls": controls}
+    positives = (graph.truth(classify.tested) == task.rarest).sum() if task.is_binary else LEAST_POSITIVES
+    verdict = judge(task.score, scores, controls, len(classify.tested) >= LEAST_TESTED and positives >= LEAST_POSITIVES)
+    if "precision_recall" in scores:
+        share = float(task.counts[task.rarest] / task.counts.sum())
+        verdict["rarest"] = {"name": names[task.rarest] if names else str(task.rarest), "share": share}
+    if verdict["outcome"] == "chance":
+        warnings.append("The vectors tell the classes apart no better than chance, whatever the accuracy says.")
+    table = space.team.lead(lambda: _with_the_table(space, trained, rows, classify)) if settings.controls else None
+    return cast(Scores, bare(scores)) | {
+        "split": {"name": folds[0].name, **folds[0].sizes, "test": len(classify.tested)},
+        "controls": {name: bare(each) for name, each in controls.items()},
+        "table": table,
+        "verdict": verdict,
+    }
 
 
 def score_links(space: Workspace, trained: Train, warnings: list[str]) -> dict[str, Any] | None:
     """On embeddings made without the held-out edges. The run's own export has used them all."""
-    reduced, holdout = space.for_training()
-    assert holdout is not None
-    popularity = space.team.lead(
-        lambda: (
-            predict_links(by_popularity(reduced.graph), space.graph, holdout)
-            if min(map(len, (holdout.valid, holdout.test)))
-            else {}
+    from scalegcl.sources.tables.lookups import read_pairs
+
+    graph, settings, file = space.graph, space.settings, space.settings.evaluate.test_edges
+    with space.team.together():
+        given = read_pairs(graph, file, space.resources, warnings) if file else None
+    reduced, holdout = space.without(given)
+    if given is not None and file != settings.train.hidden_edges and (seen := int(graph.has_edges(given).sum())):
+        warnings.append(
+            f"Training saw {seen:,} of the edges in {file}, which flatters its scores. "
+            "Start the run with --test-edges to keep them from it."
         )
-    )
-    if not (popularity.get("valid") and popularity.get("test")):
+    predict = LinkPrediction(graph, holdout.valid, holdout.test, settings.evaluate.top_k, given is not None)
+    popularity = space.team.lead(lambda: predict(Ranker.by_popularity(reduced.graph)))
+    if not popularity["test"] or not (popularity["valid"] or given is not None):
         warnings.append("The graph has too few edges or non-edges for link prediction.")
         return None
 
-    def score(rows: Rows) -> dict[str, Any]:
-        return predict_links(by_cosine(rows), space.graph, holdout)
-
     with space.team.together():
         model = Model.read(trained.model)
-    make = partial(embedding.embed, encoder=model.encoder, x=reduced.graph.x, settings=space.settings.embed)
-    scores = _score(reduced, digest(model.id, space.settings.embed.model_dump()), make, score)
-    controls = _score_controls(reduced, trained, score) | {"popularity": popularity}
-    return {"held_out": len(holdout.valid) + len(holdout.test), **scores, "controls": controls}
+    with reduced.engine(digest(model.id, settings.embed.model_dump())) as engine:
+        vectors = embed(engine, model.encoder, reduced.graph.x, settings.embed)
+        scores = space.team.collect(predict(Ranker.of(vectors)))[0]
+    relations = graph.manifest.get("relations", [])
+    scorer = Scorer(
+        lambda vectors, to_beat: predict(Ranker.of(vectors), to_beat),
+        "recall",
+        [holdout.key, relations],
+        between_types=any(source != target for source, target in relations),
+        validated=popularity["valid"] is not None,
+    )
+    controls = _controls(reduced, trained, scorer, warnings) | {"popularity": popularity}
+    return (bare(scores) or {}) | {
+        "held_out": len(holdout.valid) + len(holdout.test),
+        "chosen": "by the user" if file else "latest" if settings.train.holdout_by == "time" else "at random",
+        "k": settings.evaluate.top_k,
+        "controls": {name: bare(each) for name, each in controls.items()},
+        "verdict": judge("recall", scores, controls, scores["queries"] >= LEAST_TESTED),
+    }

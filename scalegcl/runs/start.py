@@ -19,8 +19,7 @@ from scalegcl.storage.run_files import rewriting
 
 
 def _identity(settings: Settings, graph: Graph) -> str:
-    unsaid = set() if settings.inputs.identity() else {"inputs"}  # A restart may have begun before there were any.
-    return digest(graph.fingerprint, settings.model_dump(exclude={"resources", "checkpoint", *unsaid}))
+    return digest(graph.fingerprint, settings.model_dump(exclude={"resources", "checkpoint"}))
 
 
 def _conflicts(manifest: RunManifest, job: Job, graph: Graph) -> list[str]:

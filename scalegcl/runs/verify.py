@@ -79,6 +79,7 @@ def _export(path: Location, found: Findings) -> None:
 
 def _run(folder: Location, found: Findings) -> None:
     from scalegcl.model.model_file import MODEL_FILE, Model, read_checkpoint
+    from scalegcl.runs import classifiers
     from scalegcl.runs.folder import RunFolder
     from scalegcl.runs.stages.evaluate import Evaluate
     from scalegcl.runs.stages.train import Train
@@ -101,6 +102,11 @@ def _run(folder: Location, found: Findings) -> None:
                         found.note(file, Model.read(file).id == manifest["model"]["id"], "it is not the run's model")
                 except InputError as error:
                     found.note(file, False, str(error).removeprefix(f"{file} "))
+    if (file := folder / classifiers.FILE).exists():
+        try:
+            found.note(file, bool(classifiers.Classifier.read(file)))
+        except InputError as error:
+            found.note(file, False, str(error).removeprefix(f"{file} "))
     for path in (folder / "embeddings.npy", folder / "embeddings.parquet"):
         if manifest_file(path).exists():
             _export(path, found)

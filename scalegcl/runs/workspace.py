@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.graph.adjacency import Adjacency
@@ -14,7 +16,7 @@ from scalegcl.inference.engine import Engine, clear_scratch
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
 from scalegcl.model.encoding import Encoding
-from scalegcl.planning.inference import plan_inference
+from scalegcl.planning.inference import Matrices, plan_inference
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location
 
@@ -28,12 +30,21 @@ class Workspace:
     scratch: Location
     encoding: Encoding = field(default_factory=Encoding)  # by which `graph` is a view
 
-    def for_training(self) -> tuple["Workspace", Holdout | None]:
-        """This workspace on the edges that training may see, and those that it may not."""
-        if not self.settings.train.holdout:
-            return self, None
+    def for_training(self) -> "Workspace":
+        """This workspace on the edges that training may see."""
+        if not (file := self.settings.train.hidden_edges):
+            return self.without(None)[0] if self.settings.train.holdout else self
+        from scalegcl.sources.tables.lookups import read_pairs
+
         with self.team.together():
-            holdout, graph = hold_out(self.graph.stored, float(self.settings.train.holdout)), self.graph
+            given = read_pairs(self.graph, file, self.resources, [])
+        return self.without(given)[0]
+
+    def without(self, given: np.ndarray | None) -> tuple["Workspace", Holdout]:
+        """This workspace less the held-out edges and the `given` ones."""
+        graph, settings = self.graph, self.settings.train
+        with self.team.together():
+            holdout = hold_out(graph.stored, float(settings.holdout), settings.holdout_by, given)
             if summary_names(graph) and not self.encoding.is_plain:  # Held-out edges must not show in the features.
                 reduced = self.encoding.view(holdout.graph, self.resources)
             else:
@@ -43,7 +54,11 @@ class Workspace:
 
     @contextmanager
     def engine(
-        self, content: object, adjacency: Adjacency | None = None, taken: Usage | None = None
+        self,
+        content: object,
+        adjacency: Adjacency | None = None,
+        taken: Usage | None = None,
+        matrices: Matrices | None = None,
     ) -> Iterator[Engine]:
         """An engine for the matrix that `content` identifies, within the budgets less what is `taken`.
 
@@ -51,7 +66,7 @@ class Workspace:
         """
         resources = (self.resources.less(taken.gpu, taken.ram) if taken else self.resources).common_to(self.team)
         there = adjacency is not None and resources.device.holds(adjacency.indptr)
-        layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size, there).layout
+        layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size, there, matrices).layout
         own = (
             self.scratch
             / "tiles"

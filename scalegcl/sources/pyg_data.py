@@ -204,6 +204,7 @@ def read_data(data: Any, name: str, where: str) -> Source:
             NodeType(name=str(kind), start=each.start, stop=each.start + each.count, integer_ids=True)
             for kind, each in types.items()
         ]
+        source.relations = [(str(key[0]), str(key[2])) for key in edges]
         source.ids = pa.table({"id": np.concatenate([np.arange(each.count) for each in types.values()])}).to_reader
     _add_features(source, list(types.values()))
     _add_labels(source, list(types.values()), warnings)
@@ -217,7 +218,7 @@ def find(data: Any) -> Origin:
 
     def key() -> str:
         described = source.num_nodes, source.num_features, source.notes, source.types, source.columns, source.fields
-        hasher = xxhash.xxh3_128(repr((described, source.class_names, source.version_1)).encode())
+        hasher = xxhash.xxh3_128(repr((described, source.relations, source.class_names, source.version_1)).encode())
         weights = source.edge_rows and (lambda: (chunk.weight for chunk in source.edge_rows.chunks()))
         for chunks in (
             source.edges,

@@ -51,6 +51,7 @@ class GraphManifest(TypedDict):
     class_names: list[str] | None
     feature_names: list[str] | None
     types: NotRequired[list[NodeType]]
+    relations: NotRequired[list[list[str]]]
     columns: NotRequired[list[Column]]
     fields: NotRequired[list[Column]]
     edge_tables: NotRequired[list[EdgeTable]]
@@ -103,6 +104,21 @@ class CheckpointManifest(TypedDict):
     tensors: NotRequired[str]  # their digest
 
 
+class ClassifierManifest(TypedDict):
+    key: str  # of the vectors and the labels that it was fitted on
+    model: str
+    embed: dict[str, Any]
+    type: str | None
+    classes: list[str]
+    several: bool  # labels a node
+    labels: str  # where they came from
+    labelled: int
+    penalty: float
+    scores: dict[str, Any] | None
+    warnings: list[str]
+    tensors: NotRequired[str]  # their digest
+
+
 class Provenance(TypedDict):
     """What an export says of its making."""
 
@@ -137,6 +153,9 @@ class Scores(TypedDict, total=False):
     fairness: dict[str, Any] | None
     link_prediction: dict[str, Any] | None
     controls: dict[str, Any]
+    precision_recall: list[list[float]]
+    table: dict[str, Any] | None
+    verdict: dict[str, Any] | None
 
 
 class Metrics(Scores):
@@ -158,10 +177,12 @@ class ControlScores(TypedDict):
 class Figures(TypedDict):
     loss: list[list[float]]
     map: list[dict[str, Any]]
+    neighbours: NotRequired[list[dict[str, Any]]]
 
 
 class Comparison(TypedDict, total=False):
     graph: dict[str, Any]
+    score: str
     winner: str | None
     rows: list[dict[str, Any]]
     seeds: int
@@ -171,6 +192,7 @@ GRAPH = Format("graph", 2, GraphManifest)
 RUN = Format("run", 2, RunManifest)
 MODEL = Format("model", 2, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
+CLASSIFIER = Format("classifier", 1, ClassifierManifest)
 EXPORT = Format("embeddings", 2, ExportManifest)
 METRICS = Format("metrics", 2, Metrics, sealed=False)
 FIGURES = Format("figures", 1, Figures, sealed=False)

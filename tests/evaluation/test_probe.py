@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
 
 from scalegcl.evaluation import probe
-from scalegcl.evaluation.classification import macro_f1
-from tests.support import close
+from scalegcl.evaluation.classification import Classification
+from scalegcl.graph.splits import Split
+from tests.support import close, random_edges, store
 
 
 def problem(rows, width):
@@ -21,7 +21,7 @@ def problem(rows, width):
 def test_it_reaches_scikit_learns_optimum(monkeypatch, rows, width, single, penalty):
     monkeypatch.setattr(probe, "DOUBLE_UP_TO", 0 if single else probe.DOUBLE_UP_TO)
     x, y = problem(rows, width)
-    fitted = probe.fit_probe(x.clone(), y, x, y, (penalty,))
+    (fitted,) = probe.Problem(x.clone(), y).probes([penalty])
     unit = torch.nn.functional.normalize(x.double())
     unit = (unit - unit.mean(0)) / (unit - unit.mean(0)).square().sum(1).mean().sqrt()
     reference = LogisticRegression(C=1 / penalty, tol=1e-12, solver="newton-cholesky").fit(unit, y)
@@ -29,19 +29,38 @@ def test_it_reaches_scikit_learns_optimum(monkeypatch, rows, width, single, pena
     close(fitted.logits(x).softmax(1), reference.predict_proba(unit), 1e-3)
 
 
-def test_the_validation_rows_choose_the_penalty():
+def test_several_labels_a_node_are_one_regression_each():
+    x, y = problem(400, 10)
+    flags = torch.stack([y == 0, y == 1, y > 0, x[:, 0] > 2], 1)
+    (fitted,) = probe.Problem(x.clone(), flags, unit=False).probes([1.0])
+    centred = (x.double() - x.mean(0)) / (x - x.mean(0)).square().sum(1).mean().sqrt()
+    assert fitted.classes.tolist() == [0, 2, 3]
+    for label in (0, 2, 3):
+        reference = LogisticRegression(tol=1e-12, solver="newton-cholesky").fit(centred, flags[:, label])
+        close(fitted.of_all(x, 4)[:, label].sigmoid(), reference.predict_proba(centred)[:, 1], 1e-3)
+
+
+def test_rows_that_stream_past_give_the_same_optimum():
+    x, y = problem(3000, 10)
+    sample = probe.Problem(x[:300].clone(), y[:300])
+    streamed = sample.on_all(lambda: zip(x.split(700), y.split(700), strict=True), len(x), 0.001)
+    (whole,) = probe.Problem(x.clone(), y).probes([0.001])
+    assert streamed.converged
+    close(streamed.logits(x).softmax(1), whole.logits(x).softmax(1), 1e-2)
+
+
+def test_the_validation_nodes_choose_the_penalty():
     x, y = problem(60, 40)
-    y[:12] = y[:12].roll(1)  # Only a weak penalty can learn these wrong labels.
-    weak = probe.fit_probe(x.clone(), y, x, y)
-    strong = probe.fit_probe(x.clone(), y, x, probe.fit_probe(x.clone(), y, x, y, (10.0,)).predict(x))
-    assert weak.penalty < strong.penalty == 10
+    y[:] = torch.arange(60) % 3  # Only a weak penalty can learn labels that have nothing to do with the rows.
+    smooth = next(probe.Problem(x.clone(), y).probes()).of_all(x, 6).argmax(1)
+    split, penalties = Split("public", np.arange(60), np.arange(60, 120), np.arange(60, 120)), []
+    for valid in (y, smooth):
+        graph = store(random_edges(120, 200), x.repeat(2, 1).numpy(), torch.cat([y, valid]).numpy())
+        scores = Classification(graph, [split], 2, x.device)(lambda nodes: x[nodes % 60])
+        penalties.append(scores["probe"]["penalty"])
+    assert penalties[0] < penalties[1] == 10
 
 
 def test_constant_rows_give_the_majority_class():
-    y = torch.tensor([3, 3, 1, 3])
-    assert probe.fit_probe(torch.ones(4, 5), y, torch.ones(4, 5), y).predict(torch.ones(2, 5)).tolist() == [3, 3]
-
-
-def test_macro_f1():
-    truth, predicted = np.array([0, 0, 1, 4, 4, 4]), np.array([0, 1, 1, 4, 2, 0])
-    assert macro_f1(truth, predicted) == pytest.approx(f1_score(truth, predicted, average="macro"))
+    fitted = next(probe.Problem(torch.ones(4, 5), torch.tensor([3, 3, 1, 3])).probes())
+    assert fitted.of_all(torch.ones(2, 5), 4).argmax(1).tolist() == [3, 3]

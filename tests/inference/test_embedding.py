@@ -63,17 +63,6 @@ def test_z_on_both_devices_and_in_both_precisions(device, hops, dtype, tolerance
     assert_exact(space, Layout(4, 8, "gpu", dtype, streamed_edges=10 * hops), device_at(device), tolerance)
 
 
-def test_the_controls_are_the_scaled_and_the_propagated_features():
-    space = workspace(small_graph(), {"embed.hops": 3})
-    encoder, engine, nodes = new_encoder(space), engine_for(space, Layout(7, 4, "host")), np.array([1, 8, 9, 39])
-    x, a_hat = scaled(encoder, space.graph.features), normalised(dense(space.graph))
-    close(embedding.scaled_features(engine, encoder, space.graph.x).take(nodes), x[nodes])
-    expected = (a_hat.matrix_power(2) + a_hat.matrix_power(5)) @ x
-    close(
-        embedding.propagated_features(engine, encoder, space.graph.x, space.settings.embed).take(nodes), expected[nodes]
-    )
-
-
 def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():
     leaves = np.arange(1, 1_000_001)
     x = np.random.default_rng(0).uniform(500, 1000, (len(leaves) + 1, 4)).astype(np.float32)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import scalegcl
-from scalegcl.report.summary import verdict
+from scalegcl.report.verdict import verdict
 from tests.sources.tables.support import load
 from tests.support import random_edges
 

@@ -29,7 +29,8 @@ def test_the_main_job_writes_exact_embeddings_and_scores_them(cli, tmp_path):
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["version"] == 2 and metrics["warnings"] == []
     assert metrics["controls"]["features"]["test"]["accuracy"] > 0.8  # The label is the sign of a feature.
-    assert set(metrics["valid"]) == set(metrics["controls"]["untrained"]["test"]) == {"accuracy", "macro_f1"}
+    names = {"accuracy", "macro_f1", "balanced_accuracy", "auc", "average_precision"}
+    assert set(metrics["valid"]) == set(metrics["controls"]["untrained"]["test"]) == names
     assert set(metrics["seconds"]) == {"prepare", "train", "embed", "evaluate"}
 
 
@@ -44,7 +45,7 @@ def test_the_same_seed_gives_the_same_bytes_by_any_route(cli, tmp_path):
     for name in ("embeddings.npy", "model.safetensors"):
         whole, again, other = ((tmp_path / run / name).read_bytes() for run in ("whole", "staged", "other"))
         assert whole == again != other
-    assert staged["controls"] == {"features": None, "propagated": None, "untrained": None}
+    assert staged["controls"] == dict.fromkeys(["features", "propagated", "stack", "spectral", "untrained"])
 
 
 def test_the_untrained_control_is_the_runs_own_start(tmp_path):

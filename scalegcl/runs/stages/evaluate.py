@@ -12,6 +12,7 @@ from scalegcl import config
 from scalegcl.base.errors import Damaged, InputError
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
+from scalegcl.exports.neighbors import examples
 from scalegcl.model import model_file
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference, plan_probe
@@ -24,6 +25,7 @@ from scalegcl.runs.stages.base import Sizes, Stage
 from scalegcl.runs.stages.embed import MORE_DISK, Embed
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.checksums import file_digest
 from scalegcl.storage.exports import manifest_at, read_rows
 from scalegcl.storage.formats import Content, Foreign, Format, digest
 from scalegcl.storage.location import Location
@@ -31,6 +33,11 @@ from scalegcl.storage.manifests import FIGURES, METRICS, Figures, Metrics, RunMa
 from scalegcl.storage.run_files import read_checked, rewriting
 
 TIMED = ("prepare", "train", "embed", "evaluate")
+
+
+def _content_of(path: Location) -> list[str]:
+    files = [path] if path.is_file() else [path / name for name in path.tree()]
+    return [file_digest(file) for file in files if file.is_file()]
 
 
 class Evaluate(Stage):
@@ -46,7 +53,9 @@ class Evaluate(Stage):
         return [self.metrics, self.figures, self.report]
 
     def key(self, manifest: RunManifest, settings: Settings) -> str:
-        return digest(Embed(self.folder).key(manifest, settings), settings.evaluate.identity())
+        file = settings.evaluate.test_edges
+        edges = [_content_of(Location(file))] if file and Location(file).exists() else []
+        return digest(Embed(self.folder).key(manifest, settings), settings.evaluate.identity(), *edges)
 
     def is_stored(self, key: str) -> bool:
         try:
@@ -68,10 +77,10 @@ class Evaluate(Stage):
         started, settings, trained = time.monotonic(), space.settings, Train(self.folder)
         warnings: list[str] = []
         scores = Scores(split=None, probe=None, valid=None, test=None, fairness=None, link_prediction=None)
-        scores["controls"] = dict.fromkeys(CONTROLS)
+        scores |= {"controls": dict.fromkeys(CONTROLS), "table": None, "verdict": None}
         if settings.evaluate.enabled and space.graph.labels is not None:
             scores |= score_classification(space, trained, self._rows, warnings)
-        if settings.evaluate.enabled and settings.train.holdout:
+        if settings.evaluate.enabled and (settings.train.holdout or settings.evaluate.test_edges):
             scores["link_prediction"] = score_links(space, trained, warnings)
         space.team.lead(lambda: self._write(space, scores, warnings, time.monotonic() - started))
 
@@ -95,11 +104,13 @@ class Evaluate(Stage):
             "steps": steps,
             "seconds": {stage: manifest["seconds"].get(stage) for stage in TIMED},
             "training_memory": manifest["memory"],
-            "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *warnings],
+            "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *dict.fromkeys(warnings)],
             **scores,
         }
+        figures = Figures(loss=loss_curve(losses), map=map_points(self._rows, graph))
+        figures["neighbours"] = examples(Embed(self.folder).export.vectors, graph, space.resources.memory)
         with rewriting(self.folder.root, self.figures, self.metrics):
-            FIGURES.write(self.figures, Figures(loss=loss_curve(losses), map=map_points(self._rows, graph)))
+            FIGURES.write(self.figures, figures)
             write_report([self.evaluated(metrics)], self.report, ours=True)
             METRICS.write(self.metrics, metrics)  # Last, because it marks the stage as done.
 

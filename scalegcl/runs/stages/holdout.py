@@ -16,7 +16,7 @@ class HoldOut(Stage):
     name = "holdout"
 
     def key(self, manifest: RunManifest, settings: Settings) -> str:
-        return holdout.key(manifest["graph"]["fingerprint"], float(settings.train.holdout))
+        return holdout.key(manifest["graph"]["fingerprint"], float(settings.train.holdout), settings.train.holdout_by)
 
     def is_stored(self, key: str) -> bool:
         return (holdout.root() / key / MANIFEST).exists()

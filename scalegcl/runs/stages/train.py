@@ -82,7 +82,7 @@ class Train(Stage):
         return Cost(self.name, usage, 0, self.folder.root, "choose another --out")
 
     def run(self, space: Workspace) -> None:
-        space, _ = space.for_training()
+        space = space.for_training()
         team, names = space.team, space.graph.feature_names
         steps = space.settings.steps(space.graph.num_nodes)
         if not team.lead(self.initial.exists):

@@ -83,14 +83,14 @@ def stage_edges(spec: Tables, target: Path, whole: WholeGraph | None, alone: boo
     keyed = Keyed(target, str(table), table, chosen)
     if not (whole and whole.nodes) and not (spec.source_column and spec.target_column):
         keyed.warnings += ends.check(table, chosen)
-    kind, values = next(filter(None, (re.match(_KONECT, title) for title in table.titles)), [None] * 3)[1], None
+    kind, values = next((found[1] for title in table.titles if (found := re.match(_KONECT, title))), None), None
     if kind or (whole and whole.edge_count is not None):  # Both formats have the weight third.
         values = 2 if len(table.names) > 2 and not table.has_header else None
     if spec.directed is None:
         spec = replace(spec, directed=whole.directed if whole else {"asym": True, "sym": False}.get(kind or ""))
     columns = EdgeColumns(table, spec, chosen, values)
-    chunks = table.chunks(sorted({*chosen, *columns.staged.values()}))
-    chunks = _with_both_ends(chunks, keyed) if spec.unknown_ids == "drop" else chunks
+    every = table.chunks(sorted({*chosen, *columns.staged.values()}))
+    chunks = _with_both_ends(every, keyed) if spec.unknown_ids == "drop" else every
     batches = (
         [*(keyed.ids(chunk, end) for end in chosen), *place_of(chunk), *columns.values(chunk)] for chunk in chunks
     )

@@ -212,6 +212,7 @@ def read(tables: TableSet, work: Path, host: Host, loaded: WholeGraph | None = N
 
     source = Source(tables.name, sum(own.num_nodes for own in join.types.values()), 0, edges, list)
     source.num_edges, source.edge_rows = sum(each.keyed.rows for each in join.tables), _edge_rows(join)
+    source.relations = [(str(each.types[0]), str(each.types[1])) for each in join.tables if each.types[0]]
     _add_ids(source, join)
     _add_features(source, join)
     _add_notes(source, join, _add_labels(source, join))

@@ -1,0 +1,113 @@
+"""Penalised logistic regression, solved by Newton's method with conjugate gradients.
+
+A vector y names each row's class, and gives softmax regression. A matrix y has a flag for each class, and gives one
+regression for each. The last column of x is the unpenalised intercept's.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+TOLERANCE = 1e-6  # Newton's estimate of how far the loss still is from its least, as a share of it
+NEWTON_STEPS, CG_STEPS = 100, 250
+SAMPLES_PER_COLUMN, MOST_BLOCK_VALUES = 8, 2**26
+
+Map = Callable[[Tensor], Tensor]
+
+
+def probabilities(logits: Tensor, several: bool) -> Tensor:
+    return logits.sigmoid() if several else logits.softmax(1)
+
+
+def cross_entropy(logits: Tensor, y: Tensor) -> float:
+    losses = softplus(torch.where(y, -logits, logits)) if y.ndim > 1 else -logits.log_softmax(1).gather(1, y[:, None])
+    return float(losses.double().sum())
+
+
+def errors(p: Tensor, y: Tensor) -> Tensor:
+    return p - y.to(p) if y.ndim > 1 else p.scatter_add(1, y[:, None], p.new_full((len(y), 1), -1))
+
+
+def ridge_for(w: Tensor, penalty: float) -> Tensor:
+    ridge = torch.full_like(w[:, :1], penalty)
+    ridge[-1] = 1e-6  # Adding a constant to all logits changes nothing, so the Hessian would be singular.
+    return ridge
+
+
+def _centred(w: Tensor, several: bool) -> Tensor:
+    """Softmax is flat along what all classes share, and the optimum has none of it. Leaving it in stalls CG."""
+    return w if several else w - w.mean(1, keepdim=True)
+
+
+def preconditioner(x: Tensor, p: Tensor, ridge: Tensor) -> Map:
+    """Roughly the inverse Hessian: each class's own block, from a sample of rows, or else the diagonal."""
+    width, classes = x.shape[1], p.shape[1]
+    drawn = SAMPLES_PER_COLUMN * width
+    if len(x) < drawn or classes * width**2 > MOST_BLOCK_VALUES:
+        parts = zip(x.split(2**14), p.split(2**14), strict=True)
+        diagonal = ridge + sum(rows.square().T @ (share * (1 - share)) for rows, share in parts)
+        return lambda residual: residual / diagonal
+
+    inverses = x.new_empty(classes, width, width)
+    marks = (torch.arange(drawn, device=x.device) + 0.5) / drawn
+    for label, share in enumerate(p.T):
+        # Rows are drawn in proportion to their curvature, which a few doubtful ones hold nearly all of.
+        share = share.contiguous()
+        running = (share * (1 - share)).cumsum(0, dtype=torch.float64)
+        rows = x[torch.searchsorted(running, marks * running[-1]).clamp_(max=len(x) - 1)]
+        block = (rows.T @ rows).double() * running[-1] / drawn
+        block.diagonal().mul_(1.01).add_(ridge[:, 0])
+        inverses[label] = torch.cholesky_inverse(torch.linalg.cholesky(block))
+    return lambda residual: (inverses @ residual.T[:, :, None])[:, :, 0].T
+
+
+def newton_step(
+    x: Tensor, p: Tensor, gradient: Tensor, ridge: Tensor, precondition: Map, several: bool
+) -> tuple[Tensor, int]:
+    """Solve Hessian @ step = -gradient, roughly. Return the step, and the iterations that it took."""
+    step, residual = torch.zeros_like(gradient), _centred(-gradient, several)
+    direction = _centred(precondition(residual), several)
+    size = first = (residual * direction).sum()
+    taken = 0
+    while taken < CG_STEPS and size > 0.03 * first:
+        taken += 1
+        change = (x @ direction).mul_(p)
+        change.sub_(p * (change if several else change.sum(1, keepdim=True)))
+        curved = (change.T @ x).T + ridge * direction
+        curvature = (direction * curved).sum()
+        if curvature <= 0:
+            break
+        step, residual = step + size / curvature * direction, _centred(residual - size / curvature * curved, several)
+        smoothed = _centred(precondition(residual), several)
+        size, before = (residual * smoothed).sum(), size
+        direction = smoothed + size / before * direction
+    return step, taken
+
+
+def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float) -> tuple[Tensor, bool]:
+    """The summed cross-entropy plus penalty / 2 · |w|², from w on. It says whether it converged."""
+    ridge, several = ridge_for(w, penalty), y.ndim > 1
+
+    def objective(w: Tensor) -> tuple[float, Tensor]:
+        return float((ridge * w * w).double().sum() / 2) + cross_entropy(logits := x @ w, y), logits
+
+    (value, logits), taken = objective(w), CG_STEPS
+    for _ in range(NEWTON_STEPS):
+        p = probabilities(logits, several)
+        gradient = x.T @ errors(p, y) + ridge * w
+        if taken > 6:  # A new preconditioner costs about as much as that many iterations.
+            precondition = preconditioner(x, p, ridge)
+        step, taken = newton_step(x, p, gradient, ridge, precondition, several)
+        gain = -float((gradient * step).sum())
+        if gain / 2 <= TOLERANCE * value:
+            return w + step, True
+        for length in (0.5**halvings for halvings in range(30)):
+            trial, logits = objective(w + length * step)
+            if trial <= value - 1e-4 * length * gain:
+                break
+        else:
+            return w, False
+        w, value = w + length * step, trial
+    return w, False

@@ -1,0 +1,141 @@
+"""Every node's nearest nodes, as a Parquet file. Finished parts stay in a work folder, so a killed job resumes."""
+
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from scalegcl.base.parallel import power_of_two, spans
+from scalegcl.base.progress import track
+from scalegcl.exports.approximate import Index
+from scalegcl.exports.mapped import Mapped, write_answers
+from scalegcl.exports.neighbors import Search
+from scalegcl.graph.store import Graph
+from scalegcl.inference.ranking import SCORES_AT_ONCE, Pairs, Ranking, links_of, with_selves
+from scalegcl.machine.resources import Resources
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location
+
+MOST_QUERIES = 2**13  # in a part
+EXACT_PRODUCTS = 2**43  # for each thread: about five minutes
+CARD_THREADS = 500  # A card multiplies about as fast as so many.
+CHECKED, WANTED_RECALL = 500, 0.95
+
+
+def is_too_slow(search: Search, width: int, resources: Resources) -> bool:
+    (a, b), (c, d) = map(search.span, (search.source, search.target))
+    return (b - a) * (d - c) * width > EXACT_PRODUCTS * (
+        CARD_THREADS if resources.device.is_card else resources.threads
+    )
+
+
+@dataclass(frozen=True)
+class Lists:
+    export: Mapped
+    search: Search
+    count: int
+    linked: Graph | None  # whose edges are barred
+    resources: Resources
+    approximate: bool
+
+    @property
+    def _values(self) -> int:
+        """Those that one array may hold."""
+        return max(min(self.resources.memory, self.resources.gpu_room or 2**62) // 64, 1)
+
+    def _rows(self, nodes: np.ndarray | slice) -> Tensor:
+        return self.search.prepared(self.export.vectors[nodes])
+
+    def _barred(self, nodes: np.ndarray) -> Pairs:
+        return with_selves(nodes, links_of(self.linked, nodes) if self.linked else None)
+
+    def _exact(self, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
+        device, (first, last) = self.resources.device, self.search.span(self.search.target)
+        at_once = max(min(SCORES_AT_ONCE, self._values // device.grain), 1)
+        ranking = Ranking(self._rows(nodes), self.count, self._barred(nodes), device, at_once)
+        for start, stop in spans(last - first, max(1, min(self._values, 2**23) // self.export.manifest["width"])):
+            ranking.offer(first + start, self._rows(slice(first + start, first + stop)))
+        return ranking.result()
+
+    @cached_property
+    def _index(self) -> tuple[Index, float]:
+        """One sample of queries sets how far it looks, and another measures its recall."""
+        index = Index(
+            self._rows, self.search.span(self.search.target), self.export.manifest["width"], self.resources.memory
+        )
+        samples = np.random.default_rng(0).integers(*self.search.span(self.search.source), (2, CHECKED))
+        truths = [self._exact(nodes)[1] for nodes in samples]
+
+        def recall(sample: int) -> float:
+            found, truth = self._through(index, samples[sample])[1], truths[sample]
+            return float((truth[:, :, None] == found[:, None]).any(2)[truth >= 0].float().mean().nan_to_num(1))
+
+        while index.probes < index.lists and recall(0) < WANTED_RECALL:
+            index.probes *= 2
+        return index, recall(1)
+
+    def _through(self, index: Index, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
+        scores, found = index.search(self._rows(nodes), self.count, self._barred(nodes))
+        if (short := found[:, -1] < 0).any():
+            scores[short], found[short] = self._exact(nodes[short.numpy()])
+        return scores, found
+
+    @property
+    def recall(self) -> float | None:
+        return self._index[1] if self.approximate else None
+
+    def parts(self, work: Location) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Queries, their scores and their nodes."""
+        (first, last), width = self.search.span(self.search.source), self.export.manifest["width"]
+        size = min(MOST_QUERIES, power_of_two(self._values // (width + 8 * self.count)))
+        about = self.export.manifest["key"], self.search.source, self.search.target, self.count, self.approximate
+        folder = work / digest(about, self.linked and self.linked.fingerprint)
+        with track("Searching", last - first, "nodes") as meter:
+            for start, stop in spans(last - first, size):
+                nodes, file = np.arange(first + start, first + stop), folder / f"{start}-{stop}.npz"
+                if not file.exists():
+                    scores, found = self._through(self._index[0], nodes) if self.approximate else self._exact(nodes)
+                    with file.writing() as stream:
+                        np.savez(stream, scores=scores.numpy(), found=found.to(torch.int32).numpy())
+                stored = np.load(io.BytesIO(file.read_bytes()))
+                yield nodes, stored["scores"], stored["found"]
+                meter.advance(len(nodes))
+
+
+def write_lists(lists: list[Lists], out: Location, work: Location) -> dict[str, Any]:
+    export, searches = lists[0].export, [each.search for each in lists]
+
+    def tables() -> Iterator[pa.Table]:
+        for own in lists:
+            for nodes, scores, found in own.parts(work):
+                rows, ranks = np.nonzero(found >= 0)
+                columns = {
+                    "id": export.ids(nodes[rows], (each.source for each in searches)),
+                    "neighbor": export.ids(found[rows, ranks], (each.target for each in searches)),
+                    "rank": pa.array(ranks + 1, pa.int32()),
+                    "score": pa.array(scores[rows, ranks]),
+                }
+                kinds = {"type": own.search.source, "neighbor_type": own.search.target}
+                yield pa.table(
+                    columns | {key: pa.repeat(kind["name"], len(rows)) for key, kind in kinds.items() if kind}
+                )
+
+    described = [
+        {
+            "from": each.search.source and each.search.source["name"],
+            "to": each.search.target and each.search.target["name"],
+            "measure": each.search.measure,
+            "exact": not each.approximate,
+            "recall": each.recall,
+        }
+        for each in lists
+    ]
+    about = {"model": export.manifest["model"], "unlinked": lists[0].linked is not None, "searches": described}
+    return about | {"out": str(out), "rows": write_answers(out, tables(), json.dumps(about))}

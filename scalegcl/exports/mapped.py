@@ -1,0 +1,71 @@
+"""An export with any row at hand, and a Parquet file of answers about its nodes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scalegcl.base.errors import InputError
+from scalegcl.storage.exports import NpyFiles, blocks_of, load_embeddings, manifest_at
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import ExportManifest, NodeType
+from scalegcl.storage.npy import write_rows
+
+MARK = b"scalegcl-answers"
+
+
+@dataclass(frozen=True)
+class Mapped:
+    manifest: ExportManifest
+    vectors: np.ndarray
+    all_ids: np.ndarray
+
+    @classmethod
+    def of(cls, path: Location, work: Path) -> "Mapped":
+        """Parquet, and whatever is remote, is first copied into `work`."""
+        manifest = manifest_at(path)
+        if "shards" not in manifest and not NpyFiles.at(path).vectors.remote:
+            loaded = load_embeddings(path)
+            return cls(manifest, loaded.vectors, loaded.ids)
+        kind = max((ids.dtype for ids, _ in blocks_of(path, 2**22)), key=lambda kind: kind.itemsize)
+        write_rows(work / "ids.npy", (ids for ids, _ in blocks_of(path, 2**22)), kind)
+        vectors = (read() for _, read in blocks_of(path, 2**22))
+        write_rows(work / "vectors.npy", vectors, manifest["precision"], (manifest["width"],))
+        return cls(manifest, *(np.load(work / name, mmap_mode="r") for name in ("vectors.npy", "ids.npy")))
+
+    def ids(self, rows: np.ndarray | slice, kinds: Iterable[NodeType | None] = (None,)) -> pa.Array:
+        """Integers, if they are that in all of these types."""
+        ids = pa.array(self.all_ids[rows])
+        as_text = pa.types.is_string(ids.type)
+        return ids.cast(pa.int64()) if as_text and all(kind and kind["integer_ids"] for kind in kinds) else ids
+
+
+def check_answers(out: Location) -> None:
+    """Only an earlier file of answers is replaced."""
+    if not out.name.lower().endswith(".parquet") or (out.exists() and not out.is_file()):
+        raise InputError(f"--out {out} must be a file whose name ends in .parquet.")
+    if out.exists() and out.size():
+        with out.open() as file:
+            try:
+                ours = MARK in (pq.read_schema(file).metadata or {})
+            except pa.ArrowInvalid:
+                ours = False
+        if not ours:
+            raise InputError(f"{out} exists, and scalegcl did not write it. Choose another --out, or remove it.")
+
+
+def write_answers(out: Location, tables: Iterable[pa.Table], about: str) -> int:
+    """It appears whole, with `about` in its metadata. There must be a table, even an empty one. Return the rows."""
+    rows, remaining = 0, iter(tables)
+    table: pa.Table | None = next(remaining)
+    out = out.resolved()
+    out.parent.remove_partials(f"{out.name}.")
+    assert table is not None
+    with out.writing() as file, pq.ParquetWriter(file, table.schema.with_metadata({MARK: about})) as writer:
+        while table is not None:
+            writer.write_table(table)
+            rows, table = rows + len(table), next(remaining, None)
+    return rows

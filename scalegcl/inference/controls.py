@@ -1,0 +1,108 @@
+"""Embeddings that need no training. Where there is a choice, each function yields the candidates in turn."""
+
+import copy
+from collections.abc import Generator, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scalegcl.base.parallel import spans
+from scalegcl.graph.store import Graph
+from scalegcl.inference.embedding import Embedding, unit_rows
+from scalegcl.inference.engine import Engine
+from scalegcl.inference.spectral import top_vectors
+from scalegcl.inference.tiles import Tiles
+from scalegcl.model.scaling import Scaling
+
+DEPTHS, MEANS, RANKS = (1, 2, 4, 8, 16), (2, 4, 8, 16, 32), (32, 64, 128, 256)
+STACKED_COLUMNS, SAMPLED_NODES, SAMPLED_VALUES = 128, 2**12, 2**23
+
+# One is usable only until the next is asked for.
+Candidates = Generator[tuple[dict[str, int], Embedding], None, None]
+
+
+def _scaled(engine: Engine, scaling: Scaling, graph: Graph) -> Tiles:
+    return engine.features(graph.x, scaling.affine(graph.x))
+
+
+def features(engine: Engine, scaling: Scaling, graph: Graph) -> Candidates:
+    yield {}, Embedding.of(engine, _scaled(engine, scaling, graph), normalised=True)
+
+
+def _deeper(engine: Engine, matrix: Tiles, depths: tuple[int, ...], plain_means: bool = False) -> Candidates:
+    """Each goes on from the one before."""
+    means = engine.adjacency.normalised("looped mean") if plain_means else None
+    for done, depth in zip((0, *depths), depths, strict=False):
+        matrix = engine.hops(matrix, depth - done, f"Depth {depth}", means=means)
+        yield {"depth": depth}, Embedding.of(engine, matrix, normalised=True)
+
+
+def propagated(engine: Engine, scaling: Scaling, graph: Graph) -> Candidates:
+    return _deeper(engine, _scaled(engine, scaling, graph), DEPTHS)
+
+
+def _some_nodes(graph: Graph, width: int) -> np.ndarray:
+    count = min(graph.num_nodes, SAMPLED_NODES, max(SAMPLED_VALUES // width, 2 * STACKED_COLUMNS))
+    return np.sort(np.random.default_rng(0).choice(graph.num_nodes, count, replace=False))
+
+
+def _principal_axes(scaling: Scaling, graph: Graph) -> Tensor:
+    rows = copy.deepcopy(scaling).cpu()(torch.tensor(graph.features[_some_nodes(graph, graph.shape.features)]))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return torch.svd_lowrank(rows - rows.mean(0), min(STACKED_COLUMNS + 16, *rows.shape), 3)[2][:, :STACKED_COLUMNS]
+
+
+def stack_width(features: int) -> int:
+    return 3 * min(features, STACKED_COLUMNS) + 2
+
+
+def stack(engine: Engine, scaling: Scaling, graph: Graph) -> Candidates:
+    """A node's features, their mean over its neighbours, that mean again, and its log degree with their mean."""
+    wide, device = graph.shape.features > STACKED_COLUMNS, engine.device
+    axes = device.put(_principal_axes(scaling, graph)) if wide else None
+    width, given = graph.shape.features if axes is None else axes.shape[1], _scaled(engine, scaling, graph)
+
+    def with_degrees(block: tuple[int, int]) -> Iterator[Tensor]:
+        degrees, done = device.put(torch.from_numpy(graph.degrees(np.arange(*block))).float().log1p_()), 0
+        for rows in engine.pieces(given, block):
+            yield torch.cat([rows if axes is None else rows @ axes, degrees[done : done + len(rows), None]], 1)
+            done += len(rows)
+
+    own = engine.fill(width + 1, None, with_degrees, "Stack")
+    near = engine.hops(own, 1, "Stack, one hop", keep=True)
+    far = engine.hops(near, 1, "Stack, two hops", keep=True)
+
+    def side_by_side(*parts: Tensor) -> Tensor:
+        return torch.cat([*(part[:, :-1] for part in parts), *(part[:, -1:] for part in parts[:2])], 1)
+
+    total = 3 * width + 2
+    sample = Embedding(engine, (own, near, far), total, side_by_side).take(_some_nodes(graph, total))
+    centre, gain = sample.mean(0), torch.empty(total)
+    for start, stop in spans(3 * width, width) + [(3 * width, total)]:
+        size = (sample - centre)[:, start:stop].square().sum(1).mean().sqrt()
+        gain[start:stop] = 1 / size if size > 1e-5 else 0
+    centre, gain = device.put(centre), device.put(gain)
+    yield {}, Embedding(engine, (own, near, far), total, lambda *parts: (side_by_side(*parts) - centre) * gain, True)
+
+
+def spectral_width(nodes: int) -> int:
+    return min(nodes, 256 if nodes <= 250_000 else 128)
+
+
+def spectral(engine: Engine, _: Scaling, graph: Graph) -> Candidates:
+    """The leading eigenvectors as unit rows, averaged over each node and its neighbours a number of times."""
+    vectors = top_vectors(engine, graph, spectral_width(graph.num_nodes)).vectors
+    rows = engine.map(unit_rows, [vectors], vectors.width, None, "Unit rows")
+    return _deeper(engine, rows, MEANS, plain_means=True)
+
+
+def singular(engine: Engine, _: Scaling, graph: Graph) -> Candidates:
+    """Between two types, those are singular vectors. Times √(d + τ), their inner product keeps popularity."""
+    found = top_vectors(engine, graph, spectral_width(graph.num_nodes))
+    assert found.vectors.scale is not None
+    found.vectors.scale = found.vectors.scale.square()  # A row is read divided by its scale, which was R.
+    gain = engine.device.put(found.values.clamp(min=0).sqrt())
+    for rank in sorted({min(rank, found.vectors.width) for rank in RANKS}):
+        yield {"rank": rank}, Embedding(engine, (found.vectors,), rank, lambda rows, k=rank: rows[:, :k] * gain[:k])

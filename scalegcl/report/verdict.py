@@ -1,0 +1,63 @@
+"""The verdict, in words."""
+
+from typing import Any
+
+from scalegcl.report.summary import SCORES, TITLES, deciding, percent, scored_rows
+
+OUTCOMES = {"ahead": "beat", "level": "is level with", "behind": "did not beat"}
+NO_CONTROLS = "The controls were not scored, so what training bought is unknown."
+
+
+def _range(interval: list[float]) -> str:
+    return " to ".join(map(percent, interval))
+
+
+def standing(found: dict[str, Any], scores: dict[str, Any]) -> str:
+    """Where the scores stand, whatever the controls did."""
+    if found["outcome"] == "too few":
+        return "There is too little test data for a verdict."
+    score, interval = found["score"], _range(found["interval"])
+    text = f"{SCORES[score]} is {percent(scores[score])}, with a 95% interval of {interval}"
+    if found["outcome"] == "chance":
+        return f"The vectors cannot tell the classes apart: {text}, and chance gives {percent(found['chance'])}."
+    return f"The {text}."
+
+
+def _against(outcome: str, rival: str, ours: float, theirs: float, unit: str) -> str:
+    scores = f"{percent(ours)} against {percent(theirs)} test {unit}"
+    return f"Training {OUTCOMES[outcome]} the best control, {TITLES[rival]}: {scores}."
+
+
+def _of_version_1(scores: dict[str, Any], links: bool) -> str:
+    """Its metrics have no intervals."""
+    score, controls = deciding(scores, links), {name: each for name, each in scores["controls"].items() if each}
+    if not controls:
+        return NO_CONTROLS
+    rival = max(controls, key=lambda name: controls[name]["valid"][score])
+    ours, theirs = scores["test"][score], controls[rival]["test"][score]
+    outcome = "level" if abs(ours - theirs) < 0.003 else "ahead" if ours > theirs else "behind"
+    return _against(outcome, rival, ours, theirs, SCORES[score])
+
+
+def verdict(metrics: dict[str, Any]) -> str:
+    links = not scored_rows(metrics)
+    if links and not scored_rows(metrics, links=True):
+        return "Nothing was scored, so there is no verdict."
+    scores = metrics["link_prediction"] if links else metrics
+    if not (found := scores.get("verdict")):
+        return _of_version_1(scores, links)
+    test, score = scores["test"], found["score"]
+    if found["outcome"] in OUTCOMES:
+        theirs = scores["controls"][found["rival"]]["test"][score]
+        unit = SCORES[score] + (f"@{scores['k']}" if links else "")
+        text = _against(found["outcome"], found["rival"], test[score], theirs, unit)
+        text += f" The difference has a 95% interval of {_range(found['margin_interval'])}."
+    else:
+        text = standing(found, test) + (f" {NO_CONTROLS}" if found["outcome"] == "no control" else "")
+    rarest, precision = found.get("rarest"), test.get("average_precision")
+    if rarest and precision is not None and rarest["share"] < 1 / 3 and found["outcome"] != "too few":
+        text += (
+            f" For the class {rarest['name']}, average precision is {percent(precision)}, "
+            f"and guessing gives {percent(rarest['share'])}."
+        )
+    return text

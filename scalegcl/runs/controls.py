@@ -1,0 +1,115 @@
+"""The controls' scores. Runs that differ in seed, method or epochs share most of them, through the cache."""
+
+import inspect
+import uuid
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from scalegcl.base.errors import Damaged, InputError
+from scalegcl.base.progress import say
+from scalegcl.evaluation import classification, fairness, intervals, links, newton, probe, tasks
+from scalegcl.graph import splits
+from scalegcl.graph.store import Shape
+from scalegcl.inference import controls, embedding, ranking, spectral
+from scalegcl.inference.controls import Candidates
+from scalegcl.inference.embedding import Embedding
+from scalegcl.inference.engine import Engine
+from scalegcl.model.model_file import Model
+from scalegcl.planning.disk import Cost, check_disk
+from scalegcl.planning.inference import Matrices, plan_inference, plan_probe
+from scalegcl.report.summary import CONTROLS
+from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.manifests import CONTROL, ControlScores
+
+GIVE_UP_BEHIND = 0.02  # the share of the best validation score by which a deeper candidate must fall short
+USUAL = {"depth": 2}, {"rank": controls.RANKS[-1]}  # without validation data
+
+
+@dataclass(frozen=True)
+class Scorer:
+    score: Callable[[Embedding, float], dict[str, Any]]  # given the validation score to beat
+    name: str  # of the score that decides
+    about: object  # all else that the scores depend on
+    between_types: bool = False
+    validated: bool = True
+
+
+def _scoring_code() -> str:
+    """A digest of the code that makes a control's score, so that no remembered one outlives a change to it."""
+    modules = classification, fairness, intervals, links, newton, probe, tasks, splits
+    return digest([inspect.getsource(module) for module in (*modules, controls, embedding, ranking, spectral)])
+
+
+def own_matrices(shape: Shape) -> dict[str, Matrices]:
+    """Those of the controls that do not fit wherever the run itself does."""
+    stacked, leading = controls.stack_width(shape.features), controls.spectral_width(shape.nodes)
+    return {"stack": Matrices(stacked // 3 + 1, stacked + 1), "spectral": Matrices(leading, leading)}
+
+
+def _refusal(space: Workspace, matrices: Matrices) -> str | None:
+    sizes = space.graph.shape, space.settings, space.resources
+    try:
+        plan = plan_inference(*sizes, space.team.size, matrices=matrices)
+        plan_probe(*sizes, plan.held, matrices.held)
+        check_disk([Cost("evaluate", plan.usage, 0, space.scratch, "choose another --out")])
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _best(candidates: Candidates, scorer: Scorer) -> dict[str, Any]:
+    best: dict[str, Any] = {}
+    highest = -1.0
+    with closing(candidates):
+        for choice, vectors in candidates:
+            # Every worker holds some of the rows, so all take part.
+            scores = vectors.engine.team.collect(scorer.score(vectors, highest))[0]
+            value = (scores["valid"] or {}).get(scorer.name) or 0
+            if "test" in scores:
+                best, highest = scores | choice, value if scorer.validated else -1
+            if value < highest * (1 - GIVE_UP_BEHIND) or (choice in USUAL and not scorer.validated):
+                break
+    return best
+
+
+def _remembered(memo: Location) -> ControlScores | None:
+    with suppress(Damaged):
+        return CONTROL.read(memo)
+    return None
+
+
+def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: list[str]) -> dict[str, Any]:
+    graph, scaling, settings = space.graph, initial.encoder.scaling, space.settings.embed
+    inputs = [space.encoding.id, scaling.mode, scaling.shift.tolist(), scaling.gain.tolist(), settings.precision]
+
+    def untrained(engine: Engine, *_: object) -> Candidates:
+        yield {}, embedding.embed(engine, initial.encoder, graph.x, settings)
+
+    makers: dict[str, tuple[Callable[..., Candidates], object]] = {
+        "features": (controls.features, inputs),
+        "propagated": (controls.propagated, inputs),
+        "stack": (controls.stack, inputs),
+        "spectral": (controls.singular if scorer.between_types else controls.spectral, settings.precision),
+        "untrained": (untrained, [initial.id, settings.model_dump()]),
+    }
+    scores: dict[str, Any] = dict.fromkeys(CONTROLS)
+    for name, (make, depends_on) in makers.items():
+        edges = graph.fingerprint, graph.manifest["fingerprint"], graph.shape.weighted
+        key = digest(_scoring_code(), name, depends_on, edges, scorer.about, space.settings.evaluate.model_dump())
+        memo, matrices = Location(cache_root()) / "controls" / f"{key}.json", own_matrices(graph.shape).get(name)
+        if (known := space.team.lead(partial(_remembered, memo))) is None:
+            if matrices and (refusal := space.team.lead(partial(_refusal, space, matrices))):
+                warnings.append(f"The control {CONTROLS[name]} is left out. {refusal}")
+                continue
+            say(f"Control: {name}")
+            # A candidate's tiles are gone once the next is made, so a killed job cannot go on from them.
+            with space.engine(space.team.lead(lambda: uuid.uuid4().hex), matrices=matrices) as engine:
+                known = {"scores": _best(make(engine, scaling, graph), scorer)}
+            space.team.lead(partial(CONTROL.write, memo, known))
+        scores[name] = known["scores"]
+    return scores

@@ -1,0 +1,89 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import scalegcl
+from scalegcl.evaluation import classifier
+from tests.support import close, write_shop
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shop")
+    scalegcl.run(str(write_shop(folder)), folder / "run", epochs=2, controls=False, settings={"encoder.width": 16})
+    return folder / "run"
+
+
+@pytest.fixture
+def predict(cli, trained, tmp_path):
+    shutil.copytree(trained, tmp_path / "run")
+
+    def run(*options, status=0):
+        printed = cli("predict", tmp_path / "run", "--out", tmp_path / "p.parquet", "--json", *options, status=status)
+        return printed.err if status else (json.loads(printed.out), pd.read_parquet(tmp_path / "p.parquet"))
+
+    return run
+
+
+@pytest.mark.parametrize("held", [1000, 60], ids=["in memory", "streamed"])
+def test_it_is_scikit_learns_regression_on_all_the_labels(predict, trained, monkeypatch, held):
+    monkeypatch.setattr(classifier, "HELD_ROWS", held)
+    monkeypatch.setattr(classifier, "PENALTIES", (1.0,))
+    about, found = predict()
+    assert found["id"].tolist() == list(range(90)) and set(found["type"]) == {"user"} and about["labelled"] == 90
+    z = np.array(scalegcl.load_embeddings(trained, type="user").vectors, np.float64)
+    z /= np.linalg.norm(z, axis=1, keepdims=True)
+    z = (z - z.mean(0)) / np.sqrt(z.var(0).sum())
+    reference = LogisticRegression(tol=1e-10, solver="newton-cholesky").fit(z, [f"g{i % 3}" for i in range(90)])
+    shares = found[[f"probability_{name}" for name in reference.classes_]].to_numpy()
+    close(shares, reference.predict_proba(z), 1e-3 if held > 90 else 2e-2)
+    assert found["prediction"].tolist() == reference.classes_[shares.argmax(1)].tolist()
+    close(found["probability"].to_numpy(), shares.max(1))
+
+
+def test_labels_that_arrive_later_and_a_newer_graph(cli, predict, tmp_path):
+    rows = "".join(f"{i};{'yes' if i % 3 else 'no'}\n" for i in range(50))
+    (file := tmp_path / "later.csv").write_text(f"ID;Returned\n{rows}\n999;no\n")
+    about, found = predict("--labels", file, "--type", "item")
+    assert set(found["type"]) == {"item"} and about["labelled"] == 50 and "1 of the ids" in about["warnings"][0]
+    assert about["scores"]["cross_validated"]["auc"] > 0.7
+
+    newer = write_shop(tmp_path / "newer", items=66, rows=1000)
+    cli("embed", tmp_path / "run", "--graph", newer, "--out", tmp_path / "newer.parquet")
+    file.unlink()
+    again, found = predict("--embeddings", tmp_path / "newer.parquet")
+    assert again["key"] == about["key"] and found["id"].tolist() == list(range(66))
+    assert set(found["prediction"]) <= {"yes", "no"}
+    cli("verify", tmp_path / "run")
+
+
+def test_several_labels_a_node_give_lists(predict, tmp_path):
+    rows = "".join(f"{i},g{i % 3}|{'all'}\n" for i in range(90))
+    (tmp_path / "tags.csv").write_text(f"id,tags\n{rows}")
+    about, found = predict("--labels", tmp_path / "tags.csv")
+    assert about["several"] and all("all" in each for each in found["prediction"])
+    assert [len(each) for each in found["prediction"]] == [len(each) for each in found["probability"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,label\n1,a\n2,a\n", "at least two classes"),
+        ("id,label\nx,a\ny,b\n", "No id in"),
+        ("id,label\n1,a\n1,b\n2,b\n", "two labels"),
+        ("id,colour,size\n1,a,b\n2,b,c\n", "--label-column"),
+    ],
+)
+def test_bad_labels_are_refused_with_their_cause(predict, tmp_path, text, cause):
+    (tmp_path / "labels.csv").write_text(text)
+    assert cause in predict("--labels", tmp_path / "labels.csv", status=2)
+    assert not (tmp_path / "p.parquet").exists()
+
+
+def test_another_models_export_is_refused(predict, trained, tmp_path):
+    scalegcl.run(str(trained.parent / "shop.toml"), tmp_path / "other", epochs=0, controls=False)
+    assert "another model" in predict("--embeddings", tmp_path / "other", status=2)
