@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,10 +111,13 @@ def to_pyg(run: PathLike) -> "torch.nn.Module":
     from scalegcl.model.pyg_input import PygInput
     from scalegcl.model.pyg_model import PygEncoder
     from scalegcl.runs.folder import RunFolder
+    from scalegcl.runs.spectra import structure_for
 
     with explained():
         model, encode = Model.of_run(run), None
         if not model.encoding.is_plain:
             known = RunFolder(os.fspath(run)).started()["graph"]
-            encode = PygInput(model.encoding, Path(known["folder"]), known["fingerprint"])
+            encode = PygInput(
+                model.encoding, Path(known["folder"]), known["fingerprint"], partial(structure_for, model)
+            )
         return PygEncoder(model.encoder, model.encoding.weighted, encode)

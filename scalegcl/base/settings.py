@@ -55,6 +55,11 @@ class InputSettings(Section):
     compressed_width: Count = setting(
         192, "The columns to which words, many categories and wide sparse features shrink"
     )
+    spectral: Whole | Literal["auto"] = setting(
+        "auto",
+        "The [spectral columns](methods.md#spectral-columns) that the encoder takes. `auto` gives them to a graph "
+        "with no features but a few flags and counts. With 0, such a graph gets noise",
+    )
 
 
 class EncoderSettings(Section):
@@ -98,7 +103,14 @@ class TrainSettings(Section):
         "hash", "`hash` holds edges out at random, and `time` the latest. A graph with times gets `time`"
     )
     hidden_edges: str = setting("", "A file of edges that training must not see. `--test-edges` sets it for a new run")
+    check: bool = setting(False, "[Let held-out edges decide](methods.md#the-check) whether to keep what training did")
     init_from: str = setting("", "A run whose encoder and scaling to start from")
+
+
+class OutputSettings(Section):
+    parts: bool = setting(False, "Put a vector together from [several parts](methods.md#the-parts-of-a-vector)")
+    spectral: Whole = setting(0, "The most spectral columns among those parts")
+    trim: bool = setting(False, "Leave out columns that no part needs. It is off if you give `encoder.width`")
 
 
 class EmbedSettings(Section):
@@ -106,7 +118,8 @@ class EmbedSettings(Section):
 
     hops: Whole = setting(10, "How far the encoder's output is spread over the graph: n in Z = H + ÂⁿH. 0 gives Z = H")
     own_share: Share = setting(
-        0.0, "The share of a vector that describes the node [on its own](methods.md#own-columns)"
+        0.0,
+        "The share of a vector that describes the node [apart from its surroundings](methods.md#the-parts-of-a-vector)",
     )
     own_length: Positive = setting(0.25, "That part's length, as a multiple of the rest's")
     unit_rows: bool = setting(True, "Scale each vector to length 1")
@@ -161,16 +174,20 @@ class ResourceSettings(Section):
 
 class Settings(Section):
     method: str = setting(
-        "ggd", "`ggd`, `grade`, `grace`, `dgi`, `cca-ssg`, `gbt`, `bgrl` or `supervised`: see [Methods](methods.md)"
+        "ggd",
+        "[One of](methods.md) `ggd`, `spectral`, `grade`, `grace`, `dgi`, `cca-ssg`, `gbt`, `bgrl` and `supervised`",
     )
     recipe: str = setting(
-        "auto", "`auto` is a named graph's own, or else `default`. Name another, such as `ogbn-products`, to use it"
+        "auto",
+        "`default`; `paper`, for the method's paper's settings; or a graph's name, for those of that graph. "
+        "`auto` is `paper` on a named graph, except for GGD on OGB's, and otherwise `default`",
     )
     seed: Annotated[int, Field(ge=0, lt=2**63)] = setting(0, "Decides every random choice in training")
     inputs: InputSettings = InputSettings()
     encoder: EncoderSettings = EncoderSettings()
     sampler: SamplerSettings = SamplerSettings()
     train: TrainSettings = TrainSettings()
+    output: OutputSettings = OutputSettings()
     embed: EmbedSettings = EmbedSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
@@ -190,6 +207,10 @@ class Settings(Section):
         """From the seeds outwards."""
         return self.sampler.num_neighbors * (self.encoder.layers // len(self.sampler.num_neighbors))
 
+    @property
+    def is_untrained(self) -> bool:
+        return self.method == "spectral"
+
     def batch_size(self, num_nodes: int) -> int:
         return num_nodes if self.sampler.full_batch else min(self.sampler.batch_size, num_nodes)
 
@@ -197,5 +218,5 @@ class Settings(Section):
         return -(-num_nodes // self.batch_size(num_nodes))
 
     def steps(self, num_nodes: int) -> int:
-        steps = self.train.epochs * self.steps_per_epoch(num_nodes)
+        steps = 0 if self.is_untrained else self.train.epochs * self.steps_per_epoch(num_nodes)
         return min(steps, self.train.max_steps or steps)

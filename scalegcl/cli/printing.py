@@ -115,7 +115,7 @@ def graph(result: Result, place: str) -> None:
         line("Direction: not used. If it means something, add --directed")
     line(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
     if (origin := result["notes"].get("features")) == "structural":
-        line("Features: none, so each node gets structural ones, seeded by its id")
+        line("Features: none, so a run makes structural ones from the edges")
     else:
         line(f"Features: {shape['features']:,} columns{f' from {origin}' if origin else ''}")
     several = ", several a node" if "memberships.npy" in result["files"] else ""

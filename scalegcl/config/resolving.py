@@ -7,13 +7,16 @@ from scalegcl.config.schema import depth_of, inputs_of, options_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
 from scalegcl.graph.store import Graph, Shape
 from scalegcl.methods.registry import method_class
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import RUN
+from scalegcl.storage.run_files import MANIFEST
 
 HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
 FEW_LABELS = 1000
 # Changing any other setting changes the weights that a step gives.
 NOT_TRAINING = ("embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps")
 # What runs did before there were settings for it.
-AT_FIRST: Tree = {"inputs": {"columns": "numbers", "weights": False}}
+AT_FIRST: Tree = {"inputs": {"columns": "numbers", "weights": False, "spectral": 0}}
 
 
 def predates_inputs(saved: Tree) -> bool:
@@ -21,8 +24,8 @@ def predates_inputs(saved: Tree) -> bool:
     return inputs_of(merge(AT_FIRST, saved)) == inputs_of(AT_FIRST)
 
 
-def _inherited_encoder(overrides: Tree) -> Tree:
-    """A run that starts from another's weights has its encoder."""
+def _inherited(overrides: Tree) -> Tree:
+    """A run that starts from another's weights has its encoder, and with its method also the layout of its vectors."""
     source = overrides.get("train", {}).get("init_from")
     if not source:
         return {}
@@ -34,7 +37,12 @@ def _inherited_encoder(overrides: Tree) -> Tree:
         raise InputError(
             f"encoder.{key} is {getattr(inherited, key)} in {source}, whose weights this run starts from. Leave it out."
         )
-    return {"encoder": inherited.model_dump()}
+    saved = (RUN.read(Location(source) / MANIFEST) or {}).get("settings")
+    if not saved or saved["method"] != overrides.get("method", Settings().method):
+        return {"encoder": inherited.model_dump()}
+    layout = resume(saved, {}).model_dump(include={"output", "embed"})
+    del layout["embed"]["precision"]
+    return layout | {"encoder": inherited.model_dump()}
 
 
 def _for_scoring(asked: Tree, method: str, graph: Graph | None) -> Tree:
@@ -48,18 +56,22 @@ def _for_scoring(asked: Tree, method: str, graph: Graph | None) -> Tree:
 
 def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest: bool = False) -> Settings:
     """The settings of a new run. Without the graph, they have all that its content may add, or none if `lightest`."""
-    asked = merge(_inherited_encoder(overrides), overrides)
+    asked = merge(_inherited(overrides), overrides)
     if asked.get("sampler", {}).get("backend") == "pyg":
         asked = merge({"sampler.full_batch": False}, asked)  # Asking for a sampler is asking to sample.
     if (depth := depth_of(asked)) > 1:
         asked = merge({"encoder.layers": depth}, asked)
-    method, name = asked.get("method", Settings().method), asked.get("recipe", "auto")
-    name = shape.recipe if name == "auto" else name
+    method = asked.get("method", Settings().method)
+    name = recipes.chosen(asked.get("recipe", "auto"), method, shape)
+    if method == "spectral" and name != recipes.DEFAULT:
+        raise InputError("--method spectral has only the default recipe. Leave recipe out.")
     recipe = merge(_for_scoring(asked, method, graph), *recipes.tables(name, method, shape))
     recipe[method] = recipe.pop("options", {})
     settings = validate(merge(recipe, asked))
     if name == recipes.DEFAULT and not lightest:
-        settings = validate(merge(recipe, recipes.default.following(settings, shape, graph), asked))
+        settings = validate(merge(recipe, recipes.default.following(settings, shape, graph, asked), asked))
+    if settings.is_untrained and not lightest and not (settings.output.parts and settings.output.spectral):
+        raise InputError("--method spectral needs output.parts and output.spectral. Leave them out.")
     if settings.train.holdout == "auto":
         # Without labels, held-out edges are the only way to score a run.
         wanted = settings.evaluate.enabled and shape.edges > 0 and not settings.evaluate.test_edges

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from scalegcl.base.parallel import spans
+from scalegcl.base.progress import track
 from scalegcl.evaluation.fairness import fairness
 from scalegcl.evaluation.probe import PENALTIES, Probe, Problem
 from scalegcl.evaluation.tasks import Answers, Task, precision_recall
@@ -61,7 +62,11 @@ class Classification:
 
     def __call__(self, rows: Rows, to_beat: float = -1, unit: bool = True) -> dict[str, Any]:
         """The test nodes are scored only if the validation nodes' score is above `to_beat`."""
-        fits = [self._fit(rows, fold, unit) for fold in self.folds]
+        fits = []
+        with track("Fitting the probe", len(self.folds), "splits") as meter:
+            for fold in self.folds:
+                fits.append(self._fit(rows, fold, unit))
+                meter.advance()
         scores: dict[str, Any] = {"valid": self._scores(Answers.joined([answers for _, answers in fits]))}
         if (scores["valid"][self.task.score] or 0) <= to_beat:
             return scores

@@ -148,6 +148,12 @@ class LinkPrediction:
         means = *sampled.mean(0).tolist(), *listed.mean(0).tolist()
         return dict(zip(("auc", "mrr", "recall", "ndcg"), means, strict=True)), listed[:, 0]
 
+    def each_auc(self, ranker: Ranker) -> np.ndarray:
+        return np.concatenate([self._sampled(ranker, each)[:, 0].numpy() for each in self._asked["test"]])
+
+    def each_ndcg(self, ranker: Ranker) -> np.ndarray:
+        return np.concatenate([self._listed(ranker, each, TEST_QUERIES)[:, 1] for each in self._asked["test"]])
+
     def __call__(self, ranker: Ranker, to_beat: float = -1) -> dict[str, Any]:
         """The test edges are scored only if the validation edges' recall is above `to_beat`."""
         valid = self._part(ranker, "valid", VALID_QUERIES)[0]

@@ -38,10 +38,10 @@ class Adjacency(Csr):
         """The diagonal of S = (D + I)^-1/2."""
         return self.degrees().add_(1).rsqrt_()
 
-    def damped(self) -> tuple[Tensor, Topology]:
-        """The diagonal of R = (D + τ)^-1/2, with τ the mean degree; and R²A, which takes R·X to R·(RAR)·X."""
+    def damped(self, damping: float | None = None) -> tuple[Tensor, Topology]:
+        """The diagonal of R = (D + τ)^-1/2, and R²A, which takes R·X to R·(RAR)·X. τ defaults to the mean degree."""
         degrees = self.degrees()
-        left = degrees.add_(degrees.mean().clamp(min=1e-30)).reciprocal_()
+        left = degrees.add_(damping or degrees.mean().clamp(min=1e-30)).reciprocal_()
         means = Topology(self.indptr, self.indices, left, None, False, self.undirected, weights=self.weights)
         return (left / left.max()).sqrt_(), means
 

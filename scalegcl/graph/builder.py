@@ -159,7 +159,7 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
         "name": source.name,
         # A graph that format version 1 could hold keeps the fingerprint that it had there.
         "fingerprint": digest(digests, source.feature_names, source.class_names, *([more] if more else [])),
-        "shape": asdict(shape),
+        "shape": {key: value for key, value in asdict(shape).items() if key != "spectral"},  # Only a view has any.
         "counts": counts,
         "notes": source.notes,
         "files": {path.name: path.stat().st_size for path in paths},

@@ -38,6 +38,16 @@ def node_hashes(graph: Graph, start: int, stop: int) -> np.ndarray:
 
 
 @serial
+def tickets(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A number in [0, 1) for each pair of hashes, the same either way round."""
+    out = np.empty(len(first))
+    for i in range(len(out)):
+        one, other = first[i], second[i]
+        out[i] = (draw(draw(min(one, other), 0, 1) ^ max(one, other), 0, 2) >> np.uint64(11)) / 2.0**53
+    return out
+
+
+@serial
 def noise(key: int, seeds: np.ndarray, width: int) -> np.ndarray:
     """A row for each seed, near enough to standard normal: every value is a sum of four uniform ones."""
     out = np.empty((len(seeds), width), np.float32)

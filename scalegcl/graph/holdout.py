@@ -13,9 +13,8 @@ from scalegcl.base.parallel import spans
 from scalegcl.base.progress import say
 from scalegcl.graph.derived import derived
 from scalegcl.graph.edge_rows import ends_of, is_first
-from scalegcl.graph.hashes import node_hashes
+from scalegcl.graph.hashes import node_hashes, tickets
 from scalegcl.graph.store import Graph
-from scalegcl.kernels.numba_code import draw, serial
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import cache_root
 from scalegcl.storage.npy import raw, write_rows
@@ -31,14 +30,8 @@ class Holdout:
     key: str
 
 
-@serial
 def _tickets(hashes: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A number in [0, 1) for each pair, the same either way round."""
-    out = np.empty(len(first))
-    for i in range(len(out)):
-        one, other = hashes[first[i]], hashes[second[i]]
-        out[i] = (draw(draw(min(one, other), 0, 1) ^ max(one, other), 0, 2) >> np.uint64(11)) / 2.0**53
-    return out
+    return tickets(hashes[first], hashes[second])
 
 
 def root() -> Path:
@@ -55,9 +48,9 @@ def _at_random(graph: Graph, hashes: np.ndarray, share: float) -> list[np.ndarra
     for span in adjacency.spans(CHUNK):
         part = adjacency.rows(*span)
         v, u = part.edge_rows().numpy(), part.indices.numpy()
-        tickets = _tickets(hashes, v, u)
-        out = (tickets < share) & (v < u)
-        held.append(np.stack([tickets[out], v[out], u[out]], 1))
+        drawn = _tickets(hashes, v, u)
+        out = (drawn < share) & (v < u)
+        held.append(np.stack([drawn[out], v[out], u[out]], 1))
     pairs = np.concatenate(held)
     return [pairs[side, 1:].astype(np.int64) for side in (pairs[:, 0] < share / 2, pairs[:, 0] >= share / 2)]
 
@@ -112,7 +105,9 @@ def hold_out(graph: Graph, share: float, by: str = "hash", given: np.ndarray | N
     def build(work: Path) -> None:
         hashes = np.concatenate([node_hashes(graph, *span) for span in spans(graph.num_nodes, 2**20)])
         valid = test = np.empty((0, 2), np.int64)
-        if share:
+        if by == "check":  # Its sample has nothing to do with the evaluation's.
+            valid, test = _at_random(graph, hashes := ~hashes, share)
+        elif share:
             say(f"Holding out {'the latest ' * (by == 'time')}{100 * share:.3g}% of the edges for link prediction")
             valid, test = (_latest if by == "time" else _at_random)(graph, hashes, share)
         if given is not None:

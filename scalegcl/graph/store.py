@@ -46,6 +46,11 @@ class Shape:
     classes: int = 0
     recipe: str = "default"
     weighted: bool = False
+    spectral: int = 0  # those of a view's features that are spectral columns
+
+    @property
+    def usual_spectral(self) -> int:
+        return 256 if self.nodes <= 1_000_000 else 128
 
     @property
     def edge_bytes(self) -> int:
@@ -140,13 +145,13 @@ class Graph:
         return range_of(self.types, kind, self.name) if kind else (0, self.num_nodes)
 
     def seen_with(
-        self, features: np.ndarray, statistics: np.ndarray, names: list[str] | None, weighted: bool
+        self, features: np.ndarray, statistics: np.ndarray, names: list[str] | None, weighted: bool, spectral: int = 0
     ) -> "Graph":
         """A model's view: the same nodes and edges, with the features that it takes."""
         view = copy.copy(self)
         view.features, view.column_statistics, view.feature_names = features, statistics, names
         view.weights = self.weights if weighted else None
-        sizes = {"features": features.shape[1], "feature_bytes": features.itemsize}
+        sizes = {"features": features.shape[1], "feature_bytes": features.itemsize, "spectral": spectral}
         view.shape = replace(self.shape, weighted=view.weights is not None, **sizes)
         return view
 
@@ -173,6 +178,16 @@ class Graph:
     def has_noise(self) -> bool:
         """Whether some of the features, or all, are structural."""
         return STRUCTURAL_NAMES[0] in (self.feature_names or ())
+
+    @property
+    def has_users_and_items(self) -> bool:
+        """Whether it has two types, and every edge joins one to the other."""
+        relations = self.manifest.get("relations", [])
+        return len(self.types) == 2 and bool(relations) and all(source != target for source, target in relations)
+
+    @property
+    def has_node_columns(self) -> bool:
+        return bool(self.fields or (self.stored.features.shape[1] and not self.stored.is_featureless))
 
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
         """Their numbers of neighbours, by which scores are broken down."""

@@ -14,9 +14,10 @@ from scalegcl.inference.engine import Engine
 from scalegcl.inference.spectral import top_vectors
 from scalegcl.inference.tiles import Tiles
 from scalegcl.model.scaling import Scaling
+from scalegcl.model.sides import principal_axes, some_nodes
 
 DEPTHS, MEANS, RANKS = (1, 2, 4, 8, 16), (2, 4, 8, 16, 32), (32, 64, 128, 256)
-STACKED_COLUMNS, SAMPLED_NODES, SAMPLED_VALUES = 128, 2**12, 2**23
+STACKED_COLUMNS, SAMPLED_NODES = 128, 2**12
 
 # One is usable only until the next is asked for.
 Candidates = Generator[tuple[dict[str, int], Embedding], None, None]
@@ -42,16 +43,9 @@ def propagated(engine: Engine, scaling: Scaling, graph: Graph) -> Candidates:
     return _deeper(engine, _scaled(engine, scaling, graph), DEPTHS)
 
 
-def _some_nodes(graph: Graph, width: int) -> np.ndarray:
-    count = min(graph.num_nodes, SAMPLED_NODES, max(SAMPLED_VALUES // width, 2 * STACKED_COLUMNS))
-    return np.sort(np.random.default_rng(0).choice(graph.num_nodes, count, replace=False))
-
-
 def _principal_axes(scaling: Scaling, graph: Graph) -> Tensor:
-    rows = copy.deepcopy(scaling).cpu()(torch.tensor(graph.features[_some_nodes(graph, graph.shape.features)]))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        return torch.svd_lowrank(rows - rows.mean(0), min(STACKED_COLUMNS + 16, *rows.shape), 3)[2][:, :STACKED_COLUMNS]
+    nodes = some_nodes(graph, graph.shape.features, SAMPLED_NODES)
+    return principal_axes(copy.deepcopy(scaling).cpu()(torch.tensor(graph.features[nodes])), STACKED_COLUMNS)
 
 
 def stack_width(features: int) -> int:
@@ -78,7 +72,7 @@ def stack(engine: Engine, scaling: Scaling, graph: Graph) -> Candidates:
         return torch.cat([*(part[:, :-1] for part in parts), *(part[:, -1:] for part in parts[:2])], 1)
 
     total = 3 * width + 2
-    sample = Embedding(engine, (own, near, far), total, side_by_side).take(_some_nodes(graph, total))
+    sample = Embedding(engine, (own, near, far), total, side_by_side).take(some_nodes(graph, total, SAMPLED_NODES))
     centre, gain = sample.mean(0), torch.empty(total)
     for start, stop in spans(3 * width, width) + [(3 * width, total)]:
         size = (sample - centre)[:, start:stop].square().sum(1).mean().sqrt()

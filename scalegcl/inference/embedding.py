@@ -1,4 +1,4 @@
-"""The final vectors, Z = H + ÂⁿH."""
+"""Vectors as a function of tiles, and those of a model without a readout: Z = H + ÂⁿH."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -24,7 +24,6 @@ from scalegcl.kernels.topology import Affine, Topology
 from scalegcl.machine.allocator import release_memory, trimming
 from scalegcl.machine.device import HOST, Device
 from scalegcl.machine.team import Team
-from scalegcl.model.encoder import Layer
 from scalegcl.storage.location import Location
 from scalegcl.storage.npy import header, raw
 
@@ -60,11 +59,11 @@ class Engine:
     def panels(self, width: int) -> list[Span]:
         return spans(width, self.layout.columns)
 
-    def _scale_for(self, weighting: Weighting) -> Tensor | None:
+    def scale_for(self, weighting: Weighting) -> Tensor | None:
         return self._scale if weighting == "gcn" else None
 
     def features(self, x: Tensor, affine: Affine, weighting: Weighting = "gcn") -> Tiles:
-        return FeatureTiles(x, affine, self._scale_for(weighting), self.device)
+        return FeatureTiles(x, affine, self.scale_for(weighting), self.device)
 
     def pieces(
         self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None
@@ -244,13 +243,6 @@ class Engine:
             return map(function, *(self.pieces(matrix, block, True) for matrix in inputs))
 
         return self.fill(width, scale, make, label, inputs)
-
-    def dense(
-        self, layer: Layer, summed: Tiles, own: Tiles | None, width: int, weighting: Weighting, label: str
-    ) -> Tiles:
-        """The first `width` columns of the layer's output."""
-        inputs = [summed] if own is None else [summed, own]
-        return self.map(lambda h, x=None: layer(h, x), inputs, width, self._scale_for(weighting), label)
 
     def settled(self, compute: Callable[[], Tensor]) -> Tensor:
         """A small result from the latest matrix, on the host. A rerun may find that matrix gone, so it is kept."""

@@ -19,6 +19,7 @@ from scalegcl.inference.tiles import Span, Tiles
 
 ROUNDS, HOPS_A_ROUND, SHIFT = 8, 3, 0.5
 FAINTEST = 1e-4  # Beside the strongest, a direction below this is rounding error.
+APART = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,22 @@ class Spectrum:
     values: Tensor  # on the host
 
 
-def top_vectors(engine: Engine, graph: Graph, count: int) -> Spectrum:
-    scale, means = engine.adjacency.damped()
+def _whitening(gram: Tensor) -> Tensor:
+    """The symmetric one. Unlike any other, it changes little when the matrix does."""
+    variances, axes = torch.linalg.eigh(gram)
+    sizes = variances.clamp(min=0).sqrt()
+    return axes * torch.where(sizes > FAINTEST * sizes[-1], 1 / sizes, 0) @ axes.T
+
+
+def _sorted_axes(gram: Tensor) -> Tensor:
+    """Equal eigenvalues are first moved apart, or rounding errors would decide their vectors."""
+    apart = torch.diag(torch.linspace(0, APART, len(gram), dtype=gram.dtype)) * gram.diagonal().mean()
+    axes = torch.linalg.eigh(gram + apart).eigenvectors.flip(1)
+    return axes * axes.pow(3).sum(0).sign()
+
+
+def top_vectors(engine: Engine, graph: Graph, count: int, damping: float | None = None) -> Spectrum:
+    scale, means = engine.adjacency.damped(damping)
     scale = engine.device.put(scale)
 
     def start(block: Span) -> Iterator[Tensor]:
@@ -37,14 +52,15 @@ def top_vectors(engine: Engine, graph: Graph, count: int) -> Spectrum:
     with track("Finding eigenvectors", ROUNDS, "rounds") as meter:
         with quiet():
             x = engine.fill(count, scale, start, "Noise")
-        for _ in range(ROUNDS):
+        for number in range(1, ROUNDS + 1):
             with quiet():
                 x = engine.hops(x, HOPS_A_ROUND, "Hops", means=means, shifts=[SHIFT] * HOPS_A_ROUND)
-                variances, axes = torch.linalg.eigh(engine.gram(x) / engine.num_nodes)
-                sizes, axes = variances.flip(0).clamp(min=0).sqrt(), axes.flip(1)
-                whitening = axes * torch.where(sizes > FAINTEST * sizes[0], 1 / sizes, 0)
+                mixing = _whitening(gram := engine.gram(x) / engine.num_nodes)
+                if number == ROUNDS:
+                    mixing = mixing @ (axes := _sorted_axes(gram))
                 x = engine.map(
-                    partial(torch.matmul, other=engine.device.put(whitening.float())), [x], count, scale, "Axes"
+                    partial(torch.matmul, other=engine.device.put(mixing.float())), [x], count, scale, "Axes"
                 )
             meter.advance()
-    return Spectrum(x, (sizes ** (1 / HOPS_A_ROUND) - SHIFT).float())
+    growth = (axes * (gram @ axes)).sum(0).clamp(min=0).sqrt()
+    return Spectrum(x, (growth ** (1 / HOPS_A_ROUND) - SHIFT).float())

@@ -1,6 +1,7 @@
 """The encoder's order of work in inference."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -20,6 +21,8 @@ class TiledPass:
     affine: Affine
     weighting: Weighting
     columns: int  # The output has only this many, the first.
+    finish: Callable[[Tensor], Tensor] = field(default=lambda rows: rows)  # applied to the output's rows
+    then: Weighting = "gcn"  # that of the hops that come next
 
     def features(self) -> Tiles:
         return self.engine.features(self.x, self.affine, self.weighting)
@@ -27,10 +30,12 @@ class TiledPass:
     def conv(self, h: Tiles, layer: Layer) -> Tiles:
         shape = layer.shape
         summed = self.engine.hops(h, 1, f"Layer {shape.number}, sums", keep=shape.needs_own)
-        own, label = h if shape.needs_own else None, f"Layer {shape.number}, dense"
-        if shape.is_last:  # Hops of Â come next, whatever the encoder's own weighting.
-            return self.engine.dense(layer, summed, own, self.columns, "gcn", label)
-        return self.engine.dense(layer, summed, own, shape.outputs, self.weighting, label)
+        inputs, label = [summed, h] if shape.needs_own else [summed], f"Layer {shape.number}, dense"
+        if not shape.is_last:
+            scale = self.engine.scale_for(self.weighting)
+            return self.engine.map(lambda h, own=None: layer(h, own), inputs, shape.outputs, scale, label)
+        scale = self.engine.scale_for(self.then)
+        return self.engine.map(lambda h, own=None: self.finish(layer(h, own)), inputs, self.columns, scale, label)
 
     def output(self, h: Tiles) -> Tiles:
         return h

@@ -64,6 +64,17 @@ class FeatureTiles(Tiles):
         return tile if self.scale is None else tile.mul_(self.scale[down, None])
 
 
+class ComputedTiles(Tiles):
+    """Rows that a function gives, on the host."""
+
+    def __init__(self, width: int, rows: Callable[[Span], Tensor], device: Device) -> None:
+        super().__init__(width, None)
+        self.rows, self.device = rows, device
+
+    def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
+        return self.device.put(self.rows(rows)[:, slice(*columns)].float())
+
+
 class MemoryTiles(Tiles):
     def __init__(
         self, width: int, scale: Tensor | None, dtype: torch.dtype, device: Device, place: torch.device

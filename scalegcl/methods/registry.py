@@ -15,7 +15,9 @@ METHODS = {
     "gbt": "gbt:GBT",
     "bgrl": "bgrl:BGRL",
     "supervised": "supervised:Supervised",
+    "spectral": "spectral:Untrained",
 }
+TRAINED = [name for name in METHODS if name != "spectral"]
 
 
 def method_class(name: str) -> "type[Method]":

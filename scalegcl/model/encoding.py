@@ -1,31 +1,35 @@
 """How a model turns what a store holds into its dense input. It is saved with the weights."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import xxhash
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.derived import derived
-from scalegcl.graph.features import write_features
+from scalegcl.graph.features import stored_bytes, write_features
 from scalegcl.graph.hashes import node_hashes, structural_features
 from scalegcl.graph.plain import PlainFeatures
 from scalegcl.graph.source import Source
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
 from scalegcl.graph.summaries import summary_names
+from scalegcl.kernels import cpu
 from scalegcl.machine.host import Host
 from scalegcl.model.bags import Bag
+from scalegcl.model.basis import Spectral
 from scalegcl.model.raw import Raw, Reader
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import cache_root
 
 CHUNK_VALUES = 2**20
-NOISE_BESIDE = 0.25  # its deviation beside other columns, which hundreds of full ones would drown
+BESIDE = 0.25  # a structural column's deviation beside others, which hundreds of full ones would drown
+ROLES = "log degree", "neighbours' log degree"
 
 
 def folder_of(graph: Graph, *what: object) -> Path:
@@ -34,7 +38,7 @@ def folder_of(graph: Graph, *what: object) -> Path:
 
 @dataclass(frozen=True)
 class Encoding:
-    """The input is the numbers, the flags for gaps, the bags and the noise. With none, it is the plain features."""
+    """The input is the numbers, the flags for gaps, the bags and the structure. With none, the plain features."""
 
     weighted: bool = False
     numbers: list[str] = field(default_factory=list)
@@ -44,28 +48,38 @@ class Encoding:
     codes: list[str] = field(default_factory=list)  # numeric columns whose values are categories
     kinds: list[tuple[str, str]] = field(default_factory=list)  # each sparse column, and how it must have been read
     noise: int = 0
+    spectral: int = 0  # They come with two columns of degrees.
     given: list[str] = field(default_factory=list)  # the plain features' names, which `to_pyg` takes as x
     bags: list[Bag] = field(default_factory=list)
 
     @property
     def is_plain(self) -> bool:
-        return not (self.numbers or self.bags or self.noise)
+        return not (self.numbers or self.bags or self.noise or self.spectral)
 
     @property
     def names(self) -> list[str]:
         flags = [f"{name} is missing" for name, _ in self.gaps]
         bags = [f"bag {number}[{i}]" for number, bag in enumerate(self.bags) for i in range(bag.width)]
-        return [*self.numbers, *flags, *bags, *STRUCTURAL_NAMES[: self.noise]]
+        return [*self.numbers, *flags, *bags, *STRUCTURAL_NAMES[: self.noise], *self._spectral_names]
+
+    @property
+    def _spectral_names(self) -> list[str]:
+        return [*(f"spectral[{i}]" for i in range(self.spectral)), *ROLES] if self.spectral else []
+
+    def known_columns(self, graph: Graph, but: Iterable[str] = ()) -> np.ndarray:
+        """Those of a view that its tables gave, and that are not made up from its structure."""
+        others, names = {*STRUCTURAL_NAMES, *self._spectral_names, *but}, graph.feature_names
+        return np.flatnonzero([name not in others for name in names]) if names else np.arange(graph.shape.features)
 
     def own_columns(self, graph: Graph) -> np.ndarray:
         """Those of a view that come from the nodes' own tables, and not from their edges."""
-        others, names = {*STRUCTURAL_NAMES, *summary_names(graph)}, graph.feature_names
-        return np.flatnonzero([name not in others for name in names]) if names else np.arange(graph.shape.features)
+        return self.known_columns(graph, summary_names(graph))
 
     def _unscaled(self) -> np.ndarray:
         """The columns whose sizes are meant as they are. Standardising principal axes would raise the faintest."""
-        sizes = [len(self.numbers) + len(self.gaps), *(bag.width for bag in self.bags), self.noise]
-        return np.repeat([False, *(bag.axes is not None for bag in self.bags), True], sizes)
+        sizes = [len(self.numbers) + len(self.gaps), *(bag.width for bag in self.bags), self.noise + self.spectral]
+        unscaled = np.repeat([False, *(bag.axes is not None for bag in self.bags), True], sizes)
+        return np.append(unscaled, np.zeros(len(self.names) - len(unscaled), bool))
 
     def description(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "bags"}
@@ -97,10 +111,24 @@ class Encoding:
         items = raw.items(self.codes)
         parts = [numbers, flags, *(bag.encode(items) for bag in self.bags)]
         if self.noise:
-            parts.append(structural_features(hashes, self.noise) * (NOISE_BESIDE if self.numbers or self.bags else 1))
+            parts.append(structural_features(hashes, self.noise) * (BESIDE if self.numbers or self.bags else 1))
         return np.hstack(parts, dtype=np.float32)
 
+    def structure(self, graph: Graph, spectral: Spectral) -> Callable[[int, int], np.ndarray]:
+        """The last columns of the input, for a run of nodes."""
+        degrees = torch.from_numpy(np.diff(graph.indptr)).float().log1p_()[:, None]
+        means = replace(graph.adjacency, weights=None).normalised("mean")
+        near = cpu.propagate(means, degrees, None, torch.empty_like(degrees))
+        gain = self.spectral**0.5 * (BESIDE if self.numbers or self.bags else 1)
+
+        def rows(start: int, stop: int) -> np.ndarray:
+            own = slice(start, stop)
+            return np.hstack([gain * spectral.unit_rows(own, self.spectral), degrees[own].numpy(), near[own].numpy()])
+
+        return rows
+
     def rows(self, graph: Graph, raw: Raw, start: int, stop: int) -> np.ndarray:
+        """All the columns but those."""
         nodes = np.arange(start, stop)[:, None]
         low, high = np.array([graph.range_of(kind) for _, kind in self.gaps]).reshape(-1, 2).T
         hashes = node_hashes(graph, start, stop) if self.noise else np.empty(0)
@@ -109,8 +137,10 @@ class Encoding:
     def _check(self, graph: Graph) -> None:
         places, kinds = Reader(graph).places, {each["name"]: each["encoding"] for each in graph.fields}
         if lacking := [name for name in (*self.numbers, *self.codes) if name not in places]:
+            new = [name for name in places if name not in {*self.numbers, *self.codes, *STRUCTURAL_NAMES}]
+            adds = f" and adds {', '.join(new[:5])}" if new else ""
             raise InputError(
-                f"The features of {graph.name} are not the model's: it lacks {', '.join(lacking[:5])}. "
+                f"The features of {graph.name} are not the model's: it lacks {', '.join(lacking[:5])}{adds}. "
                 "Prepare it with the same columns, and with --directed if the model counts edges in and out."
             )
         for name, kind in self.kinds:
@@ -120,12 +150,14 @@ class Encoding:
                     f"The model takes {name} as a {kind}, and {graph.name} has none. Prepare it with {fix}."
                 )
 
-    def _write(self, graph: Graph, folder: Path, host: Host) -> None:
+    def _write(self, graph: Graph, folder: Path, host: Host, spectral: Spectral | None) -> None:
         read, width = Reader(graph), len(self.names)
+        structure = self.structure(graph, spectral) if spectral else None
         size = max(1, CHUNK_VALUES // max(width, read.summaries.shape[1] + graph.features.shape[1]))
 
         def block(span: tuple[int, int]) -> np.ndarray:
-            return self.rows(graph, read(np.arange(*span)), *span)
+            rows = self.rows(graph, read(np.arange(*span)), *span)
+            return np.hstack([rows, structure(*span)]) if structure else rows
 
         def chunks() -> Iterator[np.ndarray]:
             threads = max(1, min(host.threads, host.memory // (128 * CHUNK_VALUES)))
@@ -133,8 +165,11 @@ class Encoding:
 
         write_features(Source(graph.name, graph.num_nodes, width, list, chunks), folder, host)
 
-    def view(self, graph: Graph, host: Host) -> Graph:
-        """A store as the model sees it. Features that the store does not hold as they are go into the cache."""
+    def view(self, graph: Graph, host: Host, spectral: Spectral | None = None) -> Graph:
+        """A store as the model sees it. Features that the store does not hold as they are go into the cache.
+
+        If it takes spectral columns and is not given them, the view has the right shape, and no rows yet.
+        """
         if self.weighted and graph.weights is None:
             raise InputError(
                 f"The model was trained on weighted edges, and {graph.name} has no weights. "
@@ -148,10 +183,14 @@ class Encoding:
             arrays = derived(folder_of(graph, "plain"), lambda work: plain.write(work, host))
             return graph.seen_with(arrays["features"], np.array(arrays["columns"]), plain.names, self.weighted)
         self._check(graph)
-        arrays = derived(folder_of(graph, self.id), lambda work: self._write(graph, work, host))
+        if self.spectral and spectral is None:
+            waiting = np.empty((0, len(self.names)), f"f{stored_bytes(graph.num_nodes, len(self.names))}")
+            return graph.seen_with(waiting, waiting, self.names, self.weighted, self.spectral)
+        folder = folder_of(graph, self.id, spectral and spectral.basis.id)
+        arrays = derived(folder, lambda work: self._write(graph, work, host, spectral))
         statistics = np.array(arrays["columns"])
         statistics[1:3, self._unscaled()] = [[1], [-np.inf]]  # a deviation of 1, and nothing like a rare flag
-        return graph.seen_with(arrays["features"], statistics, self.names, self.weighted)
+        return graph.seen_with(arrays["features"], statistics, self.names, self.weighted, self.spectral)
 
 
 def squashed(values: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -75,7 +75,9 @@ def _is_plain(graph: Graph) -> bool:
 
 def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
     encoding = Encoding(settings.weights and graph.weights is not None)
-    if settings.columns == "numbers" or _is_plain(graph):
+    asked = settings.spectral if settings.spectral != "auto" else 0
+    wants_spectral = asked or (settings.spectral == "auto" and graph.is_featureless)
+    if settings.columns == "numbers" or (_is_plain(graph) and not wants_spectral):
         return encoding
     graph.check()
     read, dense = Reader(graph), [] if graph.is_featureless else graph.dense_columns
@@ -99,6 +101,8 @@ def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
     ]
     encoding = _with_numbers(encoding, read, told, None) if told else encoding
     if numbers or any(bag.axes is not None or bag.width > MOST_FLAGS for bag in encoding.bags):
-        return encoding
+        return replace(encoding, spectral=asked)
     # A few flags and counts cannot tell the nodes apart.
+    if settings.spectral:
+        return replace(encoding, spectral=asked or graph.shape.usual_spectral)
     return replace(encoding, noise=max(len(STRUCTURAL_NAMES) - len(encoding.names), LEAST_NOISE))

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -15,8 +15,10 @@ from torch import Tensor
 from scalegcl.base.errors import Damaged, InputError, first_line
 from scalegcl.base.settings import EncoderSettings
 from scalegcl.graph.store import Graph
+from scalegcl.model.basis import Basis
 from scalegcl.model.encoder import Encoder
 from scalegcl.model.encoding import Encoding
+from scalegcl.model.readout import Readout
 from scalegcl.storage.checksums import damaged
 from scalegcl.storage.formats import Content, Format
 from scalegcl.storage.location import Location, PathLike
@@ -24,7 +26,6 @@ from scalegcl.storage.manifests import CHECKPOINT, MODEL, CheckpointManifest, Mo
 from scalegcl.storage.run_files import read_checked
 
 MODEL_FILE = "model.safetensors"
-ENCODING = "encoding."  # before the names of its tensors
 
 
 def _digest(tensors: dict[str, Tensor], prefix: str = "") -> str:
@@ -80,15 +81,24 @@ class Model:
     encoder: Encoder
     feature_names: list[str] | None
     encoding: Encoding = field(default_factory=Encoding)
+    basis: Basis | None = None
+    readout: Readout | None = None
 
     @classmethod
     def read(cls, file: Location, advice: str = "Restore it, or run the command that trained it again") -> "Model":
         tensors, description = _decode(MODEL, file, advice)
         encoder = Encoder(EncoderSettings(**description["encoder"]), len(tensors["scaling.gain"]))
-        own = [name for name in tensors if name.startswith(ENCODING)]
-        arrays = {name.removeprefix(ENCODING): tensors.pop(name).numpy() for name in own}
+
+        def taken(owner: str) -> dict[str, Any]:
+            own = [name for name in tensors if name.startswith(f"{owner}.")]
+            return {name.partition(".")[2]: tensors.pop(name) for name in own}
+
+        arrays = {name: tensor.numpy() for name, tensor in taken("encoding").items()}
+        encoding = Encoding.restored(description.get("encoding", {}), arrays)
+        basis = Basis(**description["basis"], **taken("basis")) if "basis" in description else None
+        readout = Readout.restored(description["readout"], taken("readout")) if "readout" in description else None
         encoder.load_state_dict(tensors)
-        return cls(encoder, description["feature_names"], Encoding.restored(description.get("encoding", {}), arrays))
+        return cls(encoder, description["feature_names"], encoding, basis, readout)
 
     @classmethod
     def of_run(cls, run: PathLike) -> "Model":
@@ -97,17 +107,24 @@ class Model:
             raise InputError(f"{run} holds no trained model. Give a run whose training has finished.")
         return cls.read(file)
 
+    def _beside(self) -> tuple[Any, dict[str, Tensor]]:
+        """The descriptions and the tensors of the basis and the readout."""
+        parts = {name: each.parts() for name, each in {"basis": self.basis, "readout": self.readout}.items() if each}
+        tensors = {f"{owner}.{name}": tensor for owner, (_, own) in parts.items() for name, tensor in own.items()}
+        return {owner: description for owner, (description, _) in parts.items()}, tensors
+
     def write(self, file: Location) -> None:
         description: ModelManifest = {
             "encoder": self.encoder.settings.model_dump(),
             "feature_names": self.feature_names,
         }
         description["encoding"] = self.encoding.description()
-        arrays = {ENCODING + name: torch.tensor(array) for name, array in self.encoding.arrays().items()}
-        file.write_bytes(_encode(MODEL, self.encoder.state_dict() | arrays, description))
+        arrays = {f"encoding.{name}": torch.tensor(array) for name, array in self.encoding.arrays().items()}
+        described, tensors = self._beside()
+        file.write_bytes(_encode(MODEL, self.encoder.state_dict() | arrays | tensors, description | described))
 
-    def encoder_for(self, graph: Graph) -> Encoder:
-        """A copy of the encoder that takes this view's feature columns, matched to the model's by name."""
+    def for_graph(self, graph: Graph) -> "Model":
+        """A copy that takes this view's feature columns, matched to the model's by name."""
         mine, theirs, width = self.feature_names, graph.feature_names, len(self.encoder.scaling.gain)
         if mine and theirs and set(mine) != set(theirs):
             gaps = {"lacks": sorted(set(mine) - set(theirs)), "adds": sorted(set(theirs) - set(mine))}
@@ -123,16 +140,19 @@ class Model:
                 f"{kinds[1]} "
                 "ones. Prepare it from the same kind of file; for JSON features, give --feature-count."
             )
-        encoder = copy.deepcopy(self.encoder)
+        encoder, readout = copy.deepcopy(self.encoder), copy.deepcopy(self.readout)
         if mine and theirs and mine != theirs:
             places, first = {name: place for place, name in enumerate(mine)}, encoder.layers[0]
-            for tensor in (first.matrix, first.root, first.skip, encoder.scaling.shift, encoder.scaling.gain):
+            axes = readout.sides.axes if readout else None
+            for tensor in (first.matrix, first.root, first.skip, encoder.scaling.shift, encoder.scaling.gain, axes):
                 if tensor is not None:
                     tensor.data = tensor.data[[places[name] for name in theirs]]
-        return encoder
+        return replace(self, encoder=encoder, feature_names=theirs, readout=readout)
 
     @cached_property
     def id(self) -> str:
         """A digest of the weights: vectors may share an index only if their models' ids are equal."""
         settings = json.dumps(self.encoder.settings.identity(), separators=(",", ":"))
-        return _digest(self.encoder.state_dict(), settings + self.encoding.id)
+        described, tensors = self._beside()
+        settings += self.encoding.id + (json.dumps(described, sort_keys=True) if described else "")
+        return _digest(self.encoder.state_dict() | tensors, settings)

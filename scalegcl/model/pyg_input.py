@@ -1,5 +1,6 @@
 """From the `x` that a user gives a PyG model to the input that its encoding makes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class PygInput:
     encoding: Encoding
     folder: Path  # of the run's graph
     fingerprint: str
+    # The spectral columns of the run's graph, or else of so many nodes with these edges.
+    structure: Callable[[Graph | None, int, Tensor], np.ndarray]
 
     def _graph(self) -> Graph | None:
         graph = Graph(self.folder) if (self.folder / MANIFEST).exists() else None
@@ -45,18 +48,23 @@ class PygInput:
             raw.numbers[:, [raw.places[name] for name in given]] = x.detach().to_dense().float().cpu().numpy()
         return raw
 
-    def __call__(self, x: Tensor | None) -> Tensor:
-        encoding, graph = self.encoding, self._graph()
-        if graph and (x is None or len(x) == graph.num_nodes):
-            raw = self._with(Reader(graph)(np.arange(graph.num_nodes)), x)
-            return torch.from_numpy(encoding.rows(graph, raw, 0, graph.num_nodes))
-        if x is None:
-            raise InputError("The run's graph is gone, so the model needs x. Give it, or prepare the graph again.")
+    def _of_x_alone(self, x: Tensor | None, count: int) -> np.ndarray:
+        encoding = self.encoding
         names = list(dict.fromkeys([*encoding.given, *encoding.numbers, *encoding.codes]))
+        if x is None and (encoding.given or self._matrix):
+            raise InputError("This is not the run's graph, or that is gone, so the model needs x.")
         if len(names) > len(encoding.given) or len(encoding.kinds) > bool(self._matrix):
             say("Warning: x is not the run's graph, so the columns that it lacks are taken as missing.")
         places = {name: place for place, name in enumerate(names)}
-        raw = Raw(np.full((len(x), len(names)), np.nan, np.float32), places, SparseRows.empty(len(x)))
-        return torch.from_numpy(
-            encoding.encode(self._with(raw, x), id_hashes(pa.array(range(len(x)))), np.array(False))
-        )
+        raw = Raw(np.full((count, len(names)), np.nan, np.float32), places, SparseRows.empty(count))
+        return encoding.encode(self._with(raw, x), id_hashes(pa.array(range(count))), np.array(False))
+
+    def __call__(self, x: Tensor | None, edge_index: Tensor) -> Tensor:
+        count, graph = int(edge_index.max()) + 1 if x is None else len(x), self._graph()
+        if graph and (count == graph.num_nodes or (x is None and count < graph.num_nodes)):
+            raw = self._with(Reader(graph)(np.arange(graph.num_nodes)), x)
+            rows = self.encoding.rows(graph, raw, 0, graph.num_nodes)
+        else:
+            graph, rows = None, self._of_x_alone(x, count)
+        structure = [self.structure(graph, len(rows), edge_index)] if self.encoding.spectral else []
+        return torch.from_numpy(np.hstack([rows, *structure]))

@@ -29,13 +29,17 @@ def percent(value: float | None) -> str:
     return "n/a" if value is None else f"{100 * value:.1f}"
 
 
+def is_trained(metrics: dict[str, Any]) -> bool:
+    return metrics.get("steps") != 0 and not (metrics.get("check") or {}).get("harms")
+
+
 def scored_rows(metrics: dict[str, Any], links: bool = False) -> list[tuple[str, dict[str, Any]]]:
     """The trained embeddings' scores, then each control's."""
     scores = metrics["link_prediction"] if links else metrics
     if not scores or not scores["test"]:
         return []
     controls = [(TITLES[name], row) for name, row in scores["controls"].items() if row]
-    return [(f"{metrics['method'].upper()}, trained", scores), *controls]
+    return [(f"{metrics['method'].upper()}, {'trained' if is_trained(metrics) else 'untrained'}", scores), *controls]
 
 
 def deciding(scores: dict[str, Any], links: bool = False) -> str:

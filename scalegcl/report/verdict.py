@@ -1,8 +1,9 @@
 """The verdict, in words."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from scalegcl.report.summary import SCORES, TITLES, deciding, percent, scored_rows
+from scalegcl.report.summary import SCORES, TITLES, deciding, is_trained, percent, scored_rows
 
 OUTCOMES = {"ahead": "beat", "level": "is level with", "behind": "did not beat"}
 NO_CONTROLS = "The controls were not scored, so what training bought is unknown."
@@ -23,9 +24,20 @@ def standing(found: dict[str, Any], scores: dict[str, Any]) -> str:
     return f"The {text}."
 
 
-def _against(outcome: str, rival: str, ours: float, theirs: float, unit: str) -> str:
+def check_warnings(check: Mapping[str, Any] | None) -> list[str]:
+    if not check or not check["harms"]:
+        return []
+    scores = (
+        f"{SCORES[check['score']]} on held-out edges from {percent(check['untrained'])} to {percent(check['trained'])}"
+    )
+    return [
+        f"Training took {scores}, so the untrained vectors were kept. --set train.check=false keeps the trained ones."
+    ]
+
+
+def _against(subject: str, outcome: str, rival: str, ours: float, theirs: float, unit: str) -> str:
     scores = f"{percent(ours)} against {percent(theirs)} test {unit}"
-    return f"Training {OUTCOMES[outcome]} the best control, {TITLES[rival]}: {scores}."
+    return f"{subject} {OUTCOMES[outcome]} the best control, {TITLES[rival]}: {scores}."
 
 
 def _of_version_1(scores: dict[str, Any], links: bool) -> str:
@@ -36,7 +48,7 @@ def _of_version_1(scores: dict[str, Any], links: bool) -> str:
     rival = max(controls, key=lambda name: controls[name]["valid"][score])
     ours, theirs = scores["test"][score], controls[rival]["test"][score]
     outcome = "level" if abs(ours - theirs) < 0.003 else "ahead" if ours > theirs else "behind"
-    return _against(outcome, rival, ours, theirs, SCORES[score])
+    return _against("Training", outcome, rival, ours, theirs, SCORES[score])
 
 
 def verdict(metrics: dict[str, Any]) -> str:
@@ -50,7 +62,8 @@ def verdict(metrics: dict[str, Any]) -> str:
     if found["outcome"] in OUTCOMES:
         theirs = scores["controls"][found["rival"]]["test"][score]
         unit = SCORES[score] + (f"@{scores['k']}" if links else "")
-        text = _against(found["outcome"], found["rival"], test[score], theirs, unit)
+        subject = "Training" if is_trained(metrics) else "The untrained result"
+        text = _against(subject, found["outcome"], found["rival"], test[score], theirs, unit)
         text += f" The difference has a 95% interval of {_range(found['margin_interval'])}."
     else:
         text = standing(found, test) + (f" {NO_CONTROLS}" if found["outcome"] == "no control" else "")

@@ -13,7 +13,7 @@ from scalegcl.base.progress import say
 from scalegcl.evaluation import classification, fairness, intervals, links, newton, probe, tasks
 from scalegcl.graph import splits
 from scalegcl.graph.store import Shape
-from scalegcl.inference import controls, embedding, ranking, spectral
+from scalegcl.inference import controls, embedding, parts, ranking, spectral
 from scalegcl.inference.controls import Candidates
 from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.engine import Engine
@@ -42,7 +42,7 @@ class Scorer:
 def _scoring_code() -> str:
     """A digest of the code that makes a control's score, so that no remembered one outlives a change to it."""
     modules = classification, fairness, intervals, links, newton, probe, tasks, splits
-    return digest([inspect.getsource(module) for module in (*modules, controls, embedding, ranking, spectral)])
+    return digest([inspect.getsource(module) for module in (*modules, controls, embedding, parts, ranking, spectral)])
 
 
 def own_matrices(shape: Shape) -> dict[str, Matrices]:
@@ -85,10 +85,17 @@ def _remembered(memo: Location) -> ControlScores | None:
 
 def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: list[str]) -> dict[str, Any]:
     graph, scaling, settings = space.graph, initial.encoder.scaling, space.settings.embed
-    inputs = [space.encoding.id, scaling.mode, scaling.shift.tolist(), scaling.gain.tolist(), settings.precision]
+    inputs: list[object] = [
+        space.encoding.id,
+        scaling.mode,
+        scaling.shift.tolist(),
+        scaling.gain.tolist(),
+        settings.precision,
+    ]
+    inputs.append(initial.basis.id if initial.basis and space.encoding.spectral else None)
 
     def untrained(engine: Engine, *_: object) -> Candidates:
-        yield {}, embedding.embed(engine, initial.encoder, graph.x, settings)
+        yield {}, parts.vectors_of(engine, initial, graph, space.spectral, settings)
 
     makers: dict[str, tuple[Callable[..., Candidates], object]] = {
         "features": (controls.features, inputs),

@@ -102,7 +102,7 @@ def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, 
     if not afresh:
         return settings.model_dump(), False, [stage.name for stage in _pending(job, run, settings)]
     if settings.train.init_from:
-        Model.of_run(settings.train.init_from).encoder_for(graph)  # Refuse other features before anything is written.
+        Model.of_run(settings.train.init_from).for_graph(graph)  # Refuse other features before anything is written.
     stages = stages_until(LAST_STAGE[type(job)], run, settings)
     held_out = HoldOut(run).is_stored(
         holdout.key(graph.fingerprint, float(settings.train.holdout), settings.train.holdout_by)

@@ -10,15 +10,15 @@ from scalegcl.evaluation.classification import Classification
 from scalegcl.evaluation.links import LinkPrediction, Ranker
 from scalegcl.evaluation.verdict import LEAST_POSITIVES, LEAST_TESTED, bare, judge
 from scalegcl.graph.splits import folds_of
-from scalegcl.inference.embedding import Rows, embed
+from scalegcl.inference.embedding import Rows
 from scalegcl.machine.device import HOST
 from scalegcl.model.model_file import Model
 from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.report.summary import CONTROLS
 from scalegcl.runs.controls import Scorer, score_controls
+from scalegcl.runs.spectra import in_basis
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
-from scalegcl.storage.formats import digest
 from scalegcl.storage.manifests import Scores
 
 
@@ -27,7 +27,7 @@ def _controls(space: Workspace, trained: Train, scorer: Scorer, warnings: list[s
         return dict.fromkeys(CONTROLS)
     with space.team.together():
         initial = trained.initial_model()
-    return score_controls(space, initial, scorer, warnings)
+    return score_controls(in_basis(space, initial.basis), initial, scorer, warnings)
 
 
 def _probe_device(space: Workspace) -> torch.device:
@@ -43,8 +43,6 @@ def _with_the_table(space: Workspace, trained: Train, rows: Rows, classify: Clas
     try:
         plan_probe(*sizes, width=len(columns) + space.settings.encoder.width)
     except InputError:
-        return None
-    if not len(columns):
         return None
 
     def table(nodes: np.ndarray) -> torch.Tensor:
@@ -82,9 +80,12 @@ def score_classification(space: Workspace, trained: Train, rows: Rows, warnings:
     if "precision_recall" in scores:
         share = float(task.counts[task.rarest] / task.counts.sum())
         verdict["rarest"] = {"name": names[task.rarest] if names else str(task.rarest), "share": share}
-    if verdict["outcome"] == "chance":
+    if verdict["outcome"] == "chance" and task.has_rare_class:
         warnings.append("The vectors tell the classes apart no better than chance, whatever the accuracy says.")
-    table = space.team.lead(lambda: _with_the_table(space, trained, rows, classify)) if settings.controls else None
+    table = None
+    if settings.controls and len(space.encoding.own_columns(graph)):
+        seen = in_basis(space, space.team.lead(trained.initial_model).basis)
+        table = space.team.lead(lambda: _with_the_table(seen, trained, rows, classify))
     return cast(Scores, bare(scores)) | {
         "split": {"name": folds[0].name, **folds[0].sizes, "test": len(classify.tested)},
         "controls": {name: bare(each) for name, each in controls.items()},
@@ -114,8 +115,7 @@ def score_links(space: Workspace, trained: Train, warnings: list[str]) -> dict[s
 
     with space.team.together():
         model = Model.read(trained.model)
-    with reduced.engine(digest(model.id, settings.embed.model_dump())) as engine:
-        vectors = embed(engine, model.encoder, reduced.graph.x, settings.embed)
+    with in_basis(reduced, model.basis).vectors(model, [model.id, settings.embed.model_dump()]) as vectors:
         scores = space.team.collect(predict(Ranker.of(vectors)))[0]
     relations = graph.manifest.get("relations", [])
     scorer = Scorer(

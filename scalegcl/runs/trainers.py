@@ -49,7 +49,7 @@ def _keep_whole(chunks: Iterator[Tensor]) -> Tensor:
 
 def new_encoder(space: Workspace) -> Encoder:
     if space.settings.train.init_from:
-        return Model.of_run(space.settings.train.init_from).encoder_for(space.graph)
+        return Model.of_run(space.settings.train.init_from).for_graph(space.graph).encoder
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(space.settings.seed)
         encoder = Encoder(space.settings.encoder, space.graph.shape.features)

@@ -12,10 +12,14 @@ from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.holdout import Holdout, hold_out
 from scalegcl.graph.store import Graph
 from scalegcl.graph.summaries import summary_names
+from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.engine import Engine, clear_scratch
+from scalegcl.inference.parts import vectors_of
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
+from scalegcl.model.basis import Spectral
 from scalegcl.model.encoding import Encoding
+from scalegcl.model.model_file import Model
 from scalegcl.planning.inference import Matrices, plan_inference
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location
@@ -29,6 +33,7 @@ class Workspace:
     team: Team
     scratch: Location
     encoding: Encoding = field(default_factory=Encoding)  # by which `graph` is a view
+    spectral: Spectral | None = None  # once a model's basis is known
 
     def for_training(self) -> "Workspace":
         """This workspace on the edges that training may see."""
@@ -42,15 +47,19 @@ class Workspace:
 
     def without(self, given: np.ndarray | None) -> tuple["Workspace", Holdout]:
         """This workspace less the held-out edges and the `given` ones."""
-        graph, settings = self.graph, self.settings.train
+        return self.less(float(self.settings.train.holdout), self.settings.train.holdout_by, given)
+
+    def less(self, share: float, by: str, given: np.ndarray | None = None) -> tuple["Workspace", Holdout]:
+        graph, encoding = self.graph, self.encoding
         with self.team.together():
-            holdout = hold_out(graph.stored, float(settings.holdout), settings.holdout_by, given)
-            if summary_names(graph) and not self.encoding.is_plain:  # Held-out edges must not show in the features.
-                reduced = self.encoding.view(holdout.graph, self.resources)
+            holdout = hold_out(graph.stored, share, by, given)
+            # Held-out edges must not show in the features.
+            if encoding.spectral or (summary_names(graph) and not encoding.is_plain):
+                reduced = encoding.view(holdout.graph, self.resources)
             else:
                 features = graph.features, graph.column_statistics, graph.feature_names
                 reduced = holdout.graph.seen_with(*features, graph.shape.weighted)
-        return replace(self, graph=reduced), holdout
+        return replace(self, graph=reduced, spectral=None), holdout
 
     @contextmanager
     def engine(
@@ -81,3 +90,8 @@ class Workspace:
         yield Engine(adjacency or self.graph.adjacency, layout, resources.device, self.team, own)
         self.team.collect(None)  # Nobody may still be reading.
         self.team.lead(lambda: clear_scratch(own))
+
+    @contextmanager
+    def vectors(self, model: Model, content: object) -> Iterator[Embedding]:
+        with self.engine(content) as engine:
+            yield vectors_of(engine, model, self.graph, self.spectral, self.settings.embed)

@@ -73,9 +73,19 @@ class GraphOfRun(TypedDict):
     folder: str
 
 
+class Check(TypedDict):
+    """What training did to the score on some held-out edges."""
+
+    score: str
+    trained: float
+    untrained: float
+    harms: bool  # If so, the run keeps its untrained model.
+
+
 class ModelOfRun(TypedDict):
     id: str
     steps: int
+    check: NotRequired[Check | None]
 
 
 class RunManifest(TypedDict, total=False):
@@ -96,6 +106,8 @@ class ModelManifest(TypedDict):
     encoder: dict[str, Any]
     feature_names: list[str] | None
     encoding: NotRequired[dict[str, Any]]
+    basis: NotRequired[dict[str, Any]]
+    readout: NotRequired[dict[str, Any]]
 
 
 class CheckpointManifest(TypedDict):
@@ -165,6 +177,7 @@ class Metrics(Scores):
     graph: dict[str, Any]
     synthetic: bool
     steps: int
+    check: NotRequired[Check | None]
     seconds: dict[str, float | None]
     training_memory: NotRequired[dict[str, int | None]]
     warnings: list[str]

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import normalize
 
 from scalegcl.methods.contrast import contrastive_loss
-from scalegcl.methods.registry import METHODS
+from scalegcl.methods.registry import TRAINED
 from scalegcl.storage.location import Location
 from tests.card.support import MODELS, STEPS, assert_follows_the_cpu, labelled_graph, settings_for, weights
 from tests.methods.test_grade import dense_loss
@@ -15,7 +15,7 @@ PLACES = ["gpu", "host", "disk"]
 
 
 @pytest.mark.parametrize("full_batch", [False, True])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TRAINED)
 def test_every_methods_replayed_steps_follow_the_cpu(card, method, full_batch):
     assert_follows_the_cpu(in_float32(card), settings_for(method, {"sampler.full_batch": full_batch}))
 
@@ -27,7 +27,7 @@ def test_the_headline_path_follows_the_cpu(card, model):
     assert sorted(trainer.replayer.recordings) == [12, 16]
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "ggd"])
+@pytest.mark.parametrize("method", [name for name in TRAINED if name != "ggd"])
 def test_every_other_method_follows_the_cpu_in_the_cards_own_precision(card, method):
     assert_follows_the_cpu(card, settings_for(method, {"grade.warmup_steps": STEPS} if method == "grade" else {}), 3e-2)
 

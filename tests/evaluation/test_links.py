@@ -7,13 +7,13 @@ import torch
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 import scalegcl
-from scalegcl.runs.viewing import new_encoding
 from scalegcl import config
 from scalegcl.evaluation.links import LinkPrediction, Ranker, ranking_scores
 from scalegcl.graph.holdout import hold_out
 from scalegcl.kernels import cpu
 from scalegcl.machine.device import CPU
 from scalegcl.machine.team import Team
+from scalegcl.runs.viewing import new_encoding
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.lookups import read_pairs
 from scalegcl.sources.tables.spec import Tables

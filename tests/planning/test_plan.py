@@ -94,7 +94,7 @@ def test_a_run_is_not_refused_for_a_contrast_that_its_graph_will_not_get(cli, tm
 def test_the_graph_without_its_held_out_edges_is_planned_until_it_is_cached(cli, tmp_path, monkeypatch):
     graph = small_graph(nodes=300, edges=900, seed=7)
     plan = json.loads(cli("plan", graph.folder, "--json").out)
-    assert plan["stages"]["holdout"]["disk"] == 8 * graph.shape.edges
+    assert plan["stages"]["holdout"]["disk"] == 8 * 301 + 4 * graph.shape.edges
     job = "train", graph.folder, "--out", tmp_path, "--set", "encoder.width=8"
     with monkeypatch.context() as patch:
         patch.setattr("scalegcl.planning.disk.free_bytes", lambda folder: 0 if folder.name == "holdouts" else GB)

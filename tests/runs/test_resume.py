@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import scalegcl
 from scalegcl.cli import main
-from scalegcl.methods.registry import METHODS
+from scalegcl.methods.registry import TRAINED
 from scalegcl.training.trainer import Trainer
 from tests.processes import checkpoint_step, finish, fork, start, wait_for
 from tests.support import CONTRAST
@@ -184,7 +184,7 @@ def test_a_full_disk_is_explained_and_loses_nothing(tmp_path, reference):
 
 
 @pytest.mark.parametrize("full_batch", [False, True])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TRAINED)
 def test_every_method_resumes_exactly_at_any_step(tmp_path, monkeypatch, method, full_batch):
     """GRADE refreshes at steps 4 and 7 here, so it resumes in its warm-up, at a refresh, and between two."""
     settings = {"encoder.width": 8, "sampler": {"batch_size": 64, "full_batch": full_batch}, "checkpoint.steps": 1}

@@ -11,7 +11,7 @@ import scalegcl
 from scalegcl import config
 from scalegcl.inference.tiles import FileTiles
 from scalegcl.machine.team import Team
-from scalegcl.methods.registry import METHODS
+from scalegcl.methods.registry import METHODS, TRAINED
 from scalegcl.runs import pipeline
 from scalegcl.runs.job import Destination, RunJob
 from tests.processes import in_team
@@ -23,7 +23,7 @@ SETTINGS = {
     "sampler": {"batch_size": 8, "num_neighbors": 3, "full_batch": False},
     "train.epochs": 2,
 }
-CASES = [(method, full_batch) for method in METHODS for full_batch in (False, True)]
+CASES = [(method, full_batch) for method in TRAINED for full_batch in (False, True)]
 
 
 def gradients(graph, team, method, full_batch):

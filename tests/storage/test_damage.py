@@ -61,7 +61,7 @@ def right_or_refused(path, vectors):
 def test_every_flipped_bit_is_named_by_verify_and_changes_no_vector(cli, stored, tmp_path):
     files = sorted(file for folder in ("graph", "run", "exports") for file in Path(folder).rglob("*"))
     files, rng = [file for file in files if file.is_file() and file.stat().st_size], random.Random(0)
-    assert len(files) == 25
+    assert len(files) == 26
     shutil.copytree(".", tmp_path / "whole")
     for number in range(FLIPS):
         file = files[number % len(files)]

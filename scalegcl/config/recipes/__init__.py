@@ -14,7 +14,7 @@ from scalegcl.config.recipes import default
 from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import METHODS, method_class
 
-DEFAULT = "default"
+DEFAULT, PAPER = "default", "paper"
 
 
 @cache
@@ -24,12 +24,22 @@ def _read(name: str) -> dict[str, Any]:
 
 
 def names() -> list[str]:
-    return [DEFAULT, *_read("graphs")]
+    return [DEFAULT, PAPER, *_read("graphs")]
+
+
+def chosen(asked: str, method: str, shape: Shape) -> str:
+    if asked == PAPER:
+        return "ogbn-arxiv" if shape.recipe == DEFAULT else shape.recipe
+    if asked != "auto":
+        return asked
+    return DEFAULT if method == "spectral" or (method == "ggd" and shape.recipe.startswith("ogbn")) else shape.recipe
 
 
 def tables(name: str, method: str, shape: Shape) -> list[dict[str, Any]]:
     """Later ones win. A method inherits the tables of those that it extends."""
     graph = default.sized(method, shape) if name == DEFAULT else _read("graphs")[name]
+    if name == DEFAULT and (precision := _read("graphs").get(shape.recipe, {}).get("embed", {}).get("precision")):
+        graph["embed.precision"] = precision
     wanted = ["all", "full-batch", name] if graph.get("sampler", {}).get("full_batch") else ["all", name]
     family = [other for other in METHODS if issubclass(method_class(method), method_class(other))]
     return [graph, *(_read(other).get(table, {}) for other in family for table in wanted)]

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-import numpy as np
-
 from scalegcl.base.parallel import power_of_two
 from scalegcl.base.settings import Settings
 from scalegcl.graph.store import Graph, Shape
 
-LEAST_STEPS, LARGEST_BATCH = 250, 2048
-MANY_FEATURES = 256
+WITH_PARTS = "ggd", "spectral"
+LEAST_STEPS, MOST_STEPS, LARGEST_BATCH = 250, 1000, 2048
+MANY_FEATURES, FEW_FEATURES = 256, 32
 MOST_FIRST_WEIGHTS = 2**25
 WIDTH_UP_TO_NODES = {2048: 50_000, 1024: 250_000, 512: 2_000_000}
-UNLIKE, ALIKE = 0.05, 0.15  # likeness
-WALK_FROM_NODES, CONTRAST_UP_TO_NODES = 4000, 2_000_000
+WALK_FROM_NODES, CHECK_UP_TO_NODES = 4000, 2_000_000
+SPECTRAL_BESIDE, MOST_SPECTRAL = 128, 1024
+OWN_LENGTH = 0.3  # where neighbours predict a node's features with a correlation of that much, or more
 
 
 def _within(value: Any, low: float, high: float) -> Any:
@@ -30,17 +30,23 @@ def _rate(shape: Shape, factor: int = 1) -> float:
     return float(f"{factor * rate:.2g}")
 
 
+def _hops(shape: Shape, reach: int, most: int) -> int:
+    """With more neighbours, a walk forgets its start in fewer hops."""
+    return _within(round(reach * shape.nodes / max(shape.edges, 1)), 2, most)
+
+
 def sized(method: str, shape: Shape) -> dict[str, Any]:
     recipe: dict[str, Any] = {"sampler.batch_size": _batch_size(shape)}
-    if method != "ggd":
+    if method not in WITH_PARTS:
         return recipe
 
     widest = max((width for width, nodes in WIDTH_UP_TO_NODES.items() if shape.nodes <= nodes), default=256)
     wanted = min(power_of_two(8 * shape.features - 1), power_of_two(MOST_FIRST_WEIGHTS // shape.features))
-    layers, hops = 2, 10
-    if shape.features > MANY_FEATURES:
-        # With more neighbours, a walk forgets its start in fewer hops.
-        layers, hops = 1, _within(round(40 * shape.nodes / max(shape.edges, 1)), 2, 10)
+    layers, hops = (1, _hops(shape, 40, 10)) if shape.features > MANY_FEATURES else (2, 10)
+    if shape.spectral:
+        layers, wanted = 1, 2 * shape.spectral
+    if shape.spectral or method == "spectral":
+        hops = _hops(shape, 80, 32)
     return recipe | {
         "encoder": {"layers": layers, "width": _within(wanted, 256, widest), "layer_norm": True},
         "train.learning_rate": _rate(shape),
@@ -48,10 +54,10 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
     }
 
 
-def _contrast(settings: Settings, shape: Shape, alike: bool, structural: bool) -> dict[str, Any]:
+def _contrast(settings: Settings, shape: Shape, structural: bool) -> dict[str, Any]:
     asked = settings.model_dump(exclude_unset=True).get("ggd", {})
-    affordable = shape.nodes <= CONTRAST_UP_TO_NODES and settings.batch_size(shape.nodes) <= LARGEST_BATCH
-    if not asked.get("contrast", alike and affordable and not settings.sampler.full_batch):
+    affordable = settings.batch_size(shape.nodes) <= LARGEST_BATCH and not settings.sampler.full_batch
+    if not asked.get("contrast", affordable):
         return {}
     # On a small graph each node is a seed so often that the encoder would learn its walks by heart.
     if not asked.get("walk", shape.nodes >= WALK_FROM_NODES or structural):
@@ -60,18 +66,49 @@ def _contrast(settings: Settings, shape: Shape, alike: bool, structural: bool) -
     return {"ggd": {"contrast": 1, "walk": 3, "edge_drop": 0.2}, "train.learning_rate": rate}
 
 
-def following(settings: Settings, shape: Shape, graph: Graph | None) -> dict[str, Any]:
+def _own_length(graph: Graph | None) -> float:
+    """The less its neighbours say of a node's features, the more those must count for themselves."""
+    if graph is None or graph.shape.spectral or graph.has_noise:
+        return OWN_LENGTH
+    import numpy as np
+
+    from scalegcl.model.scaling import Scaling  # These need torch, and reading settings does not.
+    from scalegcl.model.sides import NEAR_COLUMNS, Sample
+
+    scaling = Scaling("auto", graph.shape.features)
+    scaling.fit(graph)
+    likeness = Sample.of(graph, scaling, np.arange(graph.shape.features), NEAR_COLUMNS).likeness
+    return float(f"{OWN_LENGTH**2 / _within(likeness, 0.025, OWN_LENGTH):.2g}")
+
+
+def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[str, Any]) -> dict[str, Any]:
+    width_is_given, width = "width" in asked.get("encoder", {}), settings.encoder.width
+    recipe = {"output": {"parts": True, "trim": not width_is_given}, "train.check": shape.nodes <= CHECK_UP_TO_NODES}
+    recipe |= {"embed.own_share": 0.25, "embed.own_length": _own_length(graph)}
+    if graph and graph.has_users_and_items:
+        width = width if width_is_given or shape.nodes > CHECK_UP_TO_NODES else 1024 if shape.edges > 10**6 else 256
+        recipe |= {"encoder.width": width, "output.spectral": min(width, MOST_SPECTRAL), "embed.unit_rows": False}
+        # Training can add only what the nodes' own columns hold.
+        return recipe | ({} if graph.has_node_columns and recipe["train.check"] else {"train.epochs": 0})
+    if shape.spectral or settings.is_untrained:
+        usual = shape.spectral or shape.usual_spectral
+        return recipe | {"output.spectral": _within(width, usual, MOST_SPECTRAL) if width_is_given else usual}
+    # A few features cannot say which community a node is in.
+    return recipe | {"output.spectral": SPECTRAL_BESIDE if shape.features < FEW_FEATURES else 0}
+
+
+def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[str, Any]) -> dict[str, Any]:
     """The part of the recipe that depends on settings which the user may have changed, or on the graph's content."""
     recipe: dict[str, Any] = {"train.epochs": -(-LEAST_STEPS // settings.steps_per_epoch(shape.nodes))}
-    if settings.method != "ggd":
+    if settings.method not in WITH_PARTS:
+        return recipe
+    if "epochs" not in asked.get("train", {}) and settings.steps_per_epoch(shape.nodes) > MOST_STEPS:
+        recipe["train.max_steps"] = MOST_STEPS
+    # Without hops or own columns, the user has asked for the encoder's plain output.
+    plain = not settings.embed.hops or asked.get("embed", {}).get("own_share") == 0
+    if settings.is_untrained or asked.get("output", {}).get("parts", not plain):
+        recipe |= _parts(settings, shape, graph, asked)
+    if settings.is_untrained:
         return recipe
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
-    from scalegcl.config.recipes.likeness import likeness  # It needs torch, and reading settings does not.
-
-    # Structural features are noise until they are smoothed, so only the edges say what is alike.
-    structural = graph is not None and graph.has_noise
-    alike = likeness(graph) if graph and not structural else ALIKE
-    if settings.embed.hops and not (graph and graph.is_featureless):
-        recipe["embed.own_share"] = 0.25
-        recipe["embed.own_length"] = 1 if structural else round(float(np.interp(alike, [UNLIKE, ALIKE], [1, 0.25])), 2)
-    return recipe | _contrast(settings, shape, alike >= ALIKE, structural)
+    return recipe | _contrast(settings, shape, bool(shape.spectral or (graph and graph.has_noise)))

@@ -8,12 +8,12 @@ from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.exports.content import Content
 from scalegcl.exports.npy import id_warnings, write_npy
-from scalegcl.inference.embedding import embed
 from scalegcl.model.model_file import Model
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.stored import export_bytes
 from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.spectra import in_basis, usage_for
 from scalegcl.runs.stages.base import Sizes, Stage
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
@@ -22,6 +22,7 @@ from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Provenance, RunManifest
 
+FEW_ANCHORS = 0.5
 MORE_DISK = "choose another --out, set embed.precision=float16, or raise --memory so that the tiles stay in RAM"
 
 
@@ -30,6 +31,11 @@ def embedding_key(model_id: str, fingerprint: str, settings: Settings) -> str:
 
 
 def provenance(space: Workspace, model: Model, key: str, warnings: list[str]) -> Provenance:
+    if space.spectral and space.spectral.anchored < FEW_ANCHORS:
+        warnings.append(
+            f"{space.graph.name} has only {space.spectral.anchored:.0%} of the nodes by which the model places its "
+            "spectral columns, so these vectors may not fit those of the run. Train on this graph."
+        )
     return {
         "key": key,
         "model": model.id,
@@ -65,15 +71,16 @@ class Embed(Stage):
     def cost(self, sizes: Sizes) -> Cost:
         plan = plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.team.size)
         written = export_bytes(sizes.shape, sizes.settings)
-        return Cost(self.name, plan.usage | Usage(disk=plan.held.disk + written), written, self.folder.root, MORE_DISK)
+        usage = plan.usage | usage_for(sizes) | Usage(disk=plan.held.disk + written)
+        return Cost(self.name, usage, written, self.folder.root, MORE_DISK)
 
     def run(self, space: Workspace) -> None:
         started, settings = time.monotonic(), space.settings.embed
         with space.team.together():
             model = Train(self.folder).finished_model()
         key = embedding_key(model.id, space.graph.fingerprint, space.settings)
-        with space.engine(key) as engine:
-            embedding = embed(engine, model.encoder, space.graph.x, settings)
+        space = in_basis(space, model.basis)
+        with space.vectors(model, key) as embedding:
             content = Content(
                 embedding, space.graph, settings.precision, provenance(space, model, key, embedding.warnings())
             )

@@ -19,6 +19,7 @@ from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.report.figures import loss_curve, map_points
 from scalegcl.report.page import Evaluated, write_report
 from scalegcl.report.summary import CONTROLS
+from scalegcl.report.verdict import check_warnings
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.scoring import score_classification, score_links
 from scalegcl.runs.stages.base import Sizes, Stage
@@ -102,9 +103,11 @@ class Evaluate(Stage):
             "graph": {"name": graph.name, "nodes": graph.num_nodes, "edges": graph.shape.edges // 2},
             "synthetic": graph.manifest["notes"].get("synthetic", False),
             "steps": steps,
+            "check": (check := manifest["model"].get("check")),
             "seconds": {stage: manifest["seconds"].get(stage) for stage in TIMED},
             "training_memory": manifest["memory"],
-            "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *dict.fromkeys(warnings)],
+            "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *dict.fromkeys(warnings)]
+            + check_warnings(check),
             **scores,
         }
         figures = Figures(loss=loss_curve(losses), map=map_points(self._rows, graph))

@@ -11,11 +11,11 @@ from scalegcl.base.errors import InputError
 from scalegcl.exports import npy, parquet
 from scalegcl.exports.content import Content
 from scalegcl.exports.selection import select
-from scalegcl.inference.embedding import embed
 from scalegcl.planning.disk import Cost, check_disk
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.job import Destination
 from scalegcl.runs.sharing import exclusive
+from scalegcl.runs.spectra import in_basis
 from scalegcl.runs.stages.base import Sizes
 from scalegcl.runs.stages.embed import Embed, embedding_key, provenance
 from scalegcl.runs.stages.train import Train
@@ -61,7 +61,7 @@ class Export:
         with team.together():
             self.check()
             model = Train(self.folder).finished_model()
-            encoder = model.encoder_for(graph)
+            matched = model.for_graph(graph)
             graph.check()
             nodes = select(graph, self.destination.ids) if self.destination.ids else None
         whole = embedding_key(model.id, graph.fingerprint, settings)
@@ -72,8 +72,8 @@ class Export:
             with team.together():
                 cost = self.cost(Sizes(graph.shape, settings, space.resources, team))
                 check_disk([cost] if nodes is None else [])
-            with replace(space, scratch=self.work / "scratch").engine(whole) as engine:
-                embedding = embed(engine, encoder, graph.x, settings.embed)
+            space = in_basis(replace(space, scratch=self.work / "scratch"), model.basis)
+            with space.vectors(matched, whole) as embedding:
                 record = provenance(space, model, self.key(whole, nodes), embedding.warnings())
                 content = Content(embedding, graph, settings.embed.precision, record, nodes)
                 if self.destination.format == "parquet":

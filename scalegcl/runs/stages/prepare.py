@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from scalegcl.base.sizes import Usage
-from scalegcl.graph.store import MANIFEST, Graph, Shape
+from scalegcl.graph.store import MANIFEST, STRUCTURAL_NAMES, Graph, Shape
 from scalegcl.machine.host import Host
 from scalegcl.planning.disk import Cost, check_disk
 from scalegcl.planning.stored import plan_prepare, store_bytes
@@ -34,8 +34,10 @@ class Prepare:
         if isinstance(self.found, Origin):
             return self.found.shape() if self.found.shape else None
         manifest = GRAPH.read(self.found / MANIFEST)
-        encoded = manifest is None or manifest.keys() & {"types", "columns", "fields", "edge_tables"}
-        return None if manifest is None or encoded or manifest["shape"].get("weighted") else Shape(**manifest["shape"])
+        encoded = manifest and manifest.keys() & {"types", "columns", "fields", "edge_tables"}
+        if manifest is None or encoded or manifest["feature_names"] == STRUCTURAL_NAMES:
+            return None
+        return None if manifest["shape"].get("weighted") else Shape(**manifest["shape"])
 
     def cost(self, shape: Shape, host: Host, folder: Location) -> Cost:
         advice = "set SCALEGCL_CACHE, or prepare --out, to a larger disk"

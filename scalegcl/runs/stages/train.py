@@ -1,6 +1,8 @@
 """From a run's checkpoint, or from nothing, to its model."""
 
+import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from scalegcl.base.errors import Damaged
@@ -11,15 +13,20 @@ from scalegcl.model.model_file import MODEL_FILE, Model
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.training import plan_training
+from scalegcl.report.verdict import check_warnings
+from scalegcl.runs.choosing import Judge, with_judge
 from scalegcl.runs.folder import RunFolder
+from scalegcl.runs.models import needs_encoder, untrained_model, with_encoder
+from scalegcl.runs.spectra import in_basis, usage_for
 from scalegcl.runs.stages.base import Sizes, Stage
-from scalegcl.runs.trainers import new_encoder, new_trainer
+from scalegcl.runs.trainers import new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ModelOfRun, RunManifest
 from scalegcl.storage.run_files import forget, remember, rewriting
 from scalegcl.training.loop import fit
 from scalegcl.training.telemetry import Telemetry
+from scalegcl.training.trainer import Trainer
 
 
 class Train(Stage):
@@ -73,7 +80,9 @@ class Train(Stage):
 
     def cost(self, sizes: Sizes) -> Cost:
         plan = plan_training(sizes.shape, sizes.settings, sizes.resources, sizes.team.neighbours)
-        usage = plan.usage
+        usage = plan.usage | usage_for(sizes)
+        if sizes.settings.train.check:
+            usage |= plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.team.size).usage
         if (held := plan.while_encoding) is not None:
             rest = sizes.resources.less(held.gpu, held.ram)
             usage |= (
@@ -81,26 +90,50 @@ class Train(Stage):
             )
         return Cost(self.name, usage, 0, self.folder.root, "choose another --out")
 
+    def _started(self, space: Workspace, judge: Judge | None) -> tuple[Workspace, Model, Trainer]:
+        """The untrained model, which the run keeps, and a trainer at its first step."""
+        team = space.team
+        if stored := team.lead(self.initial.exists):
+            with team.together():
+                model = self.initial_model()
+            space = in_basis(space, model.basis)
+        else:
+            space, model = untrained_model(space, judge)
+        with team.together():
+            trainer = new_trainer(space, model.encoder)
+        if not stored:
+            if needs_encoder(space, model):
+                model = replace(with_encoder(model, trainer), encoder=model.encoder)
+            team.lead(lambda: self._write(model, self.initial))
+        return space, model, trainer
+
     def run(self, space: Workspace) -> None:
-        space = space.for_training()
-        team, names = space.team, space.graph.feature_names
-        steps = space.settings.steps(space.graph.num_nodes)
-        if not team.lead(self.initial.exists):
-            team.lead(lambda: self._write(Model(new_encoder(space), names, space.encoding), self.initial))
+        team, steps, started = space.team, space.settings.steps(space.graph.num_nodes), time.monotonic()
+        space, judge = space.for_training(), None
+        if steps or space.graph.has_users_and_items:
+            space, judge = with_judge(space)
+        space, untrained, trainer = self._started(space, judge)
         telemetry = Telemetry(self.tensorboard, team, space.resources.device)
         with team.together():
-            trainer = new_trainer(space, self.initial_model().encoder)
             if self.checkpoint.exists():
                 trainer.load(self.checkpoint)
                 say(f"Resuming at step {trainer.step} of {steps}")
         team.lead(lambda: forget(self.folder.root, self.checkpoint, self.tensorboard))
+        around = time.monotonic() - started
         fit(trainer, steps, self.checkpoint, telemetry)
+        seconds, started = trainer.seconds, time.monotonic()
+        model = with_encoder(untrained, trainer) if steps else untrained
+        del trainer
+        space.resources.device.release()
+        check = judge.check(space, model, untrained) if judge and steps else None
+        model = untrained if check and check["harms"] else model
+        seconds += around + time.monotonic() - started if model.readout or model.basis else 0
 
         def finish() -> None:
-            self._write(model := Model(trainer.method.encoder, names, space.encoding), self.model)
+            self._write(model, self.model)
             remember(self.folder.root, self.checkpoint, self.tensorboard)
-            record = ModelOfRun(id=model.id, steps=steps)
-            self.folder.add_seconds(self.name, trainer.seconds, model=record, memory=telemetry.peaks)
+            record = ModelOfRun(id=model.id, steps=steps, check=check)
+            self.folder.add_seconds(self.name, seconds, model=record, memory=telemetry.peaks)
 
         team.lead(finish)
 
@@ -110,4 +143,5 @@ class Train(Stage):
 
     def result(self) -> Mapping[str, Any]:
         manifest = self.folder.started()
-        return {"model": manifest["model"], "seconds": manifest["seconds"]}
+        warnings = check_warnings(manifest["model"].get("check") if manifest["model"] else None)
+        return {"model": manifest["model"], "seconds": manifest["seconds"], "warnings": warnings}

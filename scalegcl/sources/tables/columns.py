@@ -139,6 +139,9 @@ class FeatureColumns:
         wanted = column in self.encodings or self.spec.feature_columns
         if look.counts["opaque"] or (kind == "vector" and not look.length) or kind not in (*ENCODINGS, *DATES):
             if wanted:
+                if look.counts["opaque"]:
+                    for chunk in self.table.chunks([column]):
+                        chunk.text(column)  # It names the type of such values.
                 found = "not a number or a list of numbers, nor text" if look.counts["opaque"] else why
                 raise InputError(
                     f"{self.table}, column {name}: it is {found}. Say what it holds, as in --encode {name}=category, "

@@ -1,0 +1,106 @@
+"""A model's vectors. With a readout they have parts, side by side: the encoder's, the spectral ones, and the sides."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scalegcl.base.settings import EmbedSettings
+from scalegcl.graph.store import Graph
+from scalegcl.inference.embedding import Embedding, embed, unit_rows
+from scalegcl.inference.engine import Engine
+from scalegcl.inference.tiled import TiledPass
+from scalegcl.inference.tiles import ComputedTiles, Span, Tiles
+from scalegcl.kernels.mapped import as_tensor
+from scalegcl.model.basis import Spectral
+from scalegcl.model.model_file import Model
+from scalegcl.model.readout import Readout
+
+POPULARITY = 0.45  # the power of its damped degree by which a row grows. At ½, all of a node's popularity is kept.
+
+Part = tuple[list[Tiles], Callable[..., Tensor]]  # some matrices, and the function of their rows
+
+
+def _smoothed(engine: Engine, matrix: Tiles, hops: int, label: str) -> Tiles:
+    return engine.hops(matrix, hops, label, means=engine.adjacency.normalised("looped mean")) if hops else matrix
+
+
+def _encoded(engine: Engine, model: Model, centre: Tensor, x: Tensor, hops: int) -> Part:
+    """GGD gives all rows one large direction, which says nothing of any node, so their centre is taken off."""
+    encoder, centre = model.encoder.to(engine.device.place), engine.device.put(centre)
+    on = partial(TiledPass, engine, x, encoder.scaling.affine(x), encoder.weighting, len(centre))
+    if model.encoding.spectral:  # Plain means suit these better: the inputs' lengths say nothing.
+        h = encoder(on(lambda rows: unit_rows(rows[:, : len(centre)] - centre), "mean"))
+        return [_smoothed(engine, h, hops, "Propagating")], unit_rows
+    h = encoder(on(lambda rows: rows[:, : len(centre)] - centre))
+    return [engine.hops(h, hops, "Propagating", residual=True) if hops else h], unit_rows
+
+
+def _eigenvectors(engine: Engine, spectral: Spectral) -> Tiles:
+    vectors = as_tensor(spectral.vectors)
+    return ComputedTiles(vectors.shape[1], lambda rows: vectors[slice(*rows)], engine.device)
+
+
+def _spectral(engine: Engine, spectral: Spectral, count: int, hops: int) -> Part:
+    to_columns, given = engine.device.put(spectral.tapered(count)), [_eigenvectors(engine, spectral)]
+    rows = engine.map(lambda rows: unit_rows(rows @ to_columns), given, count, None, "Spectral columns")
+    return [_smoothed(engine, rows, hops, "Smoothing them")], unit_rows
+
+
+def _ranking(engine: Engine, graph: Graph, spectral: Spectral, count: int, gain: float) -> Part:
+    to_columns, degrees = engine.device.put(spectral.singular(count) * gain), graph.adjacency.degrees()[:, None]
+    popularity = ComputedTiles(
+        1, lambda rows: (degrees[slice(*rows)] / spectral.basis.damping + 1) ** POPULARITY, engine.device
+    )
+    return [_eigenvectors(engine, spectral), popularity], lambda rows, size: rows @ to_columns * size
+
+
+def _sides(engine: Engine, model: Model, readout: Readout, graph: Graph, room: int, length: float) -> Part:
+    sides, second = readout.sides.to(engine.device.place), graph.range_of(graph.kinds[0])[1]
+
+    def facts(rows: Span) -> Tensor:
+        nodes = np.arange(*rows)
+        return torch.from_numpy(np.stack([graph.degrees(nodes), nodes >= second], 1))
+
+    given = [
+        engine.features(graph.x, model.encoder.scaling.affine(graph.x), "mean"),
+        ComputedTiles(2, facts, engine.device),
+    ]
+    width = sides.widths(room)[1] + 1
+    own = engine.map(lambda x, facts: sides.spread(x, facts[:, :1], room), given, width, None, "Own columns")
+    near = engine.hops(own, 1, "Near neighbours")
+    far = engine.hops(near, 1, "Far neighbours", keep=True) if width > 1 else near
+
+    def join(x: Tensor, facts: Tensor, near: Tensor, far: Tensor) -> Tensor:
+        rows, is_second = sides.joined(x, facts[:, :1], near, far, room) * length, facts[:, 1:]
+        # Each type has columns of its own, which add nothing to a user's product with an item.
+        return torch.cat([rows * (1 - is_second), rows * is_second], 1) if readout.ranking else rows
+
+    return [*given, near, far], join
+
+
+def vectors_of(
+    engine: Engine, model: Model, graph: Graph, spectral: Spectral | None, settings: EmbedSettings
+) -> Embedding:
+    if (readout := model.readout) is None:
+        return embed(engine, model.encoder, graph.x, settings)
+    widths, parts = readout.widths(model.encoder.width, settings.own_share), list[Part]()
+    if readout.centre is not None:
+        parts.append(_encoded(engine, model, readout.centre[: widths.encoded], graph.x, settings.hops))
+    if spectral and readout.ranking:
+        parts.append(_ranking(engine, graph, spectral, widths.spectral, readout.ranking))
+    elif spectral and widths.spectral:
+        parts.append(_spectral(engine, spectral, widths.spectral, settings.hops))
+    if readout.sides.width(widths.room):
+        parts.append(_sides(engine, model, readout, graph, widths.room, settings.own_length))
+    engine.rest()
+
+    def join(*rows: Tensor) -> Tensor:
+        waiting = iter(rows)
+        joined = torch.cat([function(*(next(waiting) for _ in matrices)) for matrices, function in parts], 1)
+        return torch.nn.functional.pad(joined, (0, widths.total - joined.shape[1]))
+
+    matrices = tuple(matrix for own, _ in parts for matrix in own)
+    return Embedding(engine, matrices, widths.total, join, settings.unit_rows)

@@ -1,0 +1,123 @@
+"""What averaging over a neighbourhood destroys: a node's own features, its near and far neighbours', and its degree."""
+
+import copy
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scalegcl.base.parallel import spans
+from scalegcl.graph.store import Graph
+from scalegcl.model.scaling import Scaling
+
+SAMPLED_NODES, SAMPLED_VALUES, DRAWS = 2**11, 2**23, 16
+OWN_COLUMNS, NEAR_COLUMNS = 256, 128
+MIXED_UP_TO, MIXED_COLUMNS = 32, 128
+ROLE_LENGTH = 1 / 3  # beside the own features'
+
+
+def some_nodes(graph: Graph, width: int, most: int = SAMPLED_NODES) -> np.ndarray:
+    count = min(graph.num_nodes, most, max(SAMPLED_VALUES // max(width, 1), 2 * OWN_COLUMNS))
+    return np.sort(np.random.default_rng(0).choice(graph.num_nodes, count, replace=False))
+
+
+def principal_axes(rows: Tensor, count: int) -> Tensor:
+    """Each has its largest entry positive."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        axes = torch.svd_lowrank(rows - rows.mean(0), min(count + 16, *rows.shape), 3)[2][:, :count]
+    return axes * axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()
+
+
+def _inverse_size(rows: Tensor) -> float:
+    size = float(rows.var(0, correction=0).sum().sqrt()) if rows.numel() else 0
+    return 1 / size if size > 1e-5 else 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some nodes' own columns, and the mean over a few neighbours of each, with the log degree last."""
+
+    axes: Tensor
+    own: Tensor
+    near: Tensor
+
+    @classmethod
+    def of(cls, graph: Graph, scaling: Scaling, columns: np.ndarray, count: int) -> "Sample":
+        scaling, nodes = copy.deepcopy(scaling).cpu(), some_nodes(graph, graph.shape.features)
+        axes = torch.zeros(graph.shape.features, 0)
+        if len(columns):
+            rows = scaling(torch.tensor(graph.features[nodes]))[:, columns]
+            found = principal_axes(rows, count)
+            axes = torch.zeros(len(axes), found.shape[1])
+            axes[columns] = found * _inverse_size(rows @ found)
+
+        def rows_of(nodes: np.ndarray) -> Tensor:
+            pieces = (nodes[slice(*span)] for span in spans(len(nodes), max(1, 2**20 // len(axes))))
+            own = torch.cat([scaling(torch.tensor(graph.features[piece])) @ axes for piece in pieces])
+            return torch.cat([own, torch.from_numpy(graph.degrees(nodes)).float().log1p()[:, None]], 1)
+
+        own, degrees = rows_of(nodes), graph.degrees(nodes)
+        near, draws = torch.zeros_like(own), degrees.clip(1, DRAWS)
+        for draw in range(DRAWS):
+            if len(have := np.flatnonzero(degrees > draw)):
+                near[have] += rows_of(graph.indices[graph.indptr[nodes[have]] + draw * degrees[have] // draws[have]])
+        return cls(axes, own, near / torch.from_numpy(draws)[:, None])
+
+    @property
+    def likeness(self) -> float:
+        """How well the neighbours' mean predicts a node's features: their correlation, from 0 to 1."""
+        own, near = (rows[:, :-1] - rows[:, :-1].mean(0) for rows in (self.own, self.near))
+        explained = (own * near).sum(0).square() / near.square().sum(0).clamp(min=1e-12)
+        return float((explained.sum() / own.square().sum().clamp(min=1e-12)).sqrt())
+
+
+@dataclass(frozen=True)
+class Sides:
+    axes: Tensor  # from the scaled features to their principal columns, whose variances add up to 1
+    centre: Tensor  # of those, and of the log degree
+    role: Tensor  # the gain of the log degrees
+    mixer: Tensor  # a random layer, with its bias last. A few features often matter only in combination.
+
+    @classmethod
+    def of(cls, graph: Graph, scaling: Scaling, columns: np.ndarray) -> "Sides":
+        sample = Sample.of(graph, scaling, columns, OWN_COLUMNS)
+        count, degrees = sample.axes.shape[1], torch.stack([sample.own[:, -1], sample.near[:, -1]], 1)
+        shape = (3 * count + 3, MIXED_COLUMNS) if 0 < count <= MIXED_UP_TO else (0, 0)
+        mixer = torch.randn(shape, generator=torch.Generator().manual_seed(0)) / 2
+        role = torch.tensor([ROLE_LENGTH * _inverse_size(degrees)])
+        return cls(sample.axes, sample.own.mean(0), role, mixer)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def to(self, place: torch.device) -> "Sides":
+        return replace(self, **{name: tensor.to(place) for name, tensor in self.tensors().items()})
+
+    def widths(self, room: int) -> tuple[int, int, int, int]:
+        """Within so many columns: the own features, each of the two means, the degrees, and the random layer."""
+        count = self.axes.shape[1]
+        role = 2 if room >= (8 if count else 2) else 0
+        near = min(count, NEAR_COLUMNS, (room - role) // 4)
+        own = min(count, room - role - 2 * near)
+        return own, near, role, min(self.mixer.shape[1], room - role - 2 * near - own) if near == count else 0
+
+    def width(self, room: int) -> int:
+        own, near, role, mixed = self.widths(room)
+        return own + 2 * near + role + mixed
+
+    def spread(self, x: Tensor, degrees: Tensor, room: int) -> Tensor:
+        """What is averaged over neighbours."""
+        near = self.widths(room)[1]
+        return torch.cat([x @ self.axes[:, :near] - self.centre[:near], degrees.log1p() - self.centre[-1]], 1)
+
+    def joined(self, x: Tensor, degrees: Tensor, near: Tensor, far: Tensor, room: int) -> Tensor:
+        """`near` and `far` are the first and second means of `spread`."""
+        own, _, role, mixed = self.widths(room)
+        roles = torch.cat([degrees.log1p() - self.centre[-1], near[:, -1:]], 1) * self.role
+        rows = torch.cat([x @ self.axes[:, :own] - self.centre[:own], near[:, :-1], far[:, :-1], roles[:, :role]], 1)
+        if not mixed or not role:
+            return torch.cat([rows, rows.new_zeros(len(rows), mixed)], 1)
+        hidden = (rows @ self.mixer[:-1, :mixed] + self.mixer[-1, :mixed] / 2).relu()
+        return torch.cat([rows, hidden * (2 / mixed**0.5)], 1)

@@ -1,0 +1,124 @@
+"""A graph's eigenvectors, which the whole team finds, and each host keeps in its cache."""
+
+import shutil
+import socket
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from scalegcl.base.progress import quiet
+from scalegcl.base.settings import EvaluateSettings, ResourceSettings, Settings
+from scalegcl.base.sizes import Usage
+from scalegcl.graph.derived import derived
+from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.inference.embedding import Embedding
+from scalegcl.inference.spectral import top_vectors
+from scalegcl.machine.device import HOST
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.team import Team
+from scalegcl.model.basis import Basis
+from scalegcl.model.model_file import Model
+from scalegcl.planning.inference import Matrices, plan_inference
+from scalegcl.runs.stages.base import Sizes
+from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.npy import header, raw
+
+DAMPING = 0.5  # τ, as a share of the mean degree
+SINGLE = {"precision": "float32"}  # whatever the export's is, or that would change what the model is fed
+
+
+def usage_for(sizes: Sizes) -> Usage:
+    settings, count = sizes.settings, max(sizes.shape.spectral, sizes.settings.output.spectral)
+    if not count:
+        return Usage()
+    settings = settings.model_copy(update={"embed": settings.embed.model_copy(update=SINGLE)})
+    return plan_inference(
+        sizes.shape, settings, sizes.resources, sizes.team.size, matrices=Matrices(count, count)
+    ).usage
+
+
+def _find(space: Workspace, count: int, damping: float, folder: Path, writes: bool) -> None:
+    team, graph = space.team, space.graph
+    settings = space.settings.model_copy(update={"embed": space.settings.embed.model_copy(update=SINGLE)})
+    with ExitStack() as stack:
+        engine = stack.enter_context(
+            replace(space, settings=settings).engine(folder.name, None, None, Matrices(count, count))
+        )
+        found = top_vectors(engine, graph, count, damping)
+        vectors = Embedding.of(engine, found.vectors)
+        with team.together():
+            cache_root().mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(tempfile.TemporaryFile(dir=cache_root()))  # A kill leaves nothing of it.
+            file.write(header((graph.num_nodes, count), np.dtype(np.float16)))
+        for block in engine.blocks:
+            rows = torch.zeros(block[1] - block[0], count)
+            if engine.owner(block) == team.rank:
+                rows = engine.device.put(vectors.block(block), HOST)
+            rows = team.add_up(rows)
+            with team.together():
+                file.write(raw(rows.half().numpy()) if writes else b"")
+
+        def keep(work: Path) -> None:
+            file.seek(0)
+            with (work / "vectors.npy").open("wb") as target:
+                shutil.copyfileobj(file, target)
+            np.save(work / "values.npy", found.values.numpy())
+
+        with team.together():
+            if writes:
+                derived(folder, keep)
+
+
+def eigenvectors(space: Workspace, count: int, damping: float) -> dict[str, np.ndarray]:
+    """Their `vectors` and `values`. Every member of the team calls it."""
+    graph, team = space.graph, space.team
+    folder = cache_root() / "spectra" / digest(graph.fingerprint, graph.shape.weighted, count, damping)
+    lacking = team.collect(None if (folder / MANIFEST).exists() else (socket.gethostname(), str(folder)))
+    if any(lacking):
+        own = lacking[team.rank]
+        _find(space, count, damping, folder, own is not None and lacking.index(own) == team.rank)
+    with team.together():
+        return derived(folder, lambda _: None)
+
+
+def new_basis(space: Workspace, count: int) -> Basis:
+    damping = float(f"{DAMPING * max(float(space.graph.adjacency.degrees().mean()), 1e-6):.3g}")
+    found = eigenvectors(space, count, damping)
+    return space.team.lead(lambda: Basis.of(space.graph, found["vectors"], found["values"], damping))
+
+
+def in_basis(space: Workspace, basis: Basis | None) -> Workspace:
+    """With the graph's spectral columns in a model's space, among the features too if the model takes them."""
+    if basis is None:
+        return space
+    vectors = eigenvectors(space, basis.count, basis.damping)["vectors"]
+    with space.team.together():
+        graph, spectral = space.graph, basis.aligned(space.graph, vectors)
+        if space.encoding.spectral:
+            graph = space.encoding.view(graph.stored, space.resources, spectral)
+    return replace(space, graph=graph, spectral=spectral)
+
+
+def structure_for(model: Model, graph: Graph | None, nodes: int, edge_index: torch.Tensor) -> np.ndarray:
+    """The spectral columns that a PyG model takes. Without a stored graph, the nodes' ids are their numbers."""
+    assert model.basis is not None
+    resources = Resources.of(ResourceSettings(device="cpu"))
+    if graph is None:
+        from torch_geometric.data import Data
+
+        from scalegcl.sources import prepare, pyg_data
+
+        edges = Data(x=torch.zeros(nodes, 1), edge_index=edge_index.cpu())
+        graph = prepare.load(pyg_data.find(edges), resources)
+    graph = graph.seen_with(np.empty((0, 1), np.float32), graph.column_statistics, None, model.encoding.weighted)
+    with tempfile.TemporaryDirectory() as scratch, quiet():
+        settings = Settings(evaluate=EvaluateSettings(enabled=False))
+        spectral = in_basis(Workspace(graph, settings, resources, Team(), Location(scratch)), model.basis).spectral
+    assert spectral is not None
+    return model.encoding.structure(graph, spectral)(0, nodes)
