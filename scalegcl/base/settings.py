@@ -110,6 +110,7 @@ class TrainSettings(Section):
 class OutputSettings(Section):
     parts: bool = setting(False, "Put a vector together from [several parts](methods.md#the-parts-of-a-vector)")
     spectral: Whole = setting(0, "The most spectral columns among those parts")
+    means: Whole = setting(2, "How often those are averaged over each node and its neighbours")
     trim: bool = setting(False, "Leave out columns that no part needs. It is off if you give `encoder.width`")
 
 
@@ -121,7 +122,8 @@ class EmbedSettings(Section):
         0.0,
         "The share of a vector that describes the node [apart from its surroundings](methods.md#the-parts-of-a-vector)",
     )
-    own_length: Positive = setting(0.25, "That part's length, as a multiple of the rest's")
+    own_length: Positive = setting(0.25, "That part's length, as a multiple of the encoder's")
+    spectral_length: Positive = setting(1.0, "The length of a vector's spectral part, as a multiple of the encoder's")
     unit_rows: bool = setting(True, "Scale each vector to length 1")
     precision: Literal["float32", "float16"] = setting(
         "float32", "`float32` or `float16`, for the export and the tiles. Sums are always float32"

@@ -1,7 +1,7 @@
 """Node classification: the probe's scores on a split, or on the folds of a cross-validation."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,8 @@ from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Rows
 
 VALUES_AT_ONCE = 2**23
+LARGE, WORTHWHILE = 2**19, 0.001  # training values; a gain in the score
+QUICK_NODES = 2**13
 
 
 def ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray) -> float:
@@ -51,8 +53,28 @@ class Classification:
         """The validation nodes choose the penalty."""
         problem = Problem(rows(fold.train).to(self.device), torch.tensor(self.graph.truth(fold.train)), unit)
         valid = rows(fold.valid)
-        fits = [(probe, self._answers(probe, fold.valid, valid)) for probe in problem.probes(PENALTIES)]
-        return max(fits, key=lambda fit: self.task.measure(self.task.tuned_by, fit[1]) or 0)
+        is_large, best, highest = problem.x.numel() > LARGE, None, -1.0
+        for probe in problem.probes(PENALTIES):
+            answers = self._answers(probe, fold.valid, valid)
+            gain = (self.task.measure(self.task.tuned_by, answers) or 0) - highest
+            if gain > 0:
+                best, highest = (probe, answers), highest + gain
+            if is_large and gain < WORTHWHILE:  # Weaker penalties take ever longer.
+                break
+        assert best is not None
+        return best
+
+    def quick(self) -> "Classification | None":
+        """The same on a sample of the nodes, to choose among embeddings, if that is much cheaper."""
+
+        def some(nodes: np.ndarray) -> np.ndarray:
+            return np.sort(np.random.default_rng(0).permutation(nodes)[:QUICK_NODES])
+
+        if len(self.folds[0].train) <= 2 * QUICK_NODES:
+            return None
+        return replace(
+            self, folds=[replace(fold, train=some(fold.train), valid=some(fold.valid)) for fold in self.folds]
+        )
 
     def _scores(self, answers: Answers) -> dict[str, float | None]:
         scores = self.task.scores(answers)

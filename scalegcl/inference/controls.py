@@ -11,8 +11,7 @@ from scalegcl.base.parallel import spans
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding, unit_rows
 from scalegcl.inference.engine import Engine
-from scalegcl.inference.spectral import top_vectors
-from scalegcl.inference.tiles import Tiles
+from scalegcl.inference.tiles import ComputedTiles, Tiles
 from scalegcl.model.scaling import Scaling
 from scalegcl.model.sides import principal_axes, some_nodes
 
@@ -85,18 +84,16 @@ def spectral_width(nodes: int) -> int:
     return min(nodes, 256 if nodes <= 250_000 else 128)
 
 
-def spectral(engine: Engine, _: Scaling, graph: Graph) -> Candidates:
+def spectral(engine: Engine, vectors: np.ndarray) -> Candidates:
     """The leading eigenvectors as unit rows, averaged over each node and its neighbours a number of times."""
-    vectors = top_vectors(engine, graph, spectral_width(graph.num_nodes)).vectors
-    rows = engine.map(unit_rows, [vectors], vectors.width, None, "Unit rows")
+    rows = engine.map(unit_rows, [ComputedTiles.of(vectors, engine.device)], vectors.shape[1], None, "Unit rows")
     return _deeper(engine, rows, MEANS, plain_means=True)
 
 
-def singular(engine: Engine, _: Scaling, graph: Graph) -> Candidates:
+def singular(engine: Engine, graph: Graph, vectors: np.ndarray, values: np.ndarray, damping: float) -> Candidates:
     """Between two types, those are singular vectors. Times √(d + τ), their inner product keeps popularity."""
-    found = top_vectors(engine, graph, spectral_width(graph.num_nodes))
-    assert found.vectors.scale is not None
-    found.vectors.scale = found.vectors.scale.square()  # A row is read divided by its scale, which was R.
-    gain = engine.device.put(found.values.clamp(min=0).sqrt())
-    for rank in sorted({min(rank, found.vectors.width) for rank in RANKS}):
-        yield {"rank": rank}, Embedding(engine, (found.vectors,), rank, lambda rows, k=rank: rows[:, :k] * gain[:k])
+    sizes = (graph.adjacency.degrees() / damping + 1).sqrt()[:, None].numpy()
+    given = tuple(ComputedTiles.of(each, engine.device) for each in (vectors, sizes))
+    gain = engine.device.put(torch.tensor(values).clamp(min=0).sqrt())
+    for rank in sorted({min(rank, len(values)) for rank in RANKS}):
+        yield {"rank": rank}, Embedding(engine, given, rank, lambda rows, size, k=rank: rows[:, :k] * gain[:k] * size)

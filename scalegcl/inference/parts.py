@@ -13,7 +13,6 @@ from scalegcl.inference.embedding import Embedding, embed, unit_rows
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiled import TiledPass
 from scalegcl.inference.tiles import ComputedTiles, Span, Tiles
-from scalegcl.kernels.mapped import as_tensor
 from scalegcl.model.basis import Spectral
 from scalegcl.model.model_file import Model
 from scalegcl.model.readout import Readout
@@ -38,23 +37,20 @@ def _encoded(engine: Engine, model: Model, centre: Tensor, x: Tensor, hops: int)
     return [engine.hops(h, hops, "Propagating", residual=True) if hops else h], unit_rows
 
 
-def _eigenvectors(engine: Engine, spectral: Spectral) -> Tiles:
-    vectors = as_tensor(spectral.vectors)
-    return ComputedTiles(vectors.shape[1], lambda rows: vectors[slice(*rows)], engine.device)
-
-
-def _spectral(engine: Engine, spectral: Spectral, count: int, hops: int) -> Part:
-    to_columns, given = engine.device.put(spectral.tapered(count)), [_eigenvectors(engine, spectral)]
+def _spectral(engine: Engine, spectral: Spectral, count: int, hops: int, length: float) -> Part:
+    to_columns, given = engine.device.put(spectral.tapered(count)), [ComputedTiles.of(spectral.vectors, engine.device)]
     rows = engine.map(lambda rows: unit_rows(rows @ to_columns), given, count, None, "Spectral columns")
-    return [_smoothed(engine, rows, hops, "Smoothing them")], unit_rows
+    return [_smoothed(engine, rows, hops, "Smoothing them")], lambda rows: unit_rows(rows).mul_(length)
+
+
+def popularity(graph: Graph, spectral: Spectral) -> Tensor:
+    return graph.adjacency.degrees().div_(spectral.basis.damping).add_(1).pow_(POPULARITY)[:, None]
 
 
 def _ranking(engine: Engine, graph: Graph, spectral: Spectral, count: int, gain: float) -> Part:
-    to_columns, degrees = engine.device.put(spectral.singular(count) * gain), graph.adjacency.degrees()[:, None]
-    popularity = ComputedTiles(
-        1, lambda rows: (degrees[slice(*rows)] / spectral.basis.damping + 1) ** POPULARITY, engine.device
-    )
-    return [_eigenvectors(engine, spectral), popularity], lambda rows, size: rows @ to_columns * size
+    to_columns = engine.device.put(spectral.singular(count) * gain)
+    given = spectral.vectors, popularity(graph, spectral).numpy()
+    return [ComputedTiles.of(each, engine.device) for each in given], lambda rows, size: rows @ to_columns * size
 
 
 def _sides(engine: Engine, model: Model, readout: Readout, graph: Graph, room: int, length: float) -> Part:
@@ -92,7 +88,7 @@ def vectors_of(
     if spectral and readout.ranking:
         parts.append(_ranking(engine, graph, spectral, widths.spectral, readout.ranking))
     elif spectral and widths.spectral:
-        parts.append(_spectral(engine, spectral, widths.spectral, settings.hops))
+        parts.append(_spectral(engine, spectral, widths.spectral, readout.means, settings.spectral_length))
     if readout.sides.width(widths.room):
         parts.append(_sides(engine, model, readout, graph, widths.room, settings.own_length))
     engine.rest()

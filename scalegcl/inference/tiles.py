@@ -71,6 +71,10 @@ class ComputedTiles(Tiles):
         super().__init__(width, None)
         self.rows, self.device = rows, device
 
+    @classmethod
+    def of(cls, array: np.ndarray, device: Device) -> "ComputedTiles":
+        return cls(array.shape[1], lambda rows: as_tensor(array)[slice(*rows)], device)
+
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
         return self.device.put(self.rows(rows)[:, slice(*columns)].float())
 

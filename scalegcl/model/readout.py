@@ -21,6 +21,7 @@ class Readout:
     sides: Sides
     centre: Tensor | None  # of the encoder's output. Without it, the encoder is not used.
     spectral: int  # the most spectral columns
+    means: int  # how often those are averaged over neighbours
     ranking: float = 0  # if not 0, the gain of spectral columns whose inner product ranks items
     trim: bool = False  # whether columns that no part needs are left out
 

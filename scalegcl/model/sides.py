@@ -6,19 +6,20 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from scalegcl.base.parallel import spans
 from scalegcl.graph.store import Graph
 from scalegcl.model.scaling import Scaling
 
 SAMPLED_NODES, SAMPLED_VALUES, DRAWS = 2**11, 2**23, 16
-OWN_COLUMNS, NEAR_COLUMNS = 256, 128
+OWN_COLUMNS, NEAR_COLUMNS = 384, 128
 MIXED_UP_TO, MIXED_COLUMNS = 32, 128
 ROLE_LENGTH = 1 / 3  # beside the own features'
 
 
 def some_nodes(graph: Graph, width: int, most: int = SAMPLED_NODES) -> np.ndarray:
-    count = min(graph.num_nodes, most, max(SAMPLED_VALUES // max(width, 1), 2 * OWN_COLUMNS))
+    count = min(graph.num_nodes, most, max(SAMPLED_VALUES // max(width, 1), 512))
     return np.sort(np.random.default_rng(0).choice(graph.num_nodes, count, replace=False))
 
 
@@ -67,17 +68,16 @@ class Sample:
 
     @property
     def likeness(self) -> float:
-        """How well the neighbours' mean predicts a node's features: their correlation, from 0 to 1."""
-        own, near = (rows[:, :-1] - rows[:, :-1].mean(0) for rows in (self.own, self.near))
-        explained = (own * near).sum(0).square() / near.square().sum(0).clamp(min=1e-12)
-        return float((explained.sum() / own.square().sum().clamp(min=1e-12)).sqrt())
+        """How many columns' worth of a node's features its neighbours' mean explains, beyond chance."""
+        own, near = (normalize(rows[:, :-1] - rows[:, :-1].mean(0), dim=0, eps=1e-3) for rows in (self.own, self.near))
+        return float((own * near).sum(0).square().sum()) - own.shape[1] / len(own)
 
 
 @dataclass(frozen=True)
 class Sides:
     axes: Tensor  # from the scaled features to their principal columns, whose variances add up to 1
     centre: Tensor  # of those, and of the log degree
-    role: Tensor  # the gain of the log degrees
+    gains: Tensor  # of the neighbours' means, and of the log degrees
     mixer: Tensor  # a random layer, with its bias last. A few features often matter only in combination.
 
     @classmethod
@@ -86,8 +86,12 @@ class Sides:
         count, degrees = sample.axes.shape[1], torch.stack([sample.own[:, -1], sample.near[:, -1]], 1)
         shape = (3 * count + 3, MIXED_COLUMNS) if 0 < count <= MIXED_UP_TO else (0, 0)
         mixer = torch.randn(shape, generator=torch.Generator().manual_seed(0)) / 2
-        role = torch.tensor([ROLE_LENGTH * _inverse_size(degrees)])
-        return cls(sample.axes, sample.own.mean(0), role, mixer)
+        if count <= MIXED_UP_TO:
+            near = min(_inverse_size(sample.near[:, :-1]), DRAWS**0.5)
+        else:  # Many columns that say nothing of the node are noise, which a classifier would learn by heart.
+            near = min(max(sample.likeness, 0.1), 1)
+        gains = near, ROLE_LENGTH * _inverse_size(degrees)
+        return cls(sample.axes, sample.own.mean(0), torch.tensor(gains).float(), mixer)
 
     def tensors(self) -> dict[str, Tensor]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -99,7 +103,7 @@ class Sides:
         """Within so many columns: the own features, each of the two means, the degrees, and the random layer."""
         count = self.axes.shape[1]
         role = 2 if room >= (8 if count else 2) else 0
-        near = min(count, NEAR_COLUMNS, (room - role) // 4)
+        near = min(count, NEAR_COLUMNS, (room - role) // (4 if count <= MIXED_UP_TO else 8))
         own = min(count, room - role - 2 * near)
         return own, near, role, min(self.mixer.shape[1], room - role - 2 * near - own) if near == count else 0
 
@@ -115,8 +119,9 @@ class Sides:
     def joined(self, x: Tensor, degrees: Tensor, near: Tensor, far: Tensor, room: int) -> Tensor:
         """`near` and `far` are the first and second means of `spread`."""
         own, _, role, mixed = self.widths(room)
-        roles = torch.cat([degrees.log1p() - self.centre[-1], near[:, -1:]], 1) * self.role
-        rows = torch.cat([x @ self.axes[:, :own] - self.centre[:own], near[:, :-1], far[:, :-1], roles[:, :role]], 1)
+        roles = torch.cat([degrees.log1p() - self.centre[-1], near[:, -1:]], 1) * self.gains[1]
+        means = torch.cat([near[:, :-1], far[:, :-1]], 1) * self.gains[0]
+        rows = torch.cat([x @ self.axes[:, :own] - self.centre[:own], means, roles[:, :role]], 1)
         if not mixed or not role:
             return torch.cat([rows, rows.new_zeros(len(rows), mixed)], 1)
         hidden = (rows @ self.mixer[:-1, :mixed] + self.mixer[-1, :mixed] / 2).relu()

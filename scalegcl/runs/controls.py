@@ -3,7 +3,7 @@
 import inspect
 import uuid
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from scalegcl.model.model_file import Model
 from scalegcl.planning.disk import Cost, check_disk
 from scalegcl.planning.inference import Matrices, plan_inference, plan_probe
 from scalegcl.report.summary import CONTROLS
+from scalegcl.runs.spectra import damping_of, eigenvectors
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
@@ -37,6 +38,7 @@ class Scorer:
     about: object  # all else that the scores depend on
     between_types: bool = False
     validated: bool = True
+    quick: Callable[[Embedding], float] | None = None  # a cheaper validation score, to choose among candidates
 
 
 def _scoring_code() -> str:
@@ -77,6 +79,37 @@ def _best(candidates: Candidates, scorer: Scorer) -> dict[str, Any]:
     return best
 
 
+def _chosen(candidates: Candidates, quick: Callable[[Embedding], float]) -> dict[str, int]:
+    best, highest = {}, -1.0
+    with closing(candidates):
+        for choice, vectors in candidates:
+            if (value := vectors.engine.team.collect(quick(vectors))[0]) > highest:
+                best, highest = choice, value
+            if value < highest * (1 - GIVE_UP_BEHIND):
+                break
+    return best
+
+
+def _only(candidates: Candidates, wanted: dict[str, int]) -> Candidates:
+    with closing(candidates):
+        yield next(each for each in candidates if each[0] == wanted)
+
+
+def _scored(space: Workspace, make: Callable[[Engine], Candidates], scorer: Scorer, name: str) -> dict[str, Any]:
+    def engine() -> AbstractContextManager[Engine]:
+        # A candidate's tiles are gone once the next is made, so a killed job cannot go on from them.
+        return space.engine(
+            space.team.lead(lambda: uuid.uuid4().hex), matrices=own_matrices(space.graph.shape).get(name)
+        )
+
+    wanted = None
+    if scorer.quick and name in ("propagated", "spectral"):
+        with engine() as first:
+            wanted = _chosen(make(first), scorer.quick)
+    with engine() as last:
+        return _best(make(last) if wanted is None else _only(make(last), wanted), scorer)
+
+
 def _remembered(memo: Location) -> ControlScores | None:
     with suppress(Damaged):
         return CONTROL.read(memo)
@@ -94,15 +127,25 @@ def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: l
     ]
     inputs.append(initial.basis.id if initial.basis and space.encoding.spectral else None)
 
-    def untrained(engine: Engine, *_: object) -> Candidates:
+    def untrained(engine: Engine) -> Candidates:
         yield {}, parts.vectors_of(engine, initial, graph, space.spectral, settings)
 
-    makers: dict[str, tuple[Callable[..., Candidates], object]] = {
-        "features": (controls.features, inputs),
-        "propagated": (controls.propagated, inputs),
-        "stack": (controls.stack, inputs),
-        "spectral": (controls.singular if scorer.between_types else controls.spectral, settings.precision),
-        "untrained": (untrained, [initial.id, settings.model_dump()]),
+    def of_edges() -> Callable[[Engine], Candidates]:
+        damping = damping_of(graph, 1)
+        found = eigenvectors(space, controls.spectral_width(graph.num_nodes), damping)
+        if scorer.between_types:
+            return partial(controls.singular, graph=graph, damping=damping, **found)
+        return partial(controls.spectral, vectors=found["vectors"])
+
+    def of_features(control: Callable[..., Candidates]) -> Callable[[], Callable[[Engine], Candidates]]:
+        return lambda: partial(control, scaling=scaling, graph=graph)
+
+    makers: dict[str, tuple[Callable[[], Callable[[Engine], Candidates]], object]] = {
+        "features": (of_features(controls.features), inputs),
+        "propagated": (of_features(controls.propagated), inputs),
+        "stack": (of_features(controls.stack), inputs),
+        "spectral": (of_edges, settings.precision),
+        "untrained": (lambda: untrained, [initial.id, settings.model_dump()]),
     }
     scores: dict[str, Any] = dict.fromkeys(CONTROLS)
     for name, (make, depends_on) in makers.items():
@@ -114,9 +157,7 @@ def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: l
                 warnings.append(f"The control {CONTROLS[name]} is left out. {refusal}")
                 continue
             say(f"Control: {name}")
-            # A candidate's tiles are gone once the next is made, so a killed job cannot go on from them.
-            with space.engine(space.team.lead(lambda: uuid.uuid4().hex), matrices=matrices) as engine:
-                known = {"scores": _best(make(engine, scaling, graph), scorer)}
+            known = {"scores": _scored(space, make(), scorer, name)}
             space.team.lead(partial(CONTROL.write, memo, known))
         scores[name] = known["scores"]
     return scores

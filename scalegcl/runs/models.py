@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from scalegcl.base.parallel import power_of_two
-from scalegcl.inference.parts import POPULARITY
+from scalegcl.inference.parts import popularity
 from scalegcl.machine.device import HOST
 from scalegcl.model.encoder import Encoder
 from scalegcl.model.model_file import Model
@@ -28,7 +28,7 @@ def _ranking_gain(space: Workspace) -> float:
     assert space.spectral is not None
     spectral, count = space.spectral, space.settings.output.spectral
     nodes = some_nodes(space.graph, count)
-    sizes = (space.graph.adjacency.degrees()[nodes, None] / spectral.basis.damping + 1) ** POPULARITY
+    sizes = popularity(space.graph, spectral)[nodes]
     rows = torch.tensor(spectral.vectors[nodes]).float() @ spectral.singular(count) * sizes
     return float(f"{rows.square().sum(1).mean().clamp(min=1e-12).rsqrt():.3g}")
 
@@ -38,7 +38,7 @@ def _new_readout(space: Workspace, encoder: Encoder) -> Readout:
     sides = Sides.of(graph, encoder.scaling, space.encoding.known_columns(graph))
     ranks = output.spectral and graph.has_users_and_items
     count = min(output.spectral, space.spectral.basis.count if space.spectral else 0)
-    return Readout(sides, None, count, _ranking_gain(space) if ranks else 0, output.trim)
+    return Readout(sides, None, count, output.means, _ranking_gain(space) if ranks else 0, output.trim)
 
 
 def untrained_model(space: Workspace, judge: Judge | None) -> tuple[Workspace, Model]:

@@ -1,5 +1,6 @@
 """The run's embeddings and the controls, scored alike."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -72,6 +73,8 @@ def score_classification(space: Workspace, trained: Train, rows: Rows, warnings:
         return {}
     scores = space.team.lead(lambda: classify(rows))
     scorer = Scorer(lambda vectors, to_beat: classify(vectors.take, to_beat), task.score, "labels")
+    if quick := classify.quick():
+        scorer = replace(scorer, quick=lambda vectors: quick(vectors.take, 2)["valid"][task.score] or 0)
     controls = _controls(space, trained, scorer, warnings)
     if not all(each["probe"]["converged"] for each in (scores, *controls.values()) if each):
         warnings.append("A probe stopped short of convergence, so its accuracy may be understated.")

@@ -29,7 +29,7 @@ from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.storage.npy import header, raw
 
-DAMPING = 0.5  # τ, as a share of the mean degree
+DAMPING = 0.5
 SINGLE = {"precision": "float32"}  # whatever the export's is, or that would change what the model is fed
 
 
@@ -87,8 +87,13 @@ def eigenvectors(space: Workspace, count: int, damping: float) -> dict[str, np.n
         return derived(folder, lambda _: None)
 
 
+def damping_of(graph: Graph, share: float) -> float:
+    """τ, as a share of the mean degree."""
+    return float(f"{share * max(float(graph.adjacency.degrees().mean()), 1e-6):.2g}")
+
+
 def new_basis(space: Workspace, count: int) -> Basis:
-    damping = float(f"{DAMPING * max(float(space.graph.adjacency.degrees().mean()), 1e-6):.3g}")
+    damping = damping_of(space.graph, DAMPING)
     found = eigenvectors(space, count, damping)
     return space.team.lead(lambda: Basis.of(space.graph, found["vectors"], found["values"], damping))
 

@@ -13,7 +13,8 @@ MOST_FIRST_WEIGHTS = 2**25
 WIDTH_UP_TO_NODES = {2048: 50_000, 1024: 250_000, 512: 2_000_000}
 WALK_FROM_NODES, CHECK_UP_TO_NODES = 4000, 2_000_000
 SPECTRAL_BESIDE, MOST_SPECTRAL = 128, 1024
-OWN_LENGTH = 0.3  # where neighbours predict a node's features with a correlation of that much, or more
+OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 4, 0.4
+DENSE_DEGREE = 8
 
 
 def _within(value: Any, low: float, high: float) -> Any:
@@ -44,9 +45,7 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
     wanted = min(power_of_two(8 * shape.features - 1), power_of_two(MOST_FIRST_WEIGHTS // shape.features))
     layers, hops = (1, _hops(shape, 40, 10)) if shape.features > MANY_FEATURES else (2, 10)
     if shape.spectral:
-        layers, wanted = 1, 2 * shape.spectral
-    if shape.spectral or method == "spectral":
-        hops = _hops(shape, 80, 32)
+        layers, wanted, hops = 1, 2 * shape.spectral, _hops(shape, 80, 32)
     return recipe | {
         "encoder": {"layers": layers, "width": _within(wanted, 256, widest), "layer_norm": True},
         "train.learning_rate": _rate(shape),
@@ -78,12 +77,13 @@ def _own_length(graph: Graph | None) -> float:
     scaling = Scaling("auto", graph.shape.features)
     scaling.fit(graph)
     likeness = Sample.of(graph, scaling, np.arange(graph.shape.features), NEAR_COLUMNS).likeness
-    return float(f"{OWN_LENGTH**2 / _within(likeness, 0.025, OWN_LENGTH):.2g}")
+    return float(f"{_within(EVEN_LIKENESS / max(likeness, 1e-6), OWN_LENGTH, MOST_OWN_LENGTH):.2g}")
 
 
 def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[str, Any]) -> dict[str, Any]:
     width_is_given, width = "width" in asked.get("encoder", {}), settings.encoder.width
-    recipe = {"output": {"parts": True, "trim": not width_is_given}, "train.check": shape.nodes <= CHECK_UP_TO_NODES}
+    recipe: dict[str, Any] = {"output": {"parts": True, "trim": not width_is_given, "means": _hops(shape, 80, 32)}}
+    recipe["train.check"] = shape.nodes <= CHECK_UP_TO_NODES
     recipe |= {"embed.own_share": 0.25, "embed.own_length": _own_length(graph)}
     if graph and graph.has_users_and_items:
         width = width if width_is_given or shape.nodes > CHECK_UP_TO_NODES else 1024 if shape.edges > 10**6 else 256
@@ -93,8 +93,12 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
     if shape.spectral or settings.is_untrained:
         usual = shape.spectral or shape.usual_spectral
         return recipe | {"output.spectral": _within(width, usual, MOST_SPECTRAL) if width_is_given else usual}
-    # A few features cannot say which community a node is in.
-    return recipe | {"output.spectral": SPECTRAL_BESIDE if shape.features < FEW_FEATURES else 0}
+    if shape.features < FEW_FEATURES:  # They cannot say which community a node is in.
+        return recipe | {"output.spectral": SPECTRAL_BESIDE}
+    # In a sparse graph, the leading eigenvectors mostly tell its small pieces apart.
+    dense = shape.edges >= DENSE_DEGREE * shape.nodes and shape.nodes <= CHECK_UP_TO_NODES
+    count = _within(width // 8, SPECTRAL_BESIDE, 256)
+    return recipe | ({"output.spectral": count, "embed.spectral_length": 0.5} if dense else {})
 
 
 def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[str, Any]) -> dict[str, Any]:
