@@ -47,7 +47,9 @@ def top_vectors(engine: Engine, graph: Graph, count: int, damping: float | None 
     scale = engine.device.put(scale)
 
     def start(block: Span) -> Iterator[Tensor]:
-        yield engine.device.put(torch.from_numpy(noise(np.uint64(1), node_hashes(graph, *block), count)))
+        rows = noise(np.uint64(1), node_hashes(graph, *block), count)
+        rows[graph.degrees(np.arange(*block)) == 0] = 0  # They would end as rounding errors, and be scaled up.
+        yield engine.device.put(torch.from_numpy(rows))
 
     with track("Finding eigenvectors", ROUNDS, "rounds") as meter:
         with quiet():

@@ -30,6 +30,7 @@ from scalegcl.storage.location import Location, cache_root
 from scalegcl.storage.npy import header, raw
 
 DAMPING = 0.5
+HALF_ABOVE = 2**21  # values
 SINGLE = {"precision": "float32"}  # whatever the export's is, or that would change what the model is fed
 
 
@@ -45,6 +46,7 @@ def usage_for(sizes: Sizes) -> Usage:
 
 def _find(space: Workspace, count: int, damping: float, folder: Path, writes: bool) -> None:
     team, graph = space.team, space.graph
+    dtype = np.dtype(np.float16 if graph.num_nodes * count > HALF_ABOVE else np.float32)
     settings = space.settings.model_copy(update={"embed": space.settings.embed.model_copy(update=SINGLE)})
     with ExitStack() as stack:
         engine = stack.enter_context(
@@ -55,14 +57,14 @@ def _find(space: Workspace, count: int, damping: float, folder: Path, writes: bo
         with team.together():
             cache_root().mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(tempfile.TemporaryFile(dir=cache_root()))  # A kill leaves nothing of it.
-            file.write(header((graph.num_nodes, count), np.dtype(np.float16)))
+            file.write(header((graph.num_nodes, count), dtype))
         for block in engine.blocks:
             rows = torch.zeros(block[1] - block[0], count)
             if engine.owner(block) == team.rank:
                 rows = engine.device.put(vectors.block(block), HOST)
             rows = team.add_up(rows)
             with team.together():
-                file.write(raw(rows.half().numpy()) if writes else b"")
+                file.write(raw(rows.numpy().astype(dtype)) if writes else b"")
 
         def keep(work: Path) -> None:
             file.seek(0)

@@ -1,5 +1,6 @@
 """The recipe for a graph that we have never seen. docs/settings.md gives the reasons."""
 
+import math
 from typing import Any
 
 from scalegcl.base.parallel import power_of_two
@@ -25,9 +26,9 @@ def _batch_size(shape: Shape) -> int:
     return _within(power_of_two(shape.nodes // LEAST_STEPS), 256, LARGEST_BATCH)
 
 
-def _rate(shape: Shape, factor: int = 1) -> float:
+def _rate(shape: Shape, factor: int = 1, most_steps: float = math.inf) -> float:
     """A long epoch must not carry the weights much further than a short one does."""
-    rate = _within(5e-4 * 2 * LEAST_STEPS * _batch_size(shape) / shape.nodes, 1e-4, 5e-4)
+    rate = _within(5e-4 * 2 * LEAST_STEPS / min(shape.nodes / _batch_size(shape), most_steps), 1e-4, 5e-4)
     return float(f"{factor * rate:.2g}")
 
 
@@ -53,7 +54,7 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
     }
 
 
-def _contrast(settings: Settings, shape: Shape, structural: bool) -> dict[str, Any]:
+def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: float) -> dict[str, Any]:
     asked = settings.model_dump(exclude_unset=True).get("ggd", {})
     affordable = settings.batch_size(shape.nodes) <= LARGEST_BATCH and not settings.sampler.full_batch
     if not asked.get("contrast", affordable):
@@ -61,7 +62,7 @@ def _contrast(settings: Settings, shape: Shape, structural: bool) -> dict[str, A
     # On a small graph each node is a seed so often that the encoder would learn its walks by heart.
     if not asked.get("walk", shape.nodes >= WALK_FROM_NODES or structural):
         return {"ggd": {"contrast": 1, "temperature": 0.5, "edge_drop": 0.5}}
-    rate = _rate(shape, 2 if settings.encoder.width <= 1024 else 1)
+    rate = _rate(shape, 2 if settings.encoder.width <= 1024 else 1, most_steps)
     return {"ggd": {"contrast": 1, "walk": 3, "edge_drop": 0.2}, "train.learning_rate": rate}
 
 
@@ -115,4 +116,5 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
     if settings.is_untrained:
         return recipe
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
-    return recipe | _contrast(settings, shape, bool(shape.spectral or (graph and graph.has_noise)))
+    structural = bool(shape.spectral or (graph and graph.has_noise))
+    return recipe | _contrast(settings, shape, structural, recipe.get("train.max_steps", math.inf))
