@@ -30,10 +30,10 @@ def main() -> None:
         job = RunJob(str(folder), api.absolute(source), root, overrides)
         trained, *controls = results[source] = comparison.compare(job, ["ggd"], options.seeds, api.perform)["rows"]
         # The control that is best on the test nodes, which is the harder rival.
-        margins.append(100 * (trained["test"]["mean"] - max(row["test"]["mean"] for row in controls)))
-        scores = [spread_text(row["test"]) for row in (trained, *controls)]
+        margins.append(100 * (trained["test_score"]["mean"] - max(row["test_score"]["mean"] for row in controls)))
+        scores = [spread_text(row["test_score"]) for row in (trained, *controls)]
         lines.append([Path(source).name, *scores, f"{margins[-1]:+.2f}", f"{trained['train_seconds']['mean']:.0f}"])
-    table(["Test accuracy %", "trained", *CONTROLS.values(), "margin", "train s"], lines)
+    table(["Test score %", "trained", *CONTROLS.values(), "margin", "train s"], lines)
     print(f"Mean margin over the best control: {statistics.fmean(margins):+.2f}")
     save(options.out / "default-recipe.json", {"rows": results})
 

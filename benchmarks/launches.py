@@ -43,7 +43,7 @@ def count(source: str, overrides: config.Tree, capability: tuple[int, int]) -> d
     with inserted(Card(capability)) as card:
         resources = Resources.of(config.resources_of(overrides))
         graph = prepare.load(prepare.find(source), resources)
-        settings = config.resolve(overrides, graph.shape)
+        settings = config.resolve({"recipe": "paper"} | overrides, graph.shape)
         space = Workspace(graph, settings, resources, Team(), Location(cache_root() / "scratch"))
         trainer = new_trainer(space, new_encoder(space))
         for _ in range(WARM_STEPS + 1):

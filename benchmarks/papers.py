@@ -99,7 +99,7 @@ def measure(options: argparse.Namespace, graph: str, variant: Variant, split: st
     given = config.gather(None, options.set, checked=False, controls=variant.name in ("ggd", "grade"), **flags)
     name = f"{variant.name}.{split}" if method_class(variant.method).trains_on else variant.name
     folder, root = options.out.absolute() / "runs" / graph / name, api.absolute_root(options.data_root)
-    job = RunJob(str(folder), api.absolute(graph), root, config.merge(variant.settings, given))
+    job = RunJob(str(folder), api.absolute(graph), root, config.merge({"recipe": "paper"}, variant.settings, given))
     rows = comparison.compare(job, [variant.method], options.seeds, api.perform)["rows"]
     resolved = tomllib.loads(next(folder.glob("*/config.toml")).read_text())
     cell = {"asked": asked, "machine": machine(), "epochs": resolved["train"]["epochs"], "rows": rows}

@@ -39,6 +39,7 @@ BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-load
 
 def overrides_of(options: argparse.Namespace, method: str) -> config.Tree:
     model = {
+        "recipe": "paper",
         "encoder": {"layers": 3, "width": options.width, "skip": False, "layer_norm": False},
         "sampler.full_batch": False,
     }
