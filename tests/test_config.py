@@ -42,5 +42,5 @@ def test_sizes(text, size):
 
 @pytest.mark.parametrize(("text", "fan_outs"), [("5", [5, 5, 5]), ("5,4,3", [5, 4, 3]), ("[5, 4, 3]", [5, 4, 3])])
 def test_fan_outs(text, fan_outs):
-    overrides = config.gather(None, [f"sampler.num_neighbors={text}"])
+    overrides = config.gather(None, [f"sampler.num_neighbors={text}", "recipe=paper"])
     assert config.resolve(overrides, Shape(10, 10, 1, recipe="ogbn-arxiv")).fan_outs == fan_outs

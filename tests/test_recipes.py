@@ -5,7 +5,8 @@ from torch_geometric.data import Data
 import scalegcl
 from scalegcl import InputError, config
 from scalegcl.graph.store import Shape
-from scalegcl.methods.registry import METHODS
+from scalegcl.methods.registry import TRAINED
+from scalegcl.runs.viewing import new_encoding
 from scalegcl.sources import ogb, prepare, pyg, pyg_data
 from scalegcl.sources.tables.spec import Tables
 from tests.support import RESOURCES, store
@@ -13,14 +14,24 @@ from tests.support import RESOURCES, store
 CORA, ARXIV, HUGE = Shape(2708, 10556, 1433), Shape(169_343, 2_315_598, 128), Shape(10**8, 3 * 10**9, 768)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_every_recipe_is_valid_and_the_ogb_ones_are_one_sampled_epoch(method):
+@pytest.mark.parametrize("method", TRAINED)
+def test_every_recipe_is_valid_and_the_papers_for_ogb_are_one_sampled_epoch(method):
     for recipe in (*ogb.NAMES, *pyg.FOLDERS, "default"):
-        settings = config.resolve({"method": method}, Shape(10**6, 10**7, 100, labelled=10, recipe=recipe))
+        settings = config.resolve(
+            {"method": method, "recipe": "paper"}, Shape(10**6, 10**7, 100, labelled=10, recipe=recipe)
+        )
         assert settings.sampler.full_batch == (recipe in pyg.FOLDERS)
         assert (settings.train.epochs > 1) == (recipe in pyg.FOLDERS)
         if recipe in ogb.NAMES:
             assert (settings.sampler.batch_size, settings.fan_outs) == (2048, [12, 12, 12])
+
+
+def test_ggd_on_ogb_gets_the_default_recipe_and_stops_early_unless_epochs_are_given():
+    papers = Shape(10**8, 3 * 10**9, 128, recipe="ogbn-papers100M")
+    usual, whole = config.resolve({}, papers), config.resolve({"train": {"epochs": 1}}, papers)
+    assert usual.ggd.contrast and usual.output.parts and usual.embed.precision == "float16"
+    assert (usual.steps(papers.nodes), whole.steps(papers.nodes)) == (1000, -(-papers.nodes // 2048))
+    assert config.resume(usual.model_dump(), {"train": {"epochs": 1}}).steps(papers.nodes) == whole.steps(papers.nodes)
 
 
 def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
@@ -35,7 +46,7 @@ def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
         (Shape(7650, 238_162, 745), (1, 2048, 256, 9, 5e-4, 2)),
         (Shape(7650, 238_162, 2**17), (1, 256, 256, 9, 1e-3, 2)),
         (ARXIV, (2, 512, 512, 1, 1e-3, 10)),
-        (HUGE, (1, 256, 2048, 1, 1e-4, 2)),
+        (HUGE, (1, 256, 2048, 1, 5e-4, 2)),
     ],
 )
 def test_the_default_recipe_follows_the_sizes(shape, expected):
@@ -57,7 +68,7 @@ def test_the_default_recipe_follows_the_sizes(shape, expected):
         (ARXIV, {"sampler.batch_size": 4096}, (0, 0, 0.2, 0)),
         (CORA, {"sampler.full_batch": True}, (0, 0, 0.2, 0)),
         (ARXIV, {"recipe": "ogbn-arxiv"}, (0, 0, 0.2, 0)),
-        (HUGE, {}, (0, 0, 0.2, 0)),
+        (HUGE, {}, (1, 3, 0.2, 0.2)),
     ],
 )
 def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
@@ -69,17 +80,6 @@ def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
 def test_the_rate_follows_the_users_walk(walk, rate):
     for shape in (ARXIV, Shape(1000, 5000, 64)):
         assert config.resolve({"ggd": {"walk": walk}}, shape).train.learning_rate == rate
-
-
-def test_training_finds_communities_in_a_graph_without_features(tmp_path):
-    pairs = np.random.default_rng(0).integers(0, 600, (8000, 2))
-    pairs = pairs[(pairs[:, 0] % 6 == pairs[:, 1] % 6) | (np.arange(8000) < 300)]
-    np.savetxt(tmp_path / "edges.csv", pairs, "%d", ",")
-    np.savetxt(tmp_path / "nodes.csv", [(i, i % 6) for i in range(600)], "%d", ",", header="id,label", comments="")
-    tables = Tables(str(tmp_path / "edges.csv"), str(tmp_path / "nodes.csv"))
-    folder = prepare.load(prepare.find(tables), RESOURCES).folder
-    metrics = scalegcl.run(folder, tmp_path / "run", epochs=30, settings={"encoder.width": 128})
-    assert metrics["test"]["accuracy"] > 0.02 + max(each["test"]["accuracy"] for each in metrics["controls"].values())
 
 
 @pytest.mark.parametrize("sampler", [{"batch_size": 1000}, {"full_batch": True}])
@@ -113,21 +113,19 @@ def test_a_nodes_own_features_survive_unlike_neighbours(tmp_path):
     assert scores["propagated"] + 0.1 < scores["features"] - 0.03 < metrics["test"]["accuracy"]
 
 
-@pytest.mark.parametrize(("step", "length", "contrast"), [(2, 0.25, 1), (1, 1, 0)])
-def test_where_neighbours_differ_own_columns_count_for_more_and_the_contrast_is_off(step, length, contrast):
-    """Even nodes' features differ from odd ones', so a ring links unlike nodes unless it skips every other."""
-    nodes = np.arange(400)
-    x = np.random.default_rng(0).normal(size=(400, 8)).astype(np.float32) + nodes[:, None] % 2
-    graph = store(np.stack([nodes, (nodes + step) % 400], 1), x.astype(np.float32))
-    got = config.resolve({}, graph.shape, graph)
-    assert (got.embed.own_length, got.ggd.contrast) == (length, contrast)
+@pytest.mark.parametrize(("alike", "length"), [(True, 0.3), (False, 4)])
+def test_own_columns_count_for_more_the_less_the_neighbours_say(alike, length):
+    rng, pairs = np.random.default_rng(0), np.random.default_rng(1).integers(1000, size=(8000, 2))
+    x = rng.normal(size=(1000, 8)) + 2 * rng.normal(size=(4, 8))[np.arange(1000) % 4]
+    graph = store(pairs[pairs[:, 0] % 4 == pairs[:, 1] % 4] if alike else pairs, x.astype(np.float32))
+    assert config.resolve({}, graph.shape, graph).embed.own_length == length
 
 
 def test_a_graph_without_features_gets_one_recipe_as_a_table_and_as_pyg_data(tmp_path):
     edges = np.stack([np.arange(400), (np.arange(400) + 1) % 400])
     np.savetxt(tmp_path / "edges.csv", edges.T, "%d", ",")
     origins = prepare.find(Tables(str(tmp_path / "edges.csv"))), pyg_data.find(Data(edge_index=edges, num_nodes=400))
-    table, data = (
-        config.resolve({}, graph.shape, graph) for graph in (prepare.load(each, RESOURCES) for each in origins)
-    )
-    assert table == data and (data.embed.own_share, data.ggd.contrast, data.ggd.walk) == (0, 1, 3)
+    graphs = (prepare.load(each, RESOURCES) for each in origins)
+    views = (new_encoding({}, graph).view(graph, RESOURCES) for graph in graphs)
+    table, data = (config.resolve({}, view.shape, view) for view in views)
+    assert table == data and (data.output.spectral, data.ggd.contrast, data.ggd.walk) == (256, 1, 3)

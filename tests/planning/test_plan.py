@@ -66,6 +66,7 @@ def test_placement_can_be_overridden_for_each_part():
 def test_plan_reads_and_writes_nothing(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path))
     arguments = "plan", "ogbn-products", "--data-root", tmp_path, "--device", "cpu", "--memory", "6GB"
+    arguments += "--set", "recipe=paper"
     assert "tiles on disk" in cli(*arguments).out
     plan = json.loads(cli(*arguments, "--json").out)
     assert plan["nodes"] == 2_449_029 and plan["export_bytes"] == 2_449_029 * (4 * 1024 + 8)
@@ -84,11 +85,11 @@ def test_a_run_that_cannot_fit_is_refused_before_it_prepares(cli, tmp_path, monk
     assert message in error and " bytes " in error and "Reading" not in error and not (tmp_path / "run").exists()
 
 
-def test_a_run_is_not_refused_for_a_contrast_that_its_graph_will_not_get(cli, tmp_path):
-    unlike = store(random_edges(6000, 60_000), np.random.default_rng(0).normal(size=(6000, 64)).astype(np.float32))
-    job = "train", unlike.folder, "--set", "train.max_steps=1", "--device", "cpu", "--memory", "50MB", "--out"
-    cli(*job, tmp_path / "run")
-    assert "Training needs" in cli(*job, tmp_path / "forced", "--set", "ggd.contrast=1", status=2).err
+def test_the_contrast_is_planned_for(cli, tmp_path):
+    graph = store(random_edges(6000, 20_000), np.random.default_rng(0).normal(size=(6000, 64)).astype(np.float32))
+    job = "train", graph.folder, "--set", "train.max_steps=1", "--device", "cpu", "--memory", "40MB", "--out"
+    assert "Training needs" in cli(*job, tmp_path / "run", status=2).err
+    cli(*job, tmp_path / "light", "--set", "ggd.contrast=0", "--set", "train.check=false")
 
 
 def test_the_graph_without_its_held_out_edges_is_planned_until_it_is_cached(cli, tmp_path, monkeypatch):

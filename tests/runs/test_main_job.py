@@ -92,7 +92,9 @@ def test_a_non_finite_loss_stops_the_run(cli, tmp_path):
 
 def test_collapsed_embeddings_get_a_warning(cli, tmp_path):
     write_ogb(tmp_path, random_edges(50, 100), np.ones((50, 3)))
-    printed = cli("run", "ogbn-arxiv", "--data-root", tmp_path, "--out", tmp_path / "run", "--json")
+    printed = cli(
+        "run", "ogbn-arxiv", "--data-root", tmp_path, "--out", tmp_path / "run", "--json", "--set=recipe=paper"
+    )
     assert "collapsed" in printed.err and "collapsed" in json.loads(printed.out)["warnings"][0]
 
 

@@ -1,5 +1,6 @@
 """What an edge table holds beside its ends: a weight, a time, and numbers to sum."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class EdgeColumns:
         self.table, self.spec, self.ends = table, spec, ends
         self.warnings: list[str] = []
         self.ignored: dict[int, str] = {}
+        self.unread: Counter[int] = Counter()
         self.weight = self._named(
             spec.weight_column, "--weight-column", table.find(*WEIGHT_NAMES) if weight is None else weight
         )
@@ -147,6 +149,10 @@ class EdgeColumns:
             values[name] = (
                 parse.seconds(chunk.columns[column], str(self.order)) if dated else self._numbers(chunk, column)
             )
+        for number, column in enumerate(self.numbers):
+            if np.isnan(values[f"value{number}"]).any():
+                text = parse.numbers(chunk.columns[column], self.decimal)[1]
+                self.unread[column] += 0 if text is None else int(text.sum())
         if "weight" in values:
             self.gaps += int(np.isnan(values["weight"]).sum())
             values["weight"] = np.nan_to_num(values["weight"], nan=1)
@@ -169,6 +175,8 @@ class EdgeColumns:
         names = [name or f"column {column + 1}" for column, name in enumerate(self.table.names)]
         if self.gaps:
             self.warnings.append(f"{self.gaps:,} rows of {self.table} have no number for a weight, and weigh 1.")
+        for column in sorted(+self.unread):
+            self.warnings.append(f"{self.unread[column]:,} cells of {names[column]} are no numbers, and count as gaps.")
         roles = {role: names[column] for role, column in self.staged.items() if role in ("weight", "time")}
         ignored = {names[column]: why for column, why in sorted(self.ignored.items())}
         return roles | {"summed": [names[column] for column in self.numbers], "ignored": ignored}

@@ -3,6 +3,7 @@
 import re
 from contextlib import closing, suppress
 from itertools import product
+from typing import cast
 
 import pyarrow as pa
 
@@ -40,6 +41,9 @@ def choose(table: Table, spec: Tables) -> tuple[int, int]:
     usable = [column for column, name in enumerate(table.names) if not is_row_number(name)]
     if len(usable) < 2:
         raise InputError(f"{table} has one column, and an edge needs two. If that is wrong, set --separator.")
+    kinds = [table.find(kind) if kind and table.has_header else None for kind in (spec.source_type, spec.target_type)]
+    if kinds[0] is not None and kinds[1] not in (None, kinds[0]) and not (spec.source_column or spec.target_column):
+        return kinds[0], cast(int, kinds[1])
     ends: list[int | None] = []
     for given, option, known in (
         (spec.source_column, "--source-column", SOURCE_WORDS),

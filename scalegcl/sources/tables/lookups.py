@@ -41,10 +41,19 @@ def find_nodes(ids: Ids, span: tuple[int, int], wanted: pa.Array | pa.ChunkedArr
     return nodes
 
 
-def _named_ends(graph: Graph, path: str) -> tuple[list[str], list[Sequence[str | None]]]:
+def _edge_table(graph: Graph, path: str) -> Table:
+    """The graph's ids tell a header from a first edge."""
+
+    def is_id(cell: str) -> bool:
+        return find_nodes(graph.ids, (0, graph.num_nodes), pa.array([cell]))[0] >= 0
+
+    return Table(path, Tables(path), [], 2, is_id)
+
+
+def _named_ends(graph: Graph, table: Table) -> tuple[list[str], list[Sequence[str | None]]]:
     """The file's two columns, if its header has a relation's types or its table's ends; and the relations it may be."""
     relations: list[Sequence[str | None]] = list(graph.manifest.get("relations", [[None, None]]))
-    header = set(map(folded, Table(path, Tables(path), [], 2).names))
+    header = set(map(folded, table.names))
     known = [
         (each["ends"], each.get("types"))
         for each in graph.manifest["notes"].get("tables", {}).values()
@@ -61,9 +70,10 @@ def read_pairs(graph: Graph, path: str, host: Host, warnings: list[str]) -> np.n
     """The distinct pairs of nodes in a file of edges, each with its lower node first."""
     two = {"source_type": "a", "target_type": "b"} if graph.types else {}  # so that a matrix need not be square
     whole = graph_files.read(Tables(path, **two), host.memory)  # type: ignore[arg-type]
-    columns, relations = ([], graph.manifest.get("relations", [[None, None]])) if whole else _named_ends(graph, path)
-    source, target = columns or (None, None)
-    spec = Tables(path, source_column=source, target_column=target, edge_columns=("none",))
+    table = None if whole else _edge_table(graph, path)
+    columns, relations = _named_ends(graph, table) if table else ([], graph.manifest.get("relations", [[None, None]]))
+    (source, target), header = columns or (None, None), table.has_header if table else None
+    spec = Tables(path, source_column=source, target_column=target, edge_columns=("none",), header=header)
     cache_root().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache_root()) as work, quiet():
         ends = pq.read_table(
@@ -138,6 +148,8 @@ def read_labels(
     ranges = {kind: span for kind, span in ranges.items() if str(kind).lower() in said} or ranges
     if said and len(ranges) > 1 and len(said) > 1:
         raise InputError(f"{table} has labels for several types, and a classifier is for one. Keep one type's rows.")
+    if not any(map(len, texts)):
+        raise InputError(f"{table} has no labels in {table.names[label]}. Check the file, and --label-column.")
     coded = pa.chunked_array(texts, pa.dictionary(pa.int32(), pa.string())).unify_dictionaries().combine_chunks()
     matches = {kind: find_nodes(ids, span, pa.chunked_array(wanted, pa.string())) for kind, span in ranges.items()}
     nodes, codes = matches[kind := _type_of(table, matches, usual)], coded.indices.to_numpy().astype(np.int64)

@@ -10,7 +10,8 @@ from scalegcl import InputError
 from scalegcl.graph.holdout import hold_out
 from scalegcl.graph.summaries import summaries, summary_names
 from scalegcl.sources import objects, prepare
-from tests.sources.tables.support import ids_of, load
+from scalegcl.sources.tables.lookups import read_pairs
+from tests.sources.tables.support import ids_of, load, write
 from tests.support import RESOURCES, dense, write_shop
 
 
@@ -20,6 +21,23 @@ from tests.support import RESOURCES, dense, write_shop
 )
 def test_a_pairs_rows_add_up_unless_they_mirror_each_other(rows, weight):
     assert load(f"from,to,Weight\n{rows}\n").weights.tolist() == [weight, weight]
+
+
+def test_columns_that_are_named_after_the_types_are_the_ends_in_any_order():
+    graph = load("note,Item,shop,User\nx,1,a,7\ny,2,b,7\nz,3,a,8\n", source_type="user", target_type="item")
+    assert {kind["name"]: kind["stop"] - kind["start"] for kind in graph.types} == {"user": 2, "item": 3}
+
+
+def test_an_amount_that_is_no_number_is_counted_in_a_warning():
+    graph = load("from,to,amount\n" + "".join(f"{i},{i + 1},{i * 1.5}\n" for i in range(40)) + "1,3,about 4\n2,5,\n")
+    assert any(each.startswith("1 cells of amount are no numbers") for each in graph.manifest["notes"]["warnings"])
+
+
+@pytest.mark.parametrize("header", ["", "who,whom\n"])
+def test_the_graphs_ids_tell_whether_test_edges_have_a_header(header):
+    graph = load("source,target\nann,bob\nbob,cy\ncy,di\n")
+    pairs = read_pairs(graph, str(write(f"{header}ann,cy\nbob,di\n", "test.csv")), RESOURCES, [])
+    assert np.array(ids_of(graph))[pairs].tolist() == [["ann", "cy"], ["bob", "di"]]
 
 
 def test_negative_values_are_features_and_no_weights():
