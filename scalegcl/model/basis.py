@@ -20,6 +20,7 @@ from scalegcl.graph.store import Graph
 from scalegcl.storage.formats import digest
 
 ANCHORS_A_COLUMN, LEAST_ANCHORS = 8, 4096
+FEW_ANCHORS = 0.5  # With a smaller share of them, a rotation cannot be trusted.
 ROWS_AT_ONCE = 2**15
 
 

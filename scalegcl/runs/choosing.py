@@ -24,7 +24,7 @@ class Judge:
     def scores(self, space: Workspace, model: Model, lists: bool) -> np.ndarray:
         """Each query's NDCG if `lists`, and otherwise each pair's AUC."""
         predict = LinkPrediction(self.whole, self.pairs[:0], self.pairs, LIST_LENGTH)
-        with quiet(), space.vectors(model, ["check", model.id]) as vectors:
+        with quiet(), space.vectors(model, ["check", model.id, space.settings.embed.model_dump()]) as vectors:
             ranker = Ranker.of(vectors)
             return space.team.collect(predict.each_ndcg(ranker) if lists else predict.each_auc(ranker))[0]
 

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from scalegcl.base.parallel import power_of_two
+from scalegcl.base.progress import say
 from scalegcl.inference.parts import popularity
 from scalegcl.machine.device import HOST
+from scalegcl.model.basis import FEW_ANCHORS
 from scalegcl.model.encoder import Encoder
 from scalegcl.model.model_file import Model
 from scalegcl.model.readout import Readout
@@ -47,13 +49,15 @@ def untrained_model(space: Workspace, judge: Judge | None) -> tuple[Workspace, M
     with team.together():
         source = Model.of_run(settings.train.init_from) if settings.train.init_from else None
     count, basis = max(space.encoding.spectral, settings.output.spectral), source.basis if source else None
-    if basis is None and count:
-        basis = new_basis(space, count)
     space = in_basis(space, basis)
+    if is_foreign := bool(space.spectral and space.spectral.anchored < FEW_ANCHORS):
+        say(f"Warning: {settings.train.init_from} knew few of these nodes, so the spectral columns start afresh.")
+    if count and (basis is None or is_foreign):
+        space = in_basis(space, basis := new_basis(space, count))
     model = team.lead(lambda: Model(new_encoder(space), space.graph.feature_names, space.encoding, basis))
     if not settings.output.parts:
         return space, model
-    if source and source.readout:
+    if source and source.readout and not is_foreign:
         return space, replace(model, readout=source.for_graph(space.graph).readout)
     readout = team.lead(lambda: _new_readout(space, model.encoder))
     if readout.ranking and judge:

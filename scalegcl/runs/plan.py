@@ -51,10 +51,12 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
     team = Team(0, asked.workers, asked.workers)
     resources = Resources.of(asked, team.neighbours)
     warn_if_passed_over(asked)
+    view = None
     if (shape := prepare.shape()) is None:
         graph = prepare.load(resources)
-        shape = new_encoding(overrides, graph).view(graph, resources).shape
-    settings = config.resolve(overrides, shape)
+        view = new_encoding(overrides, graph).view(graph, resources)
+        shape = view.shape
+    settings = config.resolve(overrides, shape, view)
     cached = not isinstance(prepare.found, Origin) if cached is None else cached
     costs = [] if cached else [prepare.cost(shape, resources, Location("."))]
     costs += [

@@ -20,6 +20,8 @@ from scalegcl.runs.controls import Scorer, score_controls
 from scalegcl.runs.spectra import in_basis
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.checksums import content_of
+from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Scores
 
 
@@ -104,8 +106,10 @@ def score_links(space: Workspace, trained: Train, warnings: list[str]) -> dict[s
     graph, settings, file = space.graph, space.settings, space.settings.evaluate.test_edges
     with space.team.together():
         given = read_pairs(graph, file, space.resources, warnings) if file else None
+        record = trained.folder.started()["model"]
+        was_hidden = bool(file and record and record.get("hidden") == content_of(Location(file)))
     reduced, holdout = space.without(given)
-    if given is not None and file != settings.train.hidden_edges and (seen := int(graph.has_edges(given).sum())):
+    if given is not None and not was_hidden and (seen := int(graph.has_edges(given).sum())):
         warnings.append(
             f"Training saw {seen:,} of the edges in {file}, which flatters its scores. "
             "Start the run with --test-edges to keep them from it."

@@ -1,5 +1,6 @@
 """A graph's eigenvectors, which the whole team finds, and each host keeps in its cache."""
 
+import copy
 import shutil
 import socket
 import tempfile
@@ -10,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from scalegcl.base.progress import quiet
+from scalegcl.base.errors import InputError
+from scalegcl.base.progress import quiet, say
 from scalegcl.base.settings import EvaluateSettings, ResourceSettings, Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.graph.derived import derived
@@ -85,8 +87,12 @@ def eigenvectors(space: Workspace, count: int, damping: float) -> dict[str, np.n
     if any(lacking):
         own = lacking[team.rank]
         _find(space, count, damping, folder, own is not None and lacking.index(own) == team.rank)
+
+    def gone(_: Path) -> None:
+        raise InputError(f"{folder} is gone. Do not clear the cache during a job, and give each host its own name.")
+
     with team.together():
-        return derived(folder, lambda _: None)
+        return derived(folder, gone)
 
 
 def damping_of(graph: Graph, share: float) -> float:
@@ -116,13 +122,21 @@ def structure_for(model: Model, graph: Graph | None, nodes: int, edge_index: tor
     """The spectral columns that a PyG model takes. Without a stored graph, the nodes' ids are their numbers."""
     assert model.basis is not None
     resources = Resources.of(ResourceSettings(device="cpu"))
-    if graph is None:
+    if graph is None or len(graph.indices) != edge_index.shape[1]:
         from torch_geometric.data import Data
 
         from scalegcl.sources import prepare, pyg_data
 
-        edges = Data(x=torch.zeros(nodes, 1), edge_index=edge_index.cpu())
-        graph = prepare.load(pyg_data.find(edges), resources)
+        given = prepare.load(pyg_data.find(Data(x=torch.zeros(nodes, 1), edge_index=edge_index.cpu())), resources)
+        if graph is None:
+            say(
+                "Warning: These are not the run's nodes, so row i is taken for its id i. Give the whole graph, no batch."
+            )
+            graph = given
+        else:  # Its nodes with other edges, such as a split's training edges
+            graph = copy.copy(graph)
+            graph.indptr, graph.indices, graph.weights = given.indptr, given.indices, None
+            graph.fingerprint = digest(graph.fingerprint, given.fingerprint)
     graph = graph.seen_with(np.empty((0, 1), np.float32), graph.column_statistics, None, model.encoding.weighted)
     with tempfile.TemporaryDirectory() as scratch, quiet():
         settings = Settings(evaluate=EvaluateSettings(enabled=False))

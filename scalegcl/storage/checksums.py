@@ -116,3 +116,9 @@ class Summing:
     @property
     def checksum(self) -> Checksum:
         return [f"{self.size}:{self.hasher.hexdigest()}"]
+
+
+def content_of(path: Location) -> list[str]:
+    """The digests of a file, or of a folder's files."""
+    files = [path] if path.is_file() else [path / name for name in path.tree()]
+    return [file_digest(file) for file in files if file.is_file()]

@@ -86,6 +86,7 @@ class ModelOfRun(TypedDict):
     id: str
     steps: int
     check: NotRequired[Check | None]
+    hidden: NotRequired[list[str]]  # the digests of the file of edges that it was not trained on
 
 
 class RunManifest(TypedDict, total=False):

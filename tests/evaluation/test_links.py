@@ -76,8 +76,8 @@ def test_the_users_test_edges_are_kept_from_training_and_scored(cli, tmp_path):
     links = metrics["link_prediction"]
     assert (links["held_out"], links["chosen"], links["queries"]) == (100, "by the user", later["user"].nunique())
     assert ["no node" in warning for warning in metrics["warnings"] if "later.csv" in warning] == [True]
-    cli(*job, tmp_path / "seen", "--no-controls")
-    assert "Training saw 100 of the edges" in cli("evaluate", tmp_path / "seen", "--test-edges", file).err
+    pd.read_csv(tmp_path / "orders.csv").drop_duplicates(["user", "item"])[:50].to_csv(file, index=False)
+    assert "Training saw 50 of the edges" in cli("evaluate", tmp_path / "hidden", "--no-controls").err
 
 
 def test_popularity_on_lightgcns_split_of_gowalla(datasets):

@@ -98,11 +98,19 @@ def test_a_newer_graphs_vectors_land_in_the_models_space(cli, featureless, tmp_p
     assert "only 0% of the nodes" in other.err
 
 
+@pytest.mark.parametrize("shift", [0, 1000])
+def test_a_run_from_anothers_weights_keeps_its_anchors_only_for_the_same_nodes(featureless, tmp_path, shift):
+    scalegcl.run(graph_of(communities() + shift), tmp_path, settings=QUICK | {"train.init_from": str(featureless)})
+    assert (Model.of_run(tmp_path).basis.id == Model.of_run(featureless).basis.id) == (not shift)
+
+
 def test_to_pyg_makes_its_own_spectral_columns(tmp_path):
     edges = torch.tensor(communities(120, 4, 4000)).T
     data = Data(edge_index=torch.cat([edges, edges.flip(0)], 1).unique(dim=1), num_nodes=120)
     scalegcl.run(data, tmp_path, settings=QUICK | {"embed": {"hops": 0, "unit_rows": False}})
     close(scalegcl.to_pyg(tmp_path)(data.x, data.edge_index), vectors(tmp_path), 1e-4)
+    fewer = data.edge_index[:, data.edge_index.sum(0) % 7 > 0]
+    assert not torch.allclose(*(scalegcl.to_pyg(tmp_path).encode(None, each) for each in (fewer, data.edge_index)))
     load_graph(pyg_data.find(data), RESOURCES).folder.joinpath("graph.json").unlink()
     close(scalegcl.to_pyg(tmp_path)(None, data.edge_index), vectors(tmp_path), 1e-3)
 

@@ -8,6 +8,7 @@ from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.exports.content import Content
 from scalegcl.exports.npy import id_warnings, write_npy
+from scalegcl.model.basis import FEW_ANCHORS
 from scalegcl.model.model_file import Model
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference
@@ -22,7 +23,6 @@ from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Provenance, RunManifest
 
-FEW_ANCHORS = 0.5
 MORE_DISK = "choose another --out, set embed.precision=float16, or raise --memory so that the tiles stay in RAM"
 
 

@@ -26,7 +26,7 @@ from scalegcl.runs.stages.base import Sizes, Stage
 from scalegcl.runs.stages.embed import MORE_DISK, Embed
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
-from scalegcl.storage.checksums import file_digest
+from scalegcl.storage.checksums import content_of
 from scalegcl.storage.exports import manifest_at, read_rows
 from scalegcl.storage.formats import Content, Foreign, Format, digest
 from scalegcl.storage.location import Location
@@ -34,11 +34,6 @@ from scalegcl.storage.manifests import FIGURES, METRICS, Figures, Metrics, RunMa
 from scalegcl.storage.run_files import read_checked, rewriting
 
 TIMED = ("prepare", "train", "embed", "evaluate")
-
-
-def _content_of(path: Location) -> list[str]:
-    files = [path] if path.is_file() else [path / name for name in path.tree()]
-    return [file_digest(file) for file in files if file.is_file()]
 
 
 class Evaluate(Stage):
@@ -55,8 +50,10 @@ class Evaluate(Stage):
 
     def key(self, manifest: RunManifest, settings: Settings) -> str:
         file = settings.evaluate.test_edges
-        edges = [_content_of(Location(file))] if file and Location(file).exists() else []
-        return digest(Embed(self.folder).key(manifest, settings), settings.evaluate.identity(), *edges)
+        edges = [content_of(Location(file))] if file and Location(file).exists() else []
+        # More steps may end in the same untrained model, with another check.
+        checks = [check] if manifest["model"] and (check := manifest["model"].get("check")) else []
+        return digest(Embed(self.folder).key(manifest, settings), settings.evaluate.identity(), *edges, *checks)
 
     def is_stored(self, key: str) -> bool:
         try:

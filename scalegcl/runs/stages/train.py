@@ -21,6 +21,7 @@ from scalegcl.runs.spectra import in_basis, usage_for
 from scalegcl.runs.stages.base import Sizes, Stage
 from scalegcl.runs.trainers import new_trainer
 from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.checksums import content_of
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ModelOfRun, RunManifest
 from scalegcl.storage.run_files import forget, remember, rewriting
@@ -110,7 +111,7 @@ class Train(Stage):
     def run(self, space: Workspace) -> None:
         team, steps, started = space.team, space.settings.steps(space.graph.num_nodes), time.monotonic()
         space, judge = space.for_training(), None
-        if steps or space.graph.has_users_and_items:
+        if not space.settings.is_untrained or space.graph.has_users_and_items:
             space, judge = with_judge(space)
         space, untrained, trainer = self._started(space, judge)
         telemetry = Telemetry(self.tensorboard, team, space.resources.device)
@@ -133,6 +134,8 @@ class Train(Stage):
             self._write(model, self.model)
             remember(self.folder.root, self.checkpoint, self.tensorboard)
             record = ModelOfRun(id=model.id, steps=steps, check=check)
+            if file := space.settings.train.hidden_edges:
+                record["hidden"] = content_of(Location(file))
             self.folder.add_seconds(self.name, seconds, model=record, memory=telemetry.peaks)
 
         team.lead(finish)
