@@ -134,7 +134,9 @@ def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: l
         damping = damping_of(graph, 1)
         found = eigenvectors(space, controls.spectral_width(graph.num_nodes), damping)
         if scorer.between_types:
-            return partial(controls.singular, graph=graph, damping=damping, **found)
+            return partial(
+                controls.singular, graph=graph, damping=damping, vectors=found["vectors"], values=found["values"]
+            )
         return partial(controls.spectral, vectors=found["vectors"])
 
     def of_features(control: Callable[..., Candidates]) -> Callable[[], Callable[[Engine], Candidates]]:

@@ -129,9 +129,7 @@ def structure_for(model: Model, graph: Graph | None, nodes: int, edge_index: tor
 
         given = prepare.load(pyg_data.find(Data(x=torch.zeros(nodes, 1), edge_index=edge_index.cpu())), resources)
         if graph is None:
-            say(
-                "Warning: These are not the run's nodes, so row i is taken for its id i. Give the whole graph, no batch."
-            )
+            say("Warning: These are not the run's nodes, so row i is taken for id i. Give the whole graph.")
             graph = given
         else:  # Its nodes with other edges, such as a split's training edges
             graph = copy.copy(graph)
