@@ -53,7 +53,7 @@ def test_the_parts_equal_dense_maths(tmp_path, monkeypatch, tiles):
     monkeypatch.setattr("scalegcl.planning.inference.MOST_ROWS", 16)
     monkeypatch.setattr("scalegcl.planning.inference.MOST_COLUMNS", 5)
     graph = small_graph(nodes=60, edges=200, features=3)
-    settings = {"encoder.width": 64, "output.spectral": 0, "embed": {"hops": 3, "own_length": 0.5}}
+    settings = {"encoder.width": 64, "output.spectral": 0, "embed": {"hops": 3, "own_length": 0.5, "own_share": 0.25}}
     scalegcl.run(
         graph.folder, tmp_path, epochs=2, settings=settings | {"resources.tiles": tiles, "evaluate.enabled": False}
     )

@@ -14,7 +14,7 @@ MOST_FIRST_WEIGHTS = 2**25
 WIDTH_UP_TO_NODES = {2048: 50_000, 1024: 250_000, 512: 2_000_000}
 WALK_FROM_NODES, CHECK_UP_TO_NODES = 4000, 2_000_000
 SPECTRAL_BESIDE, MOST_SPECTRAL = 128, 1024
-OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 4, 0.4
+OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 12, 0.4
 DENSE_DEGREE = 8
 
 
@@ -66,10 +66,10 @@ def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: fl
     return {"ggd": {"contrast": 1, "walk": 3, "edge_drop": 0.2}, "train.learning_rate": rate}
 
 
-def _own_length(graph: Graph | None) -> float:
+def _own_part(graph: Graph | None) -> dict[str, float]:
     """The less its neighbours say of a node's features, the more those must count for themselves."""
     if graph is None or graph.shape.spectral or graph.has_noise:
-        return OWN_LENGTH
+        return {"embed.own_share": 0.25, "embed.own_length": OWN_LENGTH}
     import numpy as np
 
     from scalegcl.model.scaling import Scaling  # These need torch, and reading settings does not.
@@ -78,14 +78,16 @@ def _own_length(graph: Graph | None) -> float:
     scaling = Scaling("auto", graph.shape.features)
     scaling.fit(graph)
     likeness = Sample.of(graph, scaling, np.arange(graph.shape.features), NEAR_COLUMNS).likeness
-    return float(f"{_within(EVEN_LIKENESS / max(likeness, 1e-6), OWN_LENGTH, MOST_OWN_LENGTH):.2g}")
+    lack = EVEN_LIKENESS / max(likeness, 1e-6)
+    share, length = _within(lack / 4, 0.25, 0.5), _within(max(lack, lack**2), OWN_LENGTH, MOST_OWN_LENGTH)
+    return {"embed.own_share": float(f"{share:.2g}"), "embed.own_length": float(f"{length:.2g}")}
 
 
 def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[str, Any]) -> dict[str, Any]:
     width_is_given, width = "width" in asked.get("encoder", {}), settings.encoder.width
     recipe: dict[str, Any] = {"output": {"parts": True, "trim": not width_is_given, "means": _hops(shape, 80, 32)}}
     recipe["train.check"] = shape.nodes <= CHECK_UP_TO_NODES
-    recipe |= {"embed.own_share": 0.25, "embed.own_length": _own_length(graph)}
+    recipe |= _own_part(graph)
     if graph and graph.has_users_and_items:
         width = width if width_is_given or shape.nodes > CHECK_UP_TO_NODES else 1024 if shape.edges > 10**6 else 256
         recipe |= {"encoder.width": width, "output.spectral": min(width, MOST_SPECTRAL), "embed.unit_rows": False}
