@@ -52,7 +52,7 @@ ROWS = {
     ),
     "papers100M-embed": Row(
         "Exact encoding and 10 hops, with the tiles in RAM",
-        f"speed synthetic:papers100M --generate --recipe --steps 10 --embed {OURS_ALONE}",
+        f"speed synthetic:papers100M --generate --recipe --set recipe=paper --steps 10 --embed {OURS_ALONE}",
     ),
     "arxiv-job": Row("The whole job beside its plan", "scale synthetic:arxiv --stages prepare,train,embed,evaluate"),
     "papers100M-job": Row("A quarter of it, from its edges to its export", "scale synthetic:papers100M@0.25"),

@@ -18,6 +18,6 @@ for package in dist/*.whl "git+file://$checkout"; do
   "$PYTHON" -m pip --python venv/bin/python install --quiet --no-deps "$package"
   "$PYTHON" -c "$libraries" > "$(venv/bin/python -c "$libraries")/dependencies.pth"
   venv/bin/python -c "import scalegcl, sys; assert scalegcl.__file__.startswith(sys.prefix), scalegcl.__file__"
-  venv/bin/scalegcl run demo --epochs 1 --out run 2> run.log || { cat run.log; exit 1; }
+  venv/bin/scalegcl run demo --epochs 1 --no-controls --out run 2> run.log || { cat run.log; exit 1; }
   test -s run/embeddings.npy
 done

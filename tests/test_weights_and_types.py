@@ -90,7 +90,11 @@ def test_corruption_stays_within_each_type(shop):
 
 def shop_job(shop, folder, method, device):
     settings = {"encoder": {"width": 16}, "sampler": {"batch_size": 32, "num_neighbors": 3}, "train": {"epochs": 2}}
-    settings |= {"method": method, "resources": {"device": device, "gpus_per_worker": 0.5}}
+    settings |= {
+        "method": method,
+        "evaluate": {"controls": False},
+        "resources": {"device": device, "gpus_per_worker": 0.5},
+    }
     return RunJob(str(folder / method), str(shop), None, settings)
 
 

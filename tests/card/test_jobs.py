@@ -41,8 +41,20 @@ def test_inference_is_exact_wherever_its_tiles_are(card, monkeypatch, tiles, str
     ("source", "settings"),
     [
         ("demo@0.2", {"sampler.batch_size": 256, "encoder.width": 64}),
-        ("demo@0.2", {"method": "grade", "sampler.batch_size": 128, "encoder.width": 64, "train.holdout": 0.1}),
-        ("synthetic:papers100M@0.00001", {"sampler.batch_size": 128, "sampler.num_neighbors": 4}),
+        (
+            "demo@0.2",
+            {
+                "method": "grade",
+                "evaluate.controls": False,
+                "sampler.batch_size": 128,
+                "encoder.width": 64,
+                "train.holdout": 0.1,
+            },
+        ),
+        (
+            "synthetic:papers100M@0.00001",
+            {"sampler.batch_size": 128, "sampler.num_neighbors": 4, "evaluate.controls": False},
+        ),
     ],
     ids=["default", "grade", "papers100M"],
 )
@@ -55,7 +67,8 @@ def test_the_whole_job_matches_the_cpu(card, tmp_path, monkeypatch, source, sett
     assert metrics["cuda"]["training_memory"]["gpu_bytes"] > 0
     if metrics["cpu"]["test"] and source.startswith("demo"):
         scores = [
-            [each["test"]["accuracy"] for each in (result, *result["controls"].values())] for result in metrics.values()
+            [each["test"]["accuracy"] for each in (result, *result["controls"].values()) if each]
+            for result in metrics.values()
         ]
         assert scores[0] == pytest.approx(scores[1], abs=0.02)
 
@@ -66,6 +79,7 @@ def test_the_main_command_and_its_exports(card, cli, tmp_path, monkeypatch):
     monkeypatch.setattr("scalegcl.evaluation.classification.ogb_accuracy", lambda _, a, b: float(np.mean(a == b)))
     write_ogb(tmp_path, random_edges(300, 1500), np.random.default_rng(0).normal(size=(300, 16)))
     job = "run", "ogbn-arxiv", "--method", "ggd", "--epochs", 1, "--data-root", tmp_path, "--set=sampler.batch_size=32"
+    job += ("--no-controls",)
     assert "Warning" not in cli(*job, "--out", tmp_path / "card", "--set=sampler.num_neighbors=4").err
     cli(*job, "--out", tmp_path / "cpu", "--set=sampler.num_neighbors=4", "--device", "cpu")
     assert_alike(tmp_path / "card", tmp_path / "cpu")
@@ -90,7 +104,7 @@ def test_a_stopped_job_resumes_on_the_card_or_off_it(card, tmp_path, monkeypatch
 
 def test_a_small_budget_is_kept_and_changes_no_result(card, tmp_path, monkeypatch):
     settings = {"sampler": {"batch_size": 32, "num_neighbors": 4}, "train.max_steps": 5, "evaluate.enabled": False}
-    peaks = {}
+    settings["recipe"], peaks = "paper", {}
     monkeypatch.setattr(cuda.Cuda, "reset_peak", lambda self: None)
     scalegcl.run("demo@0.1", tmp_path / "warm", gpu_memory="60MB", settings=settings)  # cuBLAS takes its workspaces.
     for budget in ("60MB", "auto"):
@@ -119,6 +133,7 @@ TEAM_CASES = {"ggd": ("ggd", {"ggd.contrast": 0}), "contrast": ("ggd", CONTRAST)
 
 def team_job(graph, folder, case, device):
     shared = {"resources": {"device": device, "gpus_per_worker": 0.5}, "train.epochs": 3, "encoder.width": 16}
+    shared["evaluate.controls"] = False
     return RunJob(str(folder / case), str(graph.folder), None, settings_for(*TEAM_CASES[case], shared))
 
 

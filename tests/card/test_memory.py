@@ -33,6 +33,7 @@ CASES = {
 
 def space_for(source, settings, device):
     graph = prepare.load(prepare.find(source), RESOURCES)
+    settings = {"recipe": "paper" if source.startswith("synthetic") else "auto"} | settings
     return replace(workspace(graph, device=device), settings=config.resolve(config.merge(settings), graph.shape, graph))
 
 

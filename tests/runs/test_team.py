@@ -54,7 +54,9 @@ EXPORTS = {
 
 def export_job(graph, out, destination, settings):
     return replace(
-        plain := job(graph, out, "ggd"), export=destination, overrides=config.merge(plain.overrides, settings)
+        plain := job(graph, out, "ggd"),
+        export=destination,
+        overrides=config.merge(plain.overrides, {"evaluate.controls": False, "output.spectral": 6}, settings),
     )
 
 

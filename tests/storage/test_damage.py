@@ -18,6 +18,7 @@ from scalegcl.training.trainer import Trainer
 from tests.support import random_edges
 
 SETTINGS = "--set=encoder.width=8", "--set=sampler.batch_size=32", "--no-controls", "--device=cpu"
+SETTINGS += ("--set=output.spectral=8", "--set=inputs.spectral=0")
 FLIPS = 200
 
 
