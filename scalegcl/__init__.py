@@ -7,13 +7,31 @@ from scalegcl.base.errors import InputError, ScaleGCLError
 from scalegcl.base.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from scalegcl.api import run, to_pyg
-    from scalegcl.storage.exports import Embeddings, load_embeddings
+    from scalegcl.api import embed, run, to_pyg
+    from scalegcl.exports.loading import Embeddings, load_embeddings
+    from scalegcl.methods.base import Method
+    from scalegcl.sampling.loader import Batch
 
-__all__ = ["Embeddings", "InputError", "ScaleGCLError", "__version__", "load_embeddings", "run", "to_pyg"]
+__all__ = [
+    "Batch",
+    "Embeddings",
+    "InputError",
+    "Method",
+    "ScaleGCLError",
+    "__version__",
+    "embed",
+    "load_embeddings",
+    "run",
+    "to_pyg",
+]
 
 # Imported on first use, so that `scalegcl --help` does not wait for torch.
-_HOMES = {"run": "api", "to_pyg": "api", "Embeddings": "storage.exports", "load_embeddings": "storage.exports"}
+_HOMES = {
+    **dict.fromkeys(["embed", "run", "to_pyg"], "api"),
+    **dict.fromkeys(["Embeddings", "load_embeddings"], "exports.loading"),
+    "Batch": "sampling.loader",
+    "Method": "methods.base",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,25 +1,34 @@
 """The Python interface, and the choice of who does a job."""
 
 import os
+import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from scalegcl import config as configuration
 from scalegcl.base.errors import explained
+from scalegcl.base.strict import warn, watching
 from scalegcl.distributed import in_cluster, require_ray
 from scalegcl.machine.host import host_share
-from scalegcl.runs.job import Job, PrepareJob, RunJob
+from scalegcl.methods import registry
+from scalegcl.runs.job import EmbedJob, Job, PrepareJob, RunJob
 from scalegcl.runs.stages.prepare import Prepare
 from scalegcl.sources.prepare import data_root as find_data_root
-from scalegcl.sources.prepare import is_named, load
+from scalegcl.sources.prepare import is_named, load, prepare
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.storage.location import Location, PathLike
+from scalegcl.storage.cache import using_cache
+from scalegcl.storage.location import Location, PathLike, cache_root
 
 # Whatever needs torch is imported where it is used, so that preparing a graph does not wait for it.
 if TYPE_CHECKING:
     import torch
+
+    from scalegcl.exports.loading import Embeddings
+    from scalegcl.methods.base import Method
 
 
 def absolute(source: PathLike | Tables | None) -> str | Tables | None:
@@ -36,18 +45,21 @@ def absolute_root(root: PathLike | None) -> str | None:
 
 def perform(job: Job) -> dict[str, Any]:
     """Do the job here, or on Ray workers if it asks for several or we are in a cluster."""
-    with explained():
+    with explained(), using_cache():
         given = configuration.flatten(job.overrides)
         paths = {key: str(Location(value)) for key, value in given if key in configuration.PATHS and value}
         job = replace(job, overrides=configuration.merge(job.overrides, paths))
         asked, clustered = configuration.resources_of(job.overrides), in_cluster()
         alone = not clustered and asked.workers == 1
         if alone and isinstance(job, PrepareJob):
-            return dict(Prepare(job).write(host_share(asked)))
+            with watching(job.strict):
+                return dict(Prepare(job).write(host_share(asked)))
 
         from scalegcl.machine.team import Team
         from scalegcl.runs import pipeline
 
+        if "method" in job.overrides:
+            registry.load(job.overrides["method"])
         if alone:
             return dict(pipeline.execute(job, Team()))
         if (result := pipeline.finished(job, data_is_here=not clustered)) is not None:
@@ -58,11 +70,25 @@ def perform(job: Job) -> dict[str, Any]:
         return launch(job)
 
 
+def _overrides(config: PathLike | None, settings: dict[str, Any] | None, **flags: Any) -> configuration.Tree:
+    return configuration.gather(os.fspath(config) if config else None, settings or {}, **flags)
+
+
+def _stored(source: Any, overrides: configuration.Tree, folder: Path | None = None) -> PathLike:
+    """A Python object becomes a store, in this folder or else in the cache."""
+    if isinstance(source, str | os.PathLike):
+        return source
+    from scalegcl.sources import objects
+
+    found, host = objects.find(source), host_share(configuration.resources_of(overrides))
+    return (prepare(found, Location(folder), host, False) if folder else load(found, host)).folder
+
+
 def run(
     source: Any,
     out: PathLike,
     *,
-    method: str | None = None,
+    method: "str | type[Method] | None" = None,
     epochs: int | None = None,
     seed: int | None = None,
     device: str | None = None,
@@ -76,6 +102,7 @@ def run(
     config: PathLike | None = None,
     settings: dict[str, Any] | None = None,
     overwrite: bool = False,
+    strict: bool = False,
 ) -> dict[str, Any]:
     """Prepare, train, embed and evaluate, as `scalegcl run` does, and return the content of metrics.json.
 
@@ -83,10 +110,10 @@ def run(
     sparse matrix or a NetworkX graph. `settings` stands for --set, as in `{"encoder.width": 128}`.
     Bad input raises InputError.
     """
-    with explained():
-        overrides = configuration.gather(
-            os.fspath(config) if config else None,
-            settings or {},
+    with explained(), using_cache():
+        overrides = _overrides(
+            config,
+            settings,
             method=method,
             epochs=epochs,
             seed=seed,
@@ -98,11 +125,41 @@ def run(
             controls=controls,
             test_edges=os.fspath(test_edges) if test_edges else None,
         )
-        if not isinstance(source, str | os.PathLike):
-            from scalegcl.sources import objects
+        source, root = absolute(_stored(source, overrides)), absolute_root(data_root)
+        metrics = perform(RunJob(str(Location(out)), source, root, overrides, overwrite, strict))
+        metrics.pop("job_warnings", None)
+        return metrics
 
-            source = load(objects.find(source), host_share(configuration.resources_of(overrides))).folder
-        return perform(RunJob(str(Location(out)), absolute(source), absolute_root(data_root), overrides, overwrite))
+
+def embed(
+    source: Any,
+    *,
+    method: "str | type[Method] | None" = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    memory: str | int | None = None,
+    gpu_memory: str | int | None = None,
+    data_root: PathLike | None = None,
+    config: PathLike | None = None,
+    settings: dict[str, Any] | None = None,
+    strict: bool = False,
+) -> "Embeddings":
+    """Train as `run` does, and return the vectors in memory. Nothing is scored, and no run is kept."""
+    from scalegcl.exports.loading import load_embeddings
+
+    flags = {"method": method, "epochs": epochs, "seed": seed, "device": device, "workers": workers}
+    with explained(), using_cache(), tempfile.TemporaryDirectory(dir=cache_root()) as work:
+        asked = _overrides(config, settings, **flags, memory=memory, gpu_memory=gpu_memory)
+        overrides = configuration.merge(asked, {"evaluate.enabled": False})
+        source, folder = absolute(_stored(source, overrides, Path(work, "graph"))), f"{work}/run"
+        for warning in perform(EmbedJob(folder, source, absolute_root(data_root), overrides, strict=strict))[
+            "warnings"
+        ]:
+            warn(warning)
+        mapped = load_embeddings(folder)
+        return replace(mapped, ids=np.array(mapped.ids), vectors=np.array(mapped.vectors))
 
 
 def to_pyg(run: PathLike) -> "torch.nn.Module":
@@ -112,12 +169,12 @@ def to_pyg(run: PathLike) -> "torch.nn.Module":
     from scalegcl.model.pyg_model import PygEncoder
     from scalegcl.runs.folder import RunFolder
     from scalegcl.runs.spectra import structure_for
+    from scalegcl.runs.viewing import folder_of_graph
 
     with explained():
         model, encode = Model.of_run(run), None
         if not model.encoding.is_plain:
-            known = RunFolder(os.fspath(run)).started()["graph"]
-            encode = PygInput(
-                model.encoding, Path(known["folder"]), known["fingerprint"], partial(structure_for, model)
-            )
+            folder = RunFolder(os.fspath(run))
+            fingerprint = folder.started()["graph"]["fingerprint"]
+            encode = PygInput(model.encoding, folder_of_graph(folder), fingerprint, partial(structure_for, model))
         return PygEncoder(model.encoder, model.encoding.weighted, encode)

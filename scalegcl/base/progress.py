@@ -1,4 +1,4 @@
-"""Progress on standard error: bars on a terminal, plain lines anywhere else."""
+"""Progress on standard error: bars on a terminal, one changing line in a notebook, and plain lines anywhere else."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-LOG_EVERY_SECONDS = 10.0
+LOG_EVERY_SECONDS, REDRAW_SECONDS = 10.0, 0.25
 _UNPRINTABLE = re.compile("[\\x00-\\x08\\x0b-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 muted = False  # Set on every worker but the first, so that a team speaks with one voice.
 
@@ -69,6 +69,18 @@ def track(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[M
         return
 
     logged = time.monotonic()
+    if "ipykernel" in sys.modules and not muted:  # A notebook is no terminal, but it lets a line be written over.
+
+        def redraw(end: str = "") -> None:
+            nonlocal logged
+            if end or time.monotonic() - logged >= REDRAW_SECONDS:
+                logged = time.monotonic()
+                print(f"\r{printable(f'{label}: {meter}'):<100}", end=end, file=sys.stderr, flush=True)
+
+        meter.show = redraw
+        yield meter
+        redraw("\n")
+        return
 
     def log_now_and_then() -> None:
         nonlocal logged

@@ -105,6 +105,10 @@ class TrainSettings(Section):
     hidden_edges: str = setting("", "A file of edges that training must not see. `--test-edges` sets it for a new run")
     check: bool = setting(False, "[Let held-out edges decide](methods.md#the-check) whether to keep what training did")
     init_from: str = setting("", "A run whose encoder and scaling to start from")
+    align: bool = setting(False, "[Rotate the vectors](nightly.md#train-on) onto that run's. `init_from` turns it on")
+    hold: Annotated[float, Field(ge=0)] = setting(
+        0.0, "The weight of a loss that holds each node near the first encoder's output. `init_from` sets it"
+    )
 
 
 class OutputSettings(Section):
@@ -177,7 +181,8 @@ class ResourceSettings(Section):
 class Settings(Section):
     method: str = setting(
         "ggd",
-        "[One of](methods.md) `ggd`, `spectral`, `grade`, `grace`, `dgi`, `cca-ssg`, `gbt`, `bgrl` and `supervised`",
+        "[One of](methods.md) `ggd`, `spectral`, `grade`, `grace`, `dgi`, `cca-ssg`, `gbt`, `bgrl` and `supervised`, "
+        "or [your own](own-method.md) `module:Class`",
     )
     recipe: str = setting(
         "auto",

@@ -1,19 +1,43 @@
 """The command line. It only parses and prints, and imports torch only for the commands that need it."""
 
 import gc
+import json
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from scalegcl.base.errors import Interrupted, ScaleGCLError, explained
 from scalegcl.base.version import VERSION
 from scalegcl.cli import answers, graphs, jobs, machine, printing, results, runs
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+_UsageError: Any = typer.BadParameter.__base__  # Typer does not export it.
+
+
+class _Commands(TyperGroup):
+    def invoke(self, context: Any) -> Any:
+        """With --json, a failure is JSON on standard output too."""
+        as_json = "--json" in context.args
+        try:
+            with explained():
+                return super().invoke(context)
+        except (typer.Exit, typer.Abort):
+            raise
+        except Exception as error:
+            if as_json:
+                message = getattr(error, "format_message", error.__str__)()
+                status = 2 if isinstance(error, _UsageError) else getattr(error, "exit_status", 1)
+                printing.line(json.dumps({"error": message, "exit_status": status}, indent=1))
+            raise
+
+
+app = typer.Typer(
+    cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 for command in (
     runs.run,
     graphs.prepare,
@@ -28,6 +52,7 @@ for command in (
     jobs.submit,
     machine.doctor,
     results.verify,
+    results.clean,
 ):
     app.command()(command)
 app.add_typer(jobs.app, name="jobs")

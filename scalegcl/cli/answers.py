@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.strict import watching
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
 
@@ -25,6 +26,7 @@ def predict(
     data_root: o.DataRoot = None,
     memory: o.Memory = None,
     assignments: o.Set = None,
+    strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
     """Write each node's likeliest class and its probabilities. The classifier is kept in the run."""
@@ -39,9 +41,10 @@ def predict(
         "", labels, id_column=id_column, label_column=label_column, node_type=kind, header=header, separator=separator
     )
     other = Location(embeddings) if embeddings else None
-    result = answers.predict(
-        RunFolder(run), Location(out), spec if labels else None, other, data_root, o.overrides(context)
-    )
+    with watching(strict):
+        result = answers.predict(
+            RunFolder(run), Location(out), spec if labels else None, other, data_root, o.overrides(context)
+        )
     printing.show(result, as_json, printing.predictions)
     printing.warn(result["warnings"])
 

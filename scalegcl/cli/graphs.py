@@ -67,6 +67,7 @@ def prepare(
     config: o.Config = None,
     assignments: o.Set = None,
     overwrite: o.Overwrite = False,
+    strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
     """Build a graph store from a named graph or from your own tables."""

@@ -47,6 +47,7 @@ def submit(
     device: o.Device = None,
     workers: o.Workers = None,
     assignments: o.Set = None,
+    strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
     """Check a job file, and send it to a Ray cluster with this copy of scalegcl."""
@@ -56,7 +57,7 @@ def submit(
 
     job = read_job(Location(job_file), o.overrides(context), out)
     jobs = _connect(address)
-    job_id = jobs.submit(job)
+    job_id = jobs.submit(job.model_copy(update={"strict": strict or job.strict}))
     print(json.dumps({"id": job_id}) if as_json else job_id, flush=True)
     if follow:
         _follow(jobs, job_id, sys.stderr if as_json else sys.stdout)

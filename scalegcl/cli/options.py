@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from scalegcl.methods.registry import METHODS
+
 _SOURCES = (
     "ogbn-arxiv, ogbn-products, ogbn-papers100M, cora, citeseer, pubmed, photo, computers, demo, "
     "synthetic:arxiv|products|papers100M[@FRACTION], a GRAPH.toml, or a prepared graph's folder or URL."
@@ -12,7 +14,7 @@ _SOURCES = (
 Source = Annotated[str, Argument(help=_SOURCES)]
 Run = Annotated[str, Argument(help="A run's folder or URL.")]
 Out = Annotated[str, Option(help="The folder or URL to write.")]
-Method = Annotated[str | None, Option(help="ggd, grade, grace, dgi, cca-ssg, gbt, bgrl or supervised. [default: ggd]")]
+Method = Annotated[str | None, Option(help=f"{', '.join(METHODS)}, or your own module:Class. [default: ggd]")]
 Epochs = Annotated[int | None, Option(help="Exactly this many epochs. [default: the recipe's]")]
 Seed = Annotated[int | None, Option(help="Decides every random choice. [default: 0]")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
@@ -27,6 +29,7 @@ Precision = Annotated[str | None, Option(help="float32 or float16.")]
 Config = Annotated[str | None, Option(help="A TOML file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="One setting. Repeatable.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the folder holds.")]
+Strict = Annotated[bool, Option("--strict", help="Fail on any warning, and on a loss to a control.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

@@ -39,8 +39,9 @@ def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
 def outcome(job: Job, result: Result, as_json: bool) -> None:
     describe = {PrepareJob: graph, TrainJob: model, EmbedJob: export, ExportJob: export, RunJob: metrics}[type(job)]
     result = result | {"warnings": result.get("notes", result).get("warnings", [])}
-    show(result, as_json, lambda _: describe(result, job.outputs[0]))
-    warn(result["warnings"])
+    stored, said = result["warnings"], result.pop("job_warnings", [])
+    show(result | {"warnings": [*said, *stored]}, as_json, lambda _: describe(result, job.outputs[0]))
+    warn(stored)
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -52,6 +53,11 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     Console(width=None if sys.stdout.isatty() else 400).print(grid)
 
 
+def _refresh(found: Result | None) -> None:
+    if found and found["overlap"] is not None:
+        line(f"Aligned to {found['source']}: top-10 overlap {found['overlap']:.2f}, drift {found['drift']:.4f}")
+
+
 def metrics(result: Result, run: str) -> None:
     graph, kind = result["graph"], "synthetic, " if result["synthetic"] else ""
     line(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges), {result['steps']:,} steps")
@@ -59,6 +65,7 @@ def metrics(result: Result, run: str) -> None:
         table(head, rows)
         line("")
     line(verdict(result))
+    _refresh(result.get("refresh"))
     seconds = (f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value is not None)
     line(f"Seconds: {', '.join(seconds)}")
     line(f"Embeddings: {run}/embeddings.npy\nReport: {run}/report.html")
@@ -67,10 +74,17 @@ def metrics(result: Result, run: str) -> None:
 def model(result: Result, run: str) -> None:
     steps, seconds = result["model"]["steps"], result["seconds"]["train"]
     line(f"Trained for {steps:,} steps in {seconds:.1f} s: {run}/model.safetensors")
+    _refresh(result["model"].get("refresh"))
 
 
-def export(result: Result, place: str) -> None:
+def export(result: Any, place: str) -> None:
+    from scalegcl.storage.exports import gone_file
+    from scalegcl.storage.location import Location
+
     line(f"{result['rows']:,} × {result['width']} {result['precision']} embeddings are in {place}")
+    if changes := result.get("changes"):
+        line(f"Since {changes['since']}: {changes['new']:,} new, {changes['moved']:,} moved, {changes['gone']:,} gone")
+        line(f"The ids that are gone: {gone_file(Location(place), result)}")
 
 
 def _some(names: Sequence[str]) -> str:
@@ -213,3 +227,11 @@ def verified(found: Result) -> None:
     for file in found["unchecked"]:
         line(f"No checksum: {file}")
     line(f"{len(found['whole'])} whole, {len(found['damaged'])} damaged, {len(found['unchecked'])} without a checksum")
+
+
+def cleaned(found: Result) -> None:
+    if found["items"]:
+        table(["Not needed", "size"], [[each["path"], human(each["bytes"])] for each in found["items"]])
+    for each in found["kept"]:
+        line(f"Kept {each['path']}: {each['reason']}")
+    line(f"{'Freed' if found['freed'] else 'Would free'} {human(found['bytes'])}")

@@ -1,8 +1,9 @@
 """The commands that read finished runs."""
 
+import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
@@ -32,6 +33,24 @@ def verify(path: Annotated[str, Argument(help="A graph, a run or an export.")], 
     from scalegcl.storage.location import Location
 
     found = verify.verify(Location(path))
-    printing.show(found, as_json, printing.verified)
-    if not found["ok"]:
-        raise InputError(f"Damaged: {', '.join(found['damaged'])}. Restore it, or make it again.")
+    error = None if found["ok"] else f"Damaged: {', '.join(found['damaged'])}. Restore it, or make it again."
+    printing.show(found | ({"error": error, "exit_status": 2} if error else {}), as_json, printing.verified)
+    if error:
+        printing.line(f"Error: {error}", file=sys.stderr)
+        raise Exit(InputError.exit_status)
+
+
+def clean(
+    run: Annotated[str | None, Argument(help="A run, or a folder of runs.")] = None,
+    cache: Annotated[bool, Option("--cache", help="Free what the cache can make again.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only list. That is the default without RUN or --cache.")
+    ] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Free what finished runs and the cache no longer need. What a job is using stays."""
+    from scalegcl.runs import cleaning
+    from scalegcl.storage.location import Location
+
+    frees = bool(run or cache) and not dry_run
+    printing.show(cleaning.clean(Location(run) if run else None, cache or not run, frees), as_json, printing.cleaned)

@@ -9,7 +9,7 @@ from typer import Context, Option
 from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
-from scalegcl.runs.job import Destination, EmbedJob, ExportJob, Job, RunJob, TrainJob
+from scalegcl.runs.job import MIN_COSINE, Destination, EmbedJob, ExportJob, Job, RunJob, TrainJob
 from scalegcl.sources.tables.spec import Tables
 
 
@@ -20,7 +20,9 @@ def perform(make: Callable[..., Job], folder: str, context: Context, source: str
     given = context.params
     source, root = api.absolute(source), given.get("data_root")
     root = api.absolute_root(root) if source or root else None
-    job = make(str(Location(folder)), source, root, o.overrides(context), given.get("overwrite", False))
+    job = make(
+        str(Location(folder)), source, root, o.overrides(context), given.get("overwrite", False), given["strict"]
+    )
     printing.outcome(job, api.perform(job), given["as_json"])
 
 
@@ -43,6 +45,7 @@ def run(
     config: o.Config = None,
     assignments: o.Set = None,
     overwrite: o.Overwrite = False,
+    strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
     """Prepare, train, embed and evaluate. Run it again to resume."""
@@ -65,6 +68,7 @@ def train(
     config: o.Config = None,
     assignments: o.Set = None,
     overwrite: o.Overwrite = False,
+    strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
     """Prepare and train, and stop at the model."""
@@ -78,6 +82,12 @@ def embed(
     out: Annotated[str | None, Option(help="An .npy file, or a folder. [default: in the run]")] = None,
     format: Annotated[Literal["npy", "parquet"] | None, Option(help="[default: by --out's ending, or npy]")] = None,
     ids: Annotated[str | None, Option(help="A file that lists the nodes to export. [default: all]")] = None,
+    changed_since: Annotated[
+        str | None, Option(metavar="EXPORT", help="Write only the nodes that are new or have moved since this export.")
+    ] = None,
+    min_cosine: Annotated[
+        float, Option(min=-1, max=1, help="A vector has moved if its cosine with the old one is below this.")
+    ] = MIN_COSINE,
     precision: o.Precision = None,
     device: o.Device = None,
     workers: o.Workers = None,
@@ -86,17 +96,19 @@ def embed(
     gpu_memory: o.GpuMemory = None,
     config: o.Config = None,
     assignments: o.Set = None,
+    strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
     """Export a trained run's embeddings, for its own graph or another."""
     from scalegcl.storage.location import Location
 
-    if not out and (graph or ids):
-        raise InputError("--graph and --ids need --out, so that the run's own embeddings stay as they are.")
+    if not out and (graph or ids or changed_since):
+        raise InputError("--graph, --ids and --changed-since need --out, so that the run's own embeddings stay.")
     out = out or (f"{run}/embeddings.parquet" if format == "parquet" else None)
     format = format or ("parquet" if out and out.lower().rstrip("/").endswith(".parquet") else "npy")
     if out:
-        destination = Destination(str(Location(out)), format, ids and str(Location(ids)))
+        ids, changed_since = (path and str(Location(path)) for path in (ids, changed_since))
+        destination = Destination(str(Location(out)), format, ids, changed_since, min_cosine)
         perform(partial(ExportJob, export=destination), run, context, graph)
     else:
         perform(EmbedJob, run, context)
@@ -115,6 +127,7 @@ def evaluate(
     gpu_memory: o.GpuMemory = None,
     config: o.Config = None,
     assignments: o.Set = None,
+    strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
     """Score a trained run's embeddings beside the controls."""
@@ -127,6 +140,9 @@ def compare(
     out: o.Out,
     methods: Annotated[str, Option(help="The methods, separated by commas.")] = "ggd,grade",
     seeds: Annotated[int, Option(help="The number of seeds for each method.")] = 3,
+    sweep: Annotated[
+        list[str] | None, Option(metavar="SECTION.KEY=A,B", help="Try each of these values. Repeatable.")
+    ] = None,
     epochs: o.Epochs = None,
     seed: o.Seed = None,
     device: o.Device = None,
@@ -140,12 +156,13 @@ def compare(
     config: o.Config = None,
     assignments: o.Set = None,
     overwrite: o.Overwrite = False,
+    strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
-    """Run several methods over several seeds, beside the controls. Run it again to resume."""
+    """Run several methods or settings over several seeds, beside the controls. Run it again to resume."""
     from scalegcl import api
     from scalegcl.runs import comparison
 
-    overrides, names = o.overrides(context, checked=False), methods.lower().replace(",", " ").split()
-    template = RunJob(out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite)
-    printing.show(comparison.compare(template, names, seeds, api.perform), as_json, printing.comparison)
+    overrides, names = o.overrides(context, checked=False), methods.replace(",", " ").split()
+    template = RunJob(out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite, strict)
+    printing.show(comparison.compare(template, names, seeds, api.perform, sweep or []), as_json, printing.comparison)

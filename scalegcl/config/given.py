@@ -7,6 +7,7 @@ from typing import Any
 from scalegcl.base.errors import InputError
 from scalegcl.config.schema import check
 from scalegcl.config.tree import Tree, merge
+from scalegcl.methods import registry
 from scalegcl.storage.location import Location
 from scalegcl.storage.toml import read_toml
 
@@ -41,8 +42,8 @@ def gather(config: str | None, assignments: Iterable[str] | Tree, checked: bool 
     assigned = [assignments] if isinstance(assignments, dict) else map(_assignment, assignments)
     given = {FLAGS[name]: value for name, value in flags.items() if value is not None}
     tree = merge(read_toml(Location(config)) if config else {}, *assigned, given)
-    if isinstance(tree.get("method"), str):
-        tree["method"] = tree["method"].lower()
+    if "method" in tree:
+        tree["method"] = registry.load(tree["method"])
     if checked:
         check(tree)
     return tree

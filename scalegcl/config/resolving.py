@@ -3,16 +3,17 @@
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Settings
 from scalegcl.config import recipes
-from scalegcl.config.schema import depth_of, inputs_of, options_of, validate
+from scalegcl.config.schema import depth_of, inputs_of, options_of, section_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
 from scalegcl.graph.store import Graph, Shape
-from scalegcl.methods.registry import method_class
+from scalegcl.methods.registry import is_own, method_class
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import RUN
 from scalegcl.storage.run_files import MANIFEST
 
 HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
 FEW_LABELS = 1000
+HOLD = 100.0
 # Changing any other setting changes the weights that a step gives.
 NOT_TRAINING = ("embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps")
 # What runs did before there were settings for it.
@@ -31,18 +32,22 @@ def _inherited(overrides: Tree) -> Tree:
         return {}
     from scalegcl.model.model_file import Model
 
-    inherited = Model.of_run(source).encoder.settings
+    model = Model.of_run(source)
+    inherited = model.encoder.settings
     asked = validate(merge({"encoder": inherited.model_dump()}, {"encoder": overrides.get("encoder", {})})).encoder
     if key := next((key for key, value in asked if value != getattr(inherited, key)), None):
         raise InputError(
             f"encoder.{key} is {getattr(inherited, key)} in {source}, whose weights this run starts from. Leave it out."
         )
+    refresh: Tree = {"encoder": inherited.model_dump(), "train": {"align": True, "hold": HOLD}}
     saved = (RUN.read(Location(source) / MANIFEST) or {}).get("settings")
     if not saved or saved["method"] != overrides.get("method", Settings().method):
-        return {"encoder": inherited.model_dump()}
+        return refresh
     layout = resume(saved, {}).model_dump(include={"output", "embed"})
     del layout["embed"]["precision"]
-    return layout | {"encoder": inherited.model_dump()}
+    if model.readout and model.readout.centre is None:  # Its vectors do without the encoder, so these must too.
+        refresh["train"]["epochs"] = 0
+    return layout | refresh
 
 
 def _for_scoring(asked: Tree, method: str, graph: Graph | None) -> Tree:
@@ -66,7 +71,7 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
     if method == "spectral" and name != recipes.DEFAULT:
         raise InputError("--method spectral has only the default recipe. Leave recipe out.")
     recipe = merge(_for_scoring(asked, method, graph), *recipes.tables(name, method, shape))
-    recipe[method] = recipe.pop("options", {})
+    recipe[section_of(method)] = recipe.pop("options", {})
     settings = validate(merge(recipe, asked))
     if name == recipes.DEFAULT and not lightest:
         settings = validate(merge(recipe, recipes.default.following(settings, shape, graph, asked), asked))
@@ -79,7 +84,9 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
         share = min(HOLDOUT_SHARE, float(f"{2 * HOLDOUT_EDGES / shape.edges:.1g}")) if wanted else 0.0
         settings = validate(merge(settings.model_dump(), {"train.holdout": share}))
     options = method_class(method).resolve(options_of(settings), settings, shape)
-    return settings.model_copy(update={method: options})
+    return settings.model_copy(
+        update={section_of(method): options.model_dump(mode="json") if is_own(method) else options}
+    )
 
 
 def training_differences(saved: Tree, overrides: Tree) -> list[str]:

@@ -9,19 +9,36 @@ from scalegcl.base.errors import InputError, suggestion
 from scalegcl.base.settings import InputSettings, ResourceSettings, Settings
 from scalegcl.config import recipes
 from scalegcl.config.tree import Tree, flatten, merge
-from scalegcl.methods.registry import METHODS, method_class
+from scalegcl.methods.registry import METHODS, is_own, method_class
+
+OWN = "options"  # the section of a user's own method. It is stored as it is, so that a run opens without the method.
+
+
+def section_of(method: str) -> str:
+    return OWN if is_own(method) else method
 
 
 @cache
-def _schema(method: str) -> type[Settings]:
-    options = method_class(method).Options
-    fields: Any = {method: (options, options())}
+def _schema(section: str) -> type[Settings]:
+    options: Any = dict if section == OWN else method_class(section).Options
+    fields: Any = {section: (options, options())}
     return create_model("Settings", __base__=Settings, **fields)
 
 
 def options_of(settings: Settings) -> Any:
     """The method's own section."""
-    return getattr(settings, settings.method)
+    stored = getattr(settings, section_of(settings.method))
+    if not is_own(settings.method):
+        return stored
+    from scalegcl.methods.own import Absent, options_schema
+
+    if (method := method_class(settings.method)) is Absent:
+        return stored
+    schema = options_schema(method)
+    if unknown := min(stored.keys() - schema.model_fields.keys(), default=None):
+        advice = suggestion(unknown, schema.model_fields) if schema.model_fields else "It has none."
+        raise InputError(f"{settings.method} has no setting {OWN}.{unknown}. {advice}")
+    return _built(schema, stored, OWN)
 
 
 def _keys(schema: type[Settings]) -> list[str]:
@@ -33,28 +50,33 @@ def known_keys(method: str) -> list[str]:
 
 
 def _parsed(schema: type[Settings], tree: Tree) -> Settings:
-    known = _keys(schema)
-    if unknown := next((key for key, _ in flatten(tree) if key not in known), None):
+    known, free = _keys(schema), f"{OWN}." if OWN in schema.model_fields else ()
+    given = [key for key, _ in flatten(tree) if not key.startswith(free)]
+    if unknown := next((key for key in given if key not in known), None):
         same_name = [key for key in known if key.endswith("." + unknown.rpartition(".")[2])]
         advice = f"Did you mean {same_name[0]}?" if same_name else suggestion(unknown, known)
         raise InputError(f"There is no setting {unknown}. {advice}")
+    return _built(schema, tree)
+
+
+def _built(schema: Any, tree: Tree, *section: str) -> Any:
     try:
         return schema(**tree)
     except ValidationError as error:
         problem = error.errors()[0]
-        key, message = ".".join(map(str, problem["loc"][:2])), problem["msg"].removeprefix("Value error, ")
+        key, message = ".".join(map(str, (*section, *problem["loc"])[:2])), problem["msg"].removeprefix("Value error, ")
         raise InputError(f"{key} = {problem['input']!r}: {message}." if key else f"{message}.") from None
 
 
 def validate(tree: Tree) -> Settings:
     method = tree.get("method", Settings().method)
-    if not isinstance(method, str) or method not in METHODS:
+    if not isinstance(method, str) or not (method in METHODS or is_own(method)):
         raise InputError(f"There is no method {method}. {suggestion(str(method), METHODS)}")
     if (recipe := tree.get("recipe", "auto")) not in (names := ["auto", *recipes.names()]):
         raise InputError(f"There is no recipe {recipe}. {suggestion(str(recipe), names)}")
     if key := next((key for key, _ in flatten(tree) if key.partition(".")[0] in METHODS.keys() - {method}), None):
         raise InputError(f"{key} is a setting of another method than {method}. Remove it, or change --method.")
-    return _parsed(_schema(method), tree)
+    return _parsed(_schema(section_of(method)), tree)
 
 
 def depth_of(tree: Tree) -> int:
@@ -68,6 +90,8 @@ def check(tree: Tree) -> None:
     if tree.keys() <= {"resources"}:  # No method need be loaded for these.
         resources_of(tree)
         return
+    if OWN in tree and "method" not in tree:  # The run will say which method.
+        tree = tree | {"method": "any:Own"}
     guess = {"method": next((section for section in tree if section in METHODS), Settings().method)}
     validate(merge(guess, {"encoder.layers": depth_of(tree)}, tree))
 

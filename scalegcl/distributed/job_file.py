@@ -25,11 +25,12 @@ class JobFile(Section):
     out: str
     data_root: str | None = None
     overwrite: bool = False
+    strict: bool = False
     export: Destination | None = None
     settings: dict[str, Any] = {}
 
     def job(self) -> Job:
-        common = self.out, self.source or self.tables, self.data_root, self.settings, self.overwrite
+        common = self.out, self.source or self.tables, self.data_root, self.settings, self.overwrite, self.strict
         if self.command in ("run", "evaluate"):
             return RunJob(*common, export=self.export)
         if self.export:
@@ -88,6 +89,7 @@ def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> 
     if spec.export:
         _check_path("export.out", spec.export.out)
         _check_path("export.ids", spec.export.ids)
+        _check_path("export.changed_since", spec.export.changed_since)
     settings = config.gather(None, config.merge(spec.settings, overrides))
     for key, value in config.flatten(settings):
         _check_path(f"settings.{key}", value if key in config.PATHS and value else None)

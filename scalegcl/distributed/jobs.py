@@ -18,6 +18,8 @@ from ray.job_submission import JobSubmissionClient
 from scalegcl.base.errors import InputError, Interrupted, first_line
 from scalegcl.base.progress import say
 from scalegcl.distributed.job_file import JobFile
+from scalegcl.distributed.own import copy_source
+from scalegcl.methods.registry import is_own
 from scalegcl.storage.location import check_url
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
@@ -82,10 +84,12 @@ class Jobs:
 
     def submit(self, job: JobFile) -> str:
         with self._explained(), tempfile.TemporaryDirectory() as folder:
-            environment = {
+            environment: dict[str, Any] = {
                 "py_modules": [str(copy_package(Path(folder)))],
                 "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
             }
+            if is_own(method := job.settings.get("method", "")):
+                environment["working_dir"] = str(copy_source(method, Path(folder, "method")))
             metadata = {"scalegcl": job.command, "out": job.out}
             return self.client.submit_job(entrypoint=entrypoint(job), runtime_env=environment, metadata=metadata)
 

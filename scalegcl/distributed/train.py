@@ -13,6 +13,7 @@ from scalegcl import config
 from scalegcl.base.errors import InputError, Interrupted, ScaleGCLError
 from scalegcl.base.progress import say
 from scalegcl.base.settings import ResourceSettings
+from scalegcl.distributed import own
 from scalegcl.distributed.cluster import can_grow, capacity, connection
 from scalegcl.distributed.mailbox import Mailbox
 from scalegcl.machine.signals import deferred
@@ -73,7 +74,7 @@ def _fit(job: Job, asked: ResourceSettings, needs: dict[str, float], mailbox: An
     overrides = config.merge(job.overrides, {"resources.device": "cuda" if on_gpu else "cpu"})
     TorchTrainer(
         work,
-        train_loop_config={"job": replace(job, overrides=overrides), "mailbox": mailbox},
+        train_loop_config={"job": replace(job, overrides=overrides), "mailbox": mailbox, "method": own.packed(job)},
         # NCCL refuses two processes on one card.
         torch_config=TorchConfig(backend="nccl" if needs.get("GPU") == 1 else "gloo", timeout_s=WAIT_SECONDS),
         scaling_config=ScalingConfig(

@@ -11,6 +11,7 @@ from ray.util.metrics import Gauge
 
 from scalegcl.base import progress
 from scalegcl.base.errors import ScaleGCLError, Unavailable, explained
+from scalegcl.distributed import own
 from scalegcl.machine.team import Team
 from scalegcl.runs.job import Job
 
@@ -47,6 +48,7 @@ def work(message: dict[str, Any]) -> None:
     outcome: dict[str, Any] | ScaleGCLError
     try:
         with explained():
+            own.unpack(job, message["method"])
             outcome = dict(pipeline.execute(job, team))
     except Unavailable:
         raise  # so that Ray retries

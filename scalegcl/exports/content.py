@@ -14,6 +14,7 @@ from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.device import HOST
+from scalegcl.storage.checksums import pieces
 from scalegcl.storage.ids import type_names
 from scalegcl.storage.manifests import ExportFiles, ExportManifest, Provenance
 
@@ -25,6 +26,7 @@ class Content:
     precision: str
     record: Provenance
     nodes: np.ndarray | None = None  # in ascending order; None is all of them
+    gone: bytes | None = None  # the table of an earlier export's ids that the graph lacks
 
     @property
     def blocks(self) -> list[Span]:
@@ -102,6 +104,9 @@ class Content:
             **self.record,
             **sizes,
         }
+        if self.gone is not None and complete:
+            manifest["gone_bytes"] = len(self.gone)
+            manifest["checksums"] = manifest["checksums"] | {"gone": pieces(self.gone)}
         if self.graph.types:
             manifest["types"] = [
                 kind | {"start": self.position(kind["start"]), "stop": self.position(kind["stop"])}

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scalegcl.base.errors import InputError
-from scalegcl.storage.exports import NpyFiles, blocks_of, load_embeddings, manifest_at
+from scalegcl.exports.loading import load_embeddings
+from scalegcl.storage.exports import NpyFiles, blocks_of, manifest_at
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ExportManifest, NodeType
 from scalegcl.storage.npy import write_rows

@@ -29,7 +29,7 @@ def check_target(files: NpyFiles) -> None:
 
 
 def id_warnings(content: Content) -> list[str]:
-    if pa.types.is_integer(content.graph.ids(0, 1).type):
+    if pa.types.is_integer(content.graph.ids(0, 1).type) or not content.blocks:
         return []
     lengths = [pc.utf8_length(id_text(content.ids(block))).to_numpy() for block in content.blocks]
     longest, text = max(int(each.max()) for each in lengths), sum(int(each.sum()) for each in lengths)
@@ -43,7 +43,8 @@ def id_warnings(content: Content) -> list[str]:
 
 
 def _write_ids(content: Content, file: Summing) -> None:
-    dtype = max((ids_to_numpy(content.ids(block)).dtype for block in content.blocks), key=lambda kind: kind.itemsize)
+    kinds = (ids_to_numpy(content.ids(block)).dtype for block in content.blocks)
+    dtype = max(kinds, key=lambda kind: kind.itemsize, default=ids_to_numpy(content.graph.ids(0, 1)).dtype)
     file.write(header(content.shape[:1], dtype))
     for block in content.blocks:
         file.write(raw(ids_to_numpy(content.ids(block)).astype(dtype)))
@@ -58,7 +59,12 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
         """Write the ids, and mark the export as changing while `stack` swaps the files in."""
         ids = Summing(stack.enter_context(files.ids.resolved().writing()))
         _write_ids(content, ids)
+        had_changes = not EXPORT.is_damaged(files.manifest) and "changes" in (EXPORT.read(files.manifest) or {})
         EXPORT.write(files.manifest, content.manifest(complete=False))
+        if content.gone is not None:
+            files.gone.write_bytes(content.gone)
+        elif had_changes:
+            files.gone.remove()
         stack.close()
         trust(vectors, checksum)
         stored = ExportFiles(id_bytes=ids.size, vector_bytes=len(start) + content.shape[0] * row_bytes)

@@ -14,20 +14,21 @@ from scalegcl.exports.content import Content
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.team import Team
 from scalegcl.storage.checksums import Checksum, Summing, trust
-from scalegcl.storage.exports import PARQUET_MANIFEST
+from scalegcl.storage.exports import PARQUET_GONE, PARQUET_MANIFEST
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EXPORT
 
 SHARD_BYTES = 2**28
 SUCCESS = "_SUCCESS"
+BESIDE = SUCCESS, PARQUET_GONE
 
 
 def check_target(folder: Location) -> list[str]:
     """The folder is replaced whole, so it may hold nothing but an export of ours. Return that one's shards."""
     shards = [name for name in ([] if folder.is_file() else folder.names()) if re.fullmatch(r"part-\d+\.parquet", name)]
-    if EXPORT.is_damaged(folder / PARQUET_MANIFEST) and set(folder.names()) <= {*shards, SUCCESS, PARQUET_MANIFEST}:
+    if EXPORT.is_damaged(folder / PARQUET_MANIFEST) and set(folder.names()) <= {*shards, *BESIDE, PARQUET_MANIFEST}:
         return shards
-    manifest = EXPORT.claim(folder / PARQUET_MANIFEST, lambda _: False, lambda ours: {*ours["shards"], SUCCESS})
+    manifest = EXPORT.claim(folder / PARQUET_MANIFEST, lambda _: False, lambda ours: {*ours["shards"], *BESIDE})
     return list(manifest["shards"]) if manifest else []
 
 
@@ -35,7 +36,7 @@ def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> Ch
     vector = pa.list_(pa.from_numpy_dtype(np.dtype(content.precision)), content.shape[1])
     record = {"scalegcl": json.dumps(content.record)}
     typed = [("type", pa.string())] if content.graph.types else []
-    schema = pa.schema([("id", content.ids(blocks[0]).type), ("embedding", vector), *typed], record)
+    schema = pa.schema([("id", content.graph.ids(0, 1).type), ("embedding", vector), *typed], record)
     options = {"compression": {"id": "zstd", "type": "zstd"}, "use_dictionary": False, "write_statistics": ["id"]}
     with file.writing() as stream, pq.ParquetWriter(summing := Summing(stream), schema, **options) as writer:
         for block, rows in content.vectors(blocks):
@@ -53,7 +54,7 @@ def write_parquet(content: Content, folder: Location, work: Location, team: Team
         (rank, blocks[start:stop])
         for rank, blocks in enumerate(map(content.blocks_of, range(team.size)))
         for start, stop in spans(len(blocks), max(1, SHARD_BYTES // block_bytes))
-    ]
+    ] or [(0, [])]  # Without rows, readers still need the columns.
     names = [f"part-{number:05}.parquet" for number in range(len(shards))]
     team.lead(staged.remove)
     with team.together():
@@ -65,6 +66,9 @@ def write_parquet(content: Content, folder: Location, work: Location, team: Team
     checksums = {name: checksum for theirs in team.collect(own) for name, checksum in theirs.items()}
 
     def commit(target: Location) -> None:
+        (target / PARQUET_GONE).remove()
+        if content.gone is not None:
+            (target / PARQUET_GONE).write_bytes(content.gone)
         EXPORT.write(target / PARQUET_MANIFEST, content.manifest(shards=sizes, checksums=checksums))
         (target / SUCCESS).write_bytes(b"")
 

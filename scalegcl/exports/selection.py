@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalegcl.base.errors import InputError
-from scalegcl.base.progress import say
+from scalegcl.base.strict import warn
 from scalegcl.graph.store import Graph
 from scalegcl.sources.tables.dialect import WHOLE_LINES
 from scalegcl.sources.tables.keyed import checked_ids
@@ -56,9 +56,9 @@ def select(graph: Graph, path: str) -> np.ndarray:
     if not (nodes >= 0).any():  # No line is an id, so the lines may be rows.
         table, wanted, nodes = _read(graph, path, None)
         if len(table.names) > 1 and not table.has_header:
-            say(f"Warning: No line of {path} is a node's id, so it is read as a table, with ids in its first column.")
+            warn(f"No line of {path} is a node's id, so it is read as a table, with ids in its first column.")
     if table.has_header and not table.typed:
-        say(f"Warning: {table.names[0]} is not a node, so the first line of {path} is taken as a header.")
+        warn(f"{table.names[0]} is not a node, so the first line of {path} is taken as a header.")
     if not nodes.size:
         raise InputError(f"{path} lists no ids. Give one id a line.")
     if (nodes.max(0) < 0).any():

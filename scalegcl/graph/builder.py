@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import ordered_map, spans
+from scalegcl.base.strict import heed
 from scalegcl.graph.csr import write_csr
 from scalegcl.graph.edge_rows import WEIGHTS, write_edge_rows
 from scalegcl.graph.features import check_row_count, write_features
@@ -173,6 +174,7 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
             manifest["relations"].append(list(ends))
     if source.version_1:
         manifest["version_1"] = source.version_1
+    heed(source.notes.get("warnings", []))
     target = Location(work.parent)
     if not overwrite and (target / MANIFEST).exists():
         GRAPH.write(Location(work / MANIFEST), manifest)

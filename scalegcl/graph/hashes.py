@@ -1,6 +1,7 @@
 """A hash for each original id, and the noise that stands in for features."""
 
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from numba import uint64
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
 from scalegcl.kernels.numba_code import draw, serial
 from scalegcl.storage.ids import id_text
+from scalegcl.storage.manifests import NodeType
 
 
 @serial
@@ -31,8 +33,13 @@ def id_hashes(ids: pa.Array) -> np.ndarray:
 
 def node_hashes(graph: Graph, start: int, stop: int) -> np.ndarray:
     """Those of a run of nodes' ids, with their types mixed in."""
-    hashes = id_hashes(graph.ids(start, stop))
-    for kind in graph.types:
+    return typed_hashes(graph.ids(start, stop), graph.types, start)
+
+
+def typed_hashes(ids: pa.Array, types: Sequence[NodeType], start: int) -> np.ndarray:
+    """The ids are those of the rows from `start` on."""
+    hashes = id_hashes(ids)
+    for kind in types:
         hashes[max(kind["start"] - start, 0) : max(kind["stop"] - start, 0)] ^= zlib.crc32(kind["name"].encode())
     return hashes
 

@@ -1,6 +1,7 @@
 """A model's vectors. With a readout they have parts, side by side: the encoder's, the spectral ones, and the sides."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -78,6 +79,17 @@ def _sides(engine: Engine, model: Model, readout: Readout, graph: Graph, room: i
 
 
 def vectors_of(
+    engine: Engine, model: Model, graph: Graph, spectral: Spectral | None, settings: EmbedSettings
+) -> Embedding:
+    plain = _unaligned(engine, model, graph, spectral, settings)
+    # Other `embed` settings may give another width, which fits no earlier index anyway.
+    if model.alignment is None or len(model.alignment.rotation) != plain.width:
+        return plain
+    rotation = engine.device.put(model.alignment.rotation)
+    return replace(plain, join=lambda *rows: plain.join(*rows) @ rotation)
+
+
+def _unaligned(
     engine: Engine, model: Model, graph: Graph, spectral: Spectral | None, settings: EmbedSettings
 ) -> Embedding:
     if (readout := model.readout) is None:

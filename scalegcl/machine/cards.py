@@ -12,8 +12,8 @@ from importlib.util import find_spec
 import torch
 
 from scalegcl.base.errors import InputError, first_line
-from scalegcl.base.progress import say
 from scalegcl.base.settings import ResourceSettings
+from scalegcl.base.strict import warn
 from scalegcl.machine.cuda import Cuda
 from scalegcl.machine.device import CPU, Device
 
@@ -100,7 +100,7 @@ def passed_over() -> str | None:
 
 def warn_if_passed_over(settings: ResourceSettings) -> None:
     if settings.device == "auto" and (why := passed_over()):
-        say(f"Warning: {why}")
+        warn(why)
 
 
 def choose(settings: ResourceSettings) -> Device:

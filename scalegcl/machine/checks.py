@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import prelu
 
 from scalegcl.base.errors import InputError, ScaleGCLError, first_line
-from scalegcl.base.progress import say
+from scalegcl.base.strict import warn
 from scalegcl.kernels.hashing import FEISTEL_ROUNDS, GOLDEN, feistel_sides, mix
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.ops import layer_sum
@@ -227,5 +227,5 @@ def proven(device: Device) -> Device:
         )
     for verdict in verdicts:
         if verdict.status == "failed":
-            say(f"Warning: The {verdict.name} fails on {device} ({verdict.detail}). Going on with plain launches.")
+            warn(f"The {verdict.name} fails on {device} ({verdict.detail}). Going on with plain launches.")
     return less_what_fails(device, verdicts)

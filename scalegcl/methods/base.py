@@ -1,4 +1,4 @@
-"""What the training loop needs of a method. docs/methods.md shows how to add one."""
+"""What the training loop needs of a method. docs/own-method.md says which parts are public."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -50,12 +50,16 @@ class Cost:
 class Method(nn.Module):
     """Parameters that require gradients are trained. All parameters and buffers are checkpointed."""
 
-    Options: ClassVar[type[Section]] = Section
+    Options: ClassVar[Any] = Section
     trains_on: ClassVar[tuple[str, ...]] = ()  # settings of later stages that change its weights too
 
     def __init__(self, encoder: Encoder, options: Any, context: Context) -> None:
         super().__init__()
         self.encoder, self.options, self.context = encoder, options, context
+        self.setup()
+
+    def setup(self) -> None:
+        """Where a user's method makes layers of its own."""
 
     @classmethod
     def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:

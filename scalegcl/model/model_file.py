@@ -15,6 +15,7 @@ from torch import Tensor
 from scalegcl.base.errors import Damaged, InputError, first_line
 from scalegcl.base.settings import EncoderSettings
 from scalegcl.graph.store import Graph
+from scalegcl.model.alignment import Alignment
 from scalegcl.model.basis import Basis
 from scalegcl.model.encoder import Encoder
 from scalegcl.model.encoding import Encoding
@@ -83,6 +84,7 @@ class Model:
     encoding: Encoding = field(default_factory=Encoding)
     basis: Basis | None = None
     readout: Readout | None = None
+    alignment: Alignment | None = None
 
     @classmethod
     def read(cls, file: Location, advice: str = "Restore it, or run the command that trained it again") -> "Model":
@@ -97,8 +99,9 @@ class Model:
         encoding = Encoding.restored(description.get("encoding", {}), arrays)
         basis = Basis(**description["basis"], **taken("basis")) if "basis" in description else None
         readout = Readout.restored(description["readout"], taken("readout")) if "readout" in description else None
+        alignment = Alignment(**description["alignment"], **taken("alignment")) if "alignment" in description else None
         encoder.load_state_dict(tensors)
-        return cls(encoder, description["feature_names"], encoding, basis, readout)
+        return cls(encoder, description["feature_names"], encoding, basis, readout, alignment)
 
     @classmethod
     def of_run(cls, run: PathLike) -> "Model":
@@ -108,8 +111,9 @@ class Model:
         return cls.read(file)
 
     def _beside(self) -> tuple[Any, dict[str, Tensor]]:
-        """The descriptions and the tensors of the basis and the readout."""
-        parts = {name: each.parts() for name, each in {"basis": self.basis, "readout": self.readout}.items() if each}
+        """The descriptions and the tensors of the basis, the readout and the alignment."""
+        owners = {"basis": self.basis, "readout": self.readout, "alignment": self.alignment}
+        parts = {name: each.parts() for name, each in owners.items() if each}
         tensors = {f"{owner}.{name}": tensor for owner, (_, own) in parts.items() for name, tensor in own.items()}
         return {owner: description for owner, (description, _) in parts.items()}, tensors
 

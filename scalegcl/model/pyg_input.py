@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from scalegcl.base.errors import InputError
-from scalegcl.base.progress import say
+from scalegcl.base.strict import warn
 from scalegcl.graph.hashes import id_hashes
 from scalegcl.graph.sparse import SparseRows
 from scalegcl.graph.store import MANIFEST, Graph
@@ -54,7 +54,7 @@ class PygInput:
         if x is None and (encoding.given or self._matrix):
             raise InputError("This is not the run's graph, or that is gone, so the model needs x.")
         if len(names) > len(encoding.given) or len(encoding.kinds) > bool(self._matrix):
-            say("Warning: x is not the run's graph, so the columns that it lacks are taken as missing.")
+            warn("x is not the run's graph, so the columns that it lacks are taken as missing.")
         places = {name: place for place, name in enumerate(names)}
         raw = Raw(np.full((count, len(names)), np.nan, np.float32), places, SparseRows.empty(count))
         return encoding.encode(self._with(raw, x), id_hashes(pa.array(range(count))), np.array(False))

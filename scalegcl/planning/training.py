@@ -37,7 +37,7 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
     cost_on = partial(method_class(settings.method).cost, options_of(settings), settings, shape)
     cost = cost_on(device)
     parameters = encoder_bytes(shape, settings) + cost.head
-    step = step_bytes(shape, settings, cost.passes, device)
+    step = step_bytes(shape, settings, (*cost.passes, 1, 1) if settings.train.hold else cost.passes, device)
     model = 3 * parameters  # with Adam's two moments
     # The loss has dropped its temporaries when the gradients are made, first one by one and then joined.
     passing = step.inputs + step.kept + max(cost.loss, step.passing + 2 * parameters)

@@ -6,6 +6,7 @@ from typing import Any
 from scalegcl.report.summary import SCORES, TITLES, deciding, is_trained, percent, scored_rows
 
 OUTCOMES = {"ahead": "beat", "level": "is level with", "behind": "did not beat"}
+LEAST_OVERLAP = 0.9
 NO_CONTROLS = "The controls were not scored, so what training bought is unknown."
 
 
@@ -33,6 +34,21 @@ def check_warnings(check: Mapping[str, Any] | None) -> list[str]:
     return [
         f"Training took {scores}, so the untrained vectors were kept. --set train.check=false keeps the trained ones."
     ]
+
+
+def refresh_warnings(refresh: Mapping[str, Any] | None) -> list[str]:
+    if not refresh or (refresh["overlap"] or 0) >= LEAST_OVERLAP:
+        return []
+    source, overlap = refresh["source"], refresh["overlap"]
+    if overlap is None:
+        cause = f"{source} has no embeddings of these nodes at this width, so nothing could be aligned"
+    else:
+        cause = f"These vectors find only {overlap:.0%} of the ten nearest that those of {source} found"
+    return [f"{cause}. Rebuild the index from this run's vectors."]
+
+
+def model_warnings(model: Mapping[str, Any] | None) -> list[str]:
+    return check_warnings(model.get("check")) + refresh_warnings(model.get("refresh")) if model else []
 
 
 def _against(subject: str, outcome: str, rival: str, ours: float, theirs: float, unit: str) -> str:
@@ -74,3 +90,9 @@ def verdict(metrics: dict[str, Any]) -> str:
             f"and guessing gives {percent(rarest['share'])}."
         )
     return text
+
+
+def shortcomings(result: Mapping[str, Any]) -> list[str]:
+    """What --strict fails a finished job for: its warnings, and a loss to a control or to chance."""
+    found = (result.get("verdict") or (result.get("link_prediction") or {}).get("verdict") or {}).get("outcome")
+    return [*result.get("warnings", []), *([verdict(dict(result))] if found in ("behind", "chance") else [])]

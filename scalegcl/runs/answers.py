@@ -9,7 +9,7 @@ from typing import Any
 
 from scalegcl import config
 from scalegcl.base.errors import InputError
-from scalegcl.base.progress import say
+from scalegcl.base.strict import heed, warn
 from scalegcl.exports import lists, neighbors
 from scalegcl.exports.approximate import faiss_module
 from scalegcl.exports.mapped import Mapped, check_answers, write_answers
@@ -25,6 +25,7 @@ from scalegcl.runs.viewing import graph_of_run
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage import run_files
+from scalegcl.storage.cache import using_cache
 from scalegcl.storage.exports import manifest_at
 from scalegcl.storage.ids import type_named
 from scalegcl.storage.location import PARTIAL, Location, cache_root
@@ -60,10 +61,11 @@ def _approximately(search: neighbors.Search, width: int, resources: Resources, e
     except InputError as error:
         if exact is not None:
             raise
-        say(f"Warning: An exact search of this size is slow. {error}")
+        warn(f"An exact search of this size is slow. {error}")
         return False
 
 
+@using_cache()
 def find_neighbors(
     path: Location,
     wanted: str | Location,
@@ -93,6 +95,7 @@ def find_neighbors(
     return result
 
 
+@using_cache()
 def predict(
     run: RunFolder,
     out: Location,
@@ -111,6 +114,7 @@ def predict(
     with resources.in_use(), _mapped(other or run.root) as export:
         classifier = classifiers.for_export(run, export, other is not None, labels, root, resources)
         about = classifier.about
+        heed(about["warnings"])
         kind = type_named(export.manifest.get("types", []), about["type"], "The export") if about["type"] else None
         rows = write_answers(out, classifier.tables(export, kind, resources.memory), json.dumps(about))
     return dict(about) | {"out": str(out), "rows": rows, "classifier": str(run.root / classifiers.FILE)}

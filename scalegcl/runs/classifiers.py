@@ -15,6 +15,7 @@ from scalegcl.base.progress import track
 from scalegcl.evaluation.classifier import fit_classifier
 from scalegcl.evaluation.newton import probabilities
 from scalegcl.evaluation.probe import Probe
+from scalegcl.exports.loading import load_embeddings
 from scalegcl.exports.mapped import Mapped
 from scalegcl.machine.host import Host
 from scalegcl.model.model_file import read_sealed, write_sealed
@@ -22,7 +23,7 @@ from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.viewing import graph_of_run
 from scalegcl.sources.tables.lookups import Labels, read_labels
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.storage.exports import load_embeddings, manifest_at
+from scalegcl.storage.exports import manifest_at
 from scalegcl.storage.formats import digest
 from scalegcl.storage.ids import type_named
 from scalegcl.storage.location import Location

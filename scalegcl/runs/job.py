@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from scalegcl.sources.tables.spec import Tables
 
+MIN_COSINE = 0.999
+
 
 @dataclass(frozen=True)
 class Destination:
@@ -15,6 +17,8 @@ class Destination:
     out: str
     format: Literal["npy", "parquet"] = "npy"
     ids: str | None = None
+    changed_since: str | None = None  # an earlier export
+    min_cosine: float = MIN_COSINE  # A vector whose cosine with its earlier one is lower has moved.
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Job:
     data_root: str | None = None
     overrides: dict[str, Any] = field(default_factory=dict)
     overwrite: bool = False
+    strict: bool = False
 
     @property
     def outputs(self) -> list[str]:

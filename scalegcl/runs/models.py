@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from scalegcl.base.parallel import power_of_two
-from scalegcl.base.progress import say
+from scalegcl.base.strict import warn
 from scalegcl.inference.parts import popularity
 from scalegcl.machine.device import HOST
 from scalegcl.model.basis import FEW_ANCHORS
@@ -51,10 +51,12 @@ def untrained_model(space: Workspace, judge: Judge | None) -> tuple[Workspace, M
     count, basis = max(space.encoding.spectral, settings.output.spectral), source.basis if source else None
     space = in_basis(space, basis)
     if is_foreign := bool(space.spectral and space.spectral.anchored < FEW_ANCHORS):
-        say(f"Warning: {settings.train.init_from} knew few of these nodes, so the spectral columns start afresh.")
+        warn(f"{settings.train.init_from} knew few of these nodes, so the spectral columns start afresh.")
     if count and (basis is None or is_foreign):
         space = in_basis(space, basis := new_basis(space, count))
     model = team.lead(lambda: Model(new_encoder(space), space.graph.feature_names, space.encoding, basis))
+    if source and settings.train.align:
+        model = replace(model, alignment=source.alignment)
     if not settings.output.parts:
         return space, model
     if source and source.readout and not is_foreign:

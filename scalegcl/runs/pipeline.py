@@ -8,6 +8,7 @@ from typing import Any
 from scalegcl import config
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Settings
+from scalegcl.base.strict import heed, watching
 from scalegcl.graph import holdout
 from scalegcl.graph.splits import check_split
 from scalegcl.graph.store import MANIFEST, Graph
@@ -20,6 +21,7 @@ from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
 from scalegcl.model.model_file import Model
 from scalegcl.planning.disk import Cost, check_disk
+from scalegcl.report.verdict import shortcomings
 from scalegcl.runs import start
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
@@ -37,6 +39,7 @@ from scalegcl.runs.workspace import Workspace
 from scalegcl.sampling.pyg_loader import require_pyg_sampler
 from scalegcl.sources import prepare, synthetic
 from scalegcl.sources.tables.spec import Tables
+from scalegcl.storage.cache import using_cache
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.storage.manifests import GRAPH
 
@@ -64,6 +67,7 @@ def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> G
             _refuse_before_preparing(job, run, preparing, resources, team)
             graph = preparing.load(resources)
             graph = graph if job.overwrite else as_known_to(run.manifest(), graph, resources)
+        heed(graph.manifest["notes"].get("warnings", []))
     if len(set(team.collect(graph.fingerprint))) > 1:
         raise InputError(f"The workers read different graphs from {job.source}. Put one copy where all of them see it.")
     return graph
@@ -77,7 +81,7 @@ def _pending(job: Job, run: RunFolder, settings: Settings) -> list[Stage]:
 def finished(job: Job, data_is_here: bool) -> Mapping[str, Any] | None:
     """The job's result if there is nothing to do, as far as can be told without preparing or starting workers."""
     run, last = RunFolder(job.folder), LAST_STAGE.get(type(job))
-    if last is None or job.overwrite or job.outputs != [job.folder] or not (manifest := run.manifest()):
+    if last is None or job.overwrite or job.strict or job.outputs != [job.folder] or not (manifest := run.manifest()):
         return None
     if isinstance(job.source, Tables) or (job.source and prepare.is_graph_file(job.source)):
         return None
@@ -172,6 +176,7 @@ def _advance(job: Job, resources: Resources, team: Team) -> Mapping[str, Any]:
                 release_memory()
             resources.device.release()
             stage.run(space)
+        team.lead(lambda: heed(shortcomings(last(run).result())))
         if export:
             export.run(space)
         team.lead(lambda: _finish(run))
@@ -179,6 +184,12 @@ def _advance(job: Job, resources: Resources, team: Team) -> Mapping[str, Any]:
 
 
 def execute(job: Job, team: Team) -> Mapping[str, Any]:
+    with using_cache(), watching(job.strict) as watch:
+        result = _execute(job, team)
+    return {**result, "job_warnings": watch.warnings} if watch.warnings else result
+
+
+def _execute(job: Job, team: Team) -> Mapping[str, Any]:
     asked = config.resources_of(job.overrides)
     if isinstance(job, PrepareJob):
         return team.lead(lambda: Prepare(job).write(host_share(asked, team.neighbours)))

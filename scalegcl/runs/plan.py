@@ -21,6 +21,7 @@ from scalegcl.runs.stages.prepare import Prepare
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.viewing import new_encoding
 from scalegcl.sources.origin import Origin
+from scalegcl.storage.cache import using_cache
 from scalegcl.storage.location import Location
 
 STAGES: list[type[Stage]] = [HoldOut, Train, Embed, Evaluate]
@@ -46,6 +47,7 @@ def pending(stages: list[Stage], settings: Settings) -> list[Stage]:
     ]
 
 
+@using_cache()
 def describe(source: str, root: str | None, overrides: config.Tree, cached: bool | None = None) -> dict[str, Any]:
     asked, prepare = config.resources_of(overrides), Prepare(Job(".", source, root))
     team = Team(0, asked.workers, asked.workers)

@@ -13,8 +13,12 @@ from scalegcl.storage.location import LOCK, PARTIAL, Location
 from scalegcl.storage.locks import acquire, held
 
 
-def _taken(folder: Location) -> InputError:
-    return InputError(f"Another job is writing {folder}. Wait for it or stop it, or choose another --out.")
+class Taken(InputError):
+    """Another job has the folder."""
+
+
+def _taken(folder: Location) -> Taken:
+    return Taken(f"Another job is writing {folder}. Wait for it or stop it, or choose another --out.")
 
 
 @contextmanager

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from scalegcl.base.errors import InputError
-from scalegcl.base.progress import quiet, say
+from scalegcl.base.progress import quiet
 from scalegcl.base.settings import EvaluateSettings, ResourceSettings, Settings
 from scalegcl.base.sizes import Usage
+from scalegcl.base.strict import warn
 from scalegcl.graph.derived import derived
 from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.inference.embedding import Embedding
@@ -27,6 +28,7 @@ from scalegcl.model.model_file import Model
 from scalegcl.planning.inference import Matrices, plan_inference
 from scalegcl.runs.stages.base import Sizes
 from scalegcl.runs.workspace import Workspace
+from scalegcl.storage.cache import using_cache
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.storage.npy import header, raw
@@ -118,6 +120,7 @@ def in_basis(space: Workspace, basis: Basis | None) -> Workspace:
     return replace(space, graph=graph, spectral=spectral)
 
 
+@using_cache()
 def structure_for(model: Model, graph: Graph | None, nodes: int, edge_index: torch.Tensor) -> np.ndarray:
     """The spectral columns that a PyG model takes. Without a stored graph, the nodes' ids are their numbers."""
     assert model.basis is not None
@@ -129,7 +132,7 @@ def structure_for(model: Model, graph: Graph | None, nodes: int, edge_index: tor
 
         given = prepare.load(pyg_data.find(Data(x=torch.zeros(nodes, 1), edge_index=edge_index.cpu())), resources)
         if graph is None:
-            say("Warning: These are not the run's nodes, so row i is taken for id i. Give the whole graph.")
+            warn("These are not the run's nodes, so row i is taken for id i. Give the whole graph.")
             graph = given
         else:  # Its nodes with other edges, such as a split's training edges
             graph = copy.copy(graph)

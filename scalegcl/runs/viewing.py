@@ -1,12 +1,14 @@
 """Which graph a job works on, and how its model sees it."""
 
 import copy
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from scalegcl import config
 from scalegcl.base.errors import InputError
 from scalegcl.graph.plain import fingerprint_in_version_1
-from scalegcl.graph.store import Graph
+from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.machine.host import Host
 from scalegcl.model.encoding import Encoding
 from scalegcl.model.fitting import fit_encoding
@@ -16,7 +18,8 @@ from scalegcl.runs.job import Job
 from scalegcl.runs.stages.train import Train
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.storage.manifests import RunManifest
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import GRAPH, RunManifest
 
 
 def as_known_to(manifest: RunManifest | None, graph: Graph, host: Host) -> Graph:
@@ -30,18 +33,48 @@ def as_known_to(manifest: RunManifest | None, graph: Graph, host: Host) -> Graph
     return graph
 
 
+def _has(folder: Path, fingerprint: str) -> bool:
+    with suppress(InputError, OSError):
+        manifest = GRAPH.read(Location(folder / MANIFEST))
+        return manifest is not None and manifest["fingerprint"] == fingerprint
+    return False
+
+
+def folder_of_graph(run: RunFolder) -> Path:
+    """Where the run's graph was, unless the two have moved together: then the end of that path lies above the run."""
+    known = run.started()["graph"]
+    was = Path(known["folder"])
+    above = [] if run.root.remote else [Path(run.root), *Path(run.root).parents]
+    moved = (folder.joinpath(*was.parts[start:]) for folder in above for start in range(1, len(was.parts)))
+    return next((folder for folder in chain([was], moved) if _has(folder, known["fingerprint"])), was)
+
+
 def graph_of_run(run: RunFolder, data_root: str | None, host: Host) -> Graph:
-    manifest = run.trained()
+    manifest, folder = run.trained(), folder_of_graph(run)
     known = manifest["graph"]
-    if prepare.is_built(Path(known["folder"])) and not data_root:
-        graph = Graph(Path(known["folder"]))
+    source = known["source"] if isinstance(known["source"], str) else Tables(**known["source"])
+    was_prepared = source == known["folder"]
+    with_graph = f"scalegcl embed {run.root} --graph {folder} --out PATH"
+    if prepare.is_built(folder) and (was_prepared or not data_root):
+        graph = Graph(folder)
+    elif was_prepared:
+        raise InputError(
+            f"{folder}, the graph of {run.root}, is gone. Put it back, or say where it is now: "
+            f"scalegcl embed {run.root} --graph FOLDER --out PATH"
+        )
     else:
-        source = known["source"] if isinstance(known["source"], str) else Tables(**known["source"])
         graph = prepare.load(prepare.find(source, data_root or known["data_root"]), host)
     graph = as_known_to(manifest, graph, host)
-    if graph.fingerprint != known["fingerprint"]:
-        raise InputError(f"{known['name']} has changed since {run.root} was trained on it. Restore it, or train again.")
-    return graph
+    if graph.fingerprint == known["fingerprint"]:
+        return graph
+    if was_prepared:
+        raise InputError(
+            f"The graph in {folder} was replaced after {run.root} was trained on it. To embed the new one: {with_graph}"
+        )
+    name = source if isinstance(source, str) else known["name"]
+    raise InputError(
+        f"{name} has changed since {run.root} was trained on it. Restore it, or embed it as it is now with --graph."
+    )
 
 
 def new_encoding(overrides: config.Tree, graph: Graph) -> Encoding:

@@ -78,6 +78,13 @@ class Batch:
         """Every worker's rows, in the batch's order, with gradients."""
         return rows if self.team.size == 1 else _Gather.apply(rows, self.team, self.count)
 
+    def noise(self, rows: int, columns: int) -> Tensor:
+        """Standard normal values. Each call gives others, and every worker and every resumed run gets the same."""
+        self.views += 1
+        down, across = (torch.arange(size, device=self.inputs.device.place) for size in (rows, columns))
+        key = Key(self.inputs.device.put(self.key.state), self.key.salt).child("noise", self.views)
+        return torch.special.ndtri(key.uniform(down[:, None], across))
+
     def centre(self, rows: Tensor) -> Tensor:
         """The mean of every worker's rows, with gradients."""
         share = rows.sum(0, keepdim=True) / self.count

@@ -12,6 +12,8 @@ from scalegcl.sources.tables.graph_files import WholeGraph
 from scalegcl.sources.tables.spec import Tables, TableSet
 from scalegcl.storage.formats import digest
 
+NAMES = "SciPy matrix", "NetworkX graph", "DataFrame", "Data", "HeteroData"  # of the graphs that they become
+
 
 def _of_frame(frame: Any) -> WholeGraph:
     try:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from scalegcl.base.errors import InputError, suggestion
 from scalegcl.base.progress import track
+from scalegcl.base.strict import heed
 from scalegcl.graph.builder import check_target, commit, is_upgrade, staging, write_store
 from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.machine.host import Host
@@ -123,6 +124,7 @@ def prepare(found: Origin | Location, out: Location, host: Host, overwrite: bool
             return _build(found, work, host, overwrite)
     graph = load(found, host)
     graph.check()
+    heed(graph.manifest["notes"].get("warnings", []))
     overwrite = overwrite or is_upgrade(graph, out, host)
     if out.remote:
         _copy(Location(graph.folder), out, overwrite)

@@ -4,21 +4,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow.parquet as pq
 from numpy.lib import format as npy_format
 
-from scalegcl.base.errors import Damaged, InputError, explained
+from scalegcl.base.errors import Damaged, InputError
 from scalegcl.base.parallel import spans
 from scalegcl.storage.checksums import Checksum, damaged, seems_whole
-from scalegcl.storage.ids import ids_to_numpy, type_named
-from scalegcl.storage.location import Location, PathLike
+from scalegcl.storage.ids import ids_to_numpy
+from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EXPORT, ExportManifest
 
 REMOTE_GAP, REMOTE_ROWS = 2**12, 2**16
 PARQUET_MANIFEST = "_scalegcl.json"  # Readers of Parquet folders skip names that start with _.
+PARQUET_GONE = "_gone.csv"
 
 
 class NoExport(InputError):
@@ -46,35 +47,12 @@ class NpyFiles:
         return self.vectors.parent / f"{self.vectors.name[:-4]}.ids.npy"
 
     @property
-    def manifest(self) -> Location:
-        return self.vectors.parent / f"{self.vectors.name[:-4]}.manifest.json"
-
-
-@dataclass(frozen=True)
-class Embeddings:
-    """Row i of `vectors` belongs to `ids[i]`. `manifest` says which model and graph made them."""
-
-    ids: np.ndarray
-    vectors: np.ndarray
-    manifest: dict[str, Any]
+    def gone(self) -> Location:
+        return self.vectors.parent / f"{self.vectors.name[:-4]}.gone.csv"
 
     @property
-    def types(self) -> np.ndarray | None:
-        """Each row's node type, if the graph has types."""
-        kinds = self.manifest.get("types")
-        return (
-            np.repeat([kind["name"] for kind in kinds], [kind["stop"] - kind["start"] for kind in kinds])
-            if kinds
-            else None
-        )
-
-    def of_type(self, name: str) -> "Embeddings":
-        kind = type_named(self.manifest.get("types", []), name, "The export")
-        ids, vectors = (each[kind["start"] : kind["stop"]] for each in (self.ids, self.vectors))
-        ids = ids.astype(np.int64) if kind["integer_ids"] and ids.dtype.kind == "U" else ids
-        return Embeddings(
-            ids, vectors, self.manifest | {"rows": len(ids), "types": [kind | {"start": 0, "stop": len(ids)}]}
-        )
+    def manifest(self) -> Location:
+        return self.vectors.parent / f"{self.vectors.name[:-4]}.manifest.json"
 
 
 @dataclass(frozen=True)
@@ -90,13 +68,19 @@ def manifest_file(path: Location) -> Location:
     return path / PARQUET_MANIFEST if (path / PARQUET_MANIFEST).exists() and not npy.exists() else npy
 
 
+def gone_file(path: Location, manifest: ExportManifest) -> Location:
+    return path / PARQUET_GONE if "shards" in manifest else NpyFiles.at(path).gone
+
+
 def parts_of(path: Location, manifest: ExportManifest) -> list[Part]:
     files, checksums = NpyFiles.at(path), manifest.get("checksums", {})
+    gone = [Part(gone_file(path, manifest), manifest["gone_bytes"], checksums["gone"])] if "gone" in checksums else []
     if "shards" in manifest:
-        return [Part(path / name, size, checksums.get(name)) for name, size in manifest["shards"].items()]
+        return [*(Part(path / name, size, checksums.get(name)) for name, size in manifest["shards"].items()), *gone]
     return [
         Part(files.vectors, manifest.get("vector_bytes"), checksums.get("vectors")),
         Part(files.ids, manifest.get("id_bytes"), checksums.get("ids")),
+        *gone,
     ]
 
 
@@ -128,7 +112,7 @@ def key_at(path: Location) -> str | None:
         return None
 
 
-def _array(file: Location) -> np.ndarray:
+def open_array(file: Location) -> np.ndarray:
     if not file.remote:
         return np.load(file.url, mmap_mode="r")
     with file.open() as stream:
@@ -157,10 +141,10 @@ def blocks_of(path: Location, values: int) -> Iterator[tuple[np.ndarray, Callabl
             ids, vectors = _row_reader(id_file), _row_reader(vector_file)
             yield from ((ids(*span), partial(vectors, *span)) for span in spans(manifest["rows"], rows))
     else:
-        yield from _shard_blocks(path, manifest, rows)
+        yield from shard_blocks(path, manifest, rows)
 
 
-def _shard_blocks(
+def shard_blocks(
     path: Location, manifest: ExportManifest, rows: int
 ) -> Iterator[tuple[np.ndarray, Callable[[], np.ndarray]]]:
     width = manifest["width"]
@@ -173,30 +157,10 @@ def _shard_blocks(
                 )
 
 
-def load_embeddings(path: PathLike, type: str | None = None) -> Embeddings:
-    """Open a run's or an export's embeddings, or one type's. Local .npy files are mapped, and others read whole."""
-    with explained():
-        location = Location(path)
-        manifest, files = manifest_at(location), NpyFiles.at(location)
-        if "shards" in manifest:
-            blocks, vectors, done = [], np.empty((manifest["rows"], manifest["width"]), manifest["precision"]), 0
-            for block, read in _shard_blocks(location, manifest, max(1, 2**23 // manifest["width"])):
-                vectors[done : done + len(block)] = read()
-                blocks.append(block)
-                done += len(block)
-            ids = np.concatenate(blocks)
-        else:
-            ids, vectors = _array(files.ids), _array(files.vectors)
-        if finished_manifest(location) != manifest:  # The ids might be one export's, and the vectors another's.
-            raise InputError(f"The export in {location} was replaced while it was being read. Load it again.")
-        whole = Embeddings(ids, vectors, dict(manifest))
-        return whole if type is None else whole.of_type(type)
-
-
 def read_rows(file: Location, nodes: np.ndarray) -> np.ndarray:
     """Some rows of an .npy file, given in ascending order, without reading the rest."""
     if not file.remote:
-        return np.asarray(_array(file)[nodes], np.float32)
+        return np.asarray(open_array(file)[nodes], np.float32)
     with file.open() as stream:
         read = _row_reader(stream)
         # Rows that lie close together come in one request.

@@ -82,10 +82,20 @@ class Check(TypedDict):
     harms: bool  # If so, the run keeps its untrained model.
 
 
+class Refresh(TypedDict):
+    """How well a model's vectors fit the embeddings of the run that it started from."""
+
+    source: str
+    shared: float  # the share of that run's nodes which this one has
+    drift: float | None  # 1 less the mean cosine of a node's two vectors
+    overlap: float | None  # the share of a node's ten nearest old vectors that its new vector finds too
+
+
 class ModelOfRun(TypedDict):
     id: str
     steps: int
     check: NotRequired[Check | None]
+    refresh: NotRequired[Refresh]
     hidden: NotRequired[list[str]]  # the digests of the file of edges that it was not trained on
 
 
@@ -109,6 +119,7 @@ class ModelManifest(TypedDict):
     encoding: NotRequired[dict[str, Any]]
     basis: NotRequired[dict[str, Any]]
     readout: NotRequired[dict[str, Any]]
+    alignment: NotRequired[dict[str, Any]]
 
 
 class CheckpointManifest(TypedDict):
@@ -141,13 +152,16 @@ class Provenance(TypedDict):
     graph: dict[str, str]
     embed: dict[str, Any]
     warnings: list[str]
+    fits: NotRequired[list[str]]  # the earlier models whose index these vectors may join
+    changes: NotRequired[dict[str, Any]]  # if it holds only what has changed since another export
 
 
 class ExportFiles(TypedDict, total=False):
+    gone_bytes: int
     id_bytes: int
     vector_bytes: int
     shards: dict[str, int]
-    checksums: dict[str, Checksum]  # by shard, or of "ids" and "vectors"
+    checksums: dict[str, Checksum]  # by shard, or of "ids" and "vectors"; and of "gone"
 
 
 class ExportManifest(Provenance, ExportFiles):
@@ -179,6 +193,7 @@ class Metrics(Scores):
     synthetic: bool
     steps: int
     check: NotRequired[Check | None]
+    refresh: NotRequired[Refresh | None]
     seconds: dict[str, float | None]
     training_memory: NotRequired[dict[str, int | None]]
     warnings: list[str]

@@ -1,19 +1,38 @@
 """One step's loss and gradients as one flat tensor, which a team adds up in one exchange."""
 
+import copy
+
 import torch
 from torch import Tensor
 
+from scalegcl.base.errors import InputError
 from scalegcl.methods.base import Method
 from scalegcl.sampling.loader import Batch
 
 
 class Gradients:
-    def __init__(self, method: Method) -> None:
-        self.method = method
+    def __init__(self, method: Method, hold: float = 0) -> None:
+        self.method, self.hold = method, hold
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
+        self.first = copy.deepcopy(method.encoder).requires_grad_(False) if hold else None
+
+    def _drift(self, batch: Batch) -> Tensor:
+        """The squared distance of the seeds' rows from the first encoder's, as a share of those rows' variance."""
+        assert self.first is not None
+        view = batch.view()
+        new, old = view.encode(self.method.encoder), view.encode(self.first)
+        variance = batch.centre((old - batch.centre(old)).square().sum(1, keepdim=True)).sum()
+        return batch.mean((new - old).square().sum(1)) / variance.clamp(min=1e-6)
 
     def flat(self, batch: Batch) -> Tensor:
         """Each parameter's gradient in turn, and last the loss."""
         loss = self.method.loss(batch)
+        if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
+            raise InputError(
+                f"{type(self.method).__name__}.loss must return one number that depends on the weights. "
+                "End it with batch.mean(values)."
+            )
+        if self.hold:
+            loss = loss + self.hold * self._drift(batch)
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         return torch.cat([tensor.reshape(-1) for tensor in (*gradients, loss.detach())])

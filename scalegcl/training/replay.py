@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from scalegcl.base.errors import first_line
-from scalegcl.base.progress import say
+from scalegcl.base.strict import warn
 from scalegcl.machine.device import Device, Step
 
 WARM_STEPS = 2  # taken plainly before recording, so that every kernel is compiled
@@ -39,5 +39,5 @@ class Replayer:
         try:
             self.recordings[count] = self.device.record(step, next(iter(self.recordings.values()), None))
         except RuntimeError as error:
-            say(f"Warning: The step could not be recorded ({first_line(error)}). Going on with plain launches.")
+            warn(f"The step could not be recorded ({first_line(error)}). Going on with plain launches.")
             self.enabled, self.recordings = False, {}

@@ -19,7 +19,7 @@ class Trainer:
         inputs, self.team, self.settings = method.context.inputs, method.context.team, settings
         self.method = method.to(inputs.device.place)
         self.loader = Loader(inputs, settings, self.team)
-        self.gradients = Gradients(method)
+        self.gradients = Gradients(method, settings.train.hold)
         self.optimizer = Adam(self.gradients.parameters, settings.train)
         # Work on the host, such as sampling there, cannot be recorded.
         all_there = inputs.device.holds(inputs.x) and inputs.device.holds(inputs.topology.indptr)

@@ -12,7 +12,7 @@ from typing import Any
 
 from scalegcl.config.recipes import default
 from scalegcl.graph.store import Shape
-from scalegcl.methods.registry import METHODS, method_class
+from scalegcl.methods.registry import METHODS, is_own, method_class
 
 DEFAULT, PAPER = "default", "paper"
 
@@ -41,5 +41,7 @@ def tables(name: str, method: str, shape: Shape) -> list[dict[str, Any]]:
     if name == DEFAULT and (precision := _read("graphs").get(shape.recipe, {}).get("embed", {}).get("precision")):
         graph["embed.precision"] = precision
     wanted = ["all", "full-batch", name] if graph.get("sampler", {}).get("full_batch") else ["all", name]
+    if is_own(method):
+        return [graph]
     family = [other for other in METHODS if issubclass(method_class(method), method_class(other))]
     return [graph, *(_read(other).get(table, {}) for other in family for table in wanted)]

@@ -6,6 +6,7 @@ from typing import Any
 
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
+from scalegcl.base.strict import heed
 from scalegcl.exports.content import Content
 from scalegcl.exports.npy import id_warnings, write_npy
 from scalegcl.model.basis import FEW_ANCHORS
@@ -36,7 +37,7 @@ def provenance(space: Workspace, model: Model, key: str, warnings: list[str]) ->
             f"{space.graph.name} has only {space.spectral.anchored:.0%} of the nodes by which the model places its "
             "spectral columns, so these vectors may not fit those of the run. Train on this graph."
         )
-    return {
+    record: Provenance = {
         "key": key,
         "model": model.id,
         "method": space.settings.method,
@@ -44,6 +45,9 @@ def provenance(space: Workspace, model: Model, key: str, warnings: list[str]) ->
         "embed": space.settings.embed.model_dump(),
         "warnings": warnings,
     }
+    if model.alignment:
+        record["fits"] = model.alignment.fits
+    return record
 
 
 class Embed(Stage):
@@ -85,6 +89,7 @@ class Embed(Stage):
                 embedding, space.graph, settings.precision, provenance(space, model, key, embedding.warnings())
             )
             content.record["warnings"] += space.team.lead(lambda: id_warnings(content))
+            space.team.lead(lambda: heed(content.record["warnings"]))
             write_npy(content, self.export, space.team)
         space.team.lead(lambda: self.folder.add_seconds(self.name, time.monotonic() - started))
 

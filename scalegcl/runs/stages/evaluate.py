@@ -19,7 +19,7 @@ from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.report.figures import loss_curve, map_points
 from scalegcl.report.page import Evaluated, write_report
 from scalegcl.report.summary import CONTROLS
-from scalegcl.report.verdict import check_warnings
+from scalegcl.report.verdict import model_warnings
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.scoring import score_classification, score_links
 from scalegcl.runs.stages.base import Sizes, Stage
@@ -100,11 +100,12 @@ class Evaluate(Stage):
             "graph": {"name": graph.name, "nodes": graph.num_nodes, "edges": graph.shape.edges // 2},
             "synthetic": graph.manifest["notes"].get("synthetic", False),
             "steps": steps,
-            "check": (check := manifest["model"].get("check")),
+            "check": manifest["model"].get("check"),
+            "refresh": manifest["model"].get("refresh"),
             "seconds": {stage: manifest["seconds"].get(stage) for stage in TIMED},
             "training_memory": manifest["memory"],
             "warnings": [*graph.manifest["notes"].get("warnings", []), *exported["warnings"], *dict.fromkeys(warnings)]
-            + check_warnings(check),
+            + model_warnings(manifest["model"]),
             **scores,
         }
         figures = Figures(loss=loss_curve(losses), map=map_points(self._rows, graph))

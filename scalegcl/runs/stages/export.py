@@ -8,9 +8,12 @@ import numpy as np
 import xxhash
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.strict import heed, warn
 from scalegcl.exports import npy, parquet
 from scalegcl.exports.content import Content
+from scalegcl.exports.earlier import changes_since, whole_manifest
 from scalegcl.exports.selection import select
+from scalegcl.model.model_file import Model
 from scalegcl.planning.disk import Cost, check_disk
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.job import Destination
@@ -20,7 +23,7 @@ from scalegcl.runs.stages.base import Sizes
 from scalegcl.runs.stages.embed import Embed, embedding_key, provenance
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
-from scalegcl.storage.exports import NpyFiles, key_at, manifest_at
+from scalegcl.storage.exports import NpyFiles, key_at, manifest_at, manifest_file
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import PARTIAL, Location
 
@@ -40,6 +43,10 @@ class Export:
             raise InputError(f"{self.out} is where the run keeps its own embeddings. Choose another --out.")
         else:
             npy.check_target(NpyFiles.at(self.out))
+        if since := self.destination.changed_since:
+            whole_manifest(Location(since))
+            if manifest_file(Location(since)).resolved().url == manifest_file(self.target).resolved().url:
+                raise InputError(f"The changes would replace {since}, the whole export. Choose another --out.")
         if self.out.remote and "/" not in self.out.url.partition("://")[2]:
             raise InputError(f"{self.out} is a whole bucket. Give a folder in it.")
 
@@ -51,7 +58,28 @@ class Export:
 
     def key(self, whole: str, nodes: np.ndarray | None) -> str:
         """`whole` is the key of all the graph's embeddings."""
-        return digest(whole, None if nodes is None else xxhash.xxh3_128_hexdigest(nodes.data))
+        since, cosine = self.destination.changed_since, self.destination.min_cosine
+        earlier = [manifest_at(Location(since))["key"], cosine] if since else []
+        return digest(whole, None if nodes is None else xxhash.xxh3_128_hexdigest(nodes.data), *earlier)
+
+    def _mind_the_old(self, model: Model) -> None:
+        """An index that was built from the old vectors would not fit another model's."""
+        fitting = [model.id, *(model.alignment.fits if model.alignment else [])]
+        if key_at(self.target) and (old := manifest_at(self.target)["model"]) not in fitting:
+            warn(
+                f"{self.target} holds the vectors of another model ({old[:8]}, and this is {model.id[:8]}). "
+                "Once they are replaced, rebuild any index that was made from them."
+            )
+        heed()
+
+    def _changed(self, content: Content, since: str) -> Content:
+        changes = changes_since(Location(since), content.embedding, content.graph, self.destination.min_cosine)
+        nodes = np.flatnonzero(changes.new | changes.moved)
+        nodes = nodes if content.nodes is None else np.intersect1d(nodes, content.nodes)
+        counts = {"new": int(changes.new[nodes].sum()), "moved": int(changes.moved[nodes].sum())}
+        about = {"since": since, "min_cosine": self.destination.min_cosine, "gone": len(changes.gone)}
+        content.record["changes"] = about | counts
+        return replace(content, nodes=nodes, gone=changes.gone_as_csv())
 
     def cost(self, sizes: Sizes) -> Cost:
         return replace(Embed(self.folder).cost(sizes), folder=self.work)
@@ -65,21 +93,28 @@ class Export:
             graph.check()
             nodes = select(graph, self.destination.ids) if self.destination.ids else None
         whole = embedding_key(model.id, graph.fingerprint, settings)
-        if team.lead(lambda: key_at(self.target)) == self.key(whole, nodes):
+        key = team.lead(lambda: self.key(whole, nodes))
+        if team.lead(lambda: key_at(self.target)) == key:
+            team.lead(lambda: heed(self.result()["warnings"]))
             return
+        team.lead(lambda: self._mind_the_old(model))
 
         with exclusive(self.work, team):
             with team.together():
                 cost = self.cost(Sizes(graph.shape, settings, space.resources, team))
-                check_disk([cost] if nodes is None else [])
+                check_disk([cost] if nodes is None and not self.destination.changed_since else [])
             space = in_basis(replace(space, scratch=self.work / "scratch"), model.basis)
             with space.vectors(matched, whole) as embedding:
-                record = provenance(space, model, self.key(whole, nodes), embedding.warnings())
+                record = provenance(space, model, key, embedding.warnings())
                 content = Content(embedding, graph, settings.embed.precision, record, nodes)
+                if self.destination.changed_since:
+                    content = self._changed(content, self.destination.changed_since)
+                if self.destination.format == "npy":
+                    record["warnings"] += team.lead(lambda: npy.id_warnings(content))
+                team.lead(lambda: heed(record["warnings"]))
                 if self.destination.format == "parquet":
                     parquet.write_parquet(content, self.target, self.work, team)
                 else:
-                    record["warnings"] += team.lead(lambda: npy.id_warnings(content))
                     npy.write_npy(content, NpyFiles.at(self.out), team)
         team.lead(self.work.remove)
 

@@ -8,15 +8,17 @@ from typing import Any
 from scalegcl.base.errors import Damaged
 from scalegcl.base.progress import say
 from scalegcl.base.settings import Settings
+from scalegcl.base.strict import heed
 from scalegcl.model import model_file
 from scalegcl.model.model_file import MODEL_FILE, Model
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.training import plan_training
-from scalegcl.report.verdict import check_warnings
+from scalegcl.report.verdict import model_warnings
 from scalegcl.runs.choosing import Judge, with_judge
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.models import needs_encoder, untrained_model, with_encoder
+from scalegcl.runs.refreshing import aligned
 from scalegcl.runs.spectra import in_basis, usage_for
 from scalegcl.runs.stages.base import Sizes, Stage
 from scalegcl.runs.trainers import new_trainer
@@ -110,7 +112,7 @@ class Train(Stage):
 
     def run(self, space: Workspace) -> None:
         team, steps, started = space.team, space.settings.steps(space.graph.num_nodes), time.monotonic()
-        space, judge = space.for_training(), None
+        whole, space, judge = space, space.for_training(), None
         if not space.settings.is_untrained or space.graph.has_users_and_items:
             space, judge = with_judge(space)
         space, untrained, trainer = self._started(space, judge)
@@ -128,12 +130,16 @@ class Train(Stage):
         space.resources.device.release()
         check = judge.check(space, model, untrained) if judge and steps else None
         model = untrained if check and check["harms"] else model
-        seconds += around + time.monotonic() - started if model.readout or model.basis else 0
+        model, refresh = aligned(whole, model) if space.settings.train.align else (model, None)
+        seconds += around + time.monotonic() - started if model.readout or model.basis or refresh else 0
 
         def finish() -> None:
+            record = ModelOfRun(id=model.id, steps=steps, check=check)
+            if refresh:
+                record["refresh"] = refresh
+            heed(model_warnings(record))
             self._write(model, self.model)
             remember(self.folder.root, self.checkpoint, self.tensorboard)
-            record = ModelOfRun(id=model.id, steps=steps, check=check)
             if file := space.settings.train.hidden_edges:
                 record["hidden"] = content_of(Location(file))
             self.folder.add_seconds(self.name, seconds, model=record, memory=telemetry.peaks)
@@ -146,5 +152,5 @@ class Train(Stage):
 
     def result(self) -> Mapping[str, Any]:
         manifest = self.folder.started()
-        warnings = check_warnings(manifest["model"].get("check") if manifest["model"] else None)
+        warnings = model_warnings(manifest["model"])
         return {"model": manifest["model"], "seconds": manifest["seconds"], "warnings": warnings}

@@ -1,0 +1,40 @@
+"""A job's warnings, and --strict, which makes a failure of any."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from scalegcl.base.errors import InputError
+from scalegcl.base.progress import say
+
+
+@dataclass(frozen=True)
+class Watch:
+    strict: bool = False
+    warnings: list[str] = field(default_factory=list)  # of this job alone. A result stores those that last.
+
+
+_watch: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+@contextmanager
+def watching(strict: bool) -> Iterator[Watch]:
+    token = _watch.set(watch := Watch(strict))
+    try:
+        yield watch
+    finally:
+        _watch.reset(token)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+    if watch := _watch.get():
+        watch.warnings.append(message)
+
+
+def heed(warnings: Iterable[str] = ()) -> None:
+    """Call it before anything is replaced. A strict job fails on these warnings, and on any so far."""
+    watch = _watch.get()
+    if watch and watch.strict and (found := [*watch.warnings, *warnings]):
+        raise InputError(f"--strict stopped the job. {' '.join(dict.fromkeys(found))}")

@@ -1,0 +1,90 @@
+"""An earlier export beside today's graph: which of its nodes are still there, and which have moved."""
+
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import torch
+from torch import Tensor
+
+from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import spans
+from scalegcl.graph.hashes import node_hashes, typed_hashes
+from scalegcl.graph.store import Graph
+from scalegcl.inference.embedding import Embedding, unit_rows
+from scalegcl.storage.exports import blocks_of, manifest_at
+from scalegcl.storage.ids import type_names
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import ExportManifest
+
+BLOCK_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Matched:
+    """A block of the export."""
+
+    start: int
+    ids: np.ndarray
+    nodes: np.ndarray  # each row's node in the graph, or -1
+    read: Callable[[], np.ndarray]
+
+    def vectors(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.read()[rows].astype(np.float32))
+
+
+def matched(path: Location, graph: Graph) -> Iterator[Matched]:
+    hashes = np.concatenate([node_hashes(graph, *span) for span in spans(graph.num_nodes, 2**20)])
+    order, types, start = hashes.argsort().astype(np.int32), manifest_at(path).get("types", []), 0
+    hashes.sort()
+    for ids, read in blocks_of(path, BLOCK_VALUES):
+        wanted = typed_hashes(pa.array(ids), types, start)
+        places = np.searchsorted(hashes, wanted).clip(max=len(hashes) - 1)
+        yield Matched(start, ids, np.where(hashes[places] == wanted, order[places], -1), read)
+        start += len(ids)
+
+
+def rows_of(embedding: Embedding, nodes: np.ndarray) -> Tensor:
+    """In any order."""
+    order = nodes.argsort()
+    return embedding.take(nodes[order].astype(np.int64))[order.argsort()]
+
+
+def whole_manifest(path: Location) -> ExportManifest:
+    if "changes" in (manifest := manifest_at(path)):
+        raise InputError(f"{path} holds only changes, so it cannot say what is new. Give the last whole export.")
+    return manifest
+
+
+@dataclass(frozen=True)
+class Changes:
+    new: np.ndarray  # a flag for each node
+    moved: np.ndarray
+    gone: pa.Table
+
+    def gone_as_csv(self) -> bytes:
+        pyarrow.csv.write_csv(self.gone, text := io.BytesIO())
+        return text.getvalue()
+
+
+def changes_since(path: Location, embedding: Embedding, graph: Graph, min_cosine: float) -> Changes:
+    """Every member of the team calls it."""
+    manifest = whole_manifest(path)
+    if manifest["width"] != embedding.width:
+        raise InputError(
+            f"{path} has {manifest['width']} columns and these vectors have {embedding.width}, so all have changed. "
+            "Leave --changed-since out."
+        )
+    new, moved, gone = np.ones(graph.num_nodes, bool), np.zeros(graph.num_nodes, bool), []
+    for block in matched(path, graph):
+        kept, lost = np.flatnonzero(block.nodes >= 0), np.flatnonzero(block.nodes < 0)
+        then, now = block.vectors(kept), rows_of(embedding, block.nodes[kept])
+        # Half the squared distance of unit rows is 1 less their cosine, and 0 for two rows of zeros.
+        drift = (unit_rows(then) - unit_rows(now)).square().sum(1) / 2
+        new[block.nodes[kept]], moved[block.nodes[kept]] = False, (drift > max(1 - min_cosine, 1e-12)).numpy()
+        types = {"type": type_names(manifest["types"], block.start + lost)} if "types" in manifest else {}
+        gone.append(pa.table({"id": block.ids[lost], **types}))
+    return Changes(new, moved, pa.concat_tables(gone))

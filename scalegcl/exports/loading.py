@@ -1,0 +1,77 @@
+"""An export as Python objects."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scalegcl.base.errors import InputError, explained
+from scalegcl.storage.exports import NpyFiles, finished_manifest, manifest_at, open_array, shard_blocks
+from scalegcl.storage.ids import type_named
+from scalegcl.storage.location import Location, PathLike
+
+if TYPE_CHECKING:  # Loading needs neither.
+    import pandas
+    import torch
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """Row i of `vectors` belongs to `ids[i]`. `manifest` says which model and graph made them."""
+
+    ids: np.ndarray
+    vectors: np.ndarray
+    manifest: dict[str, Any]
+
+    @property
+    def types(self) -> np.ndarray | None:
+        """Each row's node type, if the graph has types."""
+        kinds = self.manifest.get("types")
+        return (
+            np.repeat([kind["name"] for kind in kinds], [kind["stop"] - kind["start"] for kind in kinds])
+            if kinds
+            else None
+        )
+
+    def of_type(self, name: str) -> "Embeddings":
+        kind = type_named(self.manifest.get("types", []), name, "The export")
+        ids, vectors = (each[kind["start"] : kind["stop"]] for each in (self.ids, self.vectors))
+        ids = ids.astype(np.int64) if kind["integer_ids"] and ids.dtype.kind == "U" else ids
+        return Embeddings(
+            ids, vectors, self.manifest | {"rows": len(ids), "types": [kind | {"start": 0, "stop": len(ids)}]}
+        )
+
+    def to_tensor(self) -> "torch.Tensor":
+        """A copy of the vectors."""
+        import torch
+
+        return torch.from_numpy(np.array(self.vectors))
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """A copy, with a column for each value. Its index is `id`, or `type` and `id`."""
+        import pandas
+
+        index, types = pandas.Index(np.array(self.ids), name="id"), self.types
+        if types is not None:
+            index = pandas.MultiIndex.from_arrays([types, index], names=["type", "id"])
+        return pandas.DataFrame(np.array(self.vectors), index)
+
+
+def load_embeddings(path: PathLike, type: str | None = None) -> Embeddings:
+    """Open a run's or an export's embeddings, or one type's. Local .npy files are mapped, and others read whole."""
+    with explained():
+        location = Location(path)
+        manifest, files = manifest_at(location), NpyFiles.at(location)
+        if "shards" in manifest:
+            blocks, vectors, done = [], np.empty((manifest["rows"], manifest["width"]), manifest["precision"]), 0
+            for block, read in shard_blocks(location, manifest, max(1, 2**23 // manifest["width"])):
+                vectors[done : done + len(block)] = read()
+                blocks.append(block)
+                done += len(block)
+            ids = np.concatenate(blocks) if blocks else np.empty(0, np.int64)
+        else:
+            ids, vectors = open_array(files.ids), open_array(files.vectors)
+        if finished_manifest(location) != manifest:  # The ids might be one export's, and the vectors another's.
+            raise InputError(f"The export in {location} was replaced while it was being read. Load it again.")
+        whole = Embeddings(ids, vectors, dict(manifest))
+        return whole if type is None else whole.of_type(type)

@@ -1,0 +1,23 @@
+"""The rotation that brings a model's vectors onto those of the model that it started from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Alignment:
+    rotation: Tensor
+    fits: list[str]  # the ids of earlier models whose index these vectors may join
+
+    def parts(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return {"fits": self.fits}, {"rotation": self.rotation}
+
+
+def rotation_between(new: Tensor, old: Tensor) -> Tensor:
+    """The orthogonal R with the least |new R - old|. Directions that the rows do not span stay as they are."""
+    product = new.double().T @ old.double()
+    left, _, right = torch.linalg.svd(product + 1e-6 * product.norm() * torch.eye(len(product)))
+    return (left @ right).float()
