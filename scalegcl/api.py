@@ -173,8 +173,8 @@ def to_pyg(run: PathLike) -> "torch.nn.Module":
 
     with explained():
         model, encode = Model.of_run(run), None
-        if not model.encoding.is_plain:
+        if not (model.encoding.is_plain or model.encoding.projection):
             folder = RunFolder(os.fspath(run))
             fingerprint = folder.started()["graph"]["fingerprint"]
             encode = PygInput(model.encoding, folder_of_graph(folder), fingerprint, partial(structure_for, model))
-        return PygEncoder(model.encoder, model.encoding.weighted, encode)
+        return PygEncoder(model.encoder, model.encoding, encode)

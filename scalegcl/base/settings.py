@@ -55,6 +55,9 @@ class InputSettings(Section):
     compressed_width: Count = setting(
         192, "The columns to which words, many categories and wide sparse features shrink"
     )
+    projected_width: Whole = setting(
+        0, "The most columns to which [more than 256 numeric features](methods.md#wide-features) shrink. 0 keeps them"
+    )
     spectral: Whole | Literal["auto"] = setting(
         "auto",
         "The [spectral columns](methods.md#spectral-columns) that the encoder takes. `auto` gives them to a graph "
@@ -85,6 +88,9 @@ class SamplerSettings(Section):
     full_batch: bool = setting(False, "Take one step an epoch, on the whole graph")
     backend: Literal["native", "pyg"] = setting("native", "`native`, or `pyg` for [PyG's sampler](own-graph.md#pyg)")
     batch_size: Count = setting(2048, "The seeds in a step, over all workers")
+    run_length: Count = setting(
+        1, "Seeds come in runs of this many [from one community](methods.md#sampling), which share their neighbours"
+    )
     num_neighbors: Annotated[list[FanOut], BeforeValidator(_listed), Field(min_length=1)] = setting(
         [12], "The fan-out. A list gives one for each hop from the seeds outwards, and sets the layers"
     )
@@ -132,6 +138,11 @@ class EmbedSettings(Section):
     precision: Literal["float32", "float16"] = setting(
         "float32", "`float32` or `float16`, for the export and the tiles. Sums are always float32"
     )
+    half_tiles: bool = setting(False, "Keep the tiles in `float16` whatever the export's precision, which is faster")
+
+    @property
+    def tile_precision(self) -> str:
+        return "float16" if self.half_tiles else self.precision
 
     def identity(self) -> dict[str, Any]:
         # The first runs had no own columns, and their exports must stay current.

@@ -1,8 +1,8 @@
 """Settings, from what a user says and from recipes."""
 
 from scalegcl.config.given import FLAGS, PATHS, gather
-from scalegcl.config.resolving import predates_inputs, resolve, resume, training_differences
-from scalegcl.config.schema import inputs_of, known_keys, options_of, resources_of, validate
+from scalegcl.config.resolving import inputs_for, predates_inputs, resolve, resume, training_differences
+from scalegcl.config.schema import known_keys, options_of, resources_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
 
 __all__ = [
@@ -11,7 +11,7 @@ __all__ = [
     "Tree",
     "flatten",
     "gather",
-    "inputs_of",
+    "inputs_for",
     "known_keys",
     "merge",
     "options_of",

@@ -1,7 +1,7 @@
 """A run's settings: what the user has said beats the recipe, or the run's saved settings."""
 
 from scalegcl.base.errors import InputError
-from scalegcl.base.settings import Settings
+from scalegcl.base.settings import InputSettings, Settings
 from scalegcl.config import recipes
 from scalegcl.config.schema import depth_of, inputs_of, options_of, section_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
@@ -59,6 +59,16 @@ def _for_scoring(asked: Tree, method: str, graph: Graph | None) -> Tree:
     }
 
 
+def _recipe_name(asked: Tree, shape: Shape) -> str:
+    return recipes.chosen(asked.get("recipe", "auto"), asked.get("method", Settings().method), shape)
+
+
+def inputs_for(overrides: Tree, shape: Shape) -> InputSettings:
+    """A new run's. They come first, since the other settings depend on the columns that they give."""
+    is_default = _recipe_name(overrides, shape) == recipes.DEFAULT
+    return inputs_of(merge(recipes.default.inputs(overrides) if is_default else {}, overrides))
+
+
 def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest: bool = False) -> Settings:
     """The settings of a new run. Without the graph, they have all that its content may add, or none if `lightest`."""
     asked = merge(_inherited(overrides), overrides)
@@ -66,12 +76,12 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
         asked = merge({"sampler.full_batch": False}, asked)  # Asking for a sampler is asking to sample.
     if (depth := depth_of(asked)) > 1:
         asked = merge({"encoder.layers": depth}, asked)
-    method = asked.get("method", Settings().method)
-    name = recipes.chosen(asked.get("recipe", "auto"), method, shape)
+    method, name = asked.get("method", Settings().method), _recipe_name(asked, shape)
     if method == "spectral" and name != recipes.DEFAULT:
         raise InputError("--method spectral has only the default recipe. Leave recipe out.")
     recipe = merge(_for_scoring(asked, method, graph), *recipes.tables(name, method, shape))
     recipe[section_of(method)] = recipe.pop("options", {})
+    recipe["inputs"] = inputs_for(overrides, shape).model_dump()
     settings = validate(merge(recipe, asked))
     if name == recipes.DEFAULT and not lightest:
         settings = validate(merge(recipe, recipes.default.following(settings, shape, graph, asked), asked))

@@ -107,15 +107,16 @@ class LinkPrediction:
         first = torch.arange(min(NEGATIVES, stop - start), dtype=torch.int32)
         candidates = start + np.sort(cpu.permute(first, stop - start, Key.of(0).child("negatives")).long().numpy())
         sources, targets = asked.sources[: 2 * MOST_PAIRS], asked.targets[: 2 * MOST_PAIRS]
-        usable = (sources[:, None] != candidates) & ~np.isin(
-            sources[:, None] << 32 | candidates, asked.sources << 32 | asked.targets
-        )
-        for row, v in zip(usable, sources, strict=True):
-            if len(neighbours := self.graph.indices[self.graph.indptr[v] : self.graph.indptr[v + 1]]):
-                row &= neighbours[np.searchsorted(neighbours, candidates).clip(max=len(neighbours) - 1)] != candidates
+        nodes, rows = np.unique(sources, return_inverse=True)
+        kept = np.isin(asked.sources, nodes)
+        held = np.searchsorted(nodes, asked.sources[kept]), asked.targets[kept]
+        usable = nodes[:, None] != candidates
+        for places, linked in (links_of(self.graph, nodes), held):
+            among = np.isin(linked, candidates)
+            usable[places[among], np.searchsorted(candidates, linked[among])] = False
         queries = _taken(ranker.asking, sources, unit)
         true, others = (_taken(ranker.rows, nodes, unit) for nodes in (targets, candidates))
-        return ranking_scores((queries * true).sum(1), queries @ others.T, torch.from_numpy(usable))
+        return ranking_scores((queries * true).sum(1), queries @ others.T, torch.from_numpy(usable[rows]))
 
     def _listed(self, ranker: Ranker, asked: _Question, most: int) -> np.ndarray:
         """Against all the candidates that a query is not known to be linked to."""

@@ -63,7 +63,7 @@ class Content:
             node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
             raise InputError(
                 f"The embedding of node {node} is not finite in {self.precision}, so nothing was exported. "
-                "Set embed.precision=float32, or train again with encoder.scaling=auto."
+                "Set embed.precision=float32 and embed.half_tiles=false, or train again with encoder.scaling=auto."
             )
         return rows
 

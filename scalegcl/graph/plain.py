@@ -4,9 +4,12 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from functools import cached_property
 
 import numpy as np
 
+from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import quiet
 from scalegcl.graph.features import write_features
@@ -28,7 +31,7 @@ class PlainFeatures:
 
     graph: Graph
 
-    @property
+    @cached_property
     def places(self) -> list[int]:
         return [place for place, column in enumerate(self.graph.dense_columns) if column["plain"]]
 
@@ -53,21 +56,46 @@ class PlainFeatures:
         columns, places = self.graph.dense_columns, self.places
         return None if columns[places[0]]["encoding"] == "array" else [columns[place]["name"] for place in places]
 
+    def rows(self, nodes: np.ndarray) -> Any:
+        """Of the given features, in float32. A sparse matrix stays SciPy's."""
+        if not (matrix := self.matrix):
+            return self.graph.features[nodes][:, self.places].astype(np.float32)
+        from scipy.sparse import csr_array
+
+        rows = self.graph.sparse_rows(nodes)
+        own = rows.keys & ~ITEM == field_key(matrix[0])
+        cells = rows.rows()[own], rows.keys[own] & ITEM
+        return csr_array((rows.values[own], cells), shape=(len(nodes), matrix[1]), dtype=np.float32)
+
     def _chunks(self) -> Iterator[np.ndarray]:
-        graph, places, matrix, width = self.graph, self.places, self.matrix, self.width
-        for start, stop in spans(graph.num_nodes, max(1, CHUNK_VALUES // width)):
-            if matrix:
-                rows, block = graph.sparse_rows(np.arange(start, stop)), np.zeros((stop - start, width), np.float32)
-                own = rows.keys & ~ITEM == field_key(matrix[0])
-                block[rows.rows()[own], rows.keys[own] & ITEM] = rows.values[own]
-                yield block
-            elif places:
-                yield graph.features[start:stop][:, places]
+        for start, stop in spans(self.graph.num_nodes, max(1, CHUNK_VALUES // self.width)):
+            if self.matrix:
+                yield self.rows(np.arange(start, stop)).toarray()
+            elif self.places:
+                yield self.rows(np.arange(start, stop))
             else:
-                yield structural_features(id_hashes(graph.ids(start, stop)))
+                yield structural_features(id_hashes(self.graph.ids(start, stop)))
 
     def write(self, folder: Path, host: Host) -> None:
         write_features(Source(self.graph.name, self.graph.num_nodes, self.width, list, self._chunks), folder, host)
+
+
+def column_order(mine: list[str] | None, width: int, theirs: list[str] | None, count: int, graph: str) -> list[int]:
+    """Where each of a graph's columns is among a model's. It is empty if they are in one order."""
+    if mine and theirs and set(mine) != set(theirs):
+        gaps = {"lacks": sorted(set(mine) - set(theirs)), "adds": sorted(set(theirs) - set(mine))}
+        found = " and ".join(f"{verb} {', '.join(names[:5])}" for verb, names in gaps.items() if names)
+        raise InputError(
+            f"The features of {graph} are not the model's: it {found}. Prepare it with the model's --feature-columns."
+        )
+    if width != count or bool(mine) != bool(theirs):
+        kinds = ["named" if names else "unnamed" for names in (theirs, mine)]
+        raise InputError(
+            f"{graph} has {count} {kinds[0]} feature columns, and the model takes {width} {kinds[1]} ones. "
+            "Prepare it from the same kind of file; for JSON features, give --feature-count."
+        )
+    places = {name: place for place, name in enumerate(mine or [])}
+    return [places[name] for name in theirs] if theirs and mine != theirs else []
 
 
 def fingerprint_in_version_1(graph: Graph, host: Host) -> str:

@@ -47,6 +47,7 @@ class Shape:
     recipe: str = "default"
     weighted: bool = False
     spectral: int = 0  # those of a view's features that are spectral columns
+    projected: bool = False  # whether a view's features are a projection of wider ones
 
     @property
     def usual_spectral(self) -> int:

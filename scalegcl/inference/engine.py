@@ -5,7 +5,7 @@ so a hop reads no scales, and no value outgrows the largest input, which makes h
 """
 
 import io
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,10 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.base.parallel import spans
+from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.base.progress import track
 from scalegcl.graph.adjacency import Adjacency, Weighting
+from scalegcl.graph.order import Renumbered
 from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write
+from scalegcl.kernels import cpu
 from scalegcl.kernels.ops import empty
 from scalegcl.kernels.topology import Affine, Topology
 from scalegcl.machine.allocator import release_memory, trimming
@@ -29,6 +31,7 @@ from scalegcl.storage.npy import header, raw
 
 LARGE_PANEL = 2**25  # values
 CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.
+MOST_READERS = 4  # Each holds a tile.
 FINISHED = "finished"  # a file with the number of the last whole pass
 
 Written = Callable[[Span, Span], bool]
@@ -37,7 +40,16 @@ Written = Callable[[Span, Span], bool]
 class Engine:
     """Every member of the team makes the same calls. `scratch` must be one that only these calls have used."""
 
-    def __init__(self, adjacency: Adjacency, layout: Layout, device: Device, team: Team, scratch: Location) -> None:
+    def __init__(
+        self,
+        adjacency: Adjacency,
+        layout: Layout,
+        device: Device,
+        team: Team,
+        scratch: Location,
+        ordered: Renumbered | None = None,
+    ) -> None:
+        self.ordered = ordered  # With it, a panel's rows lie by community, so a hop finds them in the cache.
         self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
         self.num_nodes, self.blocks = adjacency.num_nodes, spans(adjacency.num_nodes, layout.rows)
         self.adjacency = adjacency if layout.streamed_edges else adjacency.moved(device.put)
@@ -134,6 +146,7 @@ class Engine:
         return stored
 
     def _hopper(self, means: Topology) -> Callable[[Tensor, Tensor], None]:
+        means = self.ordered.topology(means) if self.ordered else means
         visits = means.spans(self.layout.streamed_edges) if self.layout.streamed_edges else []
 
         def hop(x: Tensor, out: Tensor) -> None:
@@ -143,6 +156,22 @@ class Engine:
                 self.device.kernels.propagate(means.rows(start, stop).moved(self.device.put), x, None, out[start:stop])
 
         return hop
+
+    def _load(self, x: Tensor, matrix: Tiles, panel: Span, last_use: bool) -> None:
+        def load(block: Span) -> None:
+            tile = matrix.read(block, panel, last_use)
+            if self.ordered:
+                cpu.put_rows(x, self.ordered.places[slice(*block)], tile.to(x.dtype))
+            else:
+                self.device.copy(x[slice(*block)], tile)
+
+        threads = min(torch.get_num_threads(), MOST_READERS)
+        is_parallel = isinstance(matrix, FileTiles) and not self.device.is_card and threads > 1
+        loads = ordered_map(load, self.blocks, threads) if is_parallel else map(load, self.blocks)
+        deque(trimming(loads) if x.numel() >= LARGE_PANEL else loads, 0)
+
+    def _tile(self, x: Tensor, block: Span) -> Tensor:
+        return cpu.take_rows(x, self.ordered.places[slice(*block)]) if self.ordered else x[slice(*block)]
 
     def _buffers(self, size: int) -> list[Tensor]:
         """Two panels. A card keeps them for all passes: tiles would settle in a freed one, and split it for good."""
@@ -188,8 +217,7 @@ class Engine:
                 for panel in panels:
                     width = panel[1] - panel[0]
                     x, out = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
-                    for block in trimming(self.blocks) if large else self.blocks:
-                        self.device.copy(x[slice(*block)], matrix.read(block, panel, not (keep or residual)))
+                    self._load(x, matrix, panel, not (keep or residual))
                     for number in range(count):
                         self.team.check_stop()
                         hop(x, out)
@@ -198,7 +226,7 @@ class Engine:
                         x, out = out, x
                         meter.advance()
                     for block in trimming(self.blocks) if large else self.blocks:
-                        tile = x[slice(*block)]
+                        tile = self._tile(x, block)
                         if residual:
                             tile += self.device.put(matrix.read(block, panel, not keep))
                         write(block, panel, tile)

@@ -17,7 +17,10 @@ from scalegcl.graph.store import Graph
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Span, Tiles
 
-ROUNDS, HOPS_A_ROUND, SHIFT = 8, 3, 0.5
+# A hop adds its input times a shift s, which removes the eigenvalue -s. Spread out, they damp all those below 0.
+SPREAD, SHIFT, LAST_HOPS = (0.8, 0.05, 0.5, 0.2, 0.65, 0.35), 0.5, 3
+ROUNDS = SPREAD, SPREAD, (SHIFT,) * LAST_HOPS  # The last one's growth tells the eigenvalues.
+SIZE = 2**-6  # of the columns between rounds, so that half precision has room for their growth
 FAINTEST = 1e-4  # Beside the strongest, a direction below this is rounding error.
 APART = 0.01
 
@@ -51,18 +54,17 @@ def top_vectors(engine: Engine, graph: Graph, count: int, damping: float | None 
         rows[graph.degrees(np.arange(*block)) == 0] = 0  # They would end as rounding errors, and be scaled up.
         yield engine.device.put(torch.from_numpy(rows))
 
-    with track("Finding eigenvectors", ROUNDS, "rounds") as meter:
+    with track("Finding eigenvectors", len(ROUNDS), "rounds") as meter:
         with quiet():
             x = engine.fill(count, scale, start, "Noise")
-        for number in range(1, ROUNDS + 1):
+        for number, shifts in enumerate(ROUNDS, 1):
             with quiet():
-                x = engine.hops(x, HOPS_A_ROUND, "Hops", means=means, shifts=[SHIFT] * HOPS_A_ROUND)
+                x = engine.hops(x, len(shifts), "Hops", means=means, shifts=shifts)
                 mixing = _whitening(gram := engine.gram(x) / engine.num_nodes)
-                if number == ROUNDS:
-                    mixing = mixing @ (axes := _sorted_axes(gram))
+                mixing = mixing @ (axes := _sorted_axes(gram)) if number == len(ROUNDS) else mixing * SIZE
                 x = engine.map(
                     partial(torch.matmul, other=engine.device.put(mixing.float())), [x], count, scale, "Axes"
                 )
             meter.advance()
-    growth = (axes * (gram @ axes)).sum(0).clamp(min=0).sqrt()
-    return Spectrum(x, (growth ** (1 / HOPS_A_ROUND) - SHIFT).float())
+    growth = (axes * (gram @ axes)).sum(0).clamp(min=0).sqrt() / SIZE
+    return Spectrum(x, (growth ** (1 / LAST_HOPS) - SHIFT).float())

@@ -97,6 +97,17 @@ def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dt
     return out.to(dtype)
 
 
+def take_rows(x: Tensor, index: Tensor) -> Tensor:
+    """x[index], for rows that lie far apart. torch and NumPy wait for each in turn."""
+    out = torch.empty(len(index), x.shape[1], dtype=x.dtype)
+    numba_code.move_rows(_array(x), _array(index), _array(out), False)
+    return out
+
+
+def put_rows(x: Tensor, index: Tensor, rows: Tensor) -> None:
+    numba_code.move_rows(_array(x), _array(index), _array(rows), True)
+
+
 def aggregate(x: Tensor, block: Block, activation: Activation | None) -> Tensor:
     out, applied = empty((len(block.weight), x.shape[1]), x.dtype, x.device), _activation(activation, x.shape[1])
     numba_code.aggregate(_array(x), _index(block), _array(block.weight), *applied, _array(out))

@@ -169,6 +169,16 @@ def gather_features(
         _gather_rows(x, index[rows], weight[rows], row_scale, shift, gain, out[rows], total, nodes, weights)
 
 
+@uncounted
+def move_rows(x: Array, index: Array, rows: Array, into_x: bool) -> None:
+    ahead = rows_ahead(x)
+    for i in range(len(index)):
+        prefetch_row(x, np.int64(index[min(i + ahead, len(index) - 1)]))
+        source, target = (rows[i], x[index[i]]) if into_x else (x[index[i]], rows[i])
+        for c in range(len(source)):
+            target[c] = source[c]
+
+
 @parallel
 def aggregate(x: Array, index: Array, weight: Array, bias: Array, slope: float, out: Array) -> None:
     rows, slots = index.shape

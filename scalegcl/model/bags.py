@@ -21,7 +21,7 @@ def vocabulary(rows: SparseRows, least: int) -> tuple[np.ndarray, np.ndarray]:
     return keys[kept], counts[kept]
 
 
-def _principal_axes(matrix: Any, count: int) -> np.ndarray:
+def principal_axes(matrix: Any, count: int) -> np.ndarray:
     """By subspace iteration, from a fixed start."""
     size = min(count + SPARE_AXES, *matrix.shape)
     basis = np.random.default_rng(0).standard_normal((matrix.shape[1], size), np.float32)
@@ -45,7 +45,7 @@ class Bag:
     def compressing(cls, sample: SparseRows, keys: np.ndarray, counts: np.ndarray, width: int) -> "Bag":
         whole = cls(keys, np.log((1 + len(sample)) / counts).astype(np.float32))
         matrix = whole._matrix(sample)
-        axes = _principal_axes(matrix, width)
+        axes = principal_axes(matrix, width)
         variance = (matrix[:: max(1, len(sample) // 2**13)] @ axes).var(0).sum()
         return replace(whole, axes=(axes * np.sqrt(VARIANCE / max(variance, 1e-4))).astype(np.float16))
 

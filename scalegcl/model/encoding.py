@@ -15,7 +15,7 @@ from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.derived import derived
 from scalegcl.graph.features import stored_bytes, write_features
 from scalegcl.graph.hashes import node_hashes, structural_features
-from scalegcl.graph.plain import PlainFeatures
+from scalegcl.graph.plain import PlainFeatures, column_order
 from scalegcl.graph.source import Source
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
 from scalegcl.graph.summaries import summary_names
@@ -23,6 +23,7 @@ from scalegcl.kernels import cpu
 from scalegcl.machine.host import Host
 from scalegcl.model.bags import Bag
 from scalegcl.model.basis import Spectral
+from scalegcl.model.projection import Projection
 from scalegcl.model.raw import Raw, Reader
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import cache_root
@@ -51,13 +52,16 @@ class Encoding:
     spectral: int = 0  # They come with two columns of degrees.
     given: list[str] = field(default_factory=list)  # the plain features' names, which `to_pyg` takes as x
     bags: list[Bag] = field(default_factory=list)
+    projection: Projection | None = None  # of the plain features. It is then the whole input.
 
     @property
     def is_plain(self) -> bool:
-        return not (self.numbers or self.bags or self.noise or self.spectral)
+        return not (self.numbers or self.bags or self.noise or self.spectral or self.projection)
 
     @property
     def names(self) -> list[str]:
+        if self.projection:
+            return [f"compressed[{i}]" for i in range(self.projection.axes.shape[1])]
         flags = [f"{name} is missing" for name, _ in self.gaps]
         bags = [f"bag {number}[{i}]" for number, bag in enumerate(self.bags) for i in range(bag.width)]
         return [*self.numbers, *flags, *bags, *STRUCTURAL_NAMES[: self.noise], *self._spectral_names]
@@ -79,22 +83,24 @@ class Encoding:
         """The columns whose sizes are meant as they are. Standardising principal axes would raise the faintest."""
         sizes = [len(self.numbers) + len(self.gaps), *(bag.width for bag in self.bags), self.noise + self.spectral]
         unscaled = np.repeat([False, *(bag.axes is not None for bag in self.bags), True], sizes)
-        return np.append(unscaled, np.zeros(len(self.names) - len(unscaled), bool))
+        return np.append(unscaled, np.full(len(self.names) - len(unscaled), bool(self.projection)))
 
     def description(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.name != "bags"}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("bags", "projection")}
 
     def arrays(self) -> dict[str, np.ndarray]:
         named = (
             (f"{i}.{each.name}", getattr(bag, each.name)) for i, bag in enumerate(self.bags) for each in fields(bag)
         )
-        return {name: array for name, array in named if array is not None}
+        own = vars(self.projection) if self.projection else {}
+        return {name: array for name, array in named if array is not None} | own
 
     @classmethod
     def restored(cls, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoding":
         count = sum(name.endswith(".keys") for name in arrays)
         bags = [Bag(arrays[f"{i}.keys"], arrays.get(f"{i}.rarity"), arrays.get(f"{i}.axes")) for i in range(count)]
-        return cls(**description, bags=bags)
+        projection = Projection(arrays["shift"], arrays["axes"]) if "axes" in arrays else None
+        return cls(**description, bags=bags, projection=projection)
 
     @cached_property
     def id(self) -> str:
@@ -150,7 +156,20 @@ class Encoding:
                     f"The model takes {name} as a {kind}, and {graph.name} has none. Prepare it with {fix}."
                 )
 
+    def _write_projected(self, projection: Projection, plain: PlainFeatures, folder: Path, host: Host) -> None:
+        graph, width = plain.graph, len(self.names)
+        order = column_order(self.given or None, len(projection.axes), plain.names, plain.width, graph.name)
+        project = projection.with_columns(order) if order else projection
+        blocks = spans(graph.num_nodes, max(1, CHUNK_VALUES // (width if plain.matrix else plain.width)))
+
+        def chunks() -> Iterator[np.ndarray]:
+            return (project(plain.rows(np.arange(*block))) for block in blocks)
+
+        write_features(Source(graph.name, graph.num_nodes, width, list, chunks), folder, host)
+
     def _write(self, graph: Graph, folder: Path, host: Host, spectral: Spectral | None) -> None:
+        if self.projection:
+            return self._write_projected(self.projection, PlainFeatures(graph), folder, host)
         read, width = Reader(graph), len(self.names)
         structure = self.structure(graph, spectral) if spectral else None
         size = max(1, CHUNK_VALUES // max(width, read.summaries.shape[1] + graph.features.shape[1]))
@@ -182,7 +201,8 @@ class Encoding:
         if self.is_plain:
             arrays = derived(folder_of(graph, "plain"), lambda work: plain.write(work, host))
             return graph.seen_with(arrays["features"], np.array(arrays["columns"]), plain.names, self.weighted)
-        self._check(graph)
+        if not self.projection:
+            self._check(graph)
         if self.spectral and spectral is None:
             waiting = np.empty((0, len(self.names)), f"f{stored_bytes(graph.num_nodes, len(self.names))}")
             return graph.seen_with(waiting, waiting, self.names, self.weighted, self.spectral)
@@ -190,7 +210,9 @@ class Encoding:
         arrays = derived(folder, lambda work: self._write(graph, work, host, spectral))
         statistics = np.array(arrays["columns"])
         statistics[1:3, self._unscaled()] = [[1], [-np.inf]]  # a deviation of 1, and nothing like a rare flag
-        return graph.seen_with(arrays["features"], statistics, self.names, self.weighted, self.spectral)
+        view = graph.seen_with(arrays["features"], statistics, self.names, self.weighted, self.spectral)
+        view.shape = replace(view.shape, projected=self.projection is not None)
+        return view
 
 
 def squashed(values: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -11,13 +11,14 @@ from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
 from scalegcl.graph.summaries import TIMES, summary_names
 from scalegcl.model.bags import Bag, vocabulary
 from scalegcl.model.encoding import Encoding, squashed
+from scalegcl.model.projection import Projection
 from scalegcl.model.raw import Reader
 from scalegcl.storage.manifests import Column
 
 SAMPLED_VALUES, SAMPLED_NODES = 2**22, 2**17
 MOST_FLAGS = 64  # A column with more categories is compressed.
 DENSE_VALUES, DENSE_COLUMNS = 2**27, 2**13  # A sparse matrix up to these sizes is taken as it is.
-LEAST_NOISE = 128
+LEAST_NOISE, WIDE_ABOVE = 128, 256
 
 
 def _sample(graph: Graph, kind: str | None, values_a_node: float) -> np.ndarray:
@@ -77,8 +78,15 @@ def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
     encoding = Encoding(settings.weights and graph.weights is not None)
     asked = settings.spectral if settings.spectral != "auto" else 0
     wants_spectral = asked or (settings.spectral == "auto" and graph.is_featureless)
-    if settings.columns == "numbers" or (_is_plain(graph) and not wants_spectral):
+    if settings.columns == "numbers":
         return encoding
+    if _is_plain(graph) and not wants_spectral:
+        plain = PlainFeatures(graph)
+        if not settings.projected_width or plain.width <= WIDE_ABOVE:
+            return encoding
+        graph.check()
+        projection = Projection.of(plain, min(settings.projected_width, plain.width))
+        return replace(encoding, given=plain.names or [], projection=projection)
     graph.check()
     read, dense = Reader(graph), [] if graph.is_featureless else graph.dense_columns
     coded = [column for column in dense if "category" in column["encoding"]]

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from scalegcl.base.errors import Damaged, InputError, first_line
 from scalegcl.base.settings import EncoderSettings
+from scalegcl.graph.plain import column_order
 from scalegcl.graph.store import Graph
 from scalegcl.model.alignment import Alignment
 from scalegcl.model.basis import Basis
@@ -129,28 +130,15 @@ class Model:
 
     def for_graph(self, graph: Graph) -> "Model":
         """A copy that takes this view's feature columns, matched to the model's by name."""
-        mine, theirs, width = self.feature_names, graph.feature_names, len(self.encoder.scaling.gain)
-        if mine and theirs and set(mine) != set(theirs):
-            gaps = {"lacks": sorted(set(mine) - set(theirs)), "adds": sorted(set(theirs) - set(mine))}
-            found = " and ".join(f"{verb} {', '.join(names[:5])}" for verb, names in gaps.items() if names)
-            raise InputError(
-                f"The features of {graph.name} are not the model's: it {found}. "
-                "Prepare it with the model's --feature-columns."
-            )
-        if width != graph.shape.features or bool(mine) != bool(theirs):
-            kinds = ["named" if names else "unnamed" for names in (theirs, mine)]
-            raise InputError(
-                f"{graph.name} has {graph.shape.features} {kinds[0]} feature columns, and the model takes {width} "
-                f"{kinds[1]} "
-                "ones. Prepare it from the same kind of file; for JSON features, give --feature-count."
-            )
+        theirs, width = graph.feature_names, len(self.encoder.scaling.gain)
+        order = column_order(self.feature_names, width, theirs, graph.shape.features, graph.name)
         encoder, readout = copy.deepcopy(self.encoder), copy.deepcopy(self.readout)
-        if mine and theirs and mine != theirs:
-            places, first = {name: place for place, name in enumerate(mine)}, encoder.layers[0]
+        if order:
+            first = encoder.layers[0]
             axes = readout.sides.axes if readout else None
             for tensor in (first.matrix, first.root, first.skip, encoder.scaling.shift, encoder.scaling.gain, axes):
                 if tensor is not None:
-                    tensor.data = tensor.data[[places[name] for name in theirs]]
+                    tensor.data = tensor.data[order]
         return replace(self, encoder=encoder, feature_names=theirs, readout=readout)
 
     @cached_property

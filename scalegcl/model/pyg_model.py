@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch_geometric.nn import GCNConv, SAGEConv
 
 from scalegcl.model.encoder import Encoder, Layer
+from scalegcl.model.encoding import Encoding
+from scalegcl.model.projection import Projection
 from scalegcl.model.pyg_input import PygInput
 
 
@@ -42,18 +44,32 @@ class PygLayer(nn.Module):
         return h if self.skip is None else h + self.skip(x)
 
 
+class PygProjection(nn.Module):
+    shift: Tensor
+    axes: Tensor
+
+    def __init__(self, projection: Projection) -> None:
+        super().__init__()
+        for name, array in vars(projection).items():
+            self.register_buffer(name, torch.tensor(array))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.to(self.axes) - self.shift) @ self.axes
+
+
 class PygEncoder(nn.Module):
     """`edge_index` lists each edge once in each direction, without self loops. `x` is raw: the model scales it."""
 
-    def __init__(self, encoder: Encoder, weighted: bool = False, encode: PygInput | None = None) -> None:
+    def __init__(self, encoder: Encoder, encoding: Encoding, encode: PygInput | None = None) -> None:
         super().__init__()
-        self.weighted, self.encode = weighted, encode
+        self.weighted, self.encode = encoding.weighted, encode
+        self.project = PygProjection(encoding.projection) if encoding.projection else nn.Identity()
         self.scaling = copy.deepcopy(encoder.scaling)
         with torch.random.fork_rng(devices=[]):
             self.layers = nn.ModuleList(map(PygLayer, encoder.layers))
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        x = self.scaling(self.encode(x, edge_index).to(edge_index.device) if self.encode else x.to_dense())
+        x = self.scaling(self.encode(x, edge_index).to(edge_index.device) if self.encode else self.project(x.to_dense()))
         weights = edge_weight.flatten().float() if self.weighted and edge_weight is not None else None
         for layer in self.layers:
             x = layer(x, edge_index, weights)

@@ -8,6 +8,7 @@ from scalegcl.base.parallel import power_of_two
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage, Where, held_at, require
 from scalegcl.evaluation.newton import MOST_BLOCK_VALUES
+from scalegcl.graph import order
 from scalegcl.graph.store import Shape
 from scalegcl.inference.tiles import Layout
 from scalegcl.machine.device import Device
@@ -21,6 +22,7 @@ GOOD_ROW_BYTES = 128  # A narrower panel wastes most of each random read.
 BYTES_PER_NODE = 20  # the scales, and the degrees that they are made from
 CPU_BLOCK_COPIES = 5
 MOST_STREAMED_EDGES = 2**26
+ORDERED_FROM_NODES = 50_000
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,12 @@ def _row_bytes(layers: list[LayerShape], device: Device) -> int:
     return 4 * max(*map(held, layers), 2 * layers[0].inputs)
 
 
+def is_ordered(shape: Shape, resources: Resources) -> bool:
+    """Whether hops visit the nodes by community. Small panels fit the cache anyway, and ordering reads at random."""
+    fits = shape.edge_bytes + order.BYTES_PER_NODE * shape.nodes <= resources.memory
+    return not resources.device.is_card and shape.nodes >= ORDERED_FROM_NODES and fits
+
+
 def _tile_place(settings: Settings, fits_card: bool, fits_host: bool) -> Where:
     if settings.resources.tiles != "auto":
         return settings.resources.tiles
@@ -65,7 +73,7 @@ def plan_inference(
     matrices: Matrices | None = None,
 ) -> InferencePlan:
     """`graph_is_there` says that the graph is on the card already, outside these budgets."""
-    on_gpu, dtype = resources.device.is_card, getattr(torch, settings.embed.precision)
+    on_gpu, dtype = resources.device.is_card, getattr(torch, settings.embed.tile_precision)
     layers = layer_shapes(settings.encoder, shape.features)
     budget = resources.gpu_room if on_gpu else resources.memory
     width, column = max(shape.features, *settings.encoder.widths), shape.nodes * dtype.itemsize

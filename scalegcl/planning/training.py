@@ -41,7 +41,7 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
     model = 3 * parameters  # with Adam's two moments
     # The loss has dropped its temporaries when the gradients are made, first one by one and then joined.
     passing = step.inputs + step.kept + max(cost.loss, step.passing + 2 * parameters)
-    graph = graph_bytes(shape) + 4 * shape.nodes + cost.kept
+    graph = graph_bytes(shape) + (8 if settings.sampler.run_length > 1 else 4) * shape.nodes + cost.kept
     refresh = cost.encoded + max(cost.refresh, LEAST_ENCODING_BYTES * shape.nodes) if cost.encoded else 0
 
     # Workers on one host share the mapped files. Alone, a copy in RAM is faster, if it leaves room.

@@ -123,7 +123,7 @@ def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: l
         scaling.mode,
         scaling.shift.tolist(),
         scaling.gain.tolist(),
-        settings.precision,
+        settings.tile_precision,
     ]
     inputs.append(initial.basis.id if initial.basis and space.encoding.spectral else None)
 
@@ -146,7 +146,7 @@ def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: l
         "features": (of_features(controls.features), inputs),
         "propagated": (of_features(controls.propagated), inputs),
         "stack": (of_features(controls.stack), inputs),
-        "spectral": (of_edges, settings.precision),
+        "spectral": (of_edges, settings.tile_precision),
         "untrained": (lambda: untrained, [initial.id, settings.model_dump()]),
     }
     scores: dict[str, Any] = dict.fromkeys(CONTROLS)

@@ -16,6 +16,7 @@ from scalegcl.base.progress import quiet
 from scalegcl.base.settings import EvaluateSettings, ResourceSettings, Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.base.strict import warn
+from scalegcl.config.recipes.default import HALF_TILES_FROM_NODES
 from scalegcl.graph.derived import derived
 from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.inference.embedding import Embedding
@@ -35,14 +36,19 @@ from scalegcl.storage.npy import header, raw
 
 DAMPING = 0.5
 HALF_ABOVE = 2**21  # values
-SINGLE = {"precision": "float32"}  # whatever the export's is, or that would change what the model is fed
+
+
+def _with_own_precision(settings: Settings, nodes: int) -> Settings:
+    """Whatever the export's is, or that would change what the model is fed."""
+    precision = {"precision": "float32", "half_tiles": nodes >= HALF_TILES_FROM_NODES}
+    return settings.model_copy(update={"embed": settings.embed.model_copy(update=precision)})
 
 
 def usage_for(sizes: Sizes) -> Usage:
     settings, count = sizes.settings, max(sizes.shape.spectral, sizes.settings.output.spectral)
     if not count:
         return Usage()
-    settings = settings.model_copy(update={"embed": settings.embed.model_copy(update=SINGLE)})
+    settings = _with_own_precision(settings, sizes.shape.nodes)
     return plan_inference(
         sizes.shape, settings, sizes.resources, sizes.team.size, matrices=Matrices(count, count)
     ).usage
@@ -51,7 +57,7 @@ def usage_for(sizes: Sizes) -> Usage:
 def _find(space: Workspace, count: int, damping: float, folder: Path, writes: bool) -> None:
     team, graph = space.team, space.graph
     dtype = np.dtype(np.float16 if graph.num_nodes * count > HALF_ABOVE else np.float32)
-    settings = space.settings.model_copy(update={"embed": space.settings.embed.model_copy(update=SINGLE)})
+    settings = _with_own_precision(space.settings, graph.num_nodes)
     with ExitStack() as stack:
         engine = stack.enter_context(
             replace(space, settings=settings).engine(folder.name, None, None, Matrices(count, count))

@@ -11,6 +11,7 @@ from torch import Tensor
 from scalegcl.base.progress import quiet
 from scalegcl.base.sizes import Where
 from scalegcl.config import options_of
+from scalegcl.graph.order import community_order
 from scalegcl.graph.source import UNLABELLED
 from scalegcl.graph.splits import choose_split
 from scalegcl.inference.tiled import TiledPass
@@ -63,7 +64,9 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
     adjacency = graph.adjacency.moved(lambda array: place(array, plan.graph, device))
     x = place(graph.x, plan.features, device)
     types = tuple((kind["start"], kind["stop"]) for kind in graph.types)
-    inputs = Inputs(adjacency, adjacency.normalised(encoder.weighting), x, encoder.scaling.affine(x), device, types)
+    order = place(as_tensor(community_order(graph)), plan.graph, device) if settings.sampler.run_length > 1 else None
+    topology = adjacency.normalised(encoder.weighting)
+    inputs = Inputs(adjacency, topology, x, encoder.scaling.affine(x), device, types, order)
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
         with quiet(), space.engine(Model(encoder, None).id, adjacency, plan.while_encoding) as engine:

@@ -80,7 +80,7 @@ def graph_of_run(run: RunFolder, data_root: str | None, host: Host) -> Graph:
 def new_encoding(overrides: config.Tree, graph: Graph) -> Encoding:
     if start := overrides.get("train", {}).get("init_from"):
         return Model.of_run(start).encoding
-    return fit_encoding(graph, config.inputs_of(overrides))
+    return fit_encoding(graph, config.inputs_for(overrides, graph.shape))
 
 
 def encoding_for(job: Job, run: RunFolder, graph: Graph) -> Encoding:

@@ -10,6 +10,7 @@ from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.holdout import Holdout, hold_out
+from scalegcl.graph.order import renumbered
 from scalegcl.graph.store import Graph
 from scalegcl.graph.summaries import summary_names
 from scalegcl.inference.embedding import Embedding
@@ -20,7 +21,7 @@ from scalegcl.machine.team import Team
 from scalegcl.model.basis import Spectral
 from scalegcl.model.encoding import Encoding
 from scalegcl.model.model_file import Model
-from scalegcl.planning.inference import Matrices, plan_inference
+from scalegcl.planning.inference import Matrices, is_ordered, plan_inference
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location
 
@@ -87,7 +88,9 @@ class Workspace:
                 clear_scratch(own.parent / name)
 
         self.team.lead(clear_others)
-        yield Engine(adjacency or self.graph.adjacency, layout, resources.device, self.team, own)
+        with self.team.together():
+            ordered = renumbered(self.graph) if is_ordered(self.graph.shape, resources) else None
+        yield Engine(adjacency or self.graph.adjacency, layout, resources.device, self.team, own, ordered)
         self.team.collect(None)  # Nobody may still be reading.
         self.team.lead(lambda: clear_scratch(own))
 

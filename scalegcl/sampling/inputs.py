@@ -46,6 +46,7 @@ class Inputs:
     affine: Affine
     device: Device  # the model's
     types: tuple[tuple[int, int], ...] = ()  # each type's range of nodes
+    order: Tensor | None = None  # the nodes by community, beside the graph
 
     @property
     def num_nodes(self) -> int:

@@ -103,7 +103,7 @@ class Loader:
 
     def __init__(self, inputs: Inputs, settings: Settings, team: Team) -> None:
         self.inputs, self.team, self.seed = inputs, team, settings.seed
-        self.batch_size = settings.batch_size(inputs.num_nodes)
+        self.batch_size, self.run_length = settings.batch_size(inputs.num_nodes), settings.sampler.run_length
         self.steps_per_epoch = settings.steps_per_epoch(inputs.num_nodes)
         sampler = PygSampler if settings.sampler.backend == "pyg" else NeighborSampler
         self.sampler = None if settings.sampler.full_batch else sampler(inputs, settings.fan_outs)
@@ -121,10 +121,20 @@ class Loader:
         self._start.fill_(start)
         return min(self.batch_size, self.inputs.num_nodes - start)
 
+    def _shuffled(self, places: Tensor) -> Tensor:
+        """The nodes at these places in the epoch."""
+        permute, key = kernels.backend(places).permute, self._epoch_key.child("order")
+        order, nodes, length = self.inputs.order, self.inputs.num_nodes, self.run_length
+        if order is None or nodes < length:
+            return permute(places, nodes, key)
+        runs = nodes // length  # What is left over comes last.
+        moved = permute((places // length).clamp(max=runs - 1), runs, key) * length + places % length
+        return order.index_select(0, torch.where(places < runs * length, moved, places))
+
     def current(self, count: int) -> Batch:
         seeds = self._positions[self.team.slice(count)] + self._start
         if self.sampler is not None:
-            seeds = kernels.backend(seeds).permute(seeds, self.inputs.num_nodes, self._epoch_key.child("order"))
+            seeds = self._shuffled(seeds)
         return Batch(self.inputs, self.sampler, self.team, self._step_key, seeds, count)
 
     def batch(self, step: int) -> Batch:

@@ -2,6 +2,7 @@
 
 A node has a hidden rank. Edge ends fall on rank N·U² for uniform U, so degrees follow a power law of exponent 3,
 and the first rank is a hub with about 2E/√N neighbours. A node's class is its rank modulo the number of classes.
+The `local-` graphs also have communities within the classes, as real ones do: ranks modulo a multiple of that number.
 """
 
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from scalegcl.storage.formats import digest
 
 GENERATOR_VERSION = 1
 HOMOPHILY = 0.65
+COMMUNITIES = {64: 0.4, 2048: 0.6}  # by their nodes, the share of the edges that lie within them
 CLASS_DISTANCE = 1.6  # between the origin and a class's mean, in standard deviations of the noise
 CHUNK_VALUES = 2**21
 _IDS, _EDGES, _NOISE, _MEANS, _SPLIT = (np.uint64(mix(purpose)) for purpose in range(1, 6))
@@ -42,6 +44,15 @@ class Spec:
     classes: int
     split: tuple[float, float, float]
     recipe: str
+    local: bool = False
+
+    def groups(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many there are of each size, from the smallest up, and the share of the edges within them."""
+        counts, shares = [self.classes], [HOMOPHILY]
+        for size in sorted(COMMUNITIES, reverse=True) if self.local else ():
+            counts.insert(0, counts[0] * max(self.nodes // size // counts[0], 1))
+            shares.insert(0, COMMUNITIES[size])
+        return np.array(counts), np.array(shares)
 
 
 SPECS = {
@@ -50,6 +61,7 @@ SPECS = {
     "synthetic:products": Spec(2_449_029, 61_859_140, 100, 47, (0.08, 0.016, 0.904), "ogbn-products"),
     "synthetic:papers100M": Spec(111_059_956, 1_615_685_872, 128, 172, (0.0109, 0.0011, 0.0019), "ogbn-papers100M"),
 }
+SPECS |= {name.replace(":", ":local-"): replace(spec, local=True) for name, spec in SPECS.items() if ":" in name}
 
 
 @serial
@@ -58,14 +70,15 @@ def _unit(key: int, first: int, second: int) -> float:
 
 
 @serial
-def _edges(start: int, stop: int, nodes: int, rows: int, columns: int, classes: int) -> np.ndarray:
+def _edges(start: int, stop: int, nodes: int, rows: int, columns: int, groups: np.ndarray, shares: np.ndarray) -> np.ndarray:
     out = np.empty((2, stop - start), np.int64)
     for e in range(start, stop):
         high, low = e >> 20, (e & 0xFFFFF) * 4
         u, v = int(nodes * _unit(_EDGES, high, low) ** 2), int(nodes * _unit(_EDGES, high, low + 1) ** 2)
-        classmate = v - v % classes + u % classes
-        if _unit(_EDGES, high, low + 2) < HOMOPHILY and classmate < nodes:
-            v = classmate
+        level = np.searchsorted(shares, _unit(_EDGES, high, low + 2), side="right")
+        if level < len(groups):
+            mate = v - v % groups[level] + u % groups[level]
+            v = mate if mate < nodes else v
         out[0, e - start] = shuffled(u, nodes, rows, columns, _IDS)
         out[1, e - start] = shuffled(v, nodes, rows, columns, _IDS)
     return out
@@ -98,7 +111,7 @@ def generate(name: str, spec: Spec, threads: int) -> Source:
         return lambda: ordered_map(lambda span: make(*span), spans(total, CHUNK_VALUES // width), threads)
 
     def edges(start: int, stop: int) -> EdgeChunk:
-        sources, targets = _edges(start, stop, *grid)
+        sources, targets = _edges(start, stop, *grid[:3], *spec.groups())
         return sources, targets
 
     def features(start: int, stop: int) -> np.ndarray:
@@ -151,4 +164,5 @@ def find(text: str) -> Origin:
     def read(_: Path, host: Host) -> Source:
         return generate(text, spec, host.threads)
 
-    return Origin(lambda: digest(GENERATOR_VERSION, astuple(spec)), read, lambda: shape_of(spec))
+    described = astuple(spec) if spec.local else astuple(spec)[:-1]  # as it was before there were local ones
+    return Origin(lambda: digest(GENERATOR_VERSION, described), read, lambda: shape_of(spec))

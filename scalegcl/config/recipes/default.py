@@ -16,6 +16,8 @@ WALK_FROM_NODES, CHECK_UP_TO_NODES = 4000, 2_000_000
 SPECTRAL_BESIDE, MOST_SPECTRAL = 128, 1024
 OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 12, 0.4
 DENSE_DEGREE = 8
+PROJECTED_WIDTH, PROJECTED_STEPS, PROJECTED_OUTPUT = 512, 100, 1024
+HALF_TILES_FROM_NODES = 50_000
 
 
 def _within(value: Any, low: float, high: float) -> Any:
@@ -37,6 +39,12 @@ def _hops(shape: Shape, reach: int, most: int) -> int:
     return _within(round(reach * shape.nodes / max(shape.edges, 1)), 2, most)
 
 
+def inputs(asked: dict[str, Any]) -> dict[str, Any]:
+    """Whoever says how to scale the columns means the graph's own."""
+    wanted = asked.get("method", Settings().method) in WITH_PARTS and "scaling" not in asked.get("encoder", {})
+    return {"inputs.projected_width": PROJECTED_WIDTH} if wanted else {}
+
+
 def sized(method: str, shape: Shape) -> dict[str, Any]:
     recipe: dict[str, Any] = {"sampler.batch_size": _batch_size(shape)}
     if method not in WITH_PARTS:
@@ -45,6 +53,8 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
     widest = max((width for width, nodes in WIDTH_UP_TO_NODES.items() if shape.nodes <= nodes), default=256)
     wanted = min(power_of_two(8 * shape.features - 1), power_of_two(MOST_FIRST_WEIGHTS // shape.features))
     layers, hops = (1, _hops(shape, 40, 10)) if shape.features > MANY_FEATURES else (2, 10)
+    if shape.projected:
+        wanted = PROJECTED_OUTPUT
     if shape.spectral:
         layers, wanted, hops = 1, 2 * shape.spectral, _hops(shape, 80, 32)
     return recipe | {
@@ -89,7 +99,11 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
     recipe["train.check"] = shape.nodes <= CHECK_UP_TO_NODES
     recipe |= _own_part(graph)
     if graph and graph.has_users_and_items:
-        width = width if width_is_given or shape.nodes > CHECK_UP_TO_NODES else 1024 if shape.edges > 10**6 else 256
+        is_large = shape.edges > 10**6
+        if not width_is_given and shape.nodes <= CHECK_UP_TO_NODES:
+            width = 1024 if is_large and not settings.is_untrained else 256
+        if is_large and settings.is_untrained and width <= 256:  # So many edges support every column.
+            recipe["train.check"] = False
         recipe |= {"encoder.width": width, "output.spectral": min(width, MOST_SPECTRAL), "embed.unit_rows": False}
         # Training can add only what the nodes' own columns hold.
         return recipe | ({} if graph.has_node_columns and recipe["train.check"] else {"train.epochs": 0})
@@ -104,6 +118,14 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
     return recipe | ({"output.spectral": count, "embed.spectral_length": 0.5} if dense else {})
 
 
+def _when_projected(settings: Settings, shape: Shape) -> dict[str, Any]:
+    """Each such column holds a little of every feature, so a step teaches more, and more columns can be dropped."""
+    steps = settings.steps_per_epoch(shape.nodes)
+    rate = _within(1.5e-3 * PROJECTED_STEPS / min(steps, MOST_STEPS), 5e-4, 1.5e-3)
+    epochs = max(round(PROJECTED_STEPS / steps), 1)
+    return {"train.epochs": epochs, "train.learning_rate": float(f"{rate:.2g}"), "ggd.feature_drop": 0.4}
+
+
 def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[str, Any]) -> dict[str, Any]:
     """The part of the recipe that depends on settings which the user may have changed, or on the graph's content."""
     recipe: dict[str, Any] = {"train.epochs": -(-LEAST_STEPS // settings.steps_per_epoch(shape.nodes))}
@@ -111,6 +133,8 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
         return recipe
     if "epochs" not in asked.get("train", {}) and settings.steps_per_epoch(shape.nodes) > MOST_STEPS:
         recipe["train.max_steps"] = MOST_STEPS
+    if shape.nodes >= HALF_TILES_FROM_NODES and settings.encoder.scaling == "auto":  # Other values may be too large.
+        recipe["embed.half_tiles"] = True
     # Without hops or own columns, the user has asked for the encoder's plain output.
     plain = not settings.embed.hops or asked.get("embed", {}).get("own_share") == 0
     if settings.is_untrained or asked.get("output", {}).get("parts", not plain):
@@ -119,4 +143,5 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
         return recipe
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
     structural = bool(shape.spectral or (graph and graph.has_noise))
-    return recipe | _contrast(settings, shape, structural, recipe.get("train.max_steps", math.inf))
+    recipe |= _contrast(settings, shape, structural, recipe.get("train.max_steps", math.inf))
+    return recipe | _when_projected(settings, shape) if shape.projected else recipe

@@ -1,0 +1,139 @@
+"""An order of the nodes in which neighbours come close together.
+
+It serves within a pass of hops, and to choose seeds. Stores, ids, types, splits and exports know nothing of it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from scalegcl.base.parallel import spans
+from scalegcl.graph.derived import derived
+from scalegcl.graph.store import Graph
+from scalegcl.kernels.mapped import as_tensor
+from scalegcl.kernels.numba_code import Array, uncounted
+from scalegcl.kernels.topology import Csr, Topology
+from scalegcl.kernels.vectors import prefetch_row
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import cache_root
+from scalegcl.storage.npy import write_rows
+
+# A stored run's seeds depend on these.
+ROUNDS, VOTERS, LARGE, SMALL = 5, 16, 4096, 128
+BYTES_PER_NODE = 28  # while the order is found
+ROWS_AT_ONCE, NODES_AHEAD = 2**14, 3
+WORTHWHILE = 0.25  # the share of the edges that must lie within communities
+
+
+@uncounted
+def _voters(indptr: Array, v: int, turn: int) -> range:
+    """Some of a node's edges, evenly spread, and others at each turn."""
+    degree = indptr[v + 1] - indptr[v]
+    stride = max(degree // VOTERS, 1)
+    first = indptr[v] + turn * max(degree - stride * (VOTERS - 1) - 1, 0) // (ROUNDS - 1)
+    return range(first, first + stride * min(degree, VOTERS), stride)
+
+
+@uncounted
+def _vote(indptr: Array, indices: Array, cap: int, labels: Array, sizes: Array, votes: Array) -> None:
+    """Label propagation: in turn, each node joins the commonest community with room among some of its neighbours.
+
+    A node's row of `labels` has its community, and a larger one that it must stay within.
+    """
+    for turn in range(ROUNDS):
+        for v in range(len(labels)):
+            for edge in _voters(indptr, min(v + NODES_AHEAD, len(labels) - 1), turn):
+                prefetch_row(labels, np.int64(indices[edge]))
+            own, count = labels[v, 0], 0
+            for edge in _voters(indptr, v, turn):
+                votes[count] = labels[indices[edge], 0]
+                count += labels[indices[edge], 1] == labels[v, 1]
+            votes[count:] = -1
+            best, most = own, 0
+            for label in votes[:count]:
+                same = np.int32(0)
+                for other in range(VOTERS):  # A fixed length becomes two vector comparisons.
+                    same = np.int32(same + np.int32(votes[other] == label))
+                support = 2 * same + (label == own)
+                if support > most and (label == own or sizes[label] < cap):
+                    best, most = label, support
+            if best != own:
+                sizes[own], sizes[best], labels[v, 0] = sizes[own] - 1, sizes[best] + 1, best
+
+
+def _communities(indptr: Array, indices: Array, cap: int, within: Array | int) -> Array:
+    labels = np.empty((len(indptr) - 1, 2), np.int32)
+    labels[:, 0], labels[:, 1] = np.arange(len(labels)), within
+    _vote(indptr, indices, cap, labels, np.ones(len(labels), np.int16), np.empty(VOTERS + 1, np.int32))
+    return labels[:, 0].copy()
+
+
+def _share_within(indptr: Array, indices: Array, labels: Array) -> float:
+    edges = np.arange(0, len(indices), max(len(indices) >> 16, 1))
+    return (labels[np.searchsorted(indptr, edges, "right") - 1] == labels[indices[edges]]).sum() / max(len(edges), 1)
+
+
+def _found(graph: Graph) -> dict[str, Array]:
+    """Large communities, and small ones within them."""
+
+    def build(work: Path) -> None:
+        edges = np.asarray(graph.indptr), np.asarray(graph.indices)
+        large = _communities(*edges, LARGE, 0)
+        np.save(work / "share.npy", [_share_within(*edges, large)])
+        keys = large.astype(np.int64) << 32 | _communities(*edges, SMALL, large)
+        np.save(work / "order.npy", keys.argsort(kind="stable").astype(np.int32))
+
+    return derived(cache_root() / "orders" / digest(graph.fingerprint), build)
+
+
+def community_order(graph: Graph) -> Array:
+    return _found(graph)["order"]
+
+
+def _rows(indptr: Array, values: Array, nodes: Array) -> Array:
+    degrees = indptr[nodes + 1] - indptr[nodes]
+    return values[np.repeat(indptr[nodes + 1] - degrees.cumsum(), degrees) + np.arange(degrees.sum())]
+
+
+@dataclass(frozen=True)
+class Renumbered:
+    """The edges, with each node's place in the order for its number. A row keeps its order, and so its sum's bits."""
+
+    edges: Csr
+    nodes: Tensor  # at each place
+    places: Tensor  # of each node
+
+    def topology(self, means: Topology) -> Topology:
+        assert means.right is None
+        edges = self.edges
+        return replace(
+            means, indptr=edges.indptr, indices=edges.indices, weights=edges.weights, left=means.left[self.nodes]
+        )
+
+
+def renumbered(graph: Graph) -> Renumbered | None:
+    """A mapped copy, unless the graph has no communities to speak of."""
+    found, indptr = _found(graph), np.asarray(graph.indptr)
+    if found["share"][0] < WORTHWHILE:
+        return None
+    order = np.asarray(found["order"])
+
+    def in_order(values: Array) -> Iterator[Array]:
+        return (_rows(indptr, np.asarray(values), order[a:b]) for a, b in spans(len(order), ROWS_AT_ONCE))
+
+    def build(work: Path) -> None:
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order), dtype=np.int32)
+        np.save(work / "places.npy", places)
+        np.save(work / "indptr.npy", np.append(0, np.diff(indptr)[order].cumsum()))
+        write_rows(work / "indices.npy", (places[chunk] for chunk in in_order(graph.indices)), np.int32)
+        if graph.weights is not None:
+            write_rows(work / "weights.npy", in_order(graph.weights), graph.weights.dtype)
+
+    folder = cache_root() / "orders" / digest(graph.fingerprint, "edges", graph.weights is not None)
+    arrays = {name: as_tensor(array) for name, array in derived(folder, build).items()}
+    edges = Csr(arrays["indptr"], arrays["indices"], weights=arrays.get("weights"))
+    return Renumbered(edges, as_tensor(order), arrays["places"])
