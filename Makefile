@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test test-gpu test-pyg test-install lint
 
 demo: $(VENV)/.runtime
-	$(BIN)/scalegcl run demo --out runs/demo
+	$(BIN)/scalegcl run synthetic:customers --out runs/customers
 
 # The test processes share the cores, so their idle threads must sleep, not spin.
 test: $(VENV)/.dev

@@ -56,7 +56,7 @@ class InputSettings(Section):
         192, "The columns to which words, many categories and wide sparse features shrink"
     )
     projected_width: Whole = setting(
-        0, "The most columns to which [more than 256 numeric features](methods.md#wide-features) shrink. 0 keeps them"
+        0, "[Wider numeric features](methods.md#wide-features) shrink to this many columns. 0 keeps them as they are"
     )
     spectral: Whole | Literal["auto"] = setting(
         "auto",

@@ -8,7 +8,8 @@ from scalegcl.methods.registry import METHODS
 
 _SOURCES = (
     "ogbn-arxiv, ogbn-products, ogbn-papers100M, cora, citeseer, pubmed, photo, computers, demo, "
-    "synthetic:arxiv|products|papers100M[@FRACTION], a GRAPH.toml, or a prepared graph's folder or URL."
+    "synthetic:customers, synthetic:[local-]arxiv|products|papers100M[@FRACTION], "
+    "a GRAPH.toml, or a prepared graph's folder or URL."
 )
 
 Source = Annotated[str, Argument(help=_SOURCES)]

@@ -18,7 +18,7 @@ from scalegcl.storage.manifests import Column
 SAMPLED_VALUES, SAMPLED_NODES = 2**22, 2**17
 MOST_FLAGS = 64  # A column with more categories is compressed.
 DENSE_VALUES, DENSE_COLUMNS = 2**27, 2**13  # A sparse matrix up to these sizes is taken as it is.
-LEAST_NOISE, WIDE_ABOVE = 128, 256
+LEAST_NOISE = 128
 
 
 def _sample(graph: Graph, kind: str | None, values_a_node: float) -> np.ndarray:
@@ -82,10 +82,10 @@ def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
         return encoding
     if _is_plain(graph) and not wants_spectral:
         plain = PlainFeatures(graph)
-        if not settings.projected_width or plain.width <= WIDE_ABOVE:
+        if not 0 < settings.projected_width < plain.width:
             return encoding
         graph.check()
-        projection = Projection.of(plain, min(settings.projected_width, plain.width))
+        projection = Projection.of(plain, settings.projected_width)
         return replace(encoding, given=plain.names or [], projection=projection)
     graph.check()
     read, dense = Reader(graph), [] if graph.is_featureless else graph.dense_columns

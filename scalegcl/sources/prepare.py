@@ -18,7 +18,8 @@ from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root, is_url
 from scalegcl.storage.manifests import GRAPH
 
-NAMES = (*ogb.NAMES, *pyg.FOLDERS, *synthetic.SPECS)
+CUSTOMERS = "synthetic:customers"
+NAMES = (*ogb.NAMES, *pyg.FOLDERS, *synthetic.SPECS, CUSTOMERS)
 
 
 def is_named(source: str) -> bool:
@@ -52,6 +53,10 @@ def find(source: str | Tables, root: str | None = None) -> Origin | Location:
     for known in ogb.NAMES:
         if name == known.lower():
             return ogb.find(known, data_root(root))
+    if name == CUSTOMERS:
+        from scalegcl.sources import customers
+
+        return customers.find(name)
     if is_named(source):
         return synthetic.find(source)
     location = Location(source)

@@ -110,12 +110,14 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
     if shape.spectral or settings.is_untrained:
         usual = shape.spectral or shape.usual_spectral
         return recipe | {"output.spectral": _within(width, usual, MOST_SPECTRAL) if width_is_given else usual}
+    # Features that say nothing of the neighbours say nothing of the communities, and must not drown them.
+    length = recipe["embed.own_length"] / 2
     if shape.features < FEW_FEATURES:  # They cannot say which community a node is in.
-        return recipe | {"output.spectral": SPECTRAL_BESIDE}
+        return recipe | {"output.spectral": SPECTRAL_BESIDE, "embed.spectral_length": max(length, 1)}
     # In a sparse graph, the leading eigenvectors mostly tell its small pieces apart.
     dense = shape.edges >= DENSE_DEGREE * shape.nodes and shape.nodes <= CHECK_UP_TO_NODES
     count = _within(width // 8, SPECTRAL_BESIDE, 256)
-    return recipe | ({"output.spectral": count, "embed.spectral_length": 0.5} if dense else {})
+    return recipe | ({"output.spectral": count, "embed.spectral_length": max(length, 0.5)} if dense else {})
 
 
 def _when_projected(settings: Settings, shape: Shape) -> dict[str, Any]:

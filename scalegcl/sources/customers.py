@@ -1,0 +1,59 @@
+"""A made-up phone company's two tables, read as a user's would be. docs/commands.md says what is planted in them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from scalegcl.graph.source import Source
+from scalegcl.machine.host import Host
+from scalegcl.sources.origin import Origin
+from scalegcl.sources.tables import source as tables
+from scalegcl.sources.tables.spec import Tables, TableSet
+from scalegcl.storage.formats import digest
+
+GENERATOR_VERSION = 1
+CUSTOMERS, CIRCLES, CALLS, WITHIN_CIRCLE = 6000, 24, 30_000, 0.7
+TOPICS = "bill roaming signal upgrade handset refund contract data speed family travel music repair delivery voicemail"
+FIRST_DAY = np.datetime64("2024-01-01")
+
+
+def _customers(random: np.random.Generator, circles: np.ndarray) -> dict[str, Any]:
+    plans, spend = random.integers(3, size=CUSTOMERS), random.lognormal(3, 0.8, CUSTOMERS)
+    moods = random.permutation(np.linspace(-3, 3, CIRCLES))
+    odds = moods[circles] + 1.2 * (1 - plans) + (3 - np.log(spend)) - 1.5
+    return {
+        "id": [f"c{number}" for number in range(CUSTOMERS)],
+        "age": random.integers(18, 80, CUSTOMERS),
+        "country": random.choice(["DE", "FR", "NL", "PL"], CUSTOMERS),
+        "plan": np.array(["prepaid", "monthly", "yearly"])[plans],
+        "spend": spend.round(2),
+        "joined": FIRST_DAY - random.integers(3000, size=CUSTOMERS),
+        "last_ticket": [" ".join(words) for words in random.choice(TOPICS.split(), (CUSTOMERS, 6))],
+        "label": np.where(random.logistic(size=CUSTOMERS) < odds, "left", "stayed"),
+    }
+
+
+def _calls(random: np.random.Generator) -> dict[str, Any]:
+    first, second = (CUSTOMERS * random.random((2, CALLS)) ** 1.5).astype(int)
+    second = np.where(random.random(CALLS) < WITHIN_CIRCLE, second - second % CIRCLES + first % CIRCLES, second)
+    return {
+        "source": [f"c{number}" for number in first],
+        "target": [f"c{number}" for number in second],
+        "minutes": random.lognormal(1, 1, CALLS).round(1),
+        "time": FIRST_DAY + random.integers(365, size=CALLS),
+    }
+
+
+def find(name: str) -> Origin:
+    def read(work: Path, host: Host) -> Source:
+        random, calls, customers = np.random.default_rng(0), str(work / "calls.csv"), str(work / "customers.csv")
+        pyarrow.csv.write_csv(pa.table(_customers(random, np.arange(CUSTOMERS) % CIRCLES)), customers)
+        pyarrow.csv.write_csv(pa.table(_calls(random)), calls)
+        source = tables.read(TableSet(name, [Tables(calls, customers)]), work, host)
+        source.notes["synthetic"] = True
+        return source
+
+    return Origin(lambda: digest(name, GENERATOR_VERSION, tables.READING), read)
