@@ -75,7 +75,9 @@ def main() -> None:
         for which in options.sides.split(","):
             with tempfile.TemporaryDirectory() as work:
                 side = Side(codes[which], Path(work), options.threads)
-                found = results[f"{name}, {which}"] = measure(name, side, options.data_root.absolute(), which == "first")
+                found = results[f"{name}, {which}"] = measure(
+                    name, side, options.data_root.absolute(), which == "first"
+                )
             rows.append([name, which, *(f"{found[key]:.1f}" if key in found else "" for key in COLUMNS)])
     table(["Graph", "code", "train s", "embed s", "test %"], rows)
     save(options.out, results)

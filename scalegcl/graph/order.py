@@ -23,6 +23,7 @@ from scalegcl.storage.npy import write_rows
 
 # A stored run's seeds depend on these.
 ROUNDS, VOTERS, LARGE, SMALL = 5, 16, 4096, 128
+LEAST_COMMUNITIES, SMALL_UP_TO_NODES = 64, 2**22  # The large ones grow with the graph, and the small ones cost time.
 BYTES_PER_NODE = 28  # while the order is found
 ROWS_AT_ONCE, NODES_AHEAD = 2**14, 3
 WORTHWHILE = 0.25  # the share of the edges that must lie within communities
@@ -67,7 +68,7 @@ def _vote(indptr: Array, indices: Array, cap: int, labels: Array, sizes: Array, 
 def _communities(indptr: Array, indices: Array, cap: int, within: Array | int) -> Array:
     labels = np.empty((len(indptr) - 1, 2), np.int32)
     labels[:, 0], labels[:, 1] = np.arange(len(labels)), within
-    _vote(indptr, indices, cap, labels, np.ones(len(labels), np.int16), np.empty(VOTERS + 1, np.int32))
+    _vote(indptr, indices, cap, labels, np.ones(len(labels), np.int32), np.empty(VOTERS + 1, np.int32))
     return labels[:, 0].copy()
 
 
@@ -81,9 +82,11 @@ def _found(graph: Graph) -> dict[str, Array]:
 
     def build(work: Path) -> None:
         edges = np.asarray(graph.indptr), np.asarray(graph.indices)
-        large = _communities(*edges, LARGE, 0)
-        np.save(work / "share.npy", [_share_within(*edges, large)])
-        keys = large.astype(np.int64) << 32 | _communities(*edges, SMALL, large)
+        large = _communities(*edges, max(LARGE, graph.num_nodes // LEAST_COMMUNITIES), 0)
+        np.save(work / "share.npy", [share := _share_within(*edges, large)])
+        keys = large.astype(np.int64) << 32
+        if share >= WORTHWHILE and graph.num_nodes <= SMALL_UP_TO_NODES:
+            keys |= _communities(*edges, SMALL, large)
         np.save(work / "order.npy", keys.argsort(kind="stable").astype(np.int32))
 
     return derived(cache_root() / "orders" / digest(graph.fingerprint), build)

@@ -3,9 +3,9 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-from functools import cached_property
 
 import numpy as np
 

@@ -169,7 +169,8 @@ class Encoding:
 
     def _write(self, graph: Graph, folder: Path, host: Host, spectral: Spectral | None) -> None:
         if self.projection:
-            return self._write_projected(self.projection, PlainFeatures(graph), folder, host)
+            self._write_projected(self.projection, PlainFeatures(graph), folder, host)
+            return
         read, width = Reader(graph), len(self.names)
         structure = self.structure(graph, spectral) if spectral else None
         size = max(1, CHUNK_VALUES // max(width, read.summaries.shape[1] + graph.features.shape[1]))

@@ -69,7 +69,9 @@ class PygEncoder(nn.Module):
             self.layers = nn.ModuleList(map(PygLayer, encoder.layers))
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        x = self.scaling(self.encode(x, edge_index).to(edge_index.device) if self.encode else self.project(x.to_dense()))
+        x = self.scaling(
+            self.encode(x, edge_index).to(edge_index.device) if self.encode else self.project(x.to_dense())
+        )
         weights = edge_weight.flatten().float() if self.weighted and edge_weight is not None else None
         for layer in self.layers:
             x = layer(x, edge_index, weights)

@@ -70,7 +70,9 @@ def _unit(key: int, first: int, second: int) -> float:
 
 
 @serial
-def _edges(start: int, stop: int, nodes: int, rows: int, columns: int, groups: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _edges(
+    start: int, stop: int, nodes: int, rows: int, columns: int, groups: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
     out = np.empty((2, stop - start), np.int64)
     for e in range(start, stop):
         high, low = e >> 20, (e & 0xFFFFF) * 4

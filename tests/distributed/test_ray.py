@@ -21,9 +21,11 @@ from safetensors.torch import load_file
 import scalegcl
 from scalegcl import config
 from scalegcl.cli import main
+from scalegcl.methods import registry
 from scalegcl.runs import pipeline
 from scalegcl.runs.job import RunJob
 from scalegcl.storage.location import Location
+from tests.methods.test_own import EXAMPLE
 from tests.processes import SECRET, checkpoint_step, finish, fork, free_port, in_team, start, wait_for
 from tests.support import close, random_edges
 
@@ -194,13 +196,21 @@ def test_two_workers_share_one_gpu_over_gloo(tmp_path):
 
 
 def execute(team, job):
+    os.chdir(Path(job.folder).parent)
+    registry.load(job.overrides["method"])
     pipeline.execute(job, team)
 
 
-def test_a_killed_worker_and_a_removed_node_change_nothing(cluster, tmp_path):
-    doomed, out, log = cluster.add_node(), tmp_path / "run", tmp_path / "log"
-    job = "run", GRAPH, *FLAGS, "--epochs", 30, "--workers", 2, "--out"
+def own_method(folder):
+    (folder / "agreement.py").write_text(EXAMPLE)
+    return folder / "agreement.py"
+
+
+def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_method(cli, cluster, tmp_path, monkeypatch):
+    doomed, out, log, file = cluster.add_node(), tmp_path / "run", tmp_path / "log", own_method(tmp_path)
+    job = "run", GRAPH, *FLAGS, "--method=agreement:Agreement", "--epochs", 30, "--workers", 2, "--out"
     environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
+    monkeypatch.chdir(tmp_path)
     process = start(*job, out, log=log, **environment)
     try:
         wait_for(lambda: checkpoint_step(out) >= 20, "the first checkpoint")
@@ -213,9 +223,12 @@ def test_a_killed_worker_and_a_removed_node_change_nothing(cluster, tmp_path):
         end(doomed)
         text = finish(process, log)
     assert len(set(re.findall(r"Resuming at step \d+", text))) == 2
-    undisturbed = RunJob(str(tmp_path / "undisturbed"), GRAPH, None, config.merge(SETTINGS, {"train.epochs": 30}))
-    in_team(2, execute, undisturbed)
+    settings = config.merge(SETTINGS, {"train.epochs": 30, "method": "agreement:Agreement"})
+    in_team(2, execute, RunJob(str(tmp_path / "undisturbed"), GRAPH, None, settings))
     assert_same_run(out, tmp_path / "undisturbed", 0)
+    file.unlink()
+    cli("embed", out, "--out", tmp_path / "z.npy")
+    close(scalegcl.load_embeddings(tmp_path / "z.npy").vectors, scalegcl.load_embeddings(out).vectors)
 
 
 def test_a_job_from_s3_to_s3_is_stopped_resumed_and_followed_and_leaks_no_secret(
@@ -256,7 +269,9 @@ def test_a_job_from_s3_to_s3_is_stopped_resumed_and_followed_and_leaks_no_secret
     assert not any(secret.encode() in content for content in seen for secret in (SECRET, SECRET[::-1]))
 
 
-def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3(client, bucket, tmp_path):
+def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3_with_our_own_method(
+    client, bucket, tmp_path, monkeypatch
+):
     ids = pd.Series([f"customer {number}" for number in range(100)])
     edges = pd.DataFrame(ids.to_numpy()[random_edges(100, 500)], columns=["source", "target"])
     edges[:200].to_parquet(f"{bucket}/warehouse/edges/part-0.parquet")
@@ -264,7 +279,9 @@ def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3(client, bucket
     pd.DataFrame({"id": ids, "spend": ids.index**2}).to_parquet(f"{bucket}/warehouse/nodes/part-0.parquet")
     shipped = (Path(__file__).parents[2] / "jobs/own-tables.toml").read_text()
     (tmp_path / "job.toml").write_text(shipped.replace("s3://YOUR-BUCKET", bucket))
-    assert "Link prediction" in client("submit", tmp_path / "job.toml", "--follow", "--epochs", 1)
+    monkeypatch.chdir(own_method(tmp_path).parent)
+    said = client("submit", tmp_path / "job.toml", "--follow", "--epochs", 1, "--method", "agreement:Agreement")
+    assert "Link prediction" in said and "Agreement, trained" in said
     exported = pd.read_parquet(f"{bucket}/embeddings/customers")
     assert sorted(exported.id) == sorted(ids)
     close(np.stack(exported.embedding), scalegcl.load_embeddings(f"{bucket}/runs/customers").vectors)
