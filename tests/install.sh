@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install the committed code outside the checkout, from a wheel and from a git URL, and run the demo with each.
+# Install the committed code outside the checkout, and run the tutorial from a wheel and prepare a graph from a git URL.
 # The dependencies are borrowed from $PYTHON's environment, since torch alone is gigabytes.
 set -euo pipefail
 checkout=$(git rev-parse --show-toplevel)
@@ -12,12 +12,18 @@ git clone --quiet "$checkout" clone
 "$PYTHON" -m build --wheel --outdir dist clone > build.log 2>&1 || { cat build.log; exit 1; }
 libraries='import sysconfig; print(sysconfig.get_path("purelib"))'
 
-for package in dist/*.whl "git+file://$checkout"; do
-  rm -rf venv run
+install() {
+  rm -rf venv
   "$PYTHON" -m venv --without-pip venv
-  "$PYTHON" -m pip --python venv/bin/python install --quiet --no-deps "$package"
+  "$PYTHON" -m pip --python venv/bin/python install --quiet --no-deps "$1"
   "$PYTHON" -c "$libraries" > "$(venv/bin/python -c "$libraries")/dependencies.pth"
   venv/bin/python -c "import scalegcl, sys; assert scalegcl.__file__.startswith(sys.prefix), scalegcl.__file__"
-  venv/bin/scalegcl run demo --epochs 1 --no-controls --out run 2> run.log || { cat run.log; exit 1; }
-  test -s run/embeddings.npy
-done
+}
+export PATH=$work/venv/bin:$PATH
+
+install dist/*.whl
+python clone/tests/tutorial.py
+
+install "git+file://$checkout"
+scalegcl prepare synthetic:customers --out demo > demo.log 2>&1 || { cat demo.log; exit 1; }
+scalegcl verify demo

@@ -28,6 +28,7 @@ from scalegcl.storage.locks import waiting_lock
 from scalegcl.storage.manifests import GRAPH, GraphManifest
 from scalegcl.storage.npy import write_rows
 
+OF_A_VIEW = "spectral", "projected"  # among the fields of a Shape
 STAGING = f".graph{PARTIAL}"
 MAX_FEATURES = 2**17
 ID_BATCH = 2**16
@@ -140,7 +141,7 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
         with closing(SparseWriter(work)) as writer:
             writer.write(source.sparse())
         check_row_count(source.feature_file, writer.rows, source.num_nodes)
-    labels = _write_labels(source, work)
+    labels: dict[str, Any] = _write_labels(source, work)
     if source.ids is not None:
         _write_ids(source.ids(), work / "ids.arrow")
     paths = [work / name for name in FILES if (work / name).exists()]
@@ -160,7 +161,7 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
         "name": source.name,
         # A graph that format version 1 could hold keeps the fingerprint that it had there.
         "fingerprint": digest(digests, source.feature_names, source.class_names, *([more] if more else [])),
-        "shape": {key: value for key, value in asdict(shape).items() if key != "spectral"},  # Only a view has any.
+        "shape": {key: value for key, value in asdict(shape).items() if key not in OF_A_VIEW},
         "counts": counts,
         "notes": source.notes,
         "files": {path.name: path.stat().st_size for path in paths},

@@ -3,14 +3,14 @@
 It serves within a pass of hops, and to choose seeds. Stores, ids, types, splits and exports know nothing of it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
-from scalegcl.base.parallel import spans
+from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.derived import derived
 from scalegcl.graph.store import Graph
 from scalegcl.kernels.mapped import as_tensor
@@ -25,7 +25,7 @@ from scalegcl.storage.npy import write_rows
 ROUNDS, VOTERS, LARGE, SMALL = 5, 16, 4096, 128
 LEAST_COMMUNITIES, SMALL_UP_TO_NODES = 64, 2**22  # The large ones grow with the graph, and the small ones cost time.
 BYTES_PER_NODE = 28  # while the order is found
-ROWS_AT_ONCE, NODES_AHEAD = 2**14, 3
+ROWS_AT_ONCE, THREADS, NODES_AHEAD = 2**13, 2, 3
 WORTHWHILE = 0.25  # the share of the edges that must lie within communities
 
 
@@ -47,7 +47,7 @@ def _vote(indptr: Array, indices: Array, cap: int, labels: Array, sizes: Array, 
     for turn in range(ROUNDS):
         for v in range(len(labels)):
             for edge in _voters(indptr, min(v + NODES_AHEAD, len(labels) - 1), turn):
-                prefetch_row(labels, np.int64(indices[edge]))
+                prefetch_row(labels, int(indices[edge]))
             own, count = labels[v, 0], 0
             for edge in _voters(indptr, v, turn):
                 votes[count] = labels[indices[edge], 0]
@@ -124,15 +124,16 @@ def renumbered(graph: Graph) -> Renumbered | None:
         return None
     order = np.asarray(found["order"])
 
-    def in_order(values: Array) -> Iterator[Array]:
-        return (_rows(indptr, np.asarray(values), order[a:b]) for a, b in spans(len(order), ROWS_AT_ONCE))
+    def in_order(values: Array, convert: Callable[[Array], Array] = np.asarray) -> Iterator[Array]:
+        runs = (order[start:stop] for start, stop in spans(len(order), ROWS_AT_ONCE))
+        return ordered_map(lambda nodes: convert(_rows(indptr, np.asarray(values), nodes)), runs, THREADS)
 
     def build(work: Path) -> None:
         places = np.empty_like(order)
         places[order] = np.arange(len(order), dtype=np.int32)
         np.save(work / "places.npy", places)
         np.save(work / "indptr.npy", np.append(0, np.diff(indptr)[order].cumsum()))
-        write_rows(work / "indices.npy", (places[chunk] for chunk in in_order(graph.indices)), np.int32)
+        write_rows(work / "indices.npy", in_order(graph.indices, places.take), np.int32)
         if graph.weights is not None:
             write_rows(work / "weights.npy", in_order(graph.weights), graph.weights.dtype)
 

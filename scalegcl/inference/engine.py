@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.base.parallel import ordered_map, spans
+from scalegcl.base.parallel import Result, ordered_map, spans
 from scalegcl.base.progress import track
 from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.graph.order import Renumbered
@@ -77,12 +77,19 @@ class Engine:
     def features(self, x: Tensor, affine: Affine, weighting: Weighting = "gcn") -> Tiles:
         return FeatureTiles(x, affine, self.scale_for(weighting), self.device)
 
+    def _reading(self, matrix: Tiles, read: Callable[[Span], Result], places: list[Span]) -> Iterator[Result]:
+        """Files are read on several threads, since copying from the page cache keeps a core busy."""
+        threads = min(torch.get_num_threads(), MOST_READERS, len(places))
+        is_parallel = isinstance(matrix, FileTiles) and not self.device.is_card and threads > 1
+        return ordered_map(read, places, threads) if is_parallel else map(read, places)
+
     def pieces(
         self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None
     ) -> Iterator[Tensor]:
         """A block of the matrix, or just its rows `only`, in float32 and without its scale, a few rows at a time."""
         wanted, panels = slice(None) if only is None else only, self.panels(matrix.width)
-        tiles = [self.device.put(matrix.read(block, panel, last_use)[wanted]) for panel in panels]
+        read = self._reading(matrix, lambda panel: matrix.read(block, panel, last_use)[wanted], panels)
+        tiles = [self.device.put(tile) for tile in read]
         scale = None if matrix.scale is None else matrix.scale[slice(*block)][wanted, None]
         for start, stop in spans(len(tiles[0]), self.layout.rows if self.device.is_card else CPU_PIECE_ROWS):
             piece = torch.empty(stop - start, matrix.width, device=self.device.place)
@@ -165,9 +172,7 @@ class Engine:
             else:
                 self.device.copy(x[slice(*block)], tile)
 
-        threads = min(torch.get_num_threads(), MOST_READERS)
-        is_parallel = isinstance(matrix, FileTiles) and not self.device.is_card and threads > 1
-        loads = ordered_map(load, self.blocks, threads) if is_parallel else map(load, self.blocks)
+        loads = self._reading(matrix, load, self.blocks)
         deque(trimming(loads) if x.numel() >= LARGE_PANEL else loads, 0)
 
     def _tile(self, x: Tensor, block: Span) -> Tensor:

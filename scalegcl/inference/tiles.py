@@ -2,6 +2,7 @@
 
 import mmap
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import ordered_map
 from scalegcl.base.sizes import Where
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.topology import Affine
@@ -19,7 +21,7 @@ from scalegcl.storage.background import writing_behind
 from scalegcl.storage.location import Location
 from scalegcl.storage.npy import raw
 
-OWN_PAGES_FROM = 2**20
+OWN_PAGES_FROM, REMOVERS = 2**20, 4
 
 Span = tuple[int, int]
 Write = Callable[[Span, Span, Tensor], None]  # a tile, by its rows and columns
@@ -141,4 +143,6 @@ class FileTiles(Tiles):
             )
 
     def discard(self) -> None:
+        # Most of the time goes to freeing their cached pages.
+        deque(ordered_map(Location.remove, (self.folder / name for name in self.folder.names()), REMOVERS), 0)
         self.folder.remove()

@@ -15,6 +15,7 @@ from scalegcl.storage.manifests import Comparison, Figures
 
 MARK = b'<meta name="generator" content="scalegcl">'
 _pages = Environment(loader=PackageLoader("scalegcl.report", "."), autoescape=True, undefined=StrictUndefined)
+_pages.filters["method_title"] = summary.method_title
 
 
 @dataclass(frozen=True)

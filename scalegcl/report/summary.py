@@ -29,6 +29,11 @@ def percent(value: float | None) -> str:
     return "n/a" if value is None else f"{100 * value:.1f}"
 
 
+def method_title(method: str) -> str:
+    """A user's own goes by its class."""
+    return method.partition(":")[2] or method.upper()
+
+
 def is_trained(metrics: dict[str, Any]) -> bool:
     return metrics.get("steps") != 0 and not (metrics.get("check") or {}).get("harms")
 
@@ -39,7 +44,7 @@ def scored_rows(metrics: dict[str, Any], links: bool = False) -> list[tuple[str,
     if not scores or not scores["test"]:
         return []
     controls = [(TITLES[name], row) for name, row in scores["controls"].items() if row]
-    return [(f"{metrics['method'].upper()}, {'trained' if is_trained(metrics) else 'untrained'}", scores), *controls]
+    return [(f"{method_title(metrics['method'])}, {'trained' if is_trained(metrics) else 'untrained'}", scores), *controls]
 
 
 def deciding(scores: dict[str, Any], links: bool = False) -> str:

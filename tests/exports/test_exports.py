@@ -1,9 +1,12 @@
 import csv
 import json
 import os
+import re
 import shutil
 from itertools import pairwise
+from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -220,3 +223,14 @@ def test_one_long_id_among_many_gets_a_warning_in_npy_alone(cli, tmp_path):
     assert "the ids take 10.0 MB" in cli("embed", run).err
     assert "--format parquet" in cli("embed", run, "--out", tmp_path / "z.npy").err
     assert "Warning" not in cli("embed", run, "--format", "parquet").err
+
+
+def test_the_manuals_snippets_read_an_export(cli, tmp_path, monkeypatch):
+    pytest.importorskip("faiss")
+    page = (Path(__file__).parents[2] / "docs/using-vectors.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    cli("train", "demo@0.02", "--epochs", 1, "--out", "run")
+    cli("embed", "run", "--out", "mine.parquet")
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), names := {})
+    by_sql = duckdb.sql(re.search(r"(?s)```sql\n(.*?)```", page)[1]).fetchall()
+    assert [row[0] for row in by_sql] == names["embeddings"].ids[names["rows"][0]].tolist()

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import scalegcl
 from scalegcl.graph.builder import staging, write_store
 from scalegcl.sources import prepare, pyg, synthetic
 from tests.support import RESOURCES
@@ -55,3 +56,9 @@ def test_synthetic_graphs_have_ogbs_sizes():
 )
 def test_a_wrong_source_is_explained(cli, tmp_path, source, message):
     assert message in cli("run", source, "--out", tmp_path / "run", status=2).err
+
+
+def test_the_demos_tables_are_read_whole_and_its_vectors_beat_the_table(tmp_path):
+    metrics = scalegcl.run("synthetic:customers", tmp_path, epochs=0, settings={"embed.hops": 2})
+    assert metrics["synthetic"] and not metrics["warnings"] and metrics["graph"]["nodes"] == 6000
+    assert metrics["test"]["auc"] > metrics["table"]["alone"]["test"]["auc"] + 0.1
