@@ -31,6 +31,7 @@ from scalegcl.graph.store import Graph
 from scalegcl.machine.device import CPU
 from scalegcl.machine.host import Host
 from scalegcl.machine.team import Team
+from scalegcl.sources import prepare, synthetic
 from scalegcl.sources.tables.lookups import read_pairs
 
 OURS = "spectral", "ggd"
@@ -90,7 +91,8 @@ def embedded(method: str, graph: Graph, options: argparse.Namespace, work: Path)
 def score(graph: Graph, vectors: np.ndarray, data: Path) -> tuple[str, float]:
     z = torch.from_numpy(vectors)
     if graph.labels is not None:
-        scores = Classification(graph, folds_of(graph, EvaluateSettings()), 2, z.device)(z.__getitem__)["test"]
+        classify = Classification(graph, folds_of(graph, EvaluateSettings()), 2, z.device)
+        scores = ((graph.num_nodes > 10**6 and classify.quick()) or classify)(z.__getitem__)["test"]
         return next((name, scores[name]) for name in ("micro_f1", "accuracy") if name in scores)
     test = read_pairs(graph, str(data / "gowalla/gowalla_test.npz"), Host(1, 2**32), [])
 
@@ -104,7 +106,9 @@ def score(graph: Graph, vectors: np.ndarray, data: Path) -> tuple[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "graphs", nargs="+", help="those of real_graphs.py that have labels and no features, or gowalla"
+        "graphs",
+        nargs="+",
+        help="those of real_graphs.py that have labels and no features, gowalla, or a generated one",
     )
     parser.add_argument("--data-root", type=Path, required=True)
     parser.add_argument("--peers-python", required=True)
@@ -113,13 +117,17 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results/peers"))
     options, rows = parser.parse_args(), []
     for name in options.graphs:
-        graph = Graph(prepared(name, options.data_root, options.out))
+        if synthetic.is_generated(name):
+            graph = prepare.load(prepare.find(name), Host(1, 2**32))
+        else:
+            graph = Graph(prepared(name, options.data_root, options.out))
         usual = ["spectral", "als"] if graph.types else [*OURS, "cleora", "prone", "deepwalk"]
         for method in options.methods.split(",") if options.methods else usual:
             with tempfile.TemporaryDirectory() as work, quiet():
                 vectors, seconds, peak = embedded(method, graph, options, Path(work))
                 measure, value = score(graph, vectors, options.data_root)
             rows.append([name, method, measure, f"{100 * value:.1f}", f"{seconds:.1f}", human(peak)])
+            print(*rows[-1], file=sys.stderr)
     table(["Graph", "method", "score", "test %", "seconds", "peak RAM"], rows)
     save(options.out / "peers.json", {"rows": rows})
 

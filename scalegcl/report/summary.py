@@ -44,7 +44,10 @@ def scored_rows(metrics: dict[str, Any], links: bool = False) -> list[tuple[str,
     if not scores or not scores["test"]:
         return []
     controls = [(TITLES[name], row) for name, row in scores["controls"].items() if row]
-    return [(f"{method_title(metrics['method'])}, {'trained' if is_trained(metrics) else 'untrained'}", scores), *controls]
+    return [
+        (f"{method_title(metrics['method'])}, {'trained' if is_trained(metrics) else 'untrained'}", scores),
+        *controls,
+    ]
 
 
 def deciding(scores: dict[str, Any], links: bool = False) -> str:

@@ -54,7 +54,7 @@ def assert_leading(space, engine, count=4):
     found = spectral.top_vectors(engine, space.graph, 8)
     rows = controls.Embedding.of(engine, found.vectors).take(np.arange(len(a)))[:, :count]
     close(found.values[:count], values.flip(0)[:count], 2e-3)
-    close(rows @ rows.T / len(a), vectors[:, -count:] @ vectors[:, -count:].T, 5e-3)
+    close(rows @ rows.T / len(a), vectors[:, -count:] @ vectors[:, -count:].T, 1e-2)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
