@@ -15,24 +15,22 @@ from scalegcl.sources.tables.spec import Tables, TableSet
 from scalegcl.storage.formats import digest
 
 GENERATOR_VERSION = 1
-CUSTOMERS, CIRCLES, CALLS, WITHIN_CIRCLE = 6000, 24, 30_000, 0.7
-TOPICS = "bill roaming signal upgrade handset refund contract data speed family travel music repair delivery voicemail"
+CUSTOMERS, CIRCLES, CALLS, WITHIN_CIRCLE = 6000, 6, 12_000, 0.65
+APPS, APPS_EACH, FROM_CIRCLE = 180, 12, 0.2
+OFFERS = "music", "roaming", "family", "gaming", "sport", "films"
 FIRST_DAY = np.datetime64("2024-01-01")
 
 
 def _customers(random: np.random.Generator, circles: np.ndarray) -> dict[str, Any]:
-    plans, spend = random.integers(3, size=CUSTOMERS), random.lognormal(3, 0.8, CUSTOMERS)
-    moods = random.permutation(np.linspace(-3, 3, CIRCLES))
-    odds = moods[circles] + 1.2 * (1 - plans) + (3 - np.log(spend)) - 1.5
+    apps = random.integers(APPS, size=(CUSTOMERS, APPS_EACH))
+    apps = np.where(random.random(apps.shape) < FROM_CIRCLE, apps - apps % CIRCLES + circles[:, None], apps)
     return {
         "id": [f"c{number}" for number in range(CUSTOMERS)],
-        "age": random.integers(18, 80, CUSTOMERS),
         "country": random.choice(["DE", "FR", "NL", "PL"], CUSTOMERS),
-        "plan": np.array(["prepaid", "monthly", "yearly"])[plans],
-        "spend": spend.round(2),
+        "spend": random.lognormal(3, 0.8, CUSTOMERS).round(2),
         "joined": FIRST_DAY - random.integers(3000, size=CUSTOMERS),
-        "last_ticket": [" ".join(words) for words in random.choice(TOPICS.split(), (CUSTOMERS, 6))],
-        "label": np.where(random.logistic(size=CUSTOMERS) < odds, "left", "stayed"),
+        "apps": ["|".join(f"app{number}" for number in np.unique(own)) for own in apps],
+        "label": np.array(OFFERS)[circles],
     }
 
 

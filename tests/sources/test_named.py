@@ -61,4 +61,4 @@ def test_a_wrong_source_is_explained(cli, tmp_path, source, message):
 def test_the_demos_tables_are_read_whole_and_its_vectors_beat_the_table(tmp_path):
     metrics = scalegcl.run("synthetic:customers", tmp_path, epochs=0, settings={"embed.hops": 2})
     assert metrics["synthetic"] and not metrics["warnings"] and metrics["graph"]["nodes"] == 6000
-    assert metrics["test"]["auc"] > metrics["table"]["alone"]["test"]["auc"] + 0.1
+    assert metrics["test"]["accuracy"] > metrics["table"]["alone"]["test"]["accuracy"] + 0.05
