@@ -27,7 +27,7 @@ from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
 from scalegcl.planning.stored import feature_bytes, graph_bytes
 from scalegcl.planning.training import plan_training
-from scalegcl.runs.comparison import overrides_for
+from scalegcl.runs.comparison import variants
 from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
@@ -44,7 +44,8 @@ def overrides_of(options: argparse.Namespace, method: str) -> config.Tree:
         "sampler.full_batch": False,
     }
     own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0, "contrast": 0}} if method == "ggd" else {}
-    given = overrides_for(method, config.gather(None, options.set, checked=False, device=options.device, epochs=1))
+    asked = config.gather(None, options.set, checked=False, device=options.device, epochs=1)
+    (given,) = variants([method], asked, []).values()
     return config.merge({} if options.recipe else model | own, given)
 
 

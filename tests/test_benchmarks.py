@@ -1,4 +1,5 @@
 import json
+import runpy
 import statistics
 from pathlib import Path
 
@@ -44,3 +45,9 @@ def test_the_papers_tables_come_from_runs_say_what_is_missing_and_resume(tmp_pat
     assert capsys.readouterr() == (page, "")
     papers.main(["--graphs", "citeseer", "--rows", "", "--out", str(tmp_path)])
     assert "| ggd | not measured (73.0) |" in capsys.readouterr().out
+
+
+def test_every_benchmark_imports(monkeypatch):
+    monkeypatch.syspath_prepend(str(folder := Path(baselines.__file__).parent))
+    scripts = [runpy.run_path(str(file)) for file in folder.glob("*.py")]
+    assert sum("main" in names for names in scripts) > 10

@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from ray import cloudpickle
-
 from scalegcl.methods import registry
 from scalegcl.runs.job import Job
 
@@ -20,6 +18,8 @@ def packed(job: Job) -> bytes | None:
     """With its code, since a worker may have neither the file nor the notebook."""
     if not registry.is_own(method := job.overrides.get("method", "")):
         return None
+    from ray import cloudpickle
+
     package = _package(method)
     if package is None or package.__name__ == "__main__":
         return cloudpickle.dumps(registry.method_class(method))
@@ -32,6 +32,8 @@ def packed(job: Job) -> bytes | None:
 
 def unpack(job: Job, method: bytes | None) -> None:
     if method:
+        from ray import cloudpickle
+
         registry.load(cloudpickle.loads(method), job.overrides["method"])
 
 

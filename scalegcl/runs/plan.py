@@ -47,7 +47,6 @@ def pending(stages: list[Stage], settings: Settings) -> list[Stage]:
     ]
 
 
-@using_cache()
 def describe(source: str, root: str | None, overrides: config.Tree, cached: bool | None = None) -> dict[str, Any]:
     asked, prepare = config.resources_of(overrides), Prepare(Job(".", source, root))
     team = Team(0, asked.workers, asked.workers)
@@ -55,8 +54,9 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
     warn_if_passed_over(asked)
     view = None
     if (shape := prepare.shape()) is None:
-        graph = prepare.load(resources)
-        view = new_encoding(overrides, graph).view(graph, resources)
+        with using_cache():
+            graph = prepare.load(resources)
+            view = new_encoding(overrides, graph).view(graph, resources)
         shape = view.shape
     settings = config.resolve(overrides, shape, view)
     cached = not isinstance(prepare.found, Origin) if cached is None else cached

@@ -100,7 +100,9 @@ class Cluster:
 
     def add_head(self, *options):
         script = Path(__file__).parents[2] / "cluster/local-head.sh"
-        self._start(script, f"--port={self.port}", f"--dashboard-port={self.dashboard}", "--num-cpus=0", *options)
+        # The agent's usual port may be another test's.
+        ports = {"port": self.port, "dashboard-port": self.dashboard, "dashboard-agent-listen-port": free_port()}
+        self._start(script, *(f"--{name}={port}" for name, port in ports.items()), "--num-cpus=0", *options)
 
     def add_node(self):
         node = self._start(sys.executable, "-c", NODE, self.address, str(metrics := free_port()))
@@ -280,7 +282,7 @@ def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3_with_our_own_m
     shipped = (Path(__file__).parents[2] / "jobs/own-tables.toml").read_text()
     (tmp_path / "job.toml").write_text(shipped.replace("s3://YOUR-BUCKET", bucket))
     monkeypatch.chdir(own_method(tmp_path).parent)
-    said = client("submit", tmp_path / "job.toml", "--follow", "--epochs", 1, "--method", "agreement:Agreement")
+    said = client("submit", tmp_path / "job.toml", "--follow", "--epochs", 1, "--set=method=agreement:Agreement")
     assert "Link prediction" in said and "Agreement, trained" in said
     exported = pd.read_parquet(f"{bucket}/embeddings/customers")
     assert sorted(exported.id) == sorted(ids)

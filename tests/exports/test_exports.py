@@ -6,7 +6,6 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -226,7 +225,7 @@ def test_one_long_id_among_many_gets_a_warning_in_npy_alone(cli, tmp_path):
 
 
 def test_the_manuals_snippets_read_an_export(cli, tmp_path, monkeypatch):
-    pytest.importorskip("faiss")
+    duckdb, _ = map(pytest.importorskip, ("duckdb", "faiss"))
     page = (Path(__file__).parents[2] / "docs/using-vectors.md").read_text()
     monkeypatch.chdir(tmp_path)
     cli("train", "demo@0.02", "--epochs", 1, "--out", "run")

@@ -66,7 +66,7 @@ def test_a_refresh_fits_the_old_index_and_says_how_well(cli, night):
 
 def test_a_refresh_that_drifts_far_warns_and_strict_keeps_no_model(cli, night):
     free = "--set", f"train.init_from={night / 'old'}", "--set", "train.hold=0", "--set", "train.learning_rate=0.3"
-    heavy = "--set", "train.weight_decay=10"
+    heavy = "--set", "train.weight_decay=10", "--set", "embed.own_length=0.01"
     command = "train", night / "now", "--out", night / "new", *QUICK, *free, *heavy
     assert "Rebuild the index" in cli(*command, "--strict", status=2).err
     assert not (night / "new/model.safetensors").exists()

@@ -238,5 +238,5 @@ def test_keyed_features_keep_their_own_ids_beside_integer_edges():
 
 def test_numbered_columns_are_a_header_and_structs_are_refused():
     assert load("from,to\na,b\n", "node_id,0,1\na,.1,.2\nb,.3,.4\n").num_nodes == 2
-    with pytest.raises(InputError, match="not a number or a list"):
+    with pytest.raises(InputError, match="column v: its struct.* values are not"):
         load(EDGES, {"id": [0, 1, 2], "v": [{"size": 1}] * 3}, feature_columns=("v",))
