@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import save
+from matplotlib.figure import Figure
 from real_graphs import prepared
 
 import scalegcl
@@ -103,6 +104,19 @@ def score(graph: Graph, vectors: np.ndarray, data: Path) -> tuple[str, float]:
     return "recall@20", LinkPrediction(graph, test[:0], test, 20, whole_test=True)(ranker)["test"]["recall"]
 
 
+def plot(rows: list[list[str]], file: Path) -> None:
+    graphs = list(dict.fromkeys(row[0] for row in rows))
+    figure = Figure(figsize=(9, 2.6 * (lines := -(-len(graphs) // 3))), layout="constrained")
+    for number, graph in enumerate(graphs, 1):
+        axes, own = figure.add_subplot(lines, 3, number), [row for row in rows if row[0] == graph]
+        for _, method, _, value, seconds, _ in own:
+            axes.plot(*(point := (float(seconds), float(value))), "o", color="C3" if method in OURS else "gray")
+            axes.annotate(f"ours, {method}" if method in OURS else method, point, (0, 5), textcoords="offset points")
+        axes.margins(0.3)
+        axes.set(title=graph, xlabel="seconds", ylabel=f"{own[0][2]} %", xlim=(0, 1.6 * max(float(r[4]) for r in own)))
+    figure.savefig(file, dpi=90)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
@@ -130,6 +144,7 @@ def main() -> None:
             print(*rows[-1], file=sys.stderr)
     table(["Graph", "method", "score", "test %", "seconds", "peak RAM"], rows)
     save(options.out / "peers.json", {"rows": rows})
+    plot(rows, options.out / "peers.png")
 
 
 if __name__ == "__main__":
