@@ -96,11 +96,6 @@ def community_order(graph: Graph) -> Array:
     return _found(graph)["order"]
 
 
-def _rows(indptr: Array, values: Array, nodes: Array) -> Array:
-    degrees = indptr[nodes + 1] - indptr[nodes]
-    return values[np.repeat(indptr[nodes + 1] - degrees.cumsum(), degrees) + np.arange(degrees.sum())]
-
-
 @dataclass(frozen=True)
 class Renumbered:
     """The edges, with each node's place in the order for its number. A row keeps its order, and so its sum's bits."""
@@ -126,7 +121,7 @@ def renumbered(graph: Graph) -> Renumbered | None:
 
     def in_order(values: Array, convert: Callable[[Array], Array] = np.asarray) -> Iterator[Array]:
         runs = (order[start:stop] for start, stop in spans(len(order), ROWS_AT_ONCE))
-        return ordered_map(lambda nodes: convert(_rows(indptr, np.asarray(values), nodes)), runs, THREADS)
+        return ordered_map(lambda nodes: convert(values[graph.edges_of(nodes)]), runs, THREADS)
 
     def build(work: Path) -> None:
         places = np.empty_like(order)

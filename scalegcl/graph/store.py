@@ -145,6 +145,11 @@ class Graph:
         """The nodes of a type. None is all of them."""
         return range_of(self.types, kind, self.name) if kind else (0, self.num_nodes)
 
+    def edges_of(self, nodes: np.ndarray) -> np.ndarray:
+        """The places in `indices` of these nodes' edges, one node after another."""
+        lengths = self.degrees(nodes)
+        return np.repeat(self.indptr[nodes] - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+
     def seen_with(
         self, features: np.ndarray, statistics: np.ndarray, names: list[str] | None, weighted: bool, spectral: int = 0
     ) -> "Graph":

@@ -14,9 +14,8 @@ Pairs = tuple[np.ndarray, np.ndarray]  # places among the queries, and nodes
 
 
 def links_of(graph: Graph, nodes: np.ndarray) -> Pairs:
-    starts, lengths = graph.indptr[nodes], graph.degrees(nodes)
-    places = np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
-    return np.repeat(np.arange(len(nodes)), lengths), graph.indices[places].astype(np.int64)
+    linked = graph.indices[graph.edges_of(nodes)].astype(np.int64)
+    return np.repeat(np.arange(len(nodes)), graph.degrees(nodes)), linked
 
 
 def with_selves(nodes: np.ndarray, pairs: Pairs | None = None) -> Pairs:

@@ -202,8 +202,7 @@ class Encoding:
         if self.is_plain:
             arrays = derived(folder_of(graph, "plain"), lambda work: plain.write(work, host))
             return graph.seen_with(arrays["features"], np.array(arrays["columns"]), plain.names, self.weighted)
-        if not self.projection:
-            self._check(graph)
+        self._check(graph)
         if self.spectral and spectral is None:
             waiting = np.empty((0, len(self.names)), f"f{stored_bytes(graph.num_nodes, len(self.names))}")
             return graph.seen_with(waiting, waiting, self.names, self.weighted, self.spectral)
