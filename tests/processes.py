@@ -14,6 +14,7 @@ from scalegcl.cli import main
 from scalegcl.machine.team import Team
 from scalegcl.model import model_file
 from scalegcl.storage.location import Location
+from tests.support import temporary_folder
 
 SECRET = f"fake-secret-{uuid.uuid4().hex}"
 FORKS = multiprocessing.get_context("forkserver")
@@ -81,21 +82,25 @@ def finish(process, log, status=0):
     return log.read_text()
 
 
-def _member(rank, size, port, work, arguments):
-    dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=size)
+def _member(rank, size, meeting, work, arguments):
+    # They meet in a file, since a port that was free a moment ago may have been taken.
+    dist.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=size)
     work(Team(rank, size, size), *arguments)
+    dist.barrier()  # One that left early would break the others' connections.
     dist.destroy_process_group()
 
 
 def in_team(size, work, *arguments):
     """Call work(team, *arguments) in each of `size` processes. They start far faster than Ray's workers."""
-    port = free_port()
-    members = [fork(_member, rank, size, port, work, arguments) for rank in range(size)]
+    folder = temporary_folder()
+    logs = [folder / f"{rank}.log" for rank in range(size)]
+    members = [fork(_member, rank, size, folder / "meeting", work, arguments, log=logs[rank]) for rank in range(size)]
     try:
         wait_for(
             lambda: any(each.exitcode for each in members) or all(each.exitcode == 0 for each in members), "the team"
         )
-        assert [each.exitcode for each in members] == [0] * size
+        failed = [(each.exitcode, log) for each, log in zip(members, logs, strict=True) if each.exitcode]
+        assert not failed, "\n".join(f"{log.stem} ended with {code}: {log.read_text()[-3000:]}" for code, log in failed)
     finally:
         for member in members:
             member.kill()

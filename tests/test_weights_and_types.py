@@ -115,6 +115,8 @@ def test_two_workers_on_a_card_give_one_cpus_result(card, request, shop, tmp_pat
 
 def test_a_killed_job_resumes_to_the_same_bytes_and_its_exports_carry_the_type(cli, shop, tmp_path, monkeypatch):
     job, log = ["run", shop, *COMMON, "--memory", "200MB", "--epochs", 4, "--out"], tmp_path / "log"
+    # The shared cache may hold eigenvectors that a card or a team found, with other rounding.
+    monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "first"))
     finish(
         fork(die_at, "scalegcl.training.trainer.Trainer:advance", 8, [*job, tmp_path / "killed"], log=log),
         log,

@@ -43,9 +43,13 @@ def check_sizes(name: str, nodes: int, features: int) -> None:
 
 def check_target(target: Location, format: Format[Any] = GRAPH) -> None:
     """Refuse a folder that is not ours. A commit that was cut short leaves a store's files, but no manifest."""
-    committing = not target.is_file() and (target / STAGING).exists()
+
+    def harmless(name: str) -> bool:
+        # Asked after the listing, and in this order, since another worker may be committing the folder right now.
+        return is_transient(name) or (target / STAGING).exists() or (target / MANIFEST).exists()
+
     if target.is_file() or not format.is_damaged(target / MANIFEST):
-        format.claim(target / MANIFEST, lambda name: committing or is_transient(name))
+        format.claim(target / MANIFEST, harmless)
 
 
 def is_upgrade(graph: Graph, target: Location, host: Host) -> bool:
