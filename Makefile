@@ -9,9 +9,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: $(VENV)/.runtime
 	$(BIN)/scalegcl run synthetic:customers --out runs/customers
 
-# The test processes share the cores, so their idle threads must sleep, not spin.
+# The Ray tests mostly wait, so a third process fills two cores. Their idle threads must sleep, not spin.
 test: $(VENV)/.dev
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # A GPU host may have no network, so this installs nothing.
 test-gpu:
@@ -40,7 +40,7 @@ $(VENV)/.dev: $(VENV)/.runtime
 	touch $@
 
 $(PYG_ENV)/bin/python:
-	micromamba create --yes --quiet --prefix $(abspath $(PYG_ENV)) --channel conda-forge \
+	micromamba create --yes --quiet --no-pyc --prefix $(abspath $(PYG_ENV)) --channel conda-forge \
 		python=3.11 pip pyg-lib pytorch_sparse pytorch_geometric "pytorch=*=cpu*"
 
 # conda-forge builds pyg-lib for torch 2.7, which pip would replace. Only a card needs a newer one.
