@@ -113,7 +113,7 @@ def test_a_nodes_own_features_survive_unlike_neighbours(tmp_path):
     assert scores["propagated"] + 0.1 < scores["features"] - 0.03 < metrics["test"]["accuracy"]
 
 
-@pytest.mark.parametrize(("alike", "length"), [(True, 0.3), (False, 12)])
+@pytest.mark.parametrize(("alike", "length"), [(True, 0.5), (False, 12)])
 def test_own_columns_count_for_more_the_less_the_neighbours_say(alike, length):
     rng, pairs = np.random.default_rng(0), np.random.default_rng(1).integers(1000, size=(8000, 2))
     x = rng.normal(size=(1000, 8)) + 2 * rng.normal(size=(4, 8))[np.arange(1000) % 4]

@@ -268,14 +268,20 @@ class Engine:
         return self._pass(width, scale, fill, list(spent))
 
     def map(
-        self, function: Callable[..., Tensor], inputs: Sequence[Tiles], width: int, scale: Tensor | None, label: str
+        self,
+        function: Callable[..., Tensor],
+        inputs: Sequence[Tiles],
+        width: int,
+        scale: Tensor | None,
+        label: str,
+        keep: bool = False,
     ) -> Tiles:
-        """A function of the rows of some matrices, which it uses up."""
+        """A function of the rows of some matrices, which it uses up unless `keep`."""
 
         def make(block: Span) -> Iterator[Tensor]:
-            return map(function, *(self.pieces(matrix, block, True) for matrix in inputs))
+            return map(function, *(self.pieces(matrix, block, not keep) for matrix in inputs))
 
-        return self.fill(width, scale, make, label, inputs)
+        return self.fill(width, scale, make, label, () if keep else inputs)
 
     def settled(self, compute: Callable[[], Tensor]) -> Tensor:
         """A small result from the latest matrix, on the host. A rerun may find that matrix gone, so it is kept."""

@@ -17,6 +17,7 @@ from scalegcl.inference.tiles import ComputedTiles, Span, Tiles
 from scalegcl.model.basis import Spectral
 from scalegcl.model.model_file import Model
 from scalegcl.model.readout import Readout
+from scalegcl.model.sides import NEAR_MIXED_GAIN
 
 POPULARITY = 0.45  # the power of its damped degree by which a row grows. At ½, all of a node's popularity is kept.
 
@@ -70,12 +71,23 @@ def _sides(engine: Engine, model: Model, readout: Readout, graph: Graph, room: i
     near = engine.hops(own, 1, "Near neighbours")
     far = engine.hops(near, 1, "Far neighbours", keep=True) if width > 1 else near
 
-    def join(x: Tensor, facts: Tensor, near: Tensor, far: Tensor) -> Tensor:
-        rows, is_second = sides.joined(x, facts[:, :1], near, far, room) * length, facts[:, 1:]
-        # Each type has columns of its own, which add nothing to a user's product with an item.
-        return torch.cat([rows * (1 - is_second), rows * is_second], 1) if readout.ranking else rows
+    matrices = [*given, near, far]
 
-    return [*given, near, far], join
+    def joined(x: Tensor, facts: Tensor, near: Tensor, far: Tensor) -> Tensor:
+        return sides.joined(x, facts[:, :1], near, far, room)
+
+    if count := sides.widths(room)[3]:
+        mixed = engine.map(lambda *rows: sides.mixed(joined(*rows), room), matrices, count, None, "Mixing", keep=True)
+        matrices.append(engine.hops(mixed, 1, "Mixed neighbours"))
+
+    def join(x: Tensor, facts: Tensor, near: Tensor, far: Tensor, near_mixed: Tensor | None = None) -> Tensor:
+        rows, is_second = joined(x, facts, near, far), facts[:, 1:]
+        if near_mixed is not None:
+            rows = torch.cat([rows, sides.mixed(rows, room), near_mixed * NEAR_MIXED_GAIN], 1)
+        # Each type has columns of its own, which add nothing to a user's product with an item.
+        return (torch.cat([rows * (1 - is_second), rows * is_second], 1) if readout.ranking else rows) * length
+
+    return matrices, join
 
 
 def vectors_of(

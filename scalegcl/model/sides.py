@@ -15,6 +15,7 @@ from scalegcl.model.scaling import Scaling
 SAMPLED_NODES, SAMPLED_VALUES, DRAWS = 2**11, 2**23, 16
 OWN_COLUMNS, NEAR_COLUMNS = 384, 128
 MIXED_UP_TO, MIXED_COLUMNS = 32, 128
+NEAR_MIXED_GAIN = 3  # A mean varies less than what it is taken of.
 ROLE_LENGTH = 1 / 3  # beside the own features'
 
 
@@ -85,7 +86,7 @@ class Sides:
         sample = Sample.of(graph, scaling, columns, OWN_COLUMNS)
         count, degrees = sample.axes.shape[1], torch.stack([sample.own[:, -1], sample.near[:, -1]], 1)
         shape = (3 * count + 3, MIXED_COLUMNS) if 0 < count <= MIXED_UP_TO else (0, 0)
-        mixer = torch.randn(shape, generator=torch.Generator().manual_seed(0)) / 2
+        mixer = torch.randn(shape, generator=torch.Generator().manual_seed(0))
         if count <= MIXED_UP_TO:
             near = min(_inverse_size(sample.near[:, :-1]), DRAWS**0.5)
         else:  # Many columns that say nothing of the node are noise, which a classifier would learn by heart.
@@ -100,16 +101,17 @@ class Sides:
         return replace(self, **{name: tensor.to(place) for name, tensor in self.tensors().items()})
 
     def widths(self, room: int) -> tuple[int, int, int, int]:
-        """Within so many columns: the own features, each of the two means, the degrees, and the random layer."""
+        """Within so many columns: the own features, each of two means, the degrees, and the random layer."""
         count = self.axes.shape[1]
         role = 2 if room >= (8 if count else 2) else 0
         near = min(count, NEAR_COLUMNS, (room - role) // (4 if count <= MIXED_UP_TO else 8))
         own = min(count, room - role - 2 * near)
-        return own, near, role, min(self.mixer.shape[1], room - role - 2 * near - own) if near == count else 0
+        mixed = min(self.mixer.shape[1], (room - role - 2 * near - own) // 2) if near == count and role else 0
+        return own, near, role, mixed
 
     def width(self, room: int) -> int:
         own, near, role, mixed = self.widths(room)
-        return own + 2 * near + role + mixed
+        return own + 2 * near + role + 2 * mixed  # The random layer comes with its mean over the neighbours.
 
     def spread(self, x: Tensor, degrees: Tensor, room: int) -> Tensor:
         """What is averaged over neighbours."""
@@ -118,11 +120,11 @@ class Sides:
 
     def joined(self, x: Tensor, degrees: Tensor, near: Tensor, far: Tensor, room: int) -> Tensor:
         """`near` and `far` are the first and second means of `spread`."""
-        own, _, role, mixed = self.widths(room)
+        own, _, role, _ = self.widths(room)
         roles = torch.cat([degrees.log1p() - self.centre[-1], near[:, -1:]], 1) * self.gains[1]
         means = torch.cat([near[:, :-1], far[:, :-1]], 1) * self.gains[0]
-        rows = torch.cat([x @ self.axes[:, :own] - self.centre[:own], means, roles[:, :role]], 1)
-        if not mixed or not role:
-            return torch.cat([rows, rows.new_zeros(len(rows), mixed)], 1)
-        hidden = (rows @ self.mixer[:-1, :mixed] + self.mixer[-1, :mixed] / 2).relu()
-        return torch.cat([rows, hidden * (2 / mixed**0.5)], 1)
+        return torch.cat([x @ self.axes[:, :own] - self.centre[:own], means, roles[:, :role]], 1)
+
+    def mixed(self, joined: Tensor, room: int) -> Tensor:
+        count = self.widths(room)[3]
+        return (joined @ self.mixer[:-1, :count] + self.mixer[-1, :count] / 2).relu() * count**-0.5

@@ -53,18 +53,19 @@ def test_the_parts_equal_dense_maths(tmp_path, monkeypatch, tiles):
     monkeypatch.setattr("scalegcl.planning.inference.MOST_ROWS", 16)
     monkeypatch.setattr("scalegcl.planning.inference.MOST_COLUMNS", 5)
     graph = small_graph(nodes=60, edges=200, features=3)
-    settings = {"encoder.width": 64, "output.spectral": 0, "embed": {"hops": 3, "own_length": 0.5, "own_share": 0.25}}
+    settings = {"encoder.width": 64, "output.spectral": 0, "embed": {"hops": 3, "own_length": 0.5, "own_share": 0.29}}
     scalegcl.run(
         graph.folder, tmp_path, epochs=2, settings=settings | {"resources.tiles": tiles, "evaluate.enabled": False}
     )
     model, a = Model.of_run(tmp_path), dense(graph)
     x, mean, sides = scaled(model.encoder, graph.features), normalised(a, "mean"), model.readout.sides
-    h = (dense_encode(model.encoder, normalised(a), x) - model.readout.centre)[:, :48]
+    h = (dense_encode(model.encoder, normalised(a), x) - model.readout.centre)[:, :47]
     own, degree = x @ sides.axes.double() - sides.centre[:3], a.sum(1, keepdim=True).log1p() - sides.centre[3]
     near, role = sides.gains
     side = torch.cat([own, near * mean @ own, near * mean @ mean @ own, role * degree, role * mean @ degree], 1)
-    mixed = (side @ sides.mixer[:-1, :5].double() + sides.mixer[-1, :5] / 2).relu() * 2 / 5**0.5
-    expected = torch.cat([normalize(h + normalised(a).matrix_power(3) @ h), side / 2, mixed / 2], 1)
+    mixed = (side @ sides.mixer[:-1, :3].double() + sides.mixer[-1, :3] / 2).relu() / 3**0.5
+    side = torch.cat([side, mixed, 3 * mean @ mixed], 1)
+    expected = torch.cat([normalize(h + normalised(a).matrix_power(3) @ h), side / 2], 1)
     close(vectors(tmp_path), normalize(expected), 1e-4)
 
 

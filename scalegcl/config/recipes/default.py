@@ -14,7 +14,7 @@ MOST_FIRST_WEIGHTS = 2**25
 WIDTH_UP_TO_NODES = {2048: 50_000, 1024: 250_000, 512: 2_000_000}
 WALK_FROM_NODES, CHECK_UP_TO_NODES = 4000, 2_000_000
 SPECTRAL_BESIDE, MOST_SPECTRAL = 128, 1024
-OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 12, 0.4
+ROLES_ONLY_LENGTH, OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 0.5, 12, 0.4
 DENSE_DEGREE = 8
 PROJECTED_WIDTH, PROJECTED_STEPS, PROJECTED_OUTPUT = 512, 100, 1024
 HALF_TILES_FROM_NODES = 50_000
@@ -79,7 +79,7 @@ def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: fl
 def _own_part(graph: Graph | None) -> dict[str, float]:
     """The less its neighbours say of a node's features, the more those must count for themselves."""
     if graph is None or graph.shape.spectral or graph.has_noise:
-        return {"embed.own_share": 0.25, "embed.own_length": OWN_LENGTH}
+        return {"embed.own_share": 0.25, "embed.own_length": ROLES_ONLY_LENGTH}
     import numpy as np
 
     from scalegcl.model.scaling import Scaling  # These need torch, and reading settings does not.
@@ -89,7 +89,7 @@ def _own_part(graph: Graph | None) -> dict[str, float]:
     scaling.fit(graph)
     likeness = Sample.of(graph, scaling, np.arange(graph.shape.features), NEAR_COLUMNS).likeness
     lack = EVEN_LIKENESS / max(likeness, 1e-6)
-    share, length = _within(lack / 4, 0.25, 0.5), _within(max(lack, lack**2), OWN_LENGTH, MOST_OWN_LENGTH)
+    share, length = _within(lack / 4, 0.25, 0.65), _within(max(lack, lack**2), OWN_LENGTH, MOST_OWN_LENGTH)
     return {"embed.own_share": float(f"{share:.2g}"), "embed.own_length": float(f"{length:.2g}")}
 
 
@@ -111,7 +111,7 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
         usual = shape.spectral or shape.usual_spectral
         return recipe | {"output.spectral": _within(width, usual, MOST_SPECTRAL) if width_is_given else usual}
     # Features that say nothing of the neighbours say nothing of the communities, and must not drown them.
-    length = recipe["embed.own_length"] / 2
+    length = recipe["embed.own_length"] / 4
     if shape.features < FEW_FEATURES:  # They cannot say which community a node is in.
         return recipe | {"output.spectral": SPECTRAL_BESIDE, "embed.spectral_length": max(length, 1)}
     # In a sparse graph, the leading eigenvectors mostly tell its small pieces apart.
