@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from torch_geometric.data import Data
@@ -45,7 +47,7 @@ def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
         (CORA, (1, 2048, 256, 23, 5e-4, 10)),
         (Shape(7650, 238_162, 745), (1, 2048, 256, 9, 5e-4, 2)),
         (Shape(7650, 238_162, 2**17), (1, 256, 256, 9, 1e-3, 2)),
-        (ARXIV, (2, 512, 512, 1, 1e-3, 10)),
+        (ARXIV, (2, 512, 512, 1, 3e-3, 10)),
         (HUGE, (1, 256, 2048, 1, 5e-4, 2)),
     ],
 )
@@ -59,8 +61,10 @@ def test_the_default_recipe_follows_the_sizes(shape, expected):
     ("shape", "asked", "expected"),
     [
         (CORA, {}, (1, 0, 0.5, 0.5)),
-        (ARXIV, {}, (1, 3, 0.2, 0.2)),
-        (ARXIV, {"ggd.walk": 1}, (1, 1, 0.2, 0.2)),
+        (replace(CORA, projected=True), {}, (1, 1, 0.5, 0.5)),
+        (ARXIV, {}, (1, 1, 0.2, 0.2)),
+        (ARXIV, {"encoder.layers": 1}, (1, 3, 0.2, 0.2)),
+        (ARXIV, {"ggd.walk": 2}, (1, 2, 0.2, 0.2)),
         (ARXIV, {"ggd.walk": 0}, (1, 0, 0.5, 0.5)),
         (CORA, {"ggd.walk": 2}, (1, 2, 0.2, 0.2)),
         (HUGE, {"ggd.contrast": 0.5}, (0.5, 3, 0.2, 0.2)),
@@ -76,7 +80,7 @@ def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
     assert (got.contrast, got.walk, got.temperature, got.edge_drop) == expected
 
 
-@pytest.mark.parametrize(("walk", "rate"), [(0, 5e-4), (3, 1e-3)])
+@pytest.mark.parametrize(("walk", "rate"), [(0, 5e-4), (3, 3e-3)])
 def test_the_rate_follows_the_users_walk(walk, rate):
     for shape in (ARXIV, Shape(1000, 5000, 64)):
         assert config.resolve({"ggd": {"walk": walk}}, shape).train.learning_rate == rate

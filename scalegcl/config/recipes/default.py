@@ -71,9 +71,12 @@ def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: fl
         return {}
     # On a small graph each node is a seed so often that the encoder would learn its walks by heart.
     if not asked.get("walk", shape.nodes >= WALK_FROM_NODES or structural):
-        return {"ggd": {"contrast": 1, "temperature": 0.5, "edge_drop": 0.5}}
-    rate = _rate(shape, 2 if settings.encoder.width <= 1024 else 1, most_steps)
-    return {"ggd": {"contrast": 1, "walk": 3, "edge_drop": 0.2}, "train.learning_rate": rate}
+        # Projected columns can bear so much dropping that it cannot.
+        short_walk = {"walk": 1, "feature_drop": 0.6} if shape.projected and "walk" not in asked else {}
+        return {"ggd": {"contrast": 1, "temperature": 0.5, "edge_drop": 0.5, **short_walk}}
+    walk, factor = (1, 6) if settings.encoder.layers > 1 else (3, 2)  # A further layer reaches further by itself.
+    rate = _rate(shape, factor if settings.encoder.width <= 1024 else 1, most_steps)
+    return {"ggd": {"contrast": 1, "walk": walk, "edge_drop": 0.2}, "train.learning_rate": rate}
 
 
 def _own_part(graph: Graph | None) -> dict[str, float]:
@@ -121,11 +124,11 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
 
 
 def _when_projected(settings: Settings, shape: Shape) -> dict[str, Any]:
-    """Each such column holds a little of every feature, so a step teaches more, and more columns can be dropped."""
+    """Each such column holds a little of every feature, so a step teaches more."""
     steps = settings.steps_per_epoch(shape.nodes)
     rate = _within(1.5e-3 * PROJECTED_STEPS / min(steps, MOST_STEPS), 5e-4, 1.5e-3)
     epochs = max(round(PROJECTED_STEPS / steps), 1)
-    return {"train.epochs": epochs, "train.learning_rate": float(f"{rate:.2g}"), "ggd.feature_drop": 0.4}
+    return {"train.epochs": epochs, "train.learning_rate": float(f"{rate:.2g}")}
 
 
 def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[str, Any]) -> dict[str, Any]:
@@ -146,4 +149,7 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
     structural = bool(shape.spectral or (graph and graph.has_noise))
     recipe |= _contrast(settings, shape, structural, recipe.get("train.max_steps", math.inf))
-    return recipe | _when_projected(settings, shape) if shape.projected else recipe
+    if shape.projected:
+        recipe["ggd"] = {"feature_drop": 0.4} | recipe.get("ggd", {})
+        recipe |= _when_projected(settings, shape)
+    return recipe
