@@ -37,4 +37,6 @@ def heed(warnings: Iterable[str] = ()) -> None:
     """Call it before anything is replaced. A strict job fails on these warnings, and on any so far."""
     watch = _watch.get()
     if watch and watch.strict and (found := [*watch.warnings, *warnings]):
-        raise InputError(f"--strict stopped the job. {' '.join(dict.fromkeys(found))}")
+        raise InputError(
+            f"--strict stopped the job. {' '.join(dict.fromkeys(found))} To accept that, leave --strict out."
+        )

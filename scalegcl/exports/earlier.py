@@ -14,7 +14,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.graph.hashes import node_hashes, typed_hashes
 from scalegcl.graph.store import Graph
-from scalegcl.inference.embedding import Embedding, unit_rows
+from scalegcl.inference.embedding import Embedding
 from scalegcl.storage.exports import blocks_of, manifest_at
 from scalegcl.storage.ids import type_names
 from scalegcl.storage.location import Location
@@ -70,6 +70,12 @@ class Changes:
         return text.getvalue()
 
 
+def _drift(then: Tensor, now: Tensor) -> Tensor:
+    """1 less the cosine, for rows of one length. A change of length adds to it, since it changes inner products."""
+    lengths = (then.norm(dim=1) * now.norm(dim=1)).clamp(min=1e-100)
+    return ((then - now).square().sum(1) / (2 * lengths)).clamp(max=2)
+
+
 def changes_since(path: Location, embedding: Embedding, graph: Graph, min_cosine: float) -> Changes:
     """Every member of the team calls it."""
     manifest = whole_manifest(path)
@@ -82,8 +88,7 @@ def changes_since(path: Location, embedding: Embedding, graph: Graph, min_cosine
     for block in matched(path, graph):
         kept, lost = np.flatnonzero(block.nodes >= 0), np.flatnonzero(block.nodes < 0)
         then, now = block.vectors(kept), rows_of(embedding, block.nodes[kept])
-        # Half the squared distance of unit rows is 1 less their cosine, and 0 for two rows of zeros.
-        drift = (unit_rows(then) - unit_rows(now)).square().sum(1) / 2
+        drift = _drift(then.double(), now.double())
         new[block.nodes[kept]], moved[block.nodes[kept]] = False, (drift > max(1 - min_cosine, 1e-12)).numpy()
         types = {"type": type_names(manifest["types"], block.start + lost)} if "types" in manifest else {}
         gone.append(pa.table({"id": block.ids[lost], **types}))

@@ -101,7 +101,12 @@ def clean(runs: Location | None, cache: bool, frees: bool) -> dict[str, Any]:
         if not found:
             raise InputError(f"{runs} is neither a run nor a folder of runs. Check the path.")
         for folder in found:
-            _clean_run(RunFolder(folder.url), sweep)
+            try:
+                _clean_run(RunFolder(folder.url), sweep)
+            except InputError as error:
+                if folder == runs:
+                    raise
+                sweep.keep(folder, f"it cannot be read: {error}")
     if cache:
         _clean_cache(sweep)
     return vars(sweep) | {"bytes": sum(each["bytes"] for each in sweep.items)}

@@ -53,8 +53,8 @@ def aligned(space: Workspace, model: Model) -> tuple[Model, Refresh]:
     """`space` has all the edges. Every member of the team calls it."""
     team, source = space.team, Location(space.settings.train.init_from)
     refresh = Refresh(source=str(source), shared=0, drift=None, overlap=None)
-    if team.lead(lambda: key_at(source)) is None:
-        return model, refresh
+    if team.lead(lambda: key_at(source)) is None:  # Nothing was measured, so it fits no index that we know of.
+        return replace(model, alignment=model.alignment and replace(model.alignment, fits=[])), refresh
     say(f"Aligning the vectors to those of {source}")
     manifest, model = team.lead(lambda: manifest_at(source)), replace(model, alignment=None)
     fitted = max(LEAST_FITTED, FITTED_A_COLUMN * manifest["width"])

@@ -14,6 +14,7 @@ from scalegcl.runs.job import Job
 from scalegcl.runs.plan import STAGES
 from scalegcl.runs.stages.train import Train
 from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import RUN, RunManifest
 from scalegcl.storage.run_files import rewriting
 
@@ -42,6 +43,14 @@ def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool
     manifest = run.manifest()
     if manifest is None or job.overwrite:
         settings = config.resolve(job.overrides, graph.shape, graph)
+        if (
+            job.strict
+            and (source := settings.train.init_from)
+            and Location(source).resolved().url == run.root.resolved().url
+        ):
+            raise InputError(
+                f"If --strict stopped this refresh, {run.root} would be left without a model. Choose another --out."
+            )
         # A restart that has not finished is the job that is being retried, and it resumes.
         retry = manifest is not None and manifest["restart"] == _identity(settings, graph)
         return settings, not retry

@@ -4,8 +4,10 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import scalegcl
+from scalegcl.exports import earlier
 from scalegcl.machine.team import Team
 from scalegcl.model.model_file import Model
 from scalegcl.runs.sharing import exclusive
@@ -123,6 +125,32 @@ def test_another_models_export_is_replaced_with_a_warning_and_never_by_a_strict_
     assert not frame(night / "index").equals(before) and not json.loads(cli(*replacing, "--strict").out)["warnings"]
 
 
+def test_other_embed_settings_do_not_fit_an_export_and_other_rounding_does(cli, night):
+    cli("embed", night / "old", "--out", night / "index")
+    for place in ("--out", night / "index"), ("--out", night / "delta", "--changed-since", night / "index"):
+        command = "embed", night / "old", *place, "--strict", "--set"
+        assert "embed.hops=10" in cli(*command, "embed.hops=1", status=2).err
+        cli(*command, "embed.precision=float16")
+
+
+def test_a_refresh_that_was_not_measured_fits_no_older_export(cli, night):
+    for source, out in ("old", "second"), ("second", "third"):
+        cli("train", night / "now", "--out", night / out, *QUICK, "--set", f"train.init_from={night / source}")
+    assert Model.of_run(night / "second").alignment.fits == [Model.of_run(night / "old").id]
+    assert Model.of_run(night / "third").alignment.fits == []
+
+
+def test_a_strict_refresh_in_place_is_refused_before_the_old_model_is_lost(cli, night):
+    in_place = "--out", night / "old", "--overwrite", "--set", f"train.init_from={night / 'old'}"
+    assert "another --out" in cli("run", night / "now", *in_place, "--strict", status=2).err
+    cli("embed", night / "old", "--out", night / "index")
+
+
+def test_a_row_that_changes_only_its_length_has_drifted():
+    then, now = torch.tensor([[3.0, 4], [3, 4], [0, 0], [0, 0]]), torch.tensor([[6.0, 8], [4, 3], [0, 0], [1, 0]])
+    assert earlier._drift(then.double(), now.double()).tolist() == pytest.approx([0.25, 1 - 24 / 25, 0, 2])
+
+
 def test_strict_refuses_a_doubtful_table_before_it_replaces_the_graph(cli, night):
     (night / "bought.csv").write_text("user_id,item_id\n1,2\n2,3\n3,1\n")
     before = (night / "now/graph.json").read_bytes()
@@ -170,7 +198,11 @@ def test_clean_frees_a_finished_run_which_still_works(cli, night):
     assert frame(night / "old").equals(frame(night / "copy"))
 
     (night / "copy/model.safetensors").unlink()
-    assert "has not finished" in cli("clean", night).out and (night / "copy/checkpoint.safetensors").exists()
+    (night / "foreign").mkdir()
+    (night / "foreign/run.json").write_text('{"a": 1}')
+    printed = cli("clean", night).out
+    assert "cannot be read" in printed and not checkpoint.exists()
+    assert "has not finished" in printed and (night / "copy/checkpoint.safetensors").exists()
 
 
 def test_clean_frees_the_cache_but_not_under_a_job_nor_what_cannot_be_made_again(cli, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.settings import EmbedSettings
 from scalegcl.base.strict import heed, warn
 from scalegcl.exports import npy, parquet
 from scalegcl.exports.content import Content
@@ -26,6 +27,19 @@ from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.exports import NpyFiles, key_at, manifest_at, manifest_file
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import PARTIAL, Location
+
+ROUNDING = "precision", "half_tiles"  # the settings that leave vectors in their space
+
+
+def _misfit(export: Location, model: Model, settings: EmbedSettings) -> str | None:
+    old = manifest_at(export)
+    if old["model"] != model.id:
+        if model.alignment and old["model"] in model.alignment.fits:
+            return None
+        return f"{export} holds the vectors of another model ({old['model'][:8]}, and this is {model.id[:8]})."
+    now = settings.model_dump()
+    other = [f"embed.{key}={was}" for key, was in old["embed"].items() if key not in ROUNDING and was != now.get(key)]
+    return f"{export} holds vectors that were made with {', '.join(other)}." if other else None
 
 
 class Export:
@@ -62,14 +76,12 @@ class Export:
         earlier = [manifest_at(Location(since))["key"], cosine] if since else []
         return digest(whole, None if nodes is None else xxhash.xxh3_128_hexdigest(nodes.data), *earlier)
 
-    def _mind_the_old(self, model: Model) -> None:
-        """An index that was built from the old vectors would not fit another model's."""
-        fitting = [model.id, *(model.alignment.fits if model.alignment else [])]
-        if key_at(self.target) and (old := manifest_at(self.target)["model"]) not in fitting:
-            warn(
-                f"{self.target} holds the vectors of another model ({old[:8]}, and this is {model.id[:8]}). "
-                "Once they are replaced, rebuild any index that was made from them."
-            )
+    def _mind_the_old(self, model: Model, settings: EmbedSettings) -> None:
+        """An index that was built from the old vectors may not fit these."""
+        if key_at(self.target) and (misfit := _misfit(self.target, model, settings)):
+            warn(f"{misfit} Once they are replaced, rebuild any index that was made from them.")
+        if (since := self.destination.changed_since) and (misfit := _misfit(Location(since), model, settings)):
+            warn(f"{misfit} Changes cannot bring its index up to date, so rebuild that from a whole export.")
         heed()
 
     def _changed(self, content: Content, since: str) -> Content:
@@ -97,7 +109,7 @@ class Export:
         if team.lead(lambda: key_at(self.target)) == key:
             team.lead(lambda: heed(self.result()["warnings"]))
             return
-        team.lead(lambda: self._mind_the_old(model))
+        team.lead(lambda: self._mind_the_old(model, settings.embed))
 
         with exclusive(self.work, team):
             with team.together():
