@@ -58,7 +58,7 @@ class Profile:
         if (values := parse.floats(cells)) is not None:
             counts["numbers"] += int((~np.isnan(values)).sum())
             counts["whole"] += int((values == np.round(values)).sum())
-            counts["fractions"] += int((np.abs(values - np.round(values)) > 0).sum())
+            counts["fractions"] += int(((values != np.round(values)) & ~np.isnan(values)).sum())
             self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
             self.total += values.sum()
             if (
