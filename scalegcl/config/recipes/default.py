@@ -5,6 +5,7 @@ from typing import Any
 
 from scalegcl.base.parallel import power_of_two
 from scalegcl.base.settings import Settings
+from scalegcl.config.tree import merge
 from scalegcl.graph.store import Graph, Shape
 
 WITH_PARTS = "ggd", "spectral"
@@ -149,7 +150,4 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
     structural = bool(shape.spectral or (graph and graph.has_noise))
     recipe |= _contrast(settings, shape, structural, recipe.get("train.max_steps", math.inf))
-    if shape.projected:
-        recipe["ggd"] = {"feature_drop": 0.4} | recipe.get("ggd", {})
-        recipe |= _when_projected(settings, shape)
-    return recipe
+    return merge({"ggd.feature_drop": 0.4}, recipe, _when_projected(settings, shape)) if shape.projected else recipe

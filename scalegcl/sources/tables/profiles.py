@@ -56,9 +56,10 @@ class Profile:
         if text and pc.any(pc.starts_with(cells, "0")).as_py():
             counts["codes"] += matches(cells, r"^0\d+$").sum()
         if (values := parse.floats(cells)) is not None:
-            counts["numbers"] += int((~np.isnan(values)).sum())
-            counts["whole"] += int((values == np.round(values)).sum())
-            counts["fractions"] += int(((values != np.round(values)) & ~np.isnan(values)).sum())
+            known, whole = int((~np.isnan(values)).sum()), int((values == np.round(values)).sum())
+            counts["numbers"] += known
+            counts["whole"] += whole
+            counts["fractions"] += known - whole
             self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
             self.total += values.sum()
             if (
