@@ -46,7 +46,8 @@ def overrides_of(options: argparse.Namespace, method: str) -> config.Tree:
     own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0, "contrast": 0}} if method == "ggd" else {}
     asked = config.gather(None, options.set, checked=False, device=options.device, epochs=1)
     (given,) = variants([method], asked, []).values()
-    return config.merge({} if options.recipe else model | own, given)
+    shuffled = {"sampler.run_length": 1} if options.generate else {}  # Such a graph has no communities to find.
+    return config.merge({} if options.recipe else model | own, shuffled, given)
 
 
 def workspaces(options: argparse.Namespace) -> dict[str, Workspace]:
