@@ -121,6 +121,9 @@ class OutputSettings(Section):
     parts: bool = setting(False, "Put a vector together from [several parts](methods.md#the-parts-of-a-vector)")
     spectral: Whole = setting(0, "The most spectral columns among those parts")
     means: Whole = setting(2, "How often those are averaged over each node and its neighbours")
+    alone: Annotated[float, Field(ge=0)] = setting(
+        0.0, "The weight, in a trained encoder's part, of its output for the node without its neighbours"
+    )
     trim: bool = setting(False, "Leave out columns that no part needs. It is off if you give `encoder.width`")
 
 
@@ -133,6 +136,7 @@ class EmbedSettings(Section):
         "The share of a vector that describes the node [apart from its surroundings](methods.md#the-parts-of-a-vector)",
     )
     own_length: Positive = setting(0.25, "That part's length, as a multiple of the encoder's")
+    propagated_share: Share = setting(0.0, "The share of a vector that holds the features, averaged over the graph")
     spectral_length: Positive = setting(1.0, "The length of a vector's spectral part, as a multiple of the encoder's")
     unit_rows: bool = setting(True, "Scale each vector to length 1")
     precision: Literal["float32", "float16"] = setting(

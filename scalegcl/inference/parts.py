@@ -1,4 +1,4 @@
-"""A model's vectors. With a readout they have parts, side by side: the encoder's, the spectral ones, and the sides."""
+"""A model's vectors. With a readout they have parts, side by side: the encoder's, then those that need no training."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,11 +15,13 @@ from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiled import TiledPass
 from scalegcl.inference.tiles import ComputedTiles, Span, Tiles
 from scalegcl.model.basis import Spectral
+from scalegcl.model.encoder import Alone
 from scalegcl.model.model_file import Model
 from scalegcl.model.readout import Readout
-from scalegcl.model.sides import NEAR_MIXED_GAIN
+from scalegcl.model.sides import NEAR_MIXED_GAIN, Sides
 
 POPULARITY = 0.45  # the power of its damped degree by which a row grows. At ½, all of a node's popularity is kept.
+PROPAGATED_LENGTH = 0.8  # beside the encoder's part
 
 Part = tuple[list[Tiles], Callable[..., Tensor]]  # some matrices, and the function of their rows
 
@@ -37,6 +39,27 @@ def _encoded(engine: Engine, model: Model, centre: Tensor, x: Tensor, hops: int)
         return [_smoothed(engine, h, hops, "Propagating")], unit_rows
     h = encoder(on(lambda rows: rows[:, : len(centre)] - centre))
     return [engine.hops(h, hops, "Propagating", residual=True) if hops else h], unit_rows
+
+
+def _with_alone(engine: Engine, part: Part, model: Model, centre: Tensor, x: Tensor, weight: float) -> Part:
+    """What training has learnt about a node's own features is blurred by the encoder's first sum."""
+    (matrices, join), encoder, centre = part, model.encoder, engine.device.put(centre)
+
+    def blended(rows: Tensor, x: Tensor) -> Tensor:
+        alone = encoder(Alone(x, encoder.weighting))[:, : len(centre)] - centre
+        return unit_rows(join(rows).add_(unit_rows(alone), alpha=weight))
+
+    return [*matrices, engine.features(x, encoder.scaling.affine(x), "mean")], blended
+
+
+def _propagated(engine: Engine, model: Model, sides: Sides, x: Tensor, count: int, hops: int) -> Part:
+    """An encoder that is hardly wider than its input loses some of it."""
+    axes, centre = engine.device.put(sides.axes[:, :count]), engine.device.put(sides.centre[:count])
+    given, scale = [engine.features(x, model.encoder.scaling.affine(x), "mean")], engine.scale_for("gcn")
+    rows = engine.map(lambda x: x @ axes - centre, given, count, scale, "Principal columns")
+    rows = engine.hops(rows, 2, "Averaging them")
+    rows = engine.hops(rows, hops, "Propagating them", residual=True) if hops else rows
+    return [rows], lambda rows: unit_rows(rows).mul_(PROPAGATED_LENGTH)
 
 
 def _spectral(engine: Engine, spectral: Spectral, count: int, hops: int, length: float) -> Part:
@@ -106,9 +129,12 @@ def _unaligned(
 ) -> Embedding:
     if (readout := model.readout) is None:
         return embed(engine, model.encoder, graph.x, settings)
-    widths, parts = readout.widths(model.encoder.width, settings.own_share), list[Part]()
+    widths, parts = readout.widths(model.encoder.width, settings), list[Part]()
     if readout.centre is not None:
-        parts.append(_encoded(engine, model, readout.centre[: widths.encoded], graph.x, settings.hops))
+        part = _encoded(engine, model, centre := readout.centre[: widths.encoded], graph.x, settings.hops)
+        parts.append(_with_alone(engine, part, model, centre, graph.x, readout.alone) if readout.alone else part)
+    if widths.propagated:
+        parts.append(_propagated(engine, model, readout.sides, graph.x, widths.propagated, settings.hops))
     if spectral and readout.ranking:
         parts.append(_ranking(engine, graph, spectral, widths.spectral, readout.ranking))
     elif spectral and widths.spectral:

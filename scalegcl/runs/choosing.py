@@ -12,7 +12,7 @@ from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.manifests import Check
 
 SAMPLED_SHARE, MOST_PAIRS, LEAST_PAIRS = 0.03, 3000, 100
-SURE = 3  # standard errors
+SURE, LEAST_HARM = 3, 0.005  # standard errors; AUC
 LIST_LENGTH, LEAST_RANK = 20, 16
 
 
@@ -44,13 +44,14 @@ class Judge:
         return best
 
     def check(self, space: Workspace, trained: Model, untrained: Model) -> Check | None:
-        """Users and items get the better lists. Elsewhere edges are only a proxy, so the harm must be beyond doubt."""
+        """Users and items get the better lists. Elsewhere edges are only a proxy, so harm must be sure, and large."""
         lists = bool(untrained.readout and untrained.readout.ranking)
         say("Checking what training bought, on held-out edges")
         ours, theirs = (self.scores(space, model, lists) for model in (trained, untrained))
         if not len(ours):
             return None
-        doubt = 0 if lists else SURE * (ours - theirs).std() / np.sqrt(len(ours) / 2)  # A pair is scored both ways.
+        error = (ours - theirs).std() / np.sqrt(len(ours) / 2)  # A pair is scored both ways.
+        doubt = 0 if lists else max(SURE * error, LEAST_HARM)
         return Check(
             score="ndcg" if lists else "auc",
             trained=float(ours.mean()),

@@ -88,6 +88,12 @@ def with_encoder(model: Model, trainer: Trainer) -> Model:
     return replace(model, encoder=encoder, readout=readout)
 
 
+def trained_model(untrained: Model, trainer: Trainer) -> Model:
+    """Only a trained encoder says more of a node alone than its features do."""
+    model, alone = with_encoder(untrained, trainer), trainer.settings.output.alone
+    return replace(model, readout=model.readout and replace(model.readout, alone=alone))
+
+
 def needs_encoder(space: Workspace, model: Model) -> bool:
     """Whether even the untrained model uses it. On spectral columns, random weights would only blur them."""
     if model.readout is None or model.readout.centre is not None:

@@ -218,8 +218,8 @@ class Comparison(TypedDict, total=False):
 
 
 GRAPH = Format("graph", 2, GraphManifest)
-RUN = Format("run", 2, RunManifest)
-MODEL = Format("model", 2, ModelManifest, sealed=False)
+RUN = Format("run", 3, RunManifest)
+MODEL = Format("model", 3, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
 CLASSIFIER = Format("classifier", 1, ClassifierManifest)
 EXPORT = Format("embeddings", 2, ExportManifest)

@@ -19,6 +19,7 @@ from scalegcl.runs import choosing, pipeline
 from scalegcl.runs.job import RunJob
 from scalegcl.sources import pyg_data
 from scalegcl.sources.prepare import load as load_graph
+from scalegcl.storage.location import Location
 from tests.processes import finish, fork, in_team
 from tests.runs.test_resume import die_at
 from tests.sources.tables.support import load
@@ -69,6 +70,23 @@ def test_the_parts_equal_dense_maths(tmp_path, monkeypatch, tiles):
     close(vectors(tmp_path), normalize(expected), 1e-4)
 
 
+@pytest.mark.parametrize("tiles", ["host", "disk"])
+def test_the_node_alone_and_the_propagated_features_equal_dense_maths(tmp_path, monkeypatch, tiles):
+    monkeypatch.setattr("scalegcl.planning.inference.MOST_ROWS", 16)
+    monkeypatch.setattr("scalegcl.planning.inference.MOST_COLUMNS", 5)
+    graph = small_graph(nodes=60, edges=200, features=12)
+    settings = {"encoder": {"width": 32, "layers": 1}, "output.spectral": 0, "evaluate.enabled": False}
+    settings |= {"embed": {"hops": 3, "own_share": 0, "propagated_share": 0.25}, "output.parts": True}
+    scalegcl.run(graph.folder, tmp_path, epochs=2, settings=settings | {"resources.tiles": tiles})
+    model, a = Model.of_run(tmp_path), normalised(dense(graph))
+    x, readout, far = scaled(model.encoder, graph.features), model.readout, torch.eye(60) + a.matrix_power(3)
+    h, alone = ((dense_encode(model.encoder, each, x) - readout.centre)[:, :24] for each in (a, torch.eye(60).double()))
+    principal = x @ readout.sides.axes[:, :8].double() - readout.sides.centre[:8]
+    parts = normalize(normalize(far @ h) + 0.35 * normalize(alone)), 0.8 * normalize(far @ a @ a @ principal)
+    close(vectors(tmp_path), normalize(torch.cat(parts, 1)), 1e-4)
+    assert Model.read(Location(tmp_path / "initial.safetensors")).readout.alone == 0
+
+
 def test_the_method_without_training_equals_dense_maths_and_finds_communities(tmp_path):
     pairs, settings = communities(120, 4, 4000), {"evaluate.enabled": False, "embed.own_share": 0, "output.spectral": 8}
     metrics = scalegcl.run(folder := graph_of(pairs), tmp_path, method="spectral", epochs=3, settings=settings)
@@ -116,13 +134,13 @@ def test_to_pyg_makes_its_own_spectral_columns(tmp_path):
     close(scalegcl.to_pyg(tmp_path)(None, data.edge_index), vectors(tmp_path), 1e-3)
 
 
-@pytest.mark.parametrize("harms", [False, True])
-def test_the_check_keeps_the_untrained_model_if_training_harms(cli, tmp_path, monkeypatch, harms):
+@pytest.mark.parametrize(("loss", "harms"), [(-0.2, False), (0.004, False), (0.2, True)])
+def test_the_check_keeps_the_untrained_model_if_training_harms(cli, tmp_path, monkeypatch, loss, harms):
     seen, scores = [], choosing.Judge.scores
 
     def spoiled(judge, space, model, lists):
         seen.append((space.graph.has_edges(judge.pairs).any(), len(judge.pairs)))
-        return scores(judge, space, model, lists) - (0.2 if (model.readout.centre is not None) == harms else 0)
+        return np.full_like(scores(judge, space, model, lists), 0.7) - (0 if model.readout.centre is None else loss)
 
     monkeypatch.setattr(choosing.Judge, "scores", spoiled)
     metrics = scalegcl.run(folder := graph_of(communities()), tmp_path / "run", settings=QUICK)

@@ -16,7 +16,7 @@ WIDTH_UP_TO_NODES = {2048: 50_000, 1024: 250_000, 512: 2_000_000}
 WALK_FROM_NODES, CHECK_UP_TO_NODES = 4000, 2_000_000
 SPECTRAL_BESIDE, MOST_SPECTRAL = 128, 1024
 ROLES_ONLY_LENGTH, OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 0.5, 12, 0.4
-DENSE_DEGREE = 8
+DENSE_DEGREE, ALONE = 8, 0.35
 PROJECTED_WIDTH, PROJECTED_STEPS, PROJECTED_OUTPUT = 512, 100, 1024
 HALF_TILES_FROM_NODES = 50_000
 
@@ -114,6 +114,11 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
     if shape.spectral or settings.is_untrained:
         usual = shape.spectral or shape.usual_spectral
         return recipe | {"output.spectral": _within(width, usual, MOST_SPECTRAL) if width_is_given else usual}
+    is_patchy = graph and (graph.types or graph.has_noise)  # Many of its nodes may have nothing of their own.
+    if settings.encoder.layers == 1 and not is_patchy:
+        recipe["output.alone"] = ALONE
+    if shape.projected:
+        recipe["embed.propagated_share"] = 0.25
     # Features that say nothing of the neighbours say nothing of the communities, and must not drown them.
     length = recipe["embed.own_length"] / 4
     if shape.features < FEW_FEATURES:  # They cannot say which community a node is in.

@@ -37,8 +37,8 @@ def _misfit(export: Location, model: Model, settings: EmbedSettings) -> str | No
         if model.alignment and old["model"] in model.alignment.fits:
             return None
         return f"{export} holds the vectors of another model ({old['model'][:8]}, and this is {model.id[:8]})."
-    now = settings.model_dump()
-    other = [f"embed.{key}={was}" for key, was in old["embed"].items() if key not in ROUNDING and was != now.get(key)]
+    now, then = settings.model_dump(), EmbedSettings().model_dump() | old["embed"]
+    other = [f"embed.{key}={was}" for key, was in then.items() if key not in ROUNDING and was != now.get(key)]
     return f"{export} holds vectors that were made with {', '.join(other)}." if other else None
 
 

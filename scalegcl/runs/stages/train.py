@@ -17,7 +17,7 @@ from scalegcl.planning.training import plan_training
 from scalegcl.report.verdict import model_warnings
 from scalegcl.runs.choosing import Judge, with_judge
 from scalegcl.runs.folder import RunFolder
-from scalegcl.runs.models import needs_encoder, untrained_model, with_encoder
+from scalegcl.runs.models import needs_encoder, trained_model, untrained_model, with_encoder
 from scalegcl.runs.refreshing import aligned
 from scalegcl.runs.spectra import in_basis, usage_for
 from scalegcl.runs.stages.base import Sizes, Stage
@@ -125,7 +125,7 @@ class Train(Stage):
         around = time.monotonic() - started
         fit(trainer, steps, self.checkpoint, telemetry)
         seconds, started = trainer.seconds, time.monotonic()
-        model = with_encoder(untrained, trainer) if steps else untrained
+        model = trained_model(untrained, trainer) if steps else untrained
         del trainer
         space.resources.device.release()
         check = judge.check(space, model, untrained) if judge and steps else None
