@@ -16,8 +16,10 @@ from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles
 from scalegcl.storage.ids import id_text, ids_to_numpy
 from scalegcl.storage.manifests import EXPORT, ExportFiles
 from scalegcl.storage.npy import header, raw
+from scalegcl.storage.uncached import let_go
 
 PADDED_FROM_BYTES, PADDED_FROM_RATIO = 2**23, 20  # Even ids of one length take four times their text.
+UNCACHED_FROM = 2**30  # bytes. A smaller export stays in the page cache, for whoever reads it next.
 
 
 def check_target(files: NpyFiles) -> None:
@@ -54,6 +56,7 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
     start, row_bytes = header(content.shape, content.precision), content.shape[1] * np.dtype(content.precision).itemsize
     vectors = files.vectors.resolved()
     pieces: dict[int, str] = {}  # by their first node
+    is_large = not vectors.remote and content.shape[0] * row_bytes >= UNCACHED_FROM
 
     def publish(stack: ExitStack, checksum: Checksum) -> None:
         """Write the ids, and mark the export as changing while `stack` swaps the files in."""
@@ -88,6 +91,8 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
                     if file:
                         file.write(raw(rows))
                         pieces[block[0]] = piece(raw(rows))
+                        if is_large:
+                            let_go(file)
             team.lead(lambda: publish(stack, [piece(start), *pieces.values()]))
         return
 
@@ -109,6 +114,8 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
                 file.seek(len(start) + content.position(block[0]) * row_bytes)
                 file.write(raw(rows))
                 pieces[block[0]] = piece(raw(rows))
+                if is_large:
+                    let_go(file)
             file.flush()
             os.fsync(file.fileno())
         for theirs in team.collect(pieces):

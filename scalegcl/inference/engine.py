@@ -5,7 +5,7 @@ so a hop reads no scales, and no value outgrows the largest input, which makes h
 """
 
 import io
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -31,7 +31,7 @@ from scalegcl.storage.npy import header, raw
 
 LARGE_PANEL = 2**25  # values
 CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.
-MOST_READERS = 4  # Each holds a tile.
+READERS = 4  # Each holds a tile.
 FINISHED = "finished"  # a file with the number of the last whole pass
 
 Written = Callable[[Span, Span], bool]
@@ -78,10 +78,9 @@ class Engine:
         return FeatureTiles(x, affine, self.scale_for(weighting), self.device)
 
     def _reading(self, matrix: Tiles, read: Callable[[Span], Result], places: list[Span]) -> Iterator[Result]:
-        """Files are read on several threads, since copying from the page cache keeps a core busy."""
-        threads = min(torch.get_num_threads(), MOST_READERS, len(places))
-        is_parallel = isinstance(matrix, FileTiles) and not self.device.is_card and threads > 1
-        return ordered_map(read, places, threads) if is_parallel else map(read, places)
+        """A disk is fastest with several reads waiting."""
+        is_parallel = isinstance(matrix, FileTiles) and len(places) > 1
+        return ordered_map(read, places, READERS) if is_parallel else map(read, places)
 
     def pieces(
         self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None
@@ -165,15 +164,12 @@ class Engine:
         return hop
 
     def _load(self, x: Tensor, matrix: Tiles, panel: Span, last_use: bool) -> None:
-        def load(block: Span) -> None:
-            tile = matrix.read(block, panel, last_use)
+        tiles = self._reading(matrix, lambda block: matrix.read(block, panel, last_use), self.blocks)
+        for block, tile in zip(self.blocks, trimming(tiles) if x.numel() >= LARGE_PANEL else tiles, strict=True):
             if self.ordered:
                 cpu.put_rows(x, self.ordered.places[slice(*block)], tile.to(x.dtype))
             else:
                 self.device.copy(x[slice(*block)], tile)
-
-        loads = self._reading(matrix, load, self.blocks)
-        deque(trimming(loads) if x.numel() >= LARGE_PANEL else loads, 0)
 
     def _tile(self, x: Tensor, block: Span) -> Tensor:
         return cpu.take_rows(x, self.ordered.places[slice(*block)]) if self.ordered else x[slice(*block)]

@@ -17,9 +17,8 @@ from scalegcl.base.sizes import Where
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.topology import Affine
 from scalegcl.machine.device import HOST, Device
-from scalegcl.storage.background import writing_behind
+from scalegcl.storage import uncached
 from scalegcl.storage.location import Location
-from scalegcl.storage.npy import raw
 
 OWN_PAGES_FROM, REMOVERS = 2**20, 4
 
@@ -129,20 +128,19 @@ class FileTiles(Tiles):
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
         file, shape = self.folder / self.name(rows, columns), (rows[1] - rows[0], columns[1] - columns[0])
-        data = file.read_bytes()
+        data = uncached.read(file)
         if len(data) != shape[0] * shape[1] * self.dtype.itemsize:
             raise InputError(f"{file} is truncated. Remove {self.folder.parent}, and run the same command again.")
-        return as_tensor(np.frombuffer(data, f"f{self.dtype.itemsize}").reshape(shape))
+        return as_tensor(data.view(f"f{self.dtype.itemsize}").reshape(shape))
 
     @contextmanager
     def writing(self) -> Iterator[Write]:
-        with writing_behind() as write:
+        with uncached.writing_behind() as write:
             yield lambda rows, columns, tile: write(
-                self.folder / self.name(rows, columns),
-                raw(self.device.put(tile.to(self.dtype), HOST).contiguous().numpy()),
+                self.folder / self.name(rows, columns), self.device.put(tile.to(self.dtype), HOST).numpy()
             )
 
     def discard(self) -> None:
-        # Most of the time goes to freeing their cached pages.
+        # Each removal waits for the disk.
         deque(ordered_map(Location.remove, (self.folder / name for name in self.folder.names()), REMOVERS), 0)
         self.folder.remove()

@@ -1,0 +1,77 @@
+"""Large files that are read once at most, past the page cache.
+
+Copying them through it takes longer than a fast disk does, and pushes the mapped graph out of memory.
+"""
+
+import fcntl
+import mmap
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from typing import IO, Any
+
+import numpy as np
+
+from scalegcl.storage.location import Location, publish_now
+
+WRITERS, PUBLISHERS = 4, 4  # A writer holds a copy of its file. A publisher only waits for the disk.
+DIRECT_FROM = 2**18
+
+Write = Callable[[Location, np.ndarray], None]
+
+
+def _whole_pages(size: int) -> np.ndarray:
+    """Bytes that start on a page, as direct transfers need."""
+    room = np.empty(size + mmap.PAGESIZE, np.uint8)
+    return room[-room.ctypes.data % mmap.PAGESIZE :][:size]
+
+
+def _direct(stream: IO[bytes], size: int) -> Any:
+    """The same file, with a buffer too small for so many bytes to pass through it."""
+    if size >= DIRECT_FROM and size % mmap.PAGESIZE == 0:
+        with suppress(AttributeError, OSError):  # Some systems and file systems have only the cached way.
+            fcntl.fcntl(stream, fcntl.F_SETFL, os.O_DIRECT)
+    return open(stream.fileno(), stream.mode, mmap.PAGESIZE, closefd=False)
+
+
+def read(file: Location) -> np.ndarray:
+    if file.remote or not file.exists():  # Asking makes NFS look again for what another host has written.
+        return np.frombuffer(file.read_bytes(), np.uint8)
+    data = _whole_pages(os.path.getsize(file))
+    with file.open() as stream, _direct(stream, len(data)) as source:
+        return data[: source.readinto(data.data)]
+
+
+@contextmanager
+def writing_behind() -> Iterator[Write]:
+    """Like `Location.write_bytes`, but it does not wait, and a file may appear as late as the block's end."""
+    writes: deque[Future[None]] = deque()
+    published: list[Future[None]] = []
+
+    def write_now(file: Location, data: np.ndarray) -> None:
+        with (
+            file.writing(lambda *paths: published.append(publishers.submit(publish_now, *paths))) as stream,
+            nullcontext(stream) if file.remote else _direct(stream, len(data)) as target,
+        ):
+            target.write(data.data)
+
+    def write(file: Location, array: np.ndarray) -> None:
+        if len(writes) >= WRITERS:
+            writes.popleft().result()
+        data = _whole_pages(array.nbytes)
+        data.view(array.dtype).reshape(array.shape)[:] = array
+        writes.append(writers.submit(write_now, file, data))
+
+    with ThreadPoolExecutor(PUBLISHERS) as publishers, ThreadPoolExecutor(WRITERS) as writers:
+        yield write
+    for each in (*writes, *published):
+        each.result()
+
+
+def let_go(stream: IO[bytes]) -> None:
+    """Start writing a local file's cached pages out, and drop those that are written."""
+    stream.flush()
+    with suppress(AttributeError):  # macOS
+        os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

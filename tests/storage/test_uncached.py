@@ -1,0 +1,56 @@
+import errno
+import fcntl
+import os
+
+import numpy as np
+import pytest
+
+from scalegcl.storage.location import Location
+from scalegcl.storage.uncached import DIRECT_FROM, let_go, read, writing_behind
+
+
+def test_every_file_is_whole_at_the_blocks_end(tmp_path):
+    buffer = np.empty(10, np.uint8)
+    with writing_behind() as write:
+        for number in range(20):
+            buffer[:] = number  # The caller may use its buffer again at once.
+            write(Location(tmp_path / "new" / str(number)), buffer)
+    written = {path.name: path.read_bytes() for path in (tmp_path / "new").iterdir()}
+    assert written == {str(number): bytes([number] * 10) for number in range(20)}
+
+
+def test_a_file_that_did_not_reach_the_disk_never_appears_and_is_reported(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="full"), writing_behind() as write:
+        write(Location(tmp_path / "tile"), np.ones(7))
+    assert not (tmp_path / "tile").exists()
+
+
+@pytest.mark.parametrize("refused", [False, True])
+@pytest.mark.parametrize("size", [0, 12, DIRECT_FROM, DIRECT_FROM + 4, 5 * DIRECT_FROM])
+def test_any_size_comes_back_as_it_was_also_where_direct_transfers_are_refused(tmp_path, monkeypatch, size, refused):
+    asked, control = [], fcntl.fcntl
+
+    def noted(*arguments):
+        asked.append(arguments[2])
+        if refused:
+            raise OSError(errno.EINVAL, "not here")
+        return control(*arguments)
+
+    monkeypatch.setattr(fcntl, "fcntl", noted)
+    values, file = np.random.default_rng(0).random((size // 4, 2), np.float32)[:, 1], Location(tmp_path / "tile")
+    with writing_behind() as write:
+        write(file, values)
+    assert file.read_bytes() == values.tobytes() == read(file).tobytes()
+    assert asked == ([os.O_DIRECT] * 2 if size in (DIRECT_FROM, 5 * DIRECT_FROM) else [])
+
+
+def test_letting_go_of_cached_pages_loses_none(tmp_path):
+    with open(tmp_path / "export", "wb") as stream:
+        for number in range(3):
+            stream.write(bytes([number]) * 5000)
+            let_go(stream)
+    assert (tmp_path / "export").read_bytes() == bytes([0] * 5000 + [1] * 5000 + [2] * 5000)
