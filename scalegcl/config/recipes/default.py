@@ -129,11 +129,12 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
     return recipe | ({"output.spectral": count, "embed.spectral_length": max(length, 0.5)} if dense else {})
 
 
-def _when_projected(settings: Settings, shape: Shape) -> dict[str, Any]:
+def _when_projected(settings: Settings, shape: Shape, own_length: float) -> dict[str, Any]:
     """Each such column holds a little of every feature, so a step teaches more."""
     steps = settings.steps_per_epoch(shape.nodes)
     rate = _within(1.5e-3 * PROJECTED_STEPS / min(steps, MOST_STEPS), 5e-4, 1.5e-3)
-    epochs = max(round(PROJECTED_STEPS / steps), 1)
+    # Where the node's own part is the longer one, the encoder's counts for little.
+    epochs = max(round(PROJECTED_STEPS * (2 if own_length < 1 else 1) / steps), 1)
     return {"train.epochs": epochs, "train.learning_rate": float(f"{rate:.2g}")}
 
 
@@ -155,4 +156,6 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
     structural = bool(shape.spectral or (graph and graph.has_noise))
     recipe |= _contrast(settings, shape, structural, recipe.get("train.max_steps", math.inf))
-    return merge({"ggd.feature_drop": 0.4}, recipe, _when_projected(settings, shape)) if shape.projected else recipe
+    if not shape.projected:
+        return recipe
+    return merge({"ggd.feature_drop": 0.4}, recipe, _when_projected(settings, shape, recipe.get("embed.own_length", 0)))
