@@ -9,13 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import zip_longest
+from itertools import product, zip_longest
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.base.parallel import Result, ordered_map, spans
+from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
 from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.graph.order import Renumbered
@@ -31,7 +31,7 @@ from scalegcl.storage.npy import header, raw
 
 LARGE_PANEL = 2**25  # values
 CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.
-READERS = 4  # Each holds a tile.
+TILES_AHEAD = 6
 FINISHED = "finished"  # a file with the number of the last whole pass
 
 Written = Callable[[Span, Span], bool]
@@ -77,18 +77,25 @@ class Engine:
     def features(self, x: Tensor, affine: Affine, weighting: Weighting = "gcn") -> Tiles:
         return FeatureTiles(x, affine, self.scale_for(weighting), self.device)
 
-    def _reading(self, matrix: Tiles, read: Callable[[Span], Result], places: list[Span]) -> Iterator[Result]:
-        """A disk is fastest with several reads waiting."""
-        is_parallel = isinstance(matrix, FileTiles) and len(places) > 1
-        return ordered_map(read, places, READERS) if is_parallel else map(read, places)
+    def _panel(self, matrix: Tiles, panel: Span, last_use: bool) -> Iterator[Tensor]:
+        for number, block in enumerate(self.blocks):
+            matrix.expect((coming, panel) for coming in self.blocks[number : number + TILES_AHEAD])
+            yield matrix.read(block, panel, last_use)
+
+    def _block(self, matrix: Tiles, block: Span, last_use: bool, only: Tensor | None) -> Iterator[Tensor]:
+        panels = self.panels(matrix.width)
+        if only is not None:
+            return (matrix.some(block, panel, only) for panel in panels)
+        number = block[0] // self.layout.rows
+        matrix.expect(product(self.blocks[number : number + 2], panels))
+        return (matrix.read(block, panel, last_use) for panel in panels)
 
     def pieces(
         self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None
     ) -> Iterator[Tensor]:
         """A block of the matrix, or just its rows `only`, in float32 and without its scale, a few rows at a time."""
         wanted, panels = slice(None) if only is None else only, self.panels(matrix.width)
-        read = self._reading(matrix, lambda panel: matrix.read(block, panel, last_use)[wanted], panels)
-        tiles = [self.device.put(tile) for tile in read]
+        tiles = [self.device.put(tile) for tile in self._block(matrix, block, last_use, only)]
         scale = None if matrix.scale is None else matrix.scale[slice(*block)][wanted, None]
         for start, stop in spans(len(tiles[0]), self.layout.rows if self.device.is_card else CPU_PIECE_ROWS):
             piece = torch.empty(stop - start, matrix.width, device=self.device.place)
@@ -164,7 +171,7 @@ class Engine:
         return hop
 
     def _load(self, x: Tensor, matrix: Tiles, panel: Span, last_use: bool) -> None:
-        tiles = self._reading(matrix, lambda block: matrix.read(block, panel, last_use), self.blocks)
+        tiles = self._panel(matrix, panel, last_use)
         for block, tile in zip(self.blocks, trimming(tiles) if x.numel() >= LARGE_PANEL else tiles, strict=True):
             if self.ordered:
                 cpu.put_rows(x, self.ordered.places[slice(*block)], tile.to(x.dtype))
@@ -226,10 +233,11 @@ class Engine:
                             out.add_(x, alpha=shifts[number])
                         x, out = out, x
                         meter.advance()
+                    given = self._panel(matrix, panel, not keep)
                     for block in trimming(self.blocks) if large else self.blocks:
                         tile = self._tile(x, block)
                         if residual:
-                            tile += self.device.put(matrix.read(block, panel, not keep))
+                            tile += self.device.put(next(given))
                         write(block, panel, tile)
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)

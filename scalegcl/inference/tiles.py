@@ -3,7 +3,8 @@
 import mmap
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -20,9 +21,10 @@ from scalegcl.machine.device import HOST, Device
 from scalegcl.storage import uncached
 from scalegcl.storage.location import Location
 
-OWN_PAGES_FROM, REMOVERS = 2**20, 4
+OWN_PAGES_FROM, READERS, REMOVERS = 2**20, 4, 4
 
 Span = tuple[int, int]
+Place = tuple[Span, Span]
 Write = Callable[[Span, Span, Tensor], None]  # a tile, by its rows and columns
 
 
@@ -43,6 +45,13 @@ class Tiles(ABC):
 
     @abstractmethod
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor: ...
+
+    def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
+        """These rows of a tile."""
+        return self.read(rows, columns)[only]
+
+    def expect(self, places: Iterable[Place]) -> None:  # noqa: B027
+        """These tiles will be read next."""
 
     def discard(self) -> None:  # noqa: B027
         """Give back what `last_use` has not."""
@@ -121,17 +130,29 @@ class FileTiles(Tiles):
     def __init__(self, width: int, scale: Tensor | None, dtype: torch.dtype, device: Device, folder: Location) -> None:
         super().__init__(width, scale)
         self.dtype, self.device, self.folder = dtype, device, folder
+        self._readers, self._coming = ThreadPoolExecutor(READERS), dict[Place, Future[Tensor]]()
 
     @staticmethod
     def name(rows: Span, columns: Span) -> str:
         return f"{rows[0]}-{columns[0]}.tile"
 
-    def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
+    def _tile(self, rows: Span, columns: Span, read: Callable[[Location], np.ndarray] = uncached.read) -> Tensor:
         file, shape = self.folder / self.name(rows, columns), (rows[1] - rows[0], columns[1] - columns[0])
-        data = uncached.read(file)
-        if len(data) != shape[0] * shape[1] * self.dtype.itemsize:
+        if file.exists() and file.size() != shape[0] * shape[1] * self.dtype.itemsize:
             raise InputError(f"{file} is truncated. Remove {self.folder.parent}, and run the same command again.")
-        return as_tensor(data.view(f"f{self.dtype.itemsize}").reshape(shape))
+        return as_tensor(read(file).view(f"f{self.dtype.itemsize}").reshape(shape))
+
+    def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
+        coming = self._coming.pop((rows, columns), None)
+        return coming.result() if coming else self._tile(rows, columns)
+
+    def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
+        if self.folder.remote:
+            return super().some(rows, columns, only)
+        return self._tile(rows, columns, lambda file: np.memmap(file.url, mode="r"))[only]
+
+    def expect(self, places: Iterable[Place]) -> None:
+        self._coming = {each: self._coming.get(each) or self._readers.submit(self._tile, *each) for each in places}
 
     @contextmanager
     def writing(self) -> Iterator[Write]:
@@ -141,6 +162,7 @@ class FileTiles(Tiles):
             )
 
     def discard(self) -> None:
+        self._readers.shutdown(cancel_futures=True)
         # Each removal waits for the disk.
         deque(ordered_map(Location.remove, (self.folder / name for name in self.folder.names()), REMOVERS), 0)
         self.folder.remove()

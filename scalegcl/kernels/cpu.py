@@ -15,6 +15,7 @@ from scalegcl.kernels.vectors import LINE_BYTES
 
 _ABSENT = np.empty(0, np.float32)
 _SPREAD_TASKS = 64  # Fixed, so that the order of the partial sums does not depend on the threads.
+ROUND = 128
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -121,6 +122,17 @@ def spread(
     (sums, slope_sums), applied = torch.zeros(2, _SPREAD_TASKS, x.shape[1]), _activation(activation, x.shape[1])
     numba_code.spread(_array(grad), *transposed, _array(x), *applied, *map(_array, (out, sums, slope_sums)))
     return (sums.sum(0), slope_sums.sum().view(1)) if activation else (None, None)
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b. On AMD's cores oneDNN is twice as fast as MKL, which torch would take, but it keeps code for each shape.
+
+    So it gets only the round shapes that recur, those of whole batches and pieces, and not those of a sample.
+    """
+    is_round = all(size >= ROUND and size % ROUND == 0 for size in (*a.shape, b.shape[1]))
+    if not is_round or a.dtype != torch.float32 or not torch.backends.mkldnn.is_available():
+        return a @ b
+    return torch.ops.mkldnn._linear_pointwise(a.detach(), b.detach().T, None, "none", [], "")
 
 
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:

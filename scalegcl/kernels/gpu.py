@@ -153,6 +153,10 @@ def fused_backward(
     return matrix_parts.sum(0), *_added(parts)
 
 
+def product(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
     h, bias = h.addmm_(x, matrix.to(h.dtype)), bias.to(h.dtype)
     return h.add_(bias) if mass is None else h.addr_(mass.to(h.dtype), bias)

@@ -17,6 +17,11 @@ def empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None
     return kernels.backend(like).empty(shape, dtype or like.dtype, like.device)
 
 
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b, in a's precision."""
+    return _Product.apply(a, b.to(a.dtype))
+
+
 def block_sum(x: Tensor, block: Block) -> Tensor:
     return _BlockSum.apply(x, None, None, block, False)
 
@@ -42,6 +47,18 @@ def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor 
 
 def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None = None) -> Tensor:
     return _Propagate.apply(x, topology, drop)
+
+
+class _Product(Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        ctx.save_for_backward(a, b)
+        return kernels.backend(a).product(a, b)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        (a, b), (for_a, for_b), times = ctx.saved_tensors, ctx.needs_input_grad, kernels.backend(grad).product
+        return times(grad, b.T) if for_a else None, times(a.T, grad) if for_b else None
 
 
 class _BlockSum(Function):

@@ -37,6 +37,8 @@ class Kernels(Protocol):
     ) -> tuple[Tensor | None, Tensor | None]:
         """Write the gradient of `aggregate` for x to `out`, and return those for an activation's bias and slope."""
 
+    def product(self, a: Tensor, b: Tensor) -> Tensor: ...
+
     def add_affine(self, h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
         """h + x @ matrix + bias, with gradients. Row i gets the bias mass[i] times. It may overwrite h."""
 

@@ -123,7 +123,7 @@ def add_rows(total: Array, x: Array, rows: Array, start: int, weights: Array, ah
 
 @njit(inline="always")
 def rows_ahead(x: Array) -> int:
-    return min(max(AHEAD_BYTES // (x.shape[1] * x.itemsize), 8), 64)
+    return min(max(AHEAD_BYTES // (x.shape[1] * x.itemsize), 8), 128)
 
 
 @njit(inline="always")

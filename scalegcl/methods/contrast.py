@@ -9,6 +9,7 @@ from torch import Tensor
 from scalegcl.base.parallel import spans
 from scalegcl.base.settings import Settings
 from scalegcl.graph.store import Shape
+from scalegcl.kernels.ops import product
 from scalegcl.machine.device import Device
 from scalegcl.sampling.loader import Batch
 
@@ -43,7 +44,7 @@ def contrastive_loss(batch: Batch, a: Tensor, b: Tensor, temperature: float) -> 
         blocks = [(first + start, first + stop) for start, stop in spans(2 * len(own), size)]
 
         def exponentials(start: int, stop: int) -> Tensor:
-            block = (rows[start:stop] / temperature @ rows.T).sub_(1 / temperature).exp_()
+            block = product(rows[start:stop] / temperature, rows.T).sub_(1 / temperature).exp_()
             block.diagonal(start).zero_()
             return block
 
@@ -55,7 +56,7 @@ def contrastive_loss(batch: Batch, a: Tensor, b: Tensor, temperature: float) -> 
         inverse = batch.gather(sums).flatten().reciprocal()
         for start, stop in blocks:
             block = kept.pop(0) if kept else exponentials(start, stop)
-            pull[start:stop] = block.mul_(inverse[start:stop, None] + inverse) @ rows
+            pull[start:stop] = product(block.mul_(inverse[start:stop, None] + inverse), rows)
 
     pulled = (own * pull.view(-1, 2, own.shape[2])[batch.own]).sum((1, 2)) / temperature
     denominators = sums.log().sum(1) + 2 / temperature + (pulled - pulled.detach())

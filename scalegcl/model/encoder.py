@@ -6,6 +6,7 @@ full-batch and tiled computation.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -14,7 +15,7 @@ from torch.nn.functional import layer_norm
 
 from scalegcl.base.settings import EncoderSettings
 from scalegcl.graph.adjacency import Weighting
-from scalegcl.kernels.ops import activate, add_affine
+from scalegcl.kernels import ops
 from scalegcl.model.scaling import Scaling
 from scalegcl.model.shapes import LayerShape, layer_shapes
 
@@ -40,8 +41,8 @@ class Layer(nn.Module):
         self.skip_bias: Any = nn.Parameter(torch.zeros(outputs)) if shape.skip else None
 
     def forward(self, summed: Tensor, own: Any) -> Tensor:
-        h = self.activated(summed @ self.matrix.to(summed.dtype), lambda matrix: own @ matrix.to(own.dtype))
-        return h if self.skip is None else add_affine(h, own, self.skip, self.skip_bias)
+        h = self.activated(ops.product(summed, self.matrix), partial(ops.product, own))
+        return h if self.skip is None else ops.add_affine(h, own, self.skip, self.skip_bias)
 
     def activated(self, product: Tensor, own_times: Callable[[Tensor], Tensor]) -> Tensor:
         """The layer without its skip, given summed @ matrix."""
@@ -50,7 +51,7 @@ class Layer(nn.Module):
             h = h + own_times(self.root)
         if self.norm is not None:
             h = layer_norm(h.float() + bias, bias.shape, self.norm.weight).to(dtype)
-        return activate(h, bias if self.norm is None else self.norm.bias, self.slope)
+        return ops.activate(h, bias if self.norm is None else self.norm.bias, self.slope)
 
 
 class Pass(Protocol[Rows, Output]):

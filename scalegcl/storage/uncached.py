@@ -37,7 +37,7 @@ def _direct(stream: IO[bytes], size: int) -> Any:
 
 
 def read(file: Location) -> np.ndarray:
-    if file.remote or not file.exists():  # Asking makes NFS look again for what another host has written.
+    if file.remote:
         return np.frombuffer(file.read_bytes(), np.uint8)
     data = _whole_pages(os.path.getsize(file))
     with file.open() as stream, _direct(stream, len(data)) as source:

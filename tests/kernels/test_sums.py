@@ -116,3 +116,12 @@ def test_gather_features_across_the_cpus_tasks():
     shift, gain = normal(107, seed=2), normal(107, seed=3)
     actual = kernels.backend(x).gather_features(x, index, weight, Affine(shift, gain), torch.float32)
     close(actual, (weight.double()[:, :, None] * ((x - shift) * gain)[index.long()]).sum(1))
+
+
+@pytest.mark.parametrize("shape", [(256, 128, 384), (128, 128, 128), (257, 128, 128), (0, 128, 128)])
+def test_a_product_and_its_gradients_equal_torchs(shape):
+    a, b = (torch.randn(size, requires_grad=True) for size in (shape[:2], shape[1:]))
+    weights, results = torch.randn(shape[::2]), []
+    for out in (ops.product(a, b), (a.double() @ b.double()).float()):
+        results.append([out, *torch.autograd.grad(out, (a, b), weights)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
