@@ -35,6 +35,10 @@ class Embedding:
     join: Callable[..., Tensor]
     normalised: bool = False
 
+    def __post_init__(self) -> None:
+        if not self.engine.device.is_card:
+            self.engine.rest()  # Whatever reads the rows needs that memory.
+
     @classmethod
     def of(cls, engine: Engine, matrix: Tiles, normalised: bool = False) -> "Embedding":
         return cls(engine, (matrix,), matrix.width, lambda rows: rows, normalised)

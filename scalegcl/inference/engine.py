@@ -182,10 +182,8 @@ class Engine:
         return cpu.take_rows(x, self.ordered.places[slice(*block)]) if self.ordered else x[slice(*block)]
 
     def _buffers(self, size: int) -> list[Tensor]:
-        """Two panels. A card keeps them for all passes: tiles would settle in a freed one, and split it for good."""
-        if not self.device.is_card or not size:
-            return [empty((size,), self._scale, self.layout.dtype) for _ in range(2)]
-        if not self._workspace:
+        """Two panels, for all passes. On a card, tiles would settle in a freed one, and split it for good."""
+        if size and not self._workspace:
             self.device.release()
             whole = (self.num_nodes * self.layout.columns,)
             self._workspace = [empty(whole, self._scale, self.layout.dtype) for _ in range(2)]

@@ -22,6 +22,7 @@ from scalegcl.storage import uncached
 from scalegcl.storage.location import Location
 
 OWN_PAGES_FROM, READERS, REMOVERS = 2**20, 4, 4
+ROWS_A_SEEK = 2**11  # Reading so many in a row takes about as long as finding one.
 
 Span = tuple[int, int]
 Place = tuple[Span, Span]
@@ -147,9 +148,8 @@ class FileTiles(Tiles):
         return coming.result() if coming else self._tile(rows, columns)
 
     def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
-        if self.folder.remote:
-            return super().some(rows, columns, only)
-        return self._tile(rows, columns, lambda file: np.memmap(file.url, mode="r"))[only]
+        is_sparse = len(only) * ROWS_A_SEEK < rows[1] - rows[0] and not self.folder.remote
+        return self._tile(rows, columns, uncached.mapped if is_sparse else uncached.read)[only]
 
     def expect(self, places: Iterable[Place]) -> None:
         self._coming = {each: self._coming.get(each) or self._readers.submit(self._tile, *each) for each in places}

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit, prange, uint64
 
 from scalegcl.kernels.hashing import COIN_BITS, FEISTEL_ROUNDS, GOLDEN, MIX_1, MIX_2
-from scalegcl.kernels.vectors import add_rows, prefetch_row, rows_ahead, store_row
+from scalegcl.kernels.vectors import add_rows, plain_row, prefetch_row, rows_ahead, store_row
 
 Array = np.ndarray
 serial: Any = njit(cache=True, nogil=True, fastmath={"contract"})
@@ -295,9 +295,13 @@ def _propagate_rows(
 ) -> None:
     one, ahead = np.float32(1), rows_ahead(x)
     weights[:] = boost
+    is_plain = not (threshold or len(right) or len(edge_weights) or x.shape[1] % 32) and boost == 1
     for row in range(low, high):
         v, stop = first + row, indptr[row + 1]
         long = stop - indptr[row] > LONG_ROW
+        if is_plain and not long:
+            plain_row(out, row, x, indices, indptr[row], stop, v if loops else -1, left[row], ahead)
+            continue
         total[:] = 0
         if long:
             carried[:] = 0

@@ -80,6 +80,37 @@ def _adder(lanes: int) -> Any:
     return add
 
 
+def _averager(lanes: int) -> Any:
+    """`plain_row` for the columns from c to c + lanes."""
+
+    @intrinsic
+    def average(_: Any, out: Any, x: Any, rows: Any, places: Any, factor: Any, c: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            row, start, stop, own, ahead = cgutils.unpack_tuple(builder, args[3])
+            stored, floats = _vector(x, lanes), ir.VectorType(ir.FloatType(), lanes)
+
+            def source(e: Any, column: int = 0) -> Any:
+                u = builder.sext(builder.load(_cell(context, builder, rows, args[2], e)), e.type)
+                return _cell(context, builder, x, args[1], u, builder.add(args[5], e.type(column)))
+
+            def add(cell: Any) -> None:
+                builder.store(builder.fadd(builder.load(running), _load(builder, cell, stored)), running)
+
+            running = cgutils.alloca_once_value(builder, floats(None))
+            with cgutils.for_range(builder, stop, start) as loop:
+                for column in range(0, lanes, 8 * LINE_BYTES // x.dtype.bitwidth):
+                    _ask_for(builder, source(builder.add(loop.index, ahead), column))
+                add(source(loop.index))
+            with builder.if_then(builder.icmp_signed(">=", own, own.type(0))):
+                add(_cell(context, builder, x, args[1], own, args[5]))
+            value = builder.fmul(builder.load(running), _repeat(builder, args[4], lanes))
+            _save(builder, value, _cell(context, builder, out, args[0], row, args[5]), _vector(out, lanes))
+
+        return types.void(out, x, rows, types.UniTuple(types.int64, 5), types.float32, types.int64), emit
+
+    return average
+
+
 def _storer(lanes: int) -> Any:
     """out[row, c : c + lanes] = factor · total[c : c + lanes]."""
 
@@ -96,6 +127,7 @@ def _storer(lanes: int) -> Any:
 
 
 _add_64, _add_32, _add_8, _add_1 = map(_adder, (64, 32, 8, 1))
+_average_64, _average_32 = map(_averager, (64, 32))
 _store_8, _store_1 = map(_storer, (8, 1))
 
 
@@ -119,6 +151,21 @@ def add_rows(total: Array, x: Array, rows: Array, start: int, weights: Array, ah
         _add_8(total, x, rows, start, weights, ahead, c)
     for c in range(width // 8 * 8, width):
         _add_1(total, x, rows, start, weights, ahead, c)
+
+
+@njit(inline="always")
+def plain_row(
+    out: Array, row: int, x: Array, rows: Array, start: int, stop: int, own: int, factor: float, ahead: int
+) -> None:
+    """out[row] = factor · (the sum of x[rows[start:stop]], and x[own] unless own is -1), for a multiple of 32 columns.
+
+    With so few instructions between its reads, a core keeps more of them on their way.
+    """
+    places, width = (row, start, stop, own, min(ahead, len(rows) - stop)), x.shape[1]
+    for c in range(0, width // 64 * 64, 64):
+        _average_64(out, x, rows, places, factor, c)
+    if width & 32:
+        _average_32(out, x, rows, places, factor, width - 32)
 
 
 @njit(inline="always")

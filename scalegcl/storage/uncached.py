@@ -44,6 +44,14 @@ def read(file: Location) -> np.ndarray:
         return data[: source.readinto(data.data)]
 
 
+def mapped(file: Location) -> np.ndarray:
+    """A local file, of which only the pages that are used are read."""
+    with file.open() as stream:
+        pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    pages.madvise(mmap.MADV_RANDOM)
+    return np.frombuffer(pages, np.uint8)
+
+
 @contextmanager
 def writing_behind() -> Iterator[Write]:
     """Like `Location.write_bytes`, but it does not wait, and a file may appear as late as the block's end."""

@@ -5,9 +5,10 @@ import torch
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
-from scalegcl.inference.tiles import Layout
+from scalegcl.inference.tiles import FileTiles, Layout
 from scalegcl.machine.device import CPU
 from scalegcl.runs.trainers import new_encoder
+from scalegcl.storage.location import Location
 from tests.sampling.test_views import ENCODERS
 from tests.support import (
     close,
@@ -84,3 +85,17 @@ def test_training_and_inference_take_their_degrees_from_the_adjacency_alone(monk
     close(trainer.loader.batch(0).view().encode(encoder), expected)
     z = embedding.embed(engine_for(space, Layout(7, 3, "host")), encoder, graph.x, space.settings.embed)
     close(z.take(np.arange(40)), expected)
+
+
+@pytest.mark.parametrize("only", [[5, 9000], range(0, 2**14, 3)])
+def test_a_tile_file_gives_a_few_rows_or_many(tmp_path, only):
+    tiles, place, values = (
+        FileTiles(8, None, torch.float32, CPU, Location(tmp_path)),
+        ((0, 2**14), (0, 8)),
+        torch.rand(2**14, 8),
+    )
+    with tiles.writing() as write:
+        write(*place, values)
+    assert torch.equal(tiles.some(*place, torch.tensor(only)), values[list(only)])
+    tiles.expect([place, ((2**14, 2**15), (0, 8))])  # Another worker may not have written that one.
+    assert torch.equal(tiles.read(*place), values)

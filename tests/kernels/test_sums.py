@@ -125,3 +125,14 @@ def test_a_product_and_its_gradients_equal_torchs(shape):
     for out in (ops.product(a, b), (a.double() @ b.double()).float()):
         results.append([out, *torch.autograd.grad(out, (a, b), weights)])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("width", [32, 64, 160])
+@pytest.mark.parametrize("weighting", ["mean", "looped mean"])
+def test_plain_means_of_round_widths_have_the_bits_of_any_other_width(dtype, width, weighting):
+    a = adjacency(random_edges(40, 300), 44)
+    topology, x = topology_of(a, weighting), normal(44, width + 1).to(dtype)
+    ours, usual = (cpu.propagate(topology, each, None, torch.empty_like(each)) for each in (x[:, 1:].clone(), x))
+    assert torch.equal(ours, usual[:, 1:])
+    close(ours.float(), normalised(a + (weighting != "mean") * torch.eye(44), "mean") @ x[:, 1:].double(), 2e-3)

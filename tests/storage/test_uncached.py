@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from scalegcl.storage.location import Location
-from scalegcl.storage.uncached import DIRECT_FROM, let_go, read, writing_behind
+from scalegcl.storage.uncached import DIRECT_FROM, let_go, mapped, read, writing_behind
 
 
 def test_every_file_is_whole_at_the_blocks_end(tmp_path):
@@ -45,6 +45,7 @@ def test_any_size_comes_back_as_it_was_also_where_direct_transfers_are_refused(t
     with writing_behind() as write:
         write(file, values)
     assert file.read_bytes() == values.tobytes() == read(file).tobytes()
+    assert not size or mapped(file).tobytes() == values.tobytes()
     assert asked == ([os.O_DIRECT] * 2 if size in (DIRECT_FROM, 5 * DIRECT_FROM) else [])
 
 
