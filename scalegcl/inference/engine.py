@@ -19,8 +19,8 @@ from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
 from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.graph.order import Renumbered
+from scalegcl.inference.panels import Hopper
 from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write
-from scalegcl.kernels import cpu
 from scalegcl.kernels.ops import empty
 from scalegcl.kernels.topology import Affine, Topology
 from scalegcl.machine.allocator import release_memory, trimming
@@ -49,7 +49,7 @@ class Engine:
         scratch: Location,
         ordered: Renumbered | None = None,
     ) -> None:
-        self.ordered = ordered  # With it, a panel's rows lie by community, so a hop finds them in the cache.
+        self.ordered = ordered
         self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
         self.num_nodes, self.blocks = adjacency.num_nodes, spans(adjacency.num_nodes, layout.rows)
         self.adjacency = adjacency if layout.streamed_edges else adjacency.moved(device.put)
@@ -158,29 +158,6 @@ class Engine:
         self.team.lead(finish)
         return stored
 
-    def _hopper(self, means: Topology) -> Callable[[Tensor, Tensor], None]:
-        means = self.ordered.topology(means) if self.ordered else means
-        visits = means.spans(self.layout.streamed_edges) if self.layout.streamed_edges else []
-
-        def hop(x: Tensor, out: Tensor) -> None:
-            if not visits:
-                self.device.kernels.propagate(means, x, None, out)
-            for start, stop in visits:
-                self.device.kernels.propagate(means.rows(start, stop).moved(self.device.put), x, None, out[start:stop])
-
-        return hop
-
-    def _load(self, x: Tensor, matrix: Tiles, panel: Span, last_use: bool) -> None:
-        tiles = self._panel(matrix, panel, last_use)
-        for block, tile in zip(self.blocks, trimming(tiles) if x.numel() >= LARGE_PANEL else tiles, strict=True):
-            if self.ordered:
-                cpu.put_rows(x, self.ordered.places[slice(*block)], tile.to(x.dtype))
-            else:
-                self.device.copy(x[slice(*block)], tile)
-
-    def _tile(self, x: Tensor, block: Span) -> Tensor:
-        return cpu.take_rows(x, self.ordered.places[slice(*block)]) if self.ordered else x[slice(*block)]
-
     def _buffers(self, size: int) -> list[Tensor]:
         """Two panels, for all passes. On a card, tiles would settle in a freed one, and split it for good."""
         if size and not self._workspace:
@@ -218,25 +195,25 @@ class Engine:
             if large := size >= LARGE_PANEL:
                 release_memory()  # What the dense pass has freed would otherwise count against the panels.
             buffers = self._buffers(size)
-            hop = self._hopper(means or self.adjacency.normalised("mean" if matrix.scale is None else "looped mean"))
+            topology = means or self.adjacency.normalised("mean" if matrix.scale is None else "looped mean")
+            hopper = Hopper(topology, self.blocks, self.device, self.ordered, self.layout.streamed_edges)
+            each: Callable[[Iterator[Tensor]], Iterator[Tensor]] = trimming if large else iter
             with track(label, len(panels) * count, "hops") as meter:
+
+                def done() -> None:
+                    self.team.check_stop()
+                    meter.advance()
+
                 for panel in panels:
                     width = panel[1] - panel[0]
-                    x, out = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
-                    self._load(x, matrix, panel, not (keep or residual))
-                    for number in range(count):
-                        self.team.check_stop()
-                        hop(x, out)
-                        if shifts:
-                            out.add_(x, alpha=shifts[number])
-                        x, out = out, x
-                        meter.advance()
-                    given = self._panel(matrix, panel, not keep)
-                    for block in trimming(self.blocks) if large else self.blocks:
-                        tile = self._tile(x, block)
-                        if residual:
-                            tile += self.device.put(next(given))
-                        write(block, panel, tile)
+                    x, spare = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
+                    hopper.load(x, each(self._panel(matrix, panel, not (keep or residual))))
+                    tiles, given = (
+                        hopper.tiles(x, spare, shifts or [0] * count, done),
+                        self._panel(matrix, panel, not keep),
+                    )
+                    for block, tile in zip(self.blocks, each(tiles), strict=True):
+                        write(block, panel, tile.add_(self.device.put(next(given))) if residual else tile)
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
 

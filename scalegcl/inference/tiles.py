@@ -26,7 +26,9 @@ ROWS_A_SEEK = 2**11  # Reading so many in a row takes about as long as finding o
 
 Span = tuple[int, int]
 Place = tuple[Span, Span]
-Write = Callable[[Span, Span, Tensor], None]  # a tile, by its rows and columns
+Write = Callable[
+    [Span, Span, Tensor], None
+]  # a tile, by its rows and columns. One on the host must not change afterwards.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The kernels on the CPU, on Numba's threads."""
 
 from math import prod
+from mmap import PAGESIZE
 
 import numba
 import numpy as np
@@ -11,7 +12,6 @@ from scalegcl.kernels import numba_code
 from scalegcl.kernels.hashing import feistel_sides
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Activation, Affine, Block, Topology
-from scalegcl.kernels.vectors import LINE_BYTES
 
 _ABSENT = np.empty(0, np.float32)
 _SPREAD_TASKS = 64  # Fixed, so that the order of the partial sums does not depend on the threads.
@@ -23,8 +23,8 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     size = prod(shape) * dtype.itemsize
     if size < 2**22:
         return torch.empty(shape, dtype=dtype)
-    raw = np.empty(size + LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % LINE_BYTES
+    raw = np.empty(size + PAGESIZE, np.uint8)
+    start = -raw.ctypes.data % PAGESIZE  # A disk can then take it without a copy.
     storage = torch.from_numpy(raw[start : start + size]).untyped_storage()
     return torch.empty(0, dtype=dtype).set_(storage).resize_(shape)  # Autograd forbids writing to a view.
 

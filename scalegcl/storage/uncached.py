@@ -15,8 +15,9 @@ from typing import IO, Any
 import numpy as np
 
 from scalegcl.storage.location import Location, publish_now
+from scalegcl.storage.npy import raw
 
-WRITERS, PUBLISHERS = 4, 4  # A writer holds a copy of its file. A publisher only waits for the disk.
+WRITERS, PUBLISHERS = 4, 4  # A writer holds its file's content. A publisher only waits for the disk.
 DIRECT_FROM = 2**18
 
 Write = Callable[[Location, np.ndarray], None]
@@ -54,7 +55,7 @@ def mapped(file: Location) -> np.ndarray:
 
 @contextmanager
 def writing_behind() -> Iterator[Write]:
-    """Like `Location.write_bytes`, but it does not wait, and a file may appear as late as the block's end."""
+    """Like `Location.write_bytes`, but a file may appear as late as the block's end. Its array must not change."""
     writes: deque[Future[None]] = deque()
     published: list[Future[None]] = []
 
@@ -68,8 +69,10 @@ def writing_behind() -> Iterator[Write]:
     def write(file: Location, array: np.ndarray) -> None:
         if len(writes) >= WRITERS:
             writes.popleft().result()
-        data = _whole_pages(array.nbytes)
-        data.view(array.dtype).reshape(array.shape)[:] = array
+        data = np.asarray(raw(array))
+        if data.ctypes.data % mmap.PAGESIZE:
+            data, given = _whole_pages(len(data)), data
+            data[:] = given
         writes.append(writers.submit(write_now, file, data))
 
     with ThreadPoolExecutor(PUBLISHERS) as publishers, ThreadPoolExecutor(WRITERS) as writers:

@@ -10,11 +10,9 @@ from scalegcl.storage.uncached import DIRECT_FROM, let_go, mapped, read, writing
 
 
 def test_every_file_is_whole_at_the_blocks_end(tmp_path):
-    buffer = np.empty(10, np.uint8)
     with writing_behind() as write:
         for number in range(20):
-            buffer[:] = number  # The caller may use its buffer again at once.
-            write(Location(tmp_path / "new" / str(number)), buffer)
+            write(Location(tmp_path / "new" / str(number)), np.full(10, number, np.uint8))
     written = {path.name: path.read_bytes() for path in (tmp_path / "new").iterdir()}
     assert written == {str(number): bytes([number] * 10) for number in range(20)}
 

@@ -1,0 +1,55 @@
+"""Hops on one panel of columns, from its tiles to new ones."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from torch import Tensor
+
+from scalegcl.graph.order import Renumbered
+from scalegcl.inference.tiles import Span
+from scalegcl.kernels import cpu
+from scalegcl.kernels.ops import empty
+from scalegcl.kernels.topology import Topology
+from scalegcl.machine.device import Device
+
+
+class Hopper:
+    """With `ordered`, a panel's rows lie by community, so a hop finds them in the cache."""
+
+    def __init__(
+        self, means: Topology, blocks: list[Span], device: Device, ordered: Renumbered | None, streamed_edges: int
+    ) -> None:
+        self.means = ordered.topology(means) if ordered else means
+        self.blocks, self.device, self.ordered = blocks, device, ordered
+        self.visits = self.means.spans(streamed_edges) if streamed_edges else []
+
+    def load(self, x: Tensor, tiles: Iterable[Tensor]) -> None:
+        for block, tile in zip(self.blocks, tiles, strict=True):
+            if self.ordered:
+                cpu.put_rows(x, self.ordered.places[slice(*block)], tile.to(x.dtype))
+            else:
+                self.device.copy(x[slice(*block)], tile)
+
+    def _hop(self, x: Tensor, out: Tensor, shift: float) -> Tensor:
+        if not self.visits:
+            self.device.kernels.propagate(self.means, x, None, out)
+        for start, stop in self.visits:
+            self.device.kernels.propagate(self.means.rows(start, stop).moved(self.device.put), x, None, out[start:stop])
+        return out.add_(x, alpha=shift) if shift else out
+
+    def _last_hop(self, x: Tensor, block: Span, shift: float) -> Tensor:
+        tile = cpu.propagate(self.means.rows(*block), x, None, empty((block[1] - block[0], x.shape[1]), x))
+        return tile.add_(x[slice(*block)], alpha=shift) if shift else tile
+
+    def tiles(self, x: Tensor, spare: Tensor, shifts: Sequence[float], done: Callable[[], None]) -> Iterator[Tensor]:
+        """One hop for each shift. On the CPU each tile is a tensor of its own, which the caller may keep."""
+        by_block = not (self.ordered or self.device.is_card)  # The disk then takes a tile while the next is summed.
+        for shift in shifts[:-1] if by_block else shifts:
+            x, spare = self._hop(x, spare, shift), x
+            done()
+        if by_block:
+            yield from (self._last_hop(x, block, shifts[-1]) for block in self.blocks)
+            done()
+        elif self.ordered:
+            yield from (cpu.take_rows(x, self.ordered.places[slice(*block)]) for block in self.blocks)
+        else:
+            yield from (x[slice(*block)] for block in self.blocks)
