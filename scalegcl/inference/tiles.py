@@ -141,16 +141,16 @@ class FileTiles(Tiles):
 
     def _tile(self, rows: Span, columns: Span, read: Callable[[Location], np.ndarray] = uncached.read) -> Tensor:
         file, shape = self.folder / self.name(rows, columns), (rows[1] - rows[0], columns[1] - columns[0])
-        if file.exists() and file.size() != shape[0] * shape[1] * self.dtype.itemsize:
+        if len(data := read(file)) != shape[0] * shape[1] * self.dtype.itemsize:
             raise InputError(f"{file} is truncated. Remove {self.folder.parent}, and run the same command again.")
-        return as_tensor(read(file).view(f"f{self.dtype.itemsize}").reshape(shape))
+        return as_tensor(data.view(f"f{self.dtype.itemsize}").reshape(shape))
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
         coming = self._coming.pop((rows, columns), None)
         return coming.result() if coming else self._tile(rows, columns)
 
     def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
-        is_sparse = len(only) * ROWS_A_SEEK < rows[1] - rows[0] and not self.folder.remote
+        is_sparse = len(only) * ROWS_A_SEEK < rows[1] - rows[0]
         return self._tile(rows, columns, uncached.mapped if is_sparse else uncached.read)[only]
 
     def expect(self, places: Iterable[Place]) -> None:

@@ -37,8 +37,13 @@ def _direct(stream: IO[bytes], size: int) -> Any:
     return open(stream.fileno(), stream.mode, mmap.PAGESIZE, closefd=False)
 
 
+def _is_on_disk(file: Location) -> bool:
+    """Asking whether it exists makes NFS look again for what another host has written."""
+    return not file.remote and file.exists() and file.size() > 0
+
+
 def read(file: Location) -> np.ndarray:
-    if file.remote:
+    if not _is_on_disk(file):
         return np.frombuffer(file.read_bytes(), np.uint8)
     data = _whole_pages(os.path.getsize(file))
     with file.open() as stream, _direct(stream, len(data)) as source:
@@ -46,7 +51,9 @@ def read(file: Location) -> np.ndarray:
 
 
 def mapped(file: Location) -> np.ndarray:
-    """A local file, of which only the pages that are used are read."""
+    """Of a local file, only the pages that are used are read."""
+    if not _is_on_disk(file):
+        return read(file)
     with file.open() as stream:
         pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
     pages.madvise(mmap.MADV_RANDOM)

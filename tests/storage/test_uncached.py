@@ -43,7 +43,7 @@ def test_any_size_comes_back_as_it_was_also_where_direct_transfers_are_refused(t
     with writing_behind() as write:
         write(file, values)
     assert file.read_bytes() == values.tobytes() == read(file).tobytes()
-    assert not size or mapped(file).tobytes() == values.tobytes()
+    assert mapped(file).tobytes() == values.tobytes()
     assert asked == ([os.O_DIRECT] * 2 if size in (DIRECT_FROM, 5 * DIRECT_FROM) else [])
 
 
