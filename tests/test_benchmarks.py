@@ -51,3 +51,16 @@ def test_every_benchmark_imports(monkeypatch):
     monkeypatch.syspath_prepend(str(folder := Path(baselines.__file__).parent))
     scripts = [runpy.run_path(str(file)) for file in folder.glob("*.py")]
     assert sum("main" in names for names in scripts) > 10
+
+
+@pytest.mark.pretend
+def test_the_speed_benchmark_trains_on_a_graph_that_it_generated_on_a_card(pretend, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(str(Path(baselines.__file__).parent))
+    from benchmarks import speed
+
+    flags = "--generate --device cuda --width 16 --steps 1 --baselines= --hop-columns 0 --set sampler.num_neighbors=1"
+    arguments = ["synthetic:products@0.00001", *flags.split(), "--out", str(tmp_path / "speed.json")]
+    monkeypatch.setattr("sys.argv", ["speed.py", *arguments])
+    monkeypatch.setattr("scalegcl.base.progress.muted", False)  # The script mutes it for good.
+    speed.main()
+    assert json.loads((tmp_path / "speed.json").read_text())["epochs"]["ggd"]["steps_timed"] == 1

@@ -1,9 +1,11 @@
 """Whether the disks have room for a job's stages."""
 
+import glob
 import os
 import shutil
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +30,16 @@ def free_bytes(path: Path) -> int:
     return shutil.disk_usage(_existing(path)).free
 
 
+def _left_behind(folder: Path) -> int:
+    """What a killed attempt left is either kept and counted already, or about to be removed."""
+    total = 0
+    for pattern in ("scratch/**/*", ".*.partial", ".*.partial/**/*"):
+        for name in glob.iglob(pattern, root_dir=folder, recursive=True, include_hidden=True):
+            with suppress(OSError):  # Another worker or another export may remove its files meanwhile.
+                total += (folder / name).stat().st_size
+    return total
+
+
 def check_disk(costs: Iterable[Cost]) -> None:
     """Walk through the stages, adding up what each leaves on each disk."""
     kept: Counter[int] = Counter()
@@ -35,9 +47,7 @@ def check_disk(costs: Iterable[Cost]) -> None:
         if cost.folder.remote:
             continue
         folder = Path(cost.folder)
-        # What a killed attempt left is either kept and counted already, or about to be removed.
-        patterns = "scratch/**/*", ".*.partial", ".*.partial/**/*"
-        free = free_bytes(folder) + sum(file.stat().st_size for pattern in patterns for file in folder.glob(pattern))
+        free = free_bytes(folder) + _left_behind(folder)
         disk = os.stat(_existing(folder)).st_dev
         needed = kept[disk] + cost.usage.disk
         require(f"The {cost.stage} stage", needed, free, f"disk in {folder}", f"Free some, or {cost.advice}")

@@ -8,16 +8,19 @@ import torch
 import scalegcl
 from scalegcl import config
 from scalegcl.base.settings import ResourceSettings
+from scalegcl.base.sizes import Usage
 from scalegcl.machine import host
 from scalegcl.machine.cuda import Cuda
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
+from scalegcl.planning import disk
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.training import plan_training
 from scalegcl.runs.plan import STAGES
 from scalegcl.runs.stages.embed import Embed
 from scalegcl.runs.stages.train import Train
 from scalegcl.sources import synthetic
+from scalegcl.storage.location import Location
 from tests.support import close, planned, random_edges, small_graph, store
 
 PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
@@ -146,3 +149,12 @@ def test_grades_refresh_is_part_of_the_plan(gpu_memory):
     two_columns, tiles = 2 * 2 * PAPERS.nodes, 2 * 256 * PAPERS.nodes
     assert features + two_columns < usage.gpu <= machine.gpu_memory
     assert usage.ram + usage.disk > tiles
+
+
+def test_the_disk_check_counts_what_was_left_and_passes_over_a_file_that_has_just_gone(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "free_bytes", lambda _: 0)
+    (tmp_path / ".left.partial").write_bytes(bytes(1000))
+    (tmp_path / ".roll-call.1.partial").symlink_to(tmp_path / "gone")  # It is listed, and cannot be measured.
+    disk.check_disk([disk.Cost("embed", Usage(disk=1000), 0, Location(tmp_path), "")])
+    with pytest.raises(scalegcl.InputError, match="disk in"):
+        disk.check_disk([disk.Cost("embed", Usage(disk=2000), 0, Location(tmp_path), "")])
