@@ -36,20 +36,15 @@ class Hopper:
             self.device.kernels.propagate(self.means.rows(start, stop).moved(self.device.put), x, None, out[start:stop])
         return out.add_(x, alpha=shift) if shift else out
 
-    def _last_hop(self, x: Tensor, block: Span, shift: float) -> Tensor:
-        tile = cpu.propagate(self.means.rows(*block), x, None, empty((block[1] - block[0], x.shape[1]), x))
-        return tile.add_(x[slice(*block)], alpha=shift) if shift else tile
+    def _tile(self, x: Tensor, block: Span) -> Tensor:
+        if self.ordered:
+            return cpu.take_rows(x, self.ordered.places[slice(*block)])
+        rows = x[slice(*block)]
+        return rows if self.device.is_card else empty(rows.shape, x).copy_(rows)
 
     def tiles(self, x: Tensor, spare: Tensor, shifts: Sequence[float], done: Callable[[], None]) -> Iterator[Tensor]:
         """One hop for each shift. On the CPU each tile is a tensor of its own, which the caller may keep."""
-        by_block = not (self.ordered or self.device.is_card)  # The disk then takes a tile while the next is summed.
-        for shift in shifts[:-1] if by_block else shifts:
+        for shift in shifts:
             x, spare = self._hop(x, spare, shift), x
             done()
-        if by_block:
-            yield from (self._last_hop(x, block, shifts[-1]) for block in self.blocks)
-            done()
-        elif self.ordered:
-            yield from (cpu.take_rows(x, self.ordered.places[slice(*block)]) for block in self.blocks)
-        else:
-            yield from (x[slice(*block)] for block in self.blocks)
+        return (self._tile(x, block) for block in self.blocks)
