@@ -77,4 +77,4 @@ def test_only_the_default_recipe_projects_and_it_then_takes_fewer_steps(asked):
     graph = store(random_edges(30, 90), np.random.default_rng(0).random((30, 600), np.float32))
     view = new_encoding(asked, graph).view(graph, RESOURCES)
     assert view.shape.features == (600 if asked else 512)
-    assert (config.resolve(asked, view.shape, view).steps(30) in (100, 200)) == (not asked)
+    assert (config.resolve(asked, view.shape, view).steps(30) == 200) == (not asked)

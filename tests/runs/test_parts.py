@@ -134,13 +134,14 @@ def test_to_pyg_makes_its_own_spectral_columns(tmp_path):
     close(scalegcl.to_pyg(tmp_path)(None, data.edge_index), vectors(tmp_path), 1e-3)
 
 
-@pytest.mark.parametrize(("loss", "harms"), [(-0.2, False), (0.004, False), (0.2, True)])
+@pytest.mark.parametrize(("loss", "harms"), [([-0.2], False), ([0.004], False), ([0.21, -0.19], False), ([0.2], True)])
 def test_the_check_keeps_the_untrained_model_if_training_harms(cli, tmp_path, monkeypatch, loss, harms):
     seen, scores = [], choosing.Judge.scores
 
     def spoiled(judge, space, model, lists):
         seen.append((space.graph.has_edges(judge.pairs).any(), len(judge.pairs)))
-        return np.full_like(scores(judge, space, model, lists), 0.7) - (0 if model.readout.centre is None else loss)
+        count = len(scores(judge, space, model, lists))
+        return 0.7 - np.resize(0 if model.readout.centre is None else loss, count)
 
     monkeypatch.setattr(choosing.Judge, "scores", spoiled)
     metrics = scalegcl.run(folder := graph_of(communities()), tmp_path / "run", settings=QUICK)
