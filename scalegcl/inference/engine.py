@@ -208,10 +208,8 @@ class Engine:
                     width = panel[1] - panel[0]
                     x, spare = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
                     hopper.load(x, each(self._panel(matrix, panel, not (keep or residual))))
-                    tiles, given = (
-                        hopper.tiles(x, spare, shifts or [0] * count, done),
-                        self._panel(matrix, panel, not keep),
-                    )
+                    tiles = hopper.tiles(x, spare, shifts or [0] * count, done)
+                    given = self._panel(matrix, panel, not keep)
                     for block, tile in zip(self.blocks, each(tiles), strict=True):
                         write(block, panel, tile.add_(self.device.put(next(given))) if residual else tile)
 

@@ -26,9 +26,8 @@ ROWS_A_SEEK = 2**11  # Reading so many in a row takes about as long as finding o
 
 Span = tuple[int, int]
 Place = tuple[Span, Span]
-Write = Callable[
-    [Span, Span, Tensor], None
-]  # a tile, by its rows and columns. One on the host must not change afterwards.
+# It takes a tile, by its rows and columns. One on the host must not change afterwards.
+Write = Callable[[Span, Span, Tensor], None]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The kernels on the CPU, on Numba's threads."""
 
 from math import prod
-from mmap import PAGESIZE
 
 import numba
 import numpy as np
@@ -12,6 +11,7 @@ from scalegcl.kernels import numba_code
 from scalegcl.kernels.hashing import feistel_sides
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+from scalegcl.storage.uncached import whole_pages
 
 _ABSENT = np.empty(0, np.float32)
 _SPREAD_TASKS = 64  # Fixed, so that the order of the partial sums does not depend on the threads.
@@ -23,9 +23,7 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     size = prod(shape) * dtype.itemsize
     if size < 2**22:
         return torch.empty(shape, dtype=dtype)
-    raw = np.empty(size + PAGESIZE, np.uint8)
-    start = -raw.ctypes.data % PAGESIZE  # A disk can then take it without a copy.
-    storage = torch.from_numpy(raw[start : start + size]).untyped_storage()
+    storage = torch.from_numpy(whole_pages(size)).untyped_storage()  # A disk can then take it without a copy.
     return torch.empty(0, dtype=dtype).set_(storage).resize_(shape)  # Autograd forbids writing to a view.
 
 

@@ -23,7 +23,7 @@ DIRECT_FROM = 2**18
 Write = Callable[[Location, np.ndarray], None]
 
 
-def _whole_pages(size: int) -> np.ndarray:
+def whole_pages(size: int) -> np.ndarray:
     """Bytes that start on a page, as direct transfers need."""
     room = np.empty(size + mmap.PAGESIZE, np.uint8)
     return room[-room.ctypes.data % mmap.PAGESIZE :][:size]
@@ -45,7 +45,7 @@ def _is_on_disk(file: Location) -> bool:
 def read(file: Location) -> np.ndarray:
     if not _is_on_disk(file):
         return np.frombuffer(file.read_bytes(), np.uint8)
-    data = _whole_pages(os.path.getsize(file))
+    data = whole_pages(os.path.getsize(file))
     with file.open() as stream, _direct(stream, len(data)) as source:
         return data[: source.readinto(data.data)]
 
@@ -78,7 +78,7 @@ def writing_behind() -> Iterator[Write]:
             writes.popleft().result()
         data = np.asarray(raw(array))
         if data.ctypes.data % mmap.PAGESIZE:
-            data, given = _whole_pages(len(data)), data
+            data, given = whole_pages(len(data)), data
             data[:] = given
         writes.append(writers.submit(write_now, file, data))
 
