@@ -8,6 +8,8 @@ import scalegcl
 from scalegcl import InputError, config
 from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import TRAINED
+from scalegcl.model.model_file import Model
+from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.viewing import new_encoding
 from scalegcl.sources import ogb, prepare, pyg, pyg_data
 from scalegcl.sources.tables.spec import Tables
@@ -32,7 +34,11 @@ def test_ggd_on_ogb_gets_the_default_recipe_and_stops_early_unless_epochs_are_gi
     papers = Shape(10**8, 3 * 10**9, 128, recipe="ogbn-papers100M")
     usual, whole = config.resolve({}, papers), config.resolve({"train": {"epochs": 1}}, papers)
     assert usual.ggd.contrast and usual.output.parts and usual.embed.precision == "float16"
-    assert (usual.steps(papers.nodes), whole.steps(papers.nodes)) == (1000, -(-papers.nodes // 2048))
+    assert (usual.steps(papers.nodes), whole.steps(papers.nodes)) == (4096, -(-papers.nodes // 2048))
+    assert (usual.train.least_gain, whole.train.least_gain) == (0.025, 0)
+    for exact in ({"epochs": 1}, {"max_steps": 2000}):
+        assert not config.resolve({"train": exact}, papers).train.least_gain
+        assert not config.resume(usual.model_dump(), {"train": exact}).train.least_gain
     assert config.resume(usual.model_dump(), {"train": {"epochs": 1}}).steps(papers.nodes) == whole.steps(papers.nodes)
 
 
@@ -62,22 +68,34 @@ def test_the_default_recipe_follows_the_sizes(shape, expected):
     [
         (CORA, {}, (1, 0, 0.5, 0.5)),
         (replace(CORA, projected=True), {}, (1, 1, 0.5, 0.5)),
-        (ARXIV, {}, (1, 1, 0.2, 0.2)),
-        (ARXIV, {"encoder.layers": 1}, (1, 3, 0.2, 0.2)),
-        (ARXIV, {"ggd.walk": 2}, (1, 2, 0.2, 0.2)),
+        (ARXIV, {}, (1, 1, 0.35, 0.2)),
+        (ARXIV, {"encoder.layers": 1}, (1, 3, 0.35, 0.2)),
+        (ARXIV, {"ggd.walk": 2}, (1, 2, 0.35, 0.2)),
         (ARXIV, {"ggd.walk": 0}, (1, 0, 0.5, 0.5)),
-        (CORA, {"ggd.walk": 2}, (1, 2, 0.2, 0.2)),
-        (HUGE, {"ggd.contrast": 0.5}, (0.5, 3, 0.2, 0.2)),
+        (CORA, {"ggd.walk": 2}, (1, 2, 0.35, 0.2)),
+        (HUGE, {"ggd.contrast": 0.5}, (0.5, 3, 0.35, 0.2)),
         (ARXIV, {"ggd.contrast": 0}, (0, 0, 0.2, 0)),
         (ARXIV, {"sampler.batch_size": 4096}, (0, 0, 0.2, 0)),
         (CORA, {"sampler.full_batch": True}, (0, 0, 0.2, 0)),
         (ARXIV, {"recipe": "ogbn-arxiv"}, (0, 0, 0.2, 0)),
-        (HUGE, {}, (1, 3, 0.2, 0.2)),
+        (HUGE, {}, (1, 3, 0.35, 0.2)),
+        (replace(HUGE, projected=True), {}, (1, 3, 0.2, 0.2)),
     ],
 )
 def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
     got = config.resolve(config.merge(asked), shape).ggd
     assert (got.contrast, got.walk, got.temperature, got.edge_drop) == expected
+
+
+@pytest.mark.parametrize("asked", [{}, {"encoder.width": 128}, {"embed.own_share": 0.125, "output.spectral": 0}])
+def test_the_contrast_takes_the_columns_that_are_exported(tmp_path, asked):
+    rng = np.random.default_rng(0)
+    graph = store(rng.integers(0, 300, (3000, 2)), rng.normal(size=(300, 128)).astype(np.float32))
+    settings = {"ggd.walk": 1, "train.max_steps": 1, "train.check": False, "evaluate.enabled": False} | asked
+    scalegcl.run(graph.folder, tmp_path / "run", device="cpu", settings=settings)
+    saved = config.resume(RunFolder(str(tmp_path / "run")).started()["settings"], {})
+    widths = Model.of_run(tmp_path / "run").readout.widths(saved.encoder.width, saved.embed)
+    assert saved.ggd.contrast_width == widths.encoded < saved.encoder.width
 
 
 @pytest.mark.parametrize(("walk", "rate"), [(0, 5e-4), (3, 3e-3)])

@@ -99,6 +99,9 @@ class SamplerSettings(Section):
 class TrainSettings(Section):
     epochs: Whole = setting(1, "Each epoch makes every node a seed once")
     max_steps: Whole = setting(0, "A cap on the steps; 0 is none")
+    least_gain: Share = setting(
+        0.0, "[Stop](methods.md#when-training-stops) once twice the steps have lowered the loss by less than this share"
+    )
     learning_rate: Positive = setting(1e-3, "The size of the optimiser's steps")
     optimizer: Literal["adam", "adamw"] = setting("adam", "`adam` or `adamw`")
     weight_decay: Annotated[float, Field(ge=0)] = setting(0.0, "How strongly the weights are pulled towards 0")

@@ -15,7 +15,7 @@ HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
 FEW_LABELS = 1000
 HOLD = 100.0
 # Changing any other setting changes the weights that a step gives.
-NOT_TRAINING = ("embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps")
+NOT_TRAINING = "embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps", "train.least_gain"
 # What runs did before there were settings for it.
 AT_FIRST: Tree = {"inputs": {"columns": "numbers", "weights": False, "spectral": 0}}
 
@@ -118,6 +118,8 @@ def resume(saved: Tree, overrides: Tree) -> Settings:
         {key: value for key, value in flatten(overrides) if value != "auto" or not key.startswith(settled)}
     )
     inherited = {section: value for section, value in saved.items() if section != "resources"}
-    # Asking for epochs asks for all of their steps.
-    uncapped = {"train.max_steps": 0} if "epochs" in overrides.get("train", {}) else {}
-    return validate(merge(AT_FIRST, inherited, uncapped, overrides))
+    # Asking for epochs or steps asks for all of them.
+    asked = overrides.get("train", {})
+    uncapped = {"train.max_steps": 0} if "epochs" in asked else {}
+    exact = {"train.least_gain": 0} if asked.keys() & {"epochs", "max_steps"} else {}
+    return validate(merge(AT_FIRST, inherited, uncapped, exact, overrides))

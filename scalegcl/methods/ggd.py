@@ -31,6 +31,7 @@ class GGD(Method):
         contrast: Annotated[float, Field(ge=0)] = setting(
             0.0, "The weight of [the contrast](methods.md#the-contrast). 0 is the paper's loss"
         )
+        contrast_width: Whole = setting(0, "The contrast takes only so many of the encoder's columns. 0 is all")
         walk: Whole = setting(0, "The random steps from a seed to the node that it is contrasted with")
         temperature: Temperature = setting(0.2, "The contrast's temperature, from 0.03")
 
@@ -58,8 +59,9 @@ class GGD(Method):
         if not options.contrast:
             return loss
         nearby = batch.view(options.feature_drop, options.edge_drop, walk=options.walk).encode(self.encoder)
+        pair = (h[:, : options.contrast_width or None] for h in (halves(rows)[0], nearby))
         # Discrimination gives all real rows one large direction, which would swamp their cosines.
-        a, b = (normalize(h - batch.centre(h), eps=SHORTEST_ROW) for h in (halves(rows)[0], nearby))
+        a, b = (normalize(h - batch.centre(h), eps=SHORTEST_ROW) for h in pair)
         return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature)
 
     def score(self, h: Tensor) -> Tensor:

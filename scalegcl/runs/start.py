@@ -34,7 +34,7 @@ def _conflicts(manifest: RunManifest, job: Job, graph: Graph) -> list[str]:
 
 def trains(run: RunFolder, job: Job) -> bool:
     """Embedding or evaluating a run takes its finished model as it is, even if more training has been begun."""
-    asked = {"epochs", "max_steps"} & set(job.overrides.get("train", {}))
+    asked = {"epochs", "max_steps", "least_gain"} & set(job.overrides.get("train", {}))
     return job.source is not None or job.overwrite or bool(asked) or Train(run).finished_steps() is None
 
 

@@ -94,6 +94,7 @@ class Refresh(TypedDict):
 class ModelOfRun(TypedDict):
     id: str
     steps: int
+    levelled: NotRequired[float]  # the `train.least_gain` that stopped it short of the steps asked for
     check: NotRequired[Check | None]
     refresh: NotRequired[Refresh]
     hidden: NotRequired[list[str]]  # the digests of the file of edges that it was not trained on
@@ -218,7 +219,7 @@ class Comparison(TypedDict, total=False):
 
 
 GRAPH = Format("graph", 2, GraphManifest)
-RUN = Format("run", 3, RunManifest)
+RUN = Format("run", 4, RunManifest)
 MODEL = Format("model", 3, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
 CLASSIFIER = Format("classifier", 1, ClassifierManifest)

@@ -1,6 +1,7 @@
 """The training loop, for one process or many, on a CPU or a GPU."""
 
 import time
+from statistics import fmean
 
 import torch
 
@@ -14,14 +15,27 @@ from scalegcl.training.trainer import Trainer
 
 GPU_STEPS_BETWEEN_LOOKS = 32  # Each look at the loss drains the GPU's queue.
 PREEMPTION_SECONDS = 5  # Asking Ray makes all workers wait for each other.
+FIRST_STOP = 512  # Like every later one, it is a step at which a GPU looks.
+
+
+def has_levelled(losses: list[float], least_gain: float) -> bool:
+    """Whether the last doubling of the steps gained too little. In a first epoch, every loss is of unseen seeds."""
+    steps = len(losses)
+    if not least_gain or steps < FIRST_STOP or steps.bit_count() > 1:
+        return False
+    before, now = (fmean(losses[end - steps // 8 : end]) for end in (steps // 2, steps))
+    return before - now < least_gain * abs(before)
 
 
 def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry) -> None:
-    """Train up to `steps`, and leave a checkpoint."""
+    """Train up to `steps`, or until the loss levels off, and leave a checkpoint."""
     team, device, every = trainer.team, trainer.loader.inputs.device, trainer.settings.checkpoint
     stride = GPU_STEPS_BETWEEN_LOOKS if device.is_card else 1
     looked = saved = asked = time.monotonic()
     seeds = 0
+
+    def is_over() -> bool:
+        return trainer.step >= steps or has_levelled(trainer.losses, trainer.settings.train.least_gain)
 
     def save() -> None:
         trainer.save(checkpoint)
@@ -29,7 +43,7 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
 
     try:
         with deferred(team.stop), reusing_memory(), track("Training", steps, "steps", trainer.step) as meter:
-            while trainer.step < steps:
+            while not is_over():
                 seeds += trainer.advance()
                 due = every.steps > 0 and trainer.step % every.steps == 0
                 if trainer.step % stride and trainer.step < steps and not due:
@@ -37,7 +51,7 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
                 trainer.read_losses()
                 now = time.monotonic()
                 trainer.seconds += now - looked
-                telemetry.record(trainer.step, trainer.losses[-1], seeds / (now - looked), trainer.step == steps)
+                telemetry.record(trainer.step, trainer.losses[-1], seeds / (now - looked), is_over())
                 meter.note = f"loss {trainer.losses[-1]:.4f}"
                 meter.advance(trainer.step - meter.done)
                 looked, seeds = now, 0
@@ -52,11 +66,13 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
                     if team.is_preempted():
                         say(f"A node is about to be taken away, so a checkpoint is saved at step {trainer.step}")
                         due = True
-                if due and trainer.step < steps:
+                if due and not is_over():
                     team.lead(save)
                     saved = time.monotonic()
     except Interrupted:
         team.lead(save)
         say(f"Saved a checkpoint at step {trainer.step}")
         raise Interrupted from None
+    if trainer.step < steps:
+        say(f"The loss has levelled off, so training ends at step {trainer.step}. --epochs trains on.")
     team.lead(save)

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 import scalegcl
 from scalegcl.cli import main
 from scalegcl.methods.registry import TRAINED
+from scalegcl.training import loop
 from scalegcl.training.trainer import Trainer
 from tests.processes import checkpoint_step, finish, fork, start, wait_for
 from tests.support import CONTRAST
@@ -202,6 +203,28 @@ def test_every_method_resumes_exactly_at_any_step(tmp_path, monkeypatch, method,
             run("interrupted")
         assert checkpoint_step(tmp_path / "interrupted") == stop
     assert run("interrupted") == run("whole")
+
+
+@pytest.mark.parametrize(("steps", "last", "levelled"), [(512, 0.98, True), (512, 0.97, False), (1024, 1.1, True)])
+def test_the_loss_has_levelled_if_twice_the_steps_gained_little(steps, last, levelled):
+    losses = [9.0] * (steps // 4) + [1.0] * (steps // 2) + [last] * (steps // 4)
+    assert loop.has_levelled(losses, 0.025) == levelled
+    assert not (loop.has_levelled(losses, 0) or loop.has_levelled(losses[1:], 0.5) or loop.has_levelled([1] * 256, 0.5))
+
+
+def test_a_run_that_levelled_off_is_finished_until_more_steps_are_asked_for(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "FIRST_STOP", 8)
+    job = *JOB[:-2], "--epochs", 2, "--set", "train.least_gain=0.9", "--out", (out := tmp_path / "run")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("scalegcl.runs.stages.train.trained_model", lambda *_: 1 / 0)
+        cli(*job)
+    log = cli(*job).err
+    assert "Resuming at step 8" in log and "training ends at step 8" in log and "extension" not in log
+    assert checkpoint_step(out) == 8 and cli(*job).err == cli("run", "demo@0.1", "--out", out).err == ""
+    cli(*JOB[:-2], "--epochs", 1, "--out", tmp_path / "short")
+    assert (out / "embeddings.npy").read_bytes() == (tmp_path / "short/embeddings.npy").read_bytes()
+    assert "Resuming at step 8 of 16" in cli("run", "demo@0.1", "--epochs", 2, "--out", out).err
+    assert checkpoint_step(out) == 16
 
 
 def test_tensorboard_reads_the_training_curves(tmp_path, reference):

@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 from scalegcl.base.parallel import power_of_two
-from scalegcl.base.settings import Settings
-from scalegcl.config.tree import merge
+from scalegcl.base.settings import EmbedSettings, EncoderSettings, OutputSettings, Settings
+from scalegcl.config.tree import Tree, merge
 from scalegcl.graph.store import Graph, Shape
 
 WITH_PARTS = "ggd", "spectral"
-LEAST_STEPS, MOST_STEPS, LARGEST_BATCH = 250, 1000, 2048
+LEAST_STEPS, USUAL_STEPS, MOST_STEPS, LARGEST_BATCH = 250, 1000, 4096, 2048
+LEAST_GAIN = 0.025
 MANY_FEATURES, FEW_FEATURES = 256, 32
 MOST_FIRST_WEIGHTS = 2**25
 WIDTH_UP_TO_NODES = {2048: 50_000, 1024: 250_000, 512: 2_000_000}
@@ -65,7 +66,14 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
     }
 
 
-def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: float) -> dict[str, Any]:
+def _exported_columns(tree: Tree) -> int:
+    """About so many of the encoder's columns get into a vector, beside its other parts. 0 is all."""
+    output, width = OutputSettings(**tree["output"]), EncoderSettings(**tree["encoder"]).width
+    rest = width - int(width * EmbedSettings(**tree["embed"]).own_share)
+    return rest - min(output.spectral, rest // 2) if output.parts else 0
+
+
+def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: float, exported: int) -> dict[str, Any]:
     asked = settings.model_dump(exclude_unset=True).get("ggd", {})
     affordable = settings.batch_size(shape.nodes) <= LARGEST_BATCH and not settings.sampler.full_batch
     if not asked.get("contrast", affordable):
@@ -77,7 +85,10 @@ def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: fl
         return {"ggd": {"contrast": 1, "temperature": 0.5, "edge_drop": 0.5, **short_walk}}
     walk, factor = (1, 6) if settings.encoder.layers > 1 else (3, 2)  # A further layer reaches further by itself.
     rate = _rate(shape, factor if settings.encoder.width <= 1024 else 1, most_steps)
-    return {"ggd": {"contrast": 1, "walk": walk, "edge_drop": 0.2}, "train.learning_rate": rate}
+    options = {"contrast": 1, "walk": walk, "edge_drop": 0.2}
+    if not (structural or shape.projected):  # The walk's end has other features anyway, and is often of another class.
+        options |= {"feature_drop": 0, "temperature": 0.35, "contrast_width": exported}
+    return {"ggd": options, "train.learning_rate": rate}
 
 
 def _own_part(graph: Graph | None) -> dict[str, float]:
@@ -132,7 +143,7 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
 def _when_projected(settings: Settings, shape: Shape, own_length: float) -> dict[str, Any]:
     """Each such column holds a little of every feature, so a step teaches more."""
     steps = settings.steps_per_epoch(shape.nodes)
-    rate = _within(1.5e-3 * PROJECTED_STEPS / min(steps, MOST_STEPS), 5e-4, 1.5e-3)
+    rate = _within(1.5e-3 * PROJECTED_STEPS / min(steps, USUAL_STEPS), 5e-4, 1.5e-3)
     # Where the node's own part is the longer one, the encoder's counts for little.
     epochs = max(round(PROJECTED_STEPS * (2 if own_length < 1 else 1) / steps), 1)
     return {"train.epochs": epochs, "train.learning_rate": float(f"{rate:.2g}")}
@@ -143,8 +154,9 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
     recipe: dict[str, Any] = {"train.epochs": -(-LEAST_STEPS // settings.steps_per_epoch(shape.nodes))}
     if settings.method not in WITH_PARTS:
         return recipe
-    if "epochs" not in asked.get("train", {}) and settings.steps_per_epoch(shape.nodes) > MOST_STEPS:
-        recipe["train.max_steps"] = MOST_STEPS
+    given = asked.get("train", {}).keys()
+    if is_long := "epochs" not in given and settings.steps_per_epoch(shape.nodes) > USUAL_STEPS:
+        recipe["train"] = {"max_steps": MOST_STEPS, "least_gain": 0 if "max_steps" in given else LEAST_GAIN}
     if shape.nodes >= HALF_TILES_FROM_NODES and settings.encoder.scaling == "auto":  # Other values may be too large.
         recipe["embed.half_tiles"] = True
     # Without hops or own columns, the user has asked for the encoder's plain output.
@@ -155,7 +167,8 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
         return recipe
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
     structural = bool(shape.spectral or (graph and graph.has_noise))
-    recipe |= _contrast(settings, shape, structural, recipe.get("train.max_steps", math.inf))
+    exported = _exported_columns(merge(settings.model_dump(), recipe, asked))
+    recipe |= _contrast(settings, shape, structural, USUAL_STEPS if is_long else math.inf, exported)
     if not shape.projected:
         return recipe
     return merge({"ggd.feature_drop": 0.4}, recipe, _when_projected(settings, shape, recipe.get("embed.own_length", 0)))

@@ -87,7 +87,7 @@ class Evaluate(Stage):
         manifest, exported = self.folder.add_seconds(self.name, seconds), manifest_at(Embed(self.folder).export.vectors)
         assert manifest["model"] is not None
         steps = manifest["model"]["steps"]
-        if steps != (asked := settings.steps(graph.num_nodes)):
+        if str(steps) != (asked := Train(self.folder).key(manifest, settings)):
             warnings.append(
                 f"These scores are of the model at step {steps}. The settings are those of an extension to step "
                 f"{asked}, which has not finished."

@@ -50,7 +50,10 @@ class Train(Stage):
 
     def key(self, manifest: RunManifest, settings: Settings) -> str:
         """The steps alone. A job with other training settings has been refused, or has restarted the run."""
-        return str(settings.steps(manifest["graph"]["nodes"]))
+        steps, record = settings.steps(manifest["graph"]["nodes"]), manifest["model"]
+        if record and record.get("levelled") == settings.train.least_gain:
+            steps = min(steps, record["steps"])
+        return str(steps)
 
     def finished_steps(self) -> int | None:
         """Those of the last finished model, if its file is whole. It stays usable while the run is extended."""
@@ -124,7 +127,7 @@ class Train(Stage):
         team.lead(lambda: forget(self.folder.root, self.checkpoint, self.tensorboard))
         around = time.monotonic() - started
         fit(trainer, steps, self.checkpoint, telemetry)
-        seconds, started = trainer.seconds, time.monotonic()
+        seconds, started, asked, steps = trainer.seconds, time.monotonic(), steps, trainer.step
         model = trained_model(untrained, trainer) if steps else untrained
         del trainer
         space.resources.device.release()
@@ -135,6 +138,8 @@ class Train(Stage):
 
         def finish() -> None:
             record = ModelOfRun(id=model.id, steps=steps, check=check)
+            if steps < asked:
+                record["levelled"] = space.settings.train.least_gain
             if refresh:
                 record["refresh"] = refresh
             heed(model_warnings(record))
