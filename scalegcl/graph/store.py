@@ -51,7 +51,7 @@ class Shape:
 
     @property
     def usual_spectral(self) -> int:
-        return 256 if self.nodes <= 1_000_000 else 128
+        return 256 if self.nodes <= 2_000_000 else 128
 
     @property
     def edge_bytes(self) -> int:
