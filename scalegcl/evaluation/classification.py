@@ -11,7 +11,7 @@ import torch
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
 from scalegcl.evaluation.fairness import fairness
-from scalegcl.evaluation.probe import PENALTIES, Probe, Problem
+from scalegcl.evaluation.probe import Probe, Problem
 from scalegcl.evaluation.tasks import Answers, Task, precision_recall
 from scalegcl.graph.splits import Split
 from scalegcl.graph.store import Graph
@@ -53,16 +53,12 @@ class Classification:
         """The validation nodes choose the penalty."""
         problem = Problem(rows(fold.train).to(self.device), torch.tensor(self.graph.truth(fold.train)), unit)
         valid = rows(fold.valid)
-        is_large, best, highest = problem.x.numel() > LARGE, None, -1.0
-        for probe in problem.probes(PENALTIES):
-            answers = self._answers(probe, fold.valid, valid)
-            gain = (self.task.measure(self.task.tuned_by, answers) or 0) - highest
-            if gain > 0:
-                best, highest = (probe, answers), highest + gain
-            if is_large and gain < WORTHWHILE:  # Weaker penalties take ever longer.
-                break
-        assert best is not None
-        return best
+
+        def score(probe: Probe) -> float:
+            return self.task.measure(self.task.tuned_by, self._answers(probe, fold.valid, valid)) or 0
+
+        probe = problem.best(score, WORTHWHILE if problem.x.numel() > LARGE else -1)
+        return probe, self._answers(probe, fold.valid, valid)
 
     def quick(self) -> "Classification | None":
         """The same on a sample of the nodes, to choose among embeddings, if that is much cheaper."""

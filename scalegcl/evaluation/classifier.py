@@ -12,6 +12,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
 from scalegcl.base.sizes import require
+from scalegcl.evaluation.newton import block_width
 from scalegcl.evaluation.probe import PENALTIES, Probe, Problem
 from scalegcl.evaluation.tasks import Answers, Task
 from scalegcl.evaluation.verdict import LEAST_POSITIVES, LEAST_TESTED, judge
@@ -74,7 +75,7 @@ def fit_classifier(
     width = vectors(members[:1]).shape[1]
     row_bytes, solver = (
         8 * (4 * width + 6 * classes),
-        4 * min(classes + 8, 2**26 // width**2 + 8) * min(width, count) ** 2,
+        4 * (classes * block_width(width, count, classes) ** 2 + 8 * min(width, count) ** 2),
     )
     require(
         "The classifier", solver + row_bytes * min(count, 2 * width + len(members)), memory, "RAM", "Raise --memory"

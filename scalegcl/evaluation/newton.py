@@ -1,10 +1,11 @@
 """Penalised logistic regression, solved by Newton's method with conjugate gradients.
 
 A vector y names each row's class, and gives softmax regression. A matrix y has a flag for each class, and gives one
-regression for each. The last column of x is the unpenalised intercept's.
+regression for each. The columns of x are uncorrelated and grow in size, and the last is the unpenalised intercept's.
 """
 
 from collections.abc import Callable
+from math import isqrt
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch.nn.functional import softplus
 
 TOLERANCE = 1e-6  # Newton's estimate of how far the loss still is from its least, as a share of it
 NEWTON_STEPS, CG_STEPS = 100, 250
-SAMPLES_PER_COLUMN, MOST_BLOCK_VALUES = 8, 2**26
+SAMPLES_PER_COLUMN, BLOCK_COLUMNS, MOST_BLOCK_VALUES = 8, 257, 2**24
 
 Map = Callable[[Tensor], Tensor]
 
@@ -41,26 +42,27 @@ def _centred(w: Tensor, several: bool) -> Tensor:
     return w if several else w - w.mean(1, keepdim=True)
 
 
-def preconditioner(x: Tensor, p: Tensor, ridge: Tensor) -> Map:
-    """Roughly the inverse Hessian: each class's own block, from a sample of rows, or else the diagonal."""
-    width, classes = x.shape[1], p.shape[1]
-    drawn = SAMPLES_PER_COLUMN * width
-    if len(x) < drawn or classes * width**2 > MOST_BLOCK_VALUES:
-        parts = zip(x.split(2**14), p.split(2**14), strict=True)
-        diagonal = ridge + sum(rows.square().T @ (share * (1 - share)) for rows, share in parts)
-        return lambda residual: residual / diagonal
+def block_width(width: int, rows: int, classes: int) -> int:
+    return max(min(width, BLOCK_COLUMNS, rows // SAMPLES_PER_COLUMN, isqrt(MOST_BLOCK_VALUES // classes)), 1)
 
-    inverses = x.new_empty(classes, width, width)
+
+def preconditioner(x: Tensor, p: Tensor, ridge: Tensor) -> Map:
+    """Roughly the inverse Hessian: for each class, a block for the last columns, and the diagonal for the fainter."""
+    width, curvature = block_width(x.shape[1], *p.shape), p * (1 - p)
+    diagonal = ridge[:-width].repeat(1, p.shape[1])
+    for rows, share in zip(x[:, :-width].split(2**12), curvature.split(2**12), strict=True):
+        diagonal += (share.T @ rows.square()).T
+
+    inverses, drawn = x.new_empty(p.shape[1], width, width), SAMPLES_PER_COLUMN * width
     marks = (torch.arange(drawn, device=x.device) + 0.5) / drawn
-    for label, share in enumerate(p.T):
+    for label, share in enumerate(curvature.T.contiguous()):
         # Rows are drawn in proportion to their curvature, which a few doubtful ones hold nearly all of.
-        share = share.contiguous()
-        running = (share * (1 - share)).cumsum(0, dtype=torch.float64)
-        rows = x[torch.searchsorted(running, marks * running[-1]).clamp_(max=len(x) - 1)]
+        running = share.cumsum(0, dtype=torch.float64)
+        rows = x[:, -width:][torch.searchsorted(running, marks * running[-1]).clamp_(max=len(x) - 1)]
         block = (rows.T @ rows).double() * running[-1] / drawn
-        block.diagonal().mul_(1.01).add_(ridge[:, 0])
+        block.diagonal().mul_(1.01).add_(ridge[-width:, 0])
         inverses[label] = torch.cholesky_inverse(torch.linalg.cholesky(block))
-    return lambda residual: (inverses @ residual.T[:, :, None])[:, :, 0].T
+    return lambda left: torch.cat([left[:-width] / diagonal, (inverses @ left[-width:].T[:, :, None])[:, :, 0].T])
 
 
 def newton_step(
@@ -86,7 +88,7 @@ def newton_step(
     return step, taken
 
 
-def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float) -> tuple[Tensor, bool]:
+def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float, tolerance: float = TOLERANCE) -> tuple[Tensor, bool]:
     """The summed cross-entropy plus penalty / 2 · |w|², from w on. It says whether it converged."""
     ridge, several = ridge_for(w, penalty), y.ndim > 1
 
@@ -96,8 +98,8 @@ def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float) -> tuple[Tensor, b
     (value, logits), taken = objective(w), CG_STEPS
     for _ in range(NEWTON_STEPS):
         p = probabilities(logits, several)
-        gradient = x.T @ errors(p, y) + ridge * w
-        if taken > 6:  # A new preconditioner costs about as much as that many iterations.
+        gradient = (errors(p, y).T @ x).T + ridge * w
+        if taken > 4:  # A new preconditioner costs about as much as that many iterations.
             precondition = preconditioner(x, p, ridge)
         step, taken = newton_step(x, p, gradient, ridge, precondition, several)
         gain = -float((gradient * step).sum())
@@ -110,4 +112,6 @@ def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float) -> tuple[Tensor, b
         else:
             return w, False
         w, value = w + length * step, trial
+        if length == 1 and gain / 2 <= tolerance * value:
+            return w, True
     return w, False

@@ -1,5 +1,6 @@
 """Logistic regression on frozen embeddings, solved to convergence for each of a few penalties."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from scalegcl.inference.embedding import unit_rows
 PENALTIES = (10.0, 1.0, 0.1, 0.01, 0.001)  # Each fit starts from the one before. A tie goes to the stronger.
 DOUBLE_UP_TO = 2**22  # values; small problems are often separable, and need the digits
 MOST_PASSES = 30
+MANY_ROWS, ROUGH, FINE = 2**13, 1e-2, 1e-4  # The step that meets such a tolerance leaves about a twentieth of it.
 UNSEEN = -1e30  # the logit of a class that no training row had
 
 
@@ -39,6 +41,7 @@ class Probe:
 def _principal_axes(x: Tensor) -> Tensor:
     """An orthonormal basis of the rows' span, in which the columns are uncorrelated. The penalty is blind to it."""
     if len(x) >= x.shape[1]:
+        x = x[:: max(len(x) // (32 * x.shape[1]), 1)]  # Any rotation would give the same optimum, only more slowly.
         return torch.linalg.eigh((x.T @ x).double()).eigenvectors.to(x.dtype)
     x, dtype = x.double(), x.dtype
     variances, vectors = torch.linalg.eigh(x @ x.T)
@@ -50,7 +53,7 @@ class Problem:
     """Training rows, which it overwrites, centred, rescaled and rotated. `y` is as `newton` takes it."""
 
     def __init__(self, train: Tensor, y: Tensor, unit: bool = True) -> None:
-        x = train.double() if train.numel() <= DOUBLE_UP_TO else train
+        x = train.double() if train.numel() <= DOUBLE_UP_TO and len(train) < MANY_ROWS else train
         for rows in x.split(2**14) if unit else ():
             rows.copy_(unit_rows(rows))
         self.centre, self.unit, self.several = x.mean(0), unit, y.ndim > 1
@@ -78,6 +81,26 @@ class Problem:
         for penalty in penalties:
             w, converged = newton.minimise(self.x, self.y, w, penalty)
             yield self._probe(w, penalty, converged)
+
+    def best(self, score: Callable[[Probe], float], least_gain: float) -> Probe:
+        """Weaker penalties take ever longer, so the search ends at the first that gains less than `least_gain`.
+
+        With many rows, a sample gives the start, rough fits are compared, and only the best is finished.
+        """
+        w, is_rough, highest = self._start(), len(self.x) >= MANY_ROWS, -math.inf
+        if is_rough:
+            w = newton.minimise(self.x[::8].contiguous(), self.y[::8], w, PENALTIES[0], ROUGH)[0]
+        for penalty in PENALTIES:
+            w, converged = newton.minimise(self.x, self.y, w, penalty, ROUGH if is_rough else newton.TOLERANCE)
+            value = score(probe := self._probe(w, penalty, converged))
+            if (gain := value - highest) > 0:
+                best, start, highest = probe, w, value
+            if gain < least_gain:
+                break
+        if not is_rough:
+            return best
+        w, converged = newton.minimise(self.x, self.y, start, best.penalty, FINE)
+        return self._probe(w, best.penalty, converged)
 
     def on_all(self, chunks: Callable[[], Iterable[tuple[Tensor, Tensor]]], count: int, penalty: float) -> Probe:
         """The optimum for `count` rows that stream past, of which ours are a sample with every class in it.

@@ -49,6 +49,17 @@ def test_rows_that_stream_past_give_the_same_optimum():
     close(streamed.logits(x).softmax(1), whole.logits(x).softmax(1), 1e-2)
 
 
+@pytest.mark.parametrize("several", [False, True])
+def test_a_large_problem_ends_at_the_same_optimum_even_for_a_class_that_its_sample_misses(several):
+    x, y = problem(probe.MANY_ROWS, 280)
+    y[1:200:8], x[1:200:8, 0] = 1, 9
+    y = torch.nn.functional.one_hot(y).bool() if several else y
+    fitted = probe.Problem(x.clone(), y).best(lambda each: -abs(each.penalty - 0.1), 0)
+    (exact,) = probe.Problem(x.double(), y).probes([0.1])
+    assert fitted.converged and fitted.penalty == 0.1
+    assert (fitted.logits(x).softmax(1) - exact.logits(x).softmax(1)).abs().max() < 0.01
+
+
 def test_the_validation_nodes_choose_the_penalty():
     x, y = problem(60, 40)
     y[:] = torch.arange(60) % 3  # Only a weak penalty can learn labels that have nothing to do with the rows.
