@@ -113,7 +113,7 @@ def training_differences(saved: Tree, overrides: Tree) -> list[str]:
 
 def resume(saved: Tree, overrides: Tree) -> Settings:
     """The settings of a run that goes on. Resources belong to a machine, so they are not inherited."""
-    settled = f"{saved['method']}.", "train.holdout"  # where "auto" became a number when the run started
+    settled = f"{saved['method']}.", "train.holdout", "inputs.spectral"  # where "auto" became a number at the start
     overrides = merge(
         {key: value for key, value in flatten(overrides) if value != "auto" or not key.startswith(settled)}
     )

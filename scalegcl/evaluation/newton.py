@@ -43,7 +43,7 @@ def _centred(w: Tensor, several: bool) -> Tensor:
 
 
 def block_width(width: int, rows: int, classes: int) -> int:
-    return max(min(width, BLOCK_COLUMNS, rows // SAMPLES_PER_COLUMN, isqrt(MOST_BLOCK_VALUES // classes)), 1)
+    return max(min(width, BLOCK_COLUMNS, rows // SAMPLES_PER_COLUMN, isqrt(MOST_BLOCK_VALUES // max(classes, 1))), 1)
 
 
 def preconditioner(x: Tensor, p: Tensor, ridge: Tensor) -> Map:

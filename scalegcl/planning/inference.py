@@ -132,7 +132,7 @@ def probe_bytes(shape: Shape, settings: Settings, width: int | None = None) -> i
         return 0
     width = width or max(settings.encoder.width, shape.features if settings.evaluate.controls else 0)
     rows = {"random": shape.labelled // 5, "supervised": shape.labelled}.get(settings.evaluate.split, shape.fitted)
-    solver = shape.classes * block_width(width, rows, max(shape.classes, 1)) ** 2 + 4 * width * min(width, rows)
+    solver = shape.classes * block_width(width, rows, shape.classes) ** 2 + 4 * width * min(width, rows)
     return 4 * (rows * (2 * width + 4 * shape.classes) + solver) + 40 * shape.labelled + shape.nodes
 
 

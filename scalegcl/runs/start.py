@@ -71,6 +71,8 @@ def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool
 
 def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bool, prepare_seconds: float) -> None:
     tree, stages = settings.model_dump(), [stage(run) for stage in STAGES]
+    if settings.inputs.spectral == "auto" and graph.shape.spectral:  # A later release may give `auto` more columns.
+        tree["inputs"]["spectral"] = graph.shape.spectral
     files = [file.name for file in (run.config, *(file for stage in stages for file in stage.files), run.scratch)]
     state = RunManifest(version=RUN.version, release=VERSION, files=files, settings=tree)
     if afresh:

@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from scalegcl.sources import prepare
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import GRAPH, RunManifest
+
+ONCE_NARROW_ABOVE, ONCE_NARROW_COLUMNS = 1_000_000, 128  # nodes; spectral columns
 
 
 def as_known_to(manifest: RunManifest | None, graph: Graph, host: Host) -> Graph:
@@ -94,4 +97,8 @@ def encoding_for(job: Job, run: RunFolder, graph: Graph) -> Encoding:
         return train.finished_model().encoding
     if not manifest["clearing"] and train.initial.exists():
         return train.initial_model().encoding
-    return new_encoding(manifest["settings"], graph)
+    encoding = new_encoding(manifest["settings"], graph)
+    # Up to version 3, a run did not store how many columns `auto` gave it.
+    if manifest["settings"]["inputs"]["spectral"] == "auto" and graph.num_nodes > ONCE_NARROW_ABOVE:
+        return replace(encoding, spectral=min(encoding.spectral, ONCE_NARROW_COLUMNS))
+    return encoding

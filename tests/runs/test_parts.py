@@ -12,10 +12,11 @@ from torch.nn.functional import normalize
 from torch_geometric.data import Data
 
 import scalegcl
-from scalegcl.graph.store import Graph
+from scalegcl.graph.store import Graph, Shape
 from scalegcl.machine.team import Team
 from scalegcl.model.model_file import Model
-from scalegcl.runs import choosing, pipeline
+from scalegcl.runs import choosing, pipeline, viewing
+from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.job import RunJob
 from scalegcl.sources import pyg_data
 from scalegcl.sources.prepare import load as load_graph
@@ -197,3 +198,22 @@ def test_two_workers_on_a_card_give_one_cpus_vectors(card, request, tmp_path, mo
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "other"))
     work(Team(), graph, tmp_path / "alone", False)
     assert (vectors(tmp_path / "two") * vectors(tmp_path / "alone")).sum(1).min() > 0.999
+
+
+@pytest.mark.parametrize(("is_version_3", "columns"), [(False, 24), (True, 16)])
+def test_a_run_that_died_before_its_first_model_keeps_its_spectral_columns(
+    tmp_path, monkeypatch, is_version_3, columns
+):
+    graph, settings = graph_of(communities()), QUICK | {"inputs.spectral": "auto"}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Shape, "usual_spectral", 24)
+        patch.setattr("scalegcl.runs.models.new_basis", lambda *_: 1 / 0)
+        scalegcl.run(graph, tmp_path / "run", settings=settings)
+    if is_version_3:
+        run = RunFolder(str(tmp_path / "run"))
+        saved = run.started()["settings"]
+        run.update(settings=saved | {"inputs": saved["inputs"] | {"spectral": "auto"}})
+    monkeypatch.setattr(viewing, "ONCE_NARROW_ABOVE", 100)
+    monkeypatch.setattr(viewing, "ONCE_NARROW_COLUMNS", 16)
+    scalegcl.run(graph, tmp_path / "run", settings=settings)
+    assert Model.of_run(tmp_path / "run").encoding.spectral == columns

@@ -87,7 +87,9 @@ def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: fl
     rate = _rate(shape, factor if settings.encoder.width <= 1024 else 1, most_steps)
     options = {"contrast": 1, "walk": walk, "edge_drop": 0.2}
     if not (structural or shape.projected):  # The walk's end has other features anyway, and is often of another class.
-        options |= {"feature_drop": 0, "temperature": 0.35, "contrast_width": exported}
+        options |= {"feature_drop": 0, "temperature": 0.35}
+        if not asked.keys() >= options.keys():  # A config.toml from before this setting must give the same run.
+            options["contrast_width"] = exported
     return {"ggd": options, "train.learning_rate": rate}
 
 
