@@ -87,15 +87,23 @@ def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
     assert (got.contrast, got.walk, got.temperature, got.edge_drop) == expected
 
 
-@pytest.mark.parametrize("asked", [{}, {"encoder.width": 128}, {"embed.own_share": 0.125, "output.spectral": 0}])
-def test_the_contrast_takes_the_columns_that_are_exported(tmp_path, asked):
+@pytest.mark.parametrize(
+    ("asked", "spare"),
+    [
+        ({}, 0),
+        ({"encoder.width": 128}, 0),
+        ({"embed.own_share": 0.125, "output.spectral": 0}, 0),
+        ({"embed.own_share": 0.5, "output.spectral": 0}, 64),  # The sides need only 192 of their 256 columns.
+    ],
+)
+def test_the_contrast_takes_the_exported_columns_but_for_room_that_the_sides_leave(tmp_path, asked, spare):
     rng = np.random.default_rng(0)
     graph = store(rng.integers(0, 300, (3000, 2)), rng.normal(size=(300, 128)).astype(np.float32))
     settings = {"ggd.walk": 1, "train.max_steps": 1, "train.check": False, "evaluate.enabled": False} | asked
     scalegcl.run(graph.folder, tmp_path / "run", device="cpu", settings=settings)
     saved = config.resume(RunFolder(str(tmp_path / "run")).started()["settings"], {})
     widths = Model.of_run(tmp_path / "run").readout.widths(saved.encoder.width, saved.embed)
-    assert saved.ggd.contrast_width == widths.encoded < saved.encoder.width
+    assert saved.ggd.contrast_width + spare == widths.encoded < saved.encoder.width
 
 
 @pytest.mark.parametrize(("walk", "rate"), [(0, 5e-4), (3, 3e-3)])

@@ -14,6 +14,7 @@ from scalegcl.machine import cuda
 from scalegcl.machine.team import Team
 from scalegcl.runs import pipeline
 from scalegcl.runs.job import RunJob
+from scalegcl.training import loop
 from scalegcl.training.trainer import Trainer
 from tests.card.support import labelled_graph, settings_for
 from tests.inference.test_embedding import assert_exact
@@ -100,6 +101,15 @@ def test_a_stopped_job_resumes_on_the_card_or_off_it(card, tmp_path, monkeypatch
         scalegcl.run("demo@0.1", tmp_path / device, device=device)
     close(*(scalegcl.load_embeddings(tmp_path / name).vectors for name in ("cuda", "whole")), 1e-4)
     assert_alike(tmp_path / "cpu", tmp_path / "whole")
+
+
+def test_a_card_stops_where_the_cpu_does_though_it_looks_at_the_loss_less_often(card, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "FIRST_STOP", loop.GPU_STEPS_BETWEEN_LOOKS)
+    settings = {"sampler": {"batch_size": 8, "num_neighbors": 2}, "encoder.width": 16, "ggd.walk": 1}
+    settings |= {"train.least_gain": 0.9, "evaluate.enabled": False}
+    for device in ("cpu", "cuda"):
+        metrics = scalegcl.run("demo@0.1", tmp_path / device, epochs=1, device=device, settings=settings)
+        assert metrics["steps"] == loop.FIRST_STOP
 
 
 def test_a_small_budget_is_kept_and_changes_no_result(card, tmp_path, monkeypatch):

@@ -145,7 +145,7 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None, asked: dict[st
 def _when_projected(settings: Settings, shape: Shape, own_length: float) -> dict[str, Any]:
     """Each such column holds a little of every feature, so a step teaches more."""
     steps = settings.steps_per_epoch(shape.nodes)
-    rate = _within(1.5e-3 * PROJECTED_STEPS / min(steps, USUAL_STEPS), 5e-4, 1.5e-3)
+    rate = _within(1.5e-3 * PROJECTED_STEPS / steps, 5e-4, 1.5e-3)
     # Where the node's own part is the longer one, the encoder's counts for little.
     epochs = max(round(PROJECTED_STEPS * (2 if own_length < 1 else 1) / steps), 1)
     return {"train.epochs": epochs, "train.learning_rate": float(f"{rate:.2g}")}

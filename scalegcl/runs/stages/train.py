@@ -114,7 +114,7 @@ class Train(Stage):
         return space, model, trainer
 
     def run(self, space: Workspace) -> None:
-        team, steps, started = space.team, space.settings.steps(space.graph.num_nodes), time.monotonic()
+        team, asked, started = space.team, space.settings.steps(space.graph.num_nodes), time.monotonic()
         whole, space, judge = space, space.for_training(), None
         if not space.settings.is_untrained or space.graph.has_users_and_items:
             space, judge = with_judge(space)
@@ -123,11 +123,11 @@ class Train(Stage):
         with team.together():
             if self.checkpoint.exists():
                 trainer.load(self.checkpoint)
-                say(f"Resuming at step {trainer.step} of {steps}")
+                say(f"Resuming at step {trainer.step} of {asked}")
         team.lead(lambda: forget(self.folder.root, self.checkpoint, self.tensorboard))
         around = time.monotonic() - started
-        fit(trainer, steps, self.checkpoint, telemetry)
-        seconds, started, asked, steps = trainer.seconds, time.monotonic(), steps, trainer.step
+        fit(trainer, asked, self.checkpoint, telemetry)
+        steps, seconds, started = trainer.step, trainer.seconds, time.monotonic()
         model = trained_model(untrained, trainer) if steps else untrained
         del trainer
         space.resources.device.release()
