@@ -42,6 +42,12 @@ def test_ggd_on_ogb_gets_the_default_recipe_and_stops_early_unless_epochs_are_gi
     assert config.resume(usual.model_dump(), {"train": {"epochs": 1}}).steps(papers.nodes) == whole.steps(papers.nodes)
 
 
+def test_only_very_large_graphs_get_fewer_hops():
+    assert config.resolve({}, HUGE).embed.fewer_hops and not config.resolve({}, ARXIV).embed.fewer_hops
+    assert not config.resolve({"embed": {"hops": 10}}, HUGE).embed.fewer_hops
+    assert config.resolve({"recipe": "ogbn-papers100M"}, CORA).embed.fewer_hops
+
+
 def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
     assert not config.resolve({"sampler": {"backend": "pyg"}}, Shape(10, 10, 1, recipe="cora")).sampler.full_batch
 

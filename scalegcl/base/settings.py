@@ -134,6 +134,7 @@ class EmbedSettings(Section):
     ALWAYS_HASHED = "hops", "own_share", "own_length", "unit_rows", "precision"
 
     hops: Whole = setting(10, "How far the encoder's output is spread over the graph: n in Z = H + ÂⁿH. 0 gives Z = H")
+    fewer_hops: bool = setting(False, "Take [six hops in place of ten](methods.md#six-hops-for-ten), within 2.2% of H")
     own_share: Share = setting(
         0.0,
         "The share of a vector that describes the node [apart from its surroundings](methods.md#the-parts-of-a-vector)",

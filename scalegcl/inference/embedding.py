@@ -9,6 +9,7 @@ from torch import Tensor
 
 from scalegcl.base.settings import EmbedSettings
 from scalegcl.inference.engine import Engine
+from scalegcl.inference.powers import Power
 from scalegcl.inference.tiled import TiledPass
 from scalegcl.inference.tiles import Span, Tiles
 from scalegcl.model.encoder import Alone, Encoder
@@ -77,17 +78,12 @@ class Embedding:
         return []
 
 
-def _with_hops(engine: Engine, matrix: Tiles, hops: int) -> Tiles:
-    matrix = engine.hops(matrix, hops, "Propagating", residual=True) if hops else matrix
-    engine.rest()
-    return matrix
-
-
 def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
     encoder, own_width = encoder.to(engine.device.place), int(encoder.width * settings.own_share)
     affine = encoder.scaling.affine(x)
     h = encoder(TiledPass(engine, x, affine, encoder.weighting, encoder.width - own_width))
-    h = _with_hops(engine, h, settings.hops)
+    h = engine.spread(h, Power.of(settings), "Propagating")
+    engine.rest()
     if not own_width:
         return Embedding.of(engine, h, settings.unit_rows)
 

@@ -20,7 +20,8 @@ from scalegcl.base.progress import track
 from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.graph.order import Renumbered
 from scalegcl.inference.panels import Hopper
-from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write
+from scalegcl.inference.powers import Power
+from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write, remove_tiles
 from scalegcl.kernels.ops import empty
 from scalegcl.kernels.topology import Affine, Topology
 from scalegcl.machine.allocator import release_memory, trimming
@@ -56,6 +57,8 @@ class Engine:
         self._scale = device.put(self.adjacency.scale())
         self._passes = self._results = 0
         self._workspace: list[Tensor] = []
+        # Another host might still have an overwritten file's old content in its cache.
+        self._spare = None if scratch.remote or team.neighbours < team.size else scratch / "spare"
 
     def blocks_of(self, rank: int) -> list[Span]:
         """Between passes, a worker has the tiles of these blocks. Only tiles in files can be read by the others."""
@@ -141,7 +144,8 @@ class Engine:
             with self.team.together(), held.writing() as write:
                 fill(write, lambda *_: False)
             return held
-        stored = FileTiles(width, scale, self.layout.dtype, self.device, self.scratch / f"pass-{self._passes}")
+        folder = self.scratch / f"pass-{self._passes}"
+        stored = FileTiles(width, scale, self.layout.dtype, self.device, folder, self._spare)
         marker = self.scratch / FINISHED
         if self.team.lead(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
             return stored
@@ -167,8 +171,10 @@ class Engine:
         return self._workspace
 
     def rest(self) -> None:
-        """Give the workspace back, after the last hop."""
+        """Give the workspace and the spare files back, after the last hop."""
         self._workspace = []
+        if self._spare and self.team.leads:
+            remove_tiles(self._spare)
         self.device.release()
 
     def hops(
@@ -176,12 +182,12 @@ class Engine:
         matrix: Tiles,
         count: int,
         label: str,
-        residual: bool = False,
+        residual: float = 0,
         keep: bool = False,
         means: Topology | None = None,
         shifts: Sequence[float] = (),
     ) -> Tiles:
-        """Âⁿ M, plus M if `residual`. An unscaled matrix gets GraphSAGE's mean over neighbours instead of Â.
+        """Âⁿ M, or with a `residual`, M + residual · Âⁿ M. An unscaled matrix gets GraphSAGE's mean instead of Â.
 
         `means` is another matrix to multiply the tiles by, and each hop may add its input times one of the `shifts`.
         """
@@ -211,9 +217,16 @@ class Engine:
                     tiles = hopper.tiles(x, spare, shifts or [0] * count, done)
                     given = self._panel(matrix, panel, not keep)
                     for block, tile in zip(self.blocks, each(tiles), strict=True):
-                        write(block, panel, tile.add_(self.device.put(next(given))) if residual else tile)
+                        if residual:
+                            torch.add(self.device.put(next(given)), tile, alpha=residual, out=tile)
+                        write(block, panel, tile)
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
+
+    def spread(self, matrix: Tiles, power: Power, label: str) -> Tiles:
+        """M + Âⁿ M, or M alone where n is 0."""
+        count = len(power.shifts)
+        return self.hops(matrix, count, label, residual=power.gain, shifts=power.shifts) if count else matrix
 
     def fill(
         self,

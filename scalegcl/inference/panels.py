@@ -7,7 +7,6 @@ from torch import Tensor
 from scalegcl.graph.order import Renumbered
 from scalegcl.inference.tiles import Span
 from scalegcl.kernels import cpu
-from scalegcl.kernels.ops import empty
 from scalegcl.kernels.topology import Topology
 from scalegcl.machine.device import Device
 
@@ -37,13 +36,10 @@ class Hopper:
         return out.add_(x, alpha=shift) if shift else out
 
     def _tile(self, x: Tensor, block: Span) -> Tensor:
-        if self.ordered:
-            return cpu.take_rows(x, self.ordered.places[slice(*block)])
-        rows = x[slice(*block)]
-        return rows if self.device.is_card else empty(rows.shape, x).copy_(rows)
+        return cpu.take_rows(x, self.ordered.places[slice(*block)]) if self.ordered else x[slice(*block)]
 
     def tiles(self, x: Tensor, spare: Tensor, shifts: Sequence[float], done: Callable[[], None]) -> Iterator[Tensor]:
-        """One hop for each shift. On the CPU each tile is a tensor of its own, which the caller may keep."""
+        """One hop for each shift. A tile may be a view of either panel."""
         for shift in shifts:
             x, spare = self._hop(x, spare, shift), x
             done()

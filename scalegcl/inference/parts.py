@@ -12,6 +12,7 @@ from scalegcl.base.settings import EmbedSettings
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding, embed, unit_rows
 from scalegcl.inference.engine import Engine
+from scalegcl.inference.powers import Power
 from scalegcl.inference.tiled import TiledPass
 from scalegcl.inference.tiles import ComputedTiles, Span, Tiles
 from scalegcl.model.basis import Spectral
@@ -30,15 +31,15 @@ def _smoothed(engine: Engine, matrix: Tiles, hops: int, label: str) -> Tiles:
     return engine.hops(matrix, hops, label, means=engine.adjacency.normalised("looped mean")) if hops else matrix
 
 
-def _encoded(engine: Engine, model: Model, centre: Tensor, x: Tensor, hops: int) -> Part:
+def _encoded(engine: Engine, model: Model, centre: Tensor, x: Tensor, settings: EmbedSettings) -> Part:
     """GGD gives all rows one large direction, which says nothing of any node, so their centre is taken off."""
     encoder, centre = model.encoder.to(engine.device.place), engine.device.put(centre)
     on = partial(TiledPass, engine, x, encoder.scaling.affine(x), encoder.weighting, len(centre))
     if model.encoding.spectral:  # Plain means suit these better: the inputs' lengths say nothing.
         h = encoder(on(lambda rows: unit_rows(rows[:, : len(centre)] - centre), "mean"))
-        return [_smoothed(engine, h, hops, "Propagating")], unit_rows
+        return [_smoothed(engine, h, settings.hops, "Propagating")], unit_rows
     h = encoder(on(lambda rows: rows[:, : len(centre)] - centre))
-    return [engine.hops(h, hops, "Propagating", residual=True) if hops else h], unit_rows
+    return [engine.spread(h, Power.of(settings), "Propagating")], unit_rows
 
 
 def _with_alone(engine: Engine, part: Part, model: Model, centre: Tensor, x: Tensor, weight: float) -> Part:
@@ -52,13 +53,12 @@ def _with_alone(engine: Engine, part: Part, model: Model, centre: Tensor, x: Ten
     return [*matrices, engine.features(x, encoder.scaling.affine(x), "mean")], blended
 
 
-def _propagated(engine: Engine, model: Model, sides: Sides, x: Tensor, count: int, hops: int) -> Part:
+def _propagated(engine: Engine, model: Model, sides: Sides, x: Tensor, count: int, power: Power) -> Part:
     """An encoder that is hardly wider than its input loses some of it."""
     axes, centre = engine.device.put(sides.axes[:, :count]), engine.device.put(sides.centre[:count])
     given, scale = [engine.features(x, model.encoder.scaling.affine(x), "mean")], engine.scale_for("gcn")
     rows = engine.map(lambda x: x @ axes - centre, given, count, scale, "Principal columns")
-    rows = engine.hops(rows, 2, "Averaging them")
-    rows = engine.hops(rows, hops, "Propagating them", residual=True) if hops else rows
+    rows = engine.spread(engine.hops(rows, 2, "Averaging them"), power, "Propagating them")
     return [rows], lambda rows: unit_rows(rows).mul_(PROPAGATED_LENGTH)
 
 
@@ -131,10 +131,10 @@ def _unaligned(
         return embed(engine, model.encoder, graph.x, settings)
     widths, parts = readout.widths(model.encoder.width, settings), list[Part]()
     if readout.centre is not None:
-        part = _encoded(engine, model, centre := readout.centre[: widths.encoded], graph.x, settings.hops)
+        part = _encoded(engine, model, centre := readout.centre[: widths.encoded], graph.x, settings)
         parts.append(_with_alone(engine, part, model, centre, graph.x, readout.alone) if readout.alone else part)
     if widths.propagated:
-        parts.append(_propagated(engine, model, readout.sides, graph.x, widths.propagated, settings.hops))
+        parts.append(_propagated(engine, model, readout.sides, graph.x, widths.propagated, Power.of(settings)))
     if spectral and readout.ranking:
         parts.append(_ranking(engine, graph, spectral, widths.spectral, readout.ranking))
     elif spectral and widths.spectral:

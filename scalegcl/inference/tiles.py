@@ -1,11 +1,11 @@
 """An N × width matrix as a grid of tiles: panels of columns for hops of Â, blocks of rows for dense layers."""
 
-import mmap
+import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,12 +21,12 @@ from scalegcl.machine.device import HOST, Device
 from scalegcl.storage import uncached
 from scalegcl.storage.location import Location
 
-OWN_PAGES_FROM, READERS, REMOVERS = 2**20, 4, 4
+READERS, REMOVERS = 4, 4
 ROWS_A_SEEK = 2**11  # Reading so many in a row takes about as long as finding one.
 
 Span = tuple[int, int]
 Place = tuple[Span, Span]
-# It takes a tile, by its rows and columns. One on the host must not change afterwards.
+# It takes a copy of a tile, by its rows and columns.
 Write = Callable[[Span, Span, Tensor], None]
 
 
@@ -112,26 +112,32 @@ class MemoryTiles(Tiles):
         self.device.settle()
 
     def _allocate(self, shape: torch.Size) -> Tensor:
-        size = shape.numel() * self.dtype.itemsize
-        if self.place != HOST or size < OWN_PAGES_FROM:
+        if self.place != HOST or not shape.numel():
             return torch.empty(shape, dtype=self.dtype, device=self.place)
         # malloc neither returns a freed tile nor fits the next aligned one in its place, which would double the peak.
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-        if hasattr(mmap, "MADV_HUGEPAGE"):
-            with suppress(OSError):
-                pages.madvise(mmap.MADV_HUGEPAGE)
-        return torch.frombuffer(pages, dtype=self.dtype).view(shape)
+        return torch.from_numpy(uncached.own_pages(shape.numel() * self.dtype.itemsize)).view(self.dtype).view(shape)
 
     def discard(self) -> None:
         self._tiles.clear()
 
 
 class FileTiles(Tiles):
-    """Each tile is a file that appears whole and never changes, so workers can share them and a rerun can keep them."""
+    """Each tile is a file that appears whole and never changes, so workers can share them and a rerun can keep them.
 
-    def __init__(self, width: int, scale: Tensor | None, dtype: torch.dtype, device: Device, folder: Location) -> None:
+    With a `spare` folder, a spent matrix leaves its files there, for the next one to overwrite.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        scale: Tensor | None,
+        dtype: torch.dtype,
+        device: Device,
+        folder: Location,
+        spare: Location | None = None,
+    ) -> None:
         super().__init__(width, scale)
-        self.dtype, self.device, self.folder = dtype, device, folder
+        self.dtype, self.device, self.folder, self.spare = dtype, device, folder, spare
         self._readers, self._coming = ThreadPoolExecutor(READERS), dict[Place, Future[Tensor]]()
 
     @staticmethod
@@ -157,13 +163,19 @@ class FileTiles(Tiles):
 
     @contextmanager
     def writing(self) -> Iterator[Write]:
-        with uncached.writing_behind() as write:
+        with uncached.writing_behind(self.spare) as write:
             yield lambda rows, columns, tile: write(
                 self.folder / self.name(rows, columns), self.device.put(tile.to(self.dtype), HOST).numpy()
             )
 
     def discard(self) -> None:
         self._readers.shutdown(cancel_futures=True)
-        # Each removal waits for the disk.
-        deque(ordered_map(Location.remove, (self.folder / name for name in self.folder.names()), REMOVERS), 0)
-        self.folder.remove()
+        remove_tiles(self.spare or self.folder)
+        if self.spare and self.folder.exists():
+            os.replace(self.folder, self.spare)
+
+
+def remove_tiles(folder: Location) -> None:
+    # Each removal waits for the disk.
+    deque(ordered_map(Location.remove, (folder / name for name in folder.names()), REMOVERS), 0)
+    folder.remove()

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -193,8 +193,8 @@ class Location:
                 (self / name).remove()
 
     @contextmanager
-    def writing(self, publish: Callable[["Location", "Location"], object] = publish_now) -> Iterator[IO[bytes]]:
-        """The old content stays until the block has ended without an error, and a local file is published."""
+    def writing(self) -> Iterator[IO[bytes]]:
+        """The old content stays until the block has ended without an error."""
         if self.remote:
             with self._explained(may_be_missing=False):
                 upload = self.fs.open(self.url, "wb", autocommit=False)
@@ -214,7 +214,7 @@ class Location:
         try:
             with open(partial, "wb") as file:
                 yield file
-            publish(partial, self)
+            publish_now(partial, self)
         except BaseException:
             partial.remove()
             raise

@@ -219,7 +219,7 @@ class Comparison(TypedDict, total=False):
 
 
 GRAPH = Format("graph", 2, GraphManifest)
-RUN = Format("run", 4, RunManifest)
+RUN = Format("run", 5, RunManifest)
 MODEL = Format("model", 3, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
 CLASSIFIER = Format("classifier", 1, ClassifierManifest)

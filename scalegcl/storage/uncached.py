@@ -9,7 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from scalegcl.storage.location import Location, publish_now
 from scalegcl.storage.npy import raw
 
 WRITERS, PUBLISHERS = 4, 4  # A writer holds its file's content. A publisher only waits for the disk.
-DIRECT_FROM = 2**18
+DIRECT_FROM, HUGE_PAGE = 2**18, 2**21
 
 Write = Callable[[Location, np.ndarray], None]
 
@@ -27,6 +27,18 @@ def whole_pages(size: int) -> np.ndarray:
     """Bytes that start on a page, as direct transfers need."""
     room = np.empty(size + mmap.PAGESIZE, np.uint8)
     return room[-room.ctypes.data % mmap.PAGESIZE :][:size]
+
+
+def own_pages(size: int) -> np.ndarray:
+    """Bytes that go back to the system when they are freed, on huge pages, which a disk fills twice as fast."""
+    if size < HUGE_PAGE // 2:
+        return whole_pages(size)
+    pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE)
+    room = np.frombuffer(pages, np.uint8)
+    start = -room.ctypes.data % HUGE_PAGE
+    with suppress(AttributeError, OSError):  # Not every system has them.
+        pages.madvise(mmap.MADV_HUGEPAGE, start, size)
+    return room[start : start + size]
 
 
 def _direct(stream: IO[bytes], size: int) -> Any:
@@ -45,7 +57,7 @@ def _is_on_disk(file: Location) -> bool:
 def read(file: Location) -> np.ndarray:
     if not _is_on_disk(file):
         return np.frombuffer(file.read_bytes(), np.uint8)
-    data = whole_pages(os.path.getsize(file))
+    data = own_pages(os.path.getsize(file))
     with file.open() as stream, _direct(stream, len(data)) as source:
         return data[: source.readinto(data.data)]
 
@@ -61,25 +73,37 @@ def mapped(file: Location) -> np.ndarray:
 
 
 @contextmanager
-def writing_behind() -> Iterator[Write]:
-    """Like `Location.write_bytes`, but a file may appear as late as the block's end. Its array must not change."""
+def writing_behind(spare: Location | None = None) -> Iterator[Write]:
+    """Like `Location.write_bytes`, but a file may appear as late as the block's end.
+
+    Where the folder `spare` has a file of the same name, that one is taken and overwritten. To free its room on the
+    disk and claim it again would take as long as the writing.
+    """
     writes: deque[Future[None]] = deque()
     published: list[Future[None]] = []
 
     def write_now(file: Location, data: np.ndarray) -> None:
-        with (
-            file.writing(lambda *paths: published.append(publishers.submit(publish_now, *paths))) as stream,
-            nullcontext(stream) if file.remote else _direct(stream, len(data)) as target,
-        ):
-            target.write(data.data)
+        if file.remote:
+            with file.writing() as upload:
+                upload.write(data.data)
+            return
+        os.makedirs(file.parent, exist_ok=True)
+        partial = file.partial()
+        if spare:
+            with suppress(FileNotFoundError):
+                os.replace(spare / file.name, partial)
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
+            if os.path.getsize(partial) > len(data):
+                stream.truncate(len(data))
+            with _direct(stream, len(data)) as target:
+                target.write(data.data)
+        published.append(publishers.submit(publish_now, partial, file))
 
     def write(file: Location, array: np.ndarray) -> None:
         if len(writes) >= WRITERS:
             writes.popleft().result()
-        data = np.asarray(raw(array))
-        if data.ctypes.data % mmap.PAGESIZE:
-            data, given = whole_pages(len(data)), data
-            data[:] = given
+        data = own_pages(array.nbytes)
+        data[:] = raw(array)
         writes.append(writers.submit(write_now, file, data))
 
     with ThreadPoolExecutor(PUBLISHERS) as publishers, ThreadPoolExecutor(WRITERS) as writers:

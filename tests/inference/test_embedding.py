@@ -1,12 +1,17 @@
+import os
+
 import numpy as np
 import pytest
 import torch
 
+from scalegcl.base.settings import EmbedSettings
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
-from scalegcl.inference.tiles import FileTiles, Layout
+from scalegcl.inference.powers import Power
+from scalegcl.inference.tiles import ComputedTiles, FileTiles, Layout
 from scalegcl.machine.device import CPU
+from scalegcl.machine.team import Team
 from scalegcl.runs.trainers import new_encoder
 from scalegcl.storage.location import Location
 from tests.sampling.test_views import ENCODERS
@@ -62,6 +67,39 @@ def test_z_is_exact_whatever_the_chunks(monkeypatch, encoder, layout, own_share)
 def test_z_on_both_devices_and_in_both_precisions(device, hops, dtype, tolerance):
     space = workspace(small_graph(nodes=10, edges=20), {"embed.hops": hops})
     assert_exact(space, Layout(4, 8, "gpu", dtype, streamed_edges=10 * hops), device_at(device), tolerance)
+
+
+@pytest.mark.parametrize("hops", [9, 10, 13])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float16, 5e-3)])
+def test_fewer_hops_equal_their_polynomial_on_both_devices(device, hops, dtype, tolerance):
+    settings = {"embed": {"hops": hops, "fewer_hops": True, "unit_rows": False}}
+    space = workspace(graph := small_graph(nodes=10, edges=12), settings)
+    encoder, a = perturbed(new_encoder(space)), normalised(dense(graph))
+    h, power = dense_encode(encoder, a, scaled(encoder, graph.features)), a.matrix_power
+    six = (1440 * power(6) - 1200 * power(4) + 270 * power(2) - 9 * power(0)) / 512
+    expected = h + (power(hops) if hops < 10 else power(hops - 10) @ six) @ h
+    engine = engine_for(space, Layout(4, 8, "gpu", dtype), device_at(device))
+    close(embedding.embed(engine, encoder, graph.x, space.settings.embed).take(np.arange(10)), expected, tolerance)
+
+
+@pytest.mark.parametrize("hops", [10, 11, 40])
+def test_four_hops_fewer_are_within_the_stated_bound_at_every_eigenvalue(hops):
+    power, x = Power.of(EmbedSettings(hops=hops, fewer_hops=True)), np.linspace(-1, 1, 2001)
+    values = power.gain * np.prod([x + shift for shift in power.shifts], 0)
+    assert len(power.shifts) == hops - 4 and np.abs(values - x**hops).max() < 0.022
+
+
+@pytest.mark.parametrize("one_host", [True, False])
+def test_a_pass_overwrites_the_files_of_the_one_before_last_and_none_is_left_over(tmp_path, one_host):
+    graph, team = small_graph(), Team(neighbours=int(one_host))
+    engine = Engine(graph.adjacency, Layout(16, 3, "disk"), CPU, team, Location(tmp_path / "tiles"))
+    values = torch.rand(40, 5)
+    first = engine.map(torch.clone, [ComputedTiles.of(values.numpy(), CPU)], 5, None, "First")
+    os.link(tmp_path / "tiles/pass-1/16-3.tile", tmp_path / "link")
+    third = engine.map(torch.neg, [engine.map(torch.exp, [first], 5, None, "Second")], 4, None, "Third")
+    assert (tmp_path / "tiles/pass-3/16-3.tile").samefile(tmp_path / "link") == one_host
+    close(embedding.Embedding.of(engine, third).take(np.arange(40)), -values.exp()[:, :4])
+    assert sorted(os.listdir(tmp_path / "tiles")) == ["finished", "pass-3"]
 
 
 def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():

@@ -61,6 +61,7 @@ def reference(finished_run, tmp_path):
         ("scalegcl.training.trainer.Trainer:advance", 12, "Resuming at step 9 of 16", "Reading edges"),
         ("checkpoint.safetensors", 2, "Resuming at step 3 of 16", "Reading edges"),
         ("scalegcl.kernels.cpu:propagate", 5, "Propagating", "Layer 2"),
+        ("/spare", 3, "Propagating", "Layer 2"),
         ("scalegcl.exports.npy:raw", 1, "Exporting", "Propagating"),
         ("/embeddings.npy", 1, "Exporting", "Propagating"),
     ],

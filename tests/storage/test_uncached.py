@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from scalegcl.storage.location import Location
-from scalegcl.storage.uncached import DIRECT_FROM, let_go, mapped, read, writing_behind
+from scalegcl.storage.uncached import DIRECT_FROM, HUGE_PAGE, let_go, mapped, read, writing_behind
 
 
 def test_every_file_is_whole_at_the_blocks_end(tmp_path):
@@ -45,6 +45,20 @@ def test_any_size_comes_back_as_it_was_also_where_direct_transfers_are_refused(t
     assert file.read_bytes() == values.tobytes() == read(file).tobytes()
     assert mapped(file).tobytes() == values.tobytes()
     assert asked == ([os.O_DIRECT] * 2 if size in (DIRECT_FROM, 5 * DIRECT_FROM) else [])
+
+
+@pytest.mark.parametrize("before", [0, 100, HUGE_PAGE, 2 * HUGE_PAGE])
+@pytest.mark.parametrize("size", [12, HUGE_PAGE])
+def test_a_spare_file_of_any_size_keeps_nothing_of_its_own_and_the_array_may_change(tmp_path, before, size):
+    (tmp_path / "spare").mkdir()
+    (tmp_path / "spare/tile").write_bytes(b"x" * before)
+    values = np.ones(size, np.uint8)
+    with writing_behind(Location(tmp_path / "spare")) as write:
+        write(Location(tmp_path / "tile"), values)
+        write(Location(tmp_path / "other"), values)
+        values[:] = 2
+    assert read(Location(tmp_path / "tile")).tobytes() == (tmp_path / "other").read_bytes() == b"\1" * size
+    assert not os.listdir(tmp_path / "spare")
 
 
 def test_letting_go_of_cached_pages_loses_none(tmp_path):

@@ -19,7 +19,7 @@ SPECTRAL_BESIDE, MOST_SPECTRAL = 128, 1024
 ROLES_ONLY_LENGTH, OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 0.5, 12, 0.4
 DENSE_DEGREE, ALONE = 8, 0.35
 PROJECTED_WIDTH, PROJECTED_STEPS, PROJECTED_OUTPUT = 512, 100, 1024
-HALF_TILES_FROM_NODES = 50_000
+HALF_TILES_FROM_NODES, EXACT_HOPS_UP_TO_NODES = 50_000, 2_000_000
 
 
 def _within(value: Any, low: float, high: float) -> Any:
@@ -161,6 +161,8 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
         recipe["train"] = {"max_steps": MOST_STEPS, "least_gain": 0 if "max_steps" in given else LEAST_GAIN}
     if shape.nodes >= HALF_TILES_FROM_NODES and settings.encoder.scaling == "auto":  # Other values may be too large.
         recipe["embed.half_tiles"] = True
+    if shape.nodes > EXACT_HOPS_UP_TO_NODES and "hops" not in asked.get("embed", {}):
+        recipe["embed.fewer_hops"] = True
     # Without hops or own columns, the user has asked for the encoder's plain output.
     plain = not settings.embed.hops or asked.get("embed", {}).get("own_share") == 0
     if settings.is_untrained or asked.get("output", {}).get("parts", not plain):

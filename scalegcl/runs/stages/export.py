@@ -28,7 +28,7 @@ from scalegcl.storage.exports import NpyFiles, key_at, manifest_at, manifest_fil
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import PARTIAL, Location
 
-ROUNDING = "precision", "half_tiles"  # the settings that leave vectors in their space
+ROUNDING = "precision", "half_tiles", "fewer_hops"  # the settings that leave vectors in their space
 
 
 def _misfit(export: Location, model: Model, settings: EmbedSettings) -> str | None:
