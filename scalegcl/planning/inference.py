@@ -22,7 +22,7 @@ GOOD_ROW_BYTES = 128  # A narrower panel wastes most of each random read.
 BYTES_PER_NODE = 20  # the scales, and the degrees that they are made from
 CPU_BLOCK_COPIES = 5
 MOST_STREAMED_EDGES = 2**26
-ORDERED_FROM_NODES, ORDERED_UP_TO_NODES = 50_000, 2**22
+ORDERED_FROM_NODES = 50_000
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def _row_bytes(layers: list[LayerShape], device: Device) -> int:
 
 
 def is_ordered(shape: Shape, resources: Resources) -> bool:
-    """Whether hops visit the nodes by community. Small panels fit the cache, and a large order costs what it saves."""
+    """Whether hops visit the nodes by community. Small panels fit the cache anyway."""
     fits = shape.edge_bytes + order.BYTES_PER_NODE * shape.nodes <= resources.memory
-    return not resources.device.is_card and ORDERED_FROM_NODES <= shape.nodes <= ORDERED_UP_TO_NODES and fits
+    return not resources.device.is_card and shape.nodes >= ORDERED_FROM_NODES and fits
 
 
 def _tile_place(settings: Settings, fits_card: bool, fits_host: bool) -> Where:
