@@ -168,7 +168,11 @@ def renumbered(graph: Graph) -> Renumbered | None:
         if graph.weights is not None:
             write_rows(work / "weights.npy", in_order(graph.weights), graph.weights.dtype)
 
-    folder = cache_root() / "orders" / digest(graph.fingerprint, "edges", graph.weights is not None, *["together"] * together)
+    folder = (
+        cache_root()
+        / "orders"
+        / digest(graph.fingerprint, "edges", graph.weights is not None, *["together"] * together)
+    )
     arrays = {name: as_tensor(array) for name, array in derived(folder, build).items()}
     edges = Csr(arrays["indptr"], arrays["indices"], weights=arrays.get("weights"))
     return Renumbered(edges, as_tensor(order), arrays["places"])

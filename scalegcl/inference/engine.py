@@ -7,6 +7,7 @@ so a hop reads no scales, and no value outgrows the largest input, which makes h
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import product, zip_longest
@@ -33,8 +34,10 @@ from scalegcl.storage.npy import header, raw
 LARGE_PANEL = 2**25  # values
 CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.
 TILES_AHEAD = 6
+BLOCKS_A_BATCH = 32  # Their files are synced together.
 FINISHED = "finished"  # a file with the number of the last whole pass
 
+Writing = Callable[[], AbstractContextManager[Write]]
 Written = Callable[[Span, Span], bool]
 
 
@@ -135,14 +138,14 @@ class Engine:
         return moved
 
     def _pass(
-        self, width: int, scale: Tensor | None, fill: Callable[[Write, Written], None], spent: list[Tiles]
+        self, width: int, scale: Tensor | None, fill: Callable[[Writing, Written], None], spent: list[Tiles]
     ) -> Tiles:
         """A new matrix. In files, whatever a killed run finished of it is kept."""
         self._passes += 1
         if self.layout.tiles != "disk":
             held = self._memory_tiles(width, scale)
             with self.team.together(), held.writing() as write:
-                fill(write, lambda *_: False)
+                fill(lambda: nullcontext(write), lambda *_: False)
             return held
         folder = self.scratch / f"pass-{self._passes}"
         stored = FileTiles(width, scale, self.layout.dtype, self.device, folder, self._spare)
@@ -150,9 +153,9 @@ class Engine:
         if self.team.lead(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
             return stored
         self.team.lead(stored.folder.remove_partials)
-        with self.team.together(), stored.writing() as write:
+        with self.team.together():
             names = set(stored.folder.names())
-            fill(write, lambda rows, columns: stored.name(rows, columns) in names)
+            fill(stored.writing, lambda rows, columns: stored.name(rows, columns) in names)
 
         def finish() -> None:
             marker.write_bytes(b"%d" % self._passes)
@@ -194,7 +197,7 @@ class Engine:
         given, matrix = matrix, self._regrouped(matrix, by_panel=True, keep=keep)
         keep = keep and matrix is given  # A regrouped copy is ours to use up.
 
-        def fill(write: Write, written: Written) -> None:
+        def fill(writing: Writing, written: Written) -> None:
             panels = self.team.share(self.panels(matrix.width))
             panels = [panel for panel in panels if not all(written(block, panel) for block in self.blocks)]
             size = self.num_nodes * min(self.layout.columns, matrix.width) if panels else 0
@@ -216,10 +219,11 @@ class Engine:
                     hopper.load(x, each(self._panel(matrix, panel, not (keep or residual))))
                     tiles = hopper.tiles(x, spare, shifts or [0] * count, done)
                     given = self._panel(matrix, panel, not keep)
-                    for block, tile in zip(self.blocks, each(tiles), strict=True):
-                        if residual:
-                            torch.add(self.device.put(next(given)), tile, alpha=residual, out=tile)
-                        write(block, panel, tile)
+                    with writing() as write:
+                        for block, tile in zip(self.blocks, each(tiles), strict=True):
+                            if residual:
+                                torch.add(self.device.put(next(given)), tile, alpha=residual, out=tile)
+                            write(block, panel, tile)
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
 
@@ -238,22 +242,29 @@ class Engine:
     ) -> Tiles:
         """A new matrix, from the first columns of the rows that `make` gives for each block, a few at a time."""
 
-        def fill(write: Write, written: Written) -> None:
-            panels, blocks = self.panels(width), self.blocks_of(self.team.rank)
+        panels = self.panels(width)
+
+        def tiles_of(block: Span) -> list[Tensor]:
+            shapes = ((block[1] - block[0], stop - start) for start, stop in panels)
+            tiles, done = [empty(shape, self._scale, self.layout.dtype) for shape in shapes], 0
+            for h in make(block):
+                h = h if scale is None else h.mul_(scale[block[0] + done :][: len(h), None])
+                for panel, tile in zip(panels, tiles, strict=True):
+                    tile[done : done + len(h)] = h[:, slice(*panel)]
+                done += len(h)
+            return tiles
+
+        def fill(writing: Writing, written: Written) -> None:
+            blocks = self.blocks_of(self.team.rank)
             blocks = [block for block in blocks if not all(written(block, panel) for panel in panels)]
             with torch.no_grad(), track(label, sum(stop - start for start, stop in blocks), "rows") as meter:
-                for block in blocks:
-                    self.team.check_stop()
-                    shapes = ((block[1] - block[0], stop - start) for start, stop in panels)
-                    tiles, done = [empty(shape, self._scale, self.layout.dtype) for shape in shapes], 0
-                    for h in make(block):
-                        h = h if scale is None else h.mul_(scale[block[0] + done :][: len(h), None])
-                        for panel, tile in zip(panels, tiles, strict=True):
-                            tile[done : done + len(h)] = h[:, slice(*panel)]
-                        done += len(h)
-                    for panel, tile in zip(panels, tiles, strict=True):
-                        write(block, panel, tile)
-                    meter.advance(done)
+                for batch in spans(len(blocks), BLOCKS_A_BATCH):
+                    with writing() as write:
+                        for block in blocks[slice(*batch)]:
+                            self.team.check_stop()
+                            for panel, tile in zip(panels, tiles_of(block), strict=True):
+                                write(block, panel, tile)
+                            meter.advance(block[1] - block[0])
 
         return self._pass(width, scale, fill, list(spent))
 

@@ -23,5 +23,5 @@ class Power:
         if not settings.fewer_hops or settings.hops < TEN:
             return cls((0,) * settings.hops)
         # A shift follows its opposite, so that the values on the way stay about as large as those at the start.
-        shifts = sorted((-_NEARLY_TEN.roots()).round(12).tolist(), key=abs)
+        shifts = sorted((-_NEARLY_TEN.roots().real).round(12).tolist(), key=abs)
         return cls((*shifts, *[0] * (settings.hops - TEN)), float(_NEARLY_TEN.coef[-1]))

@@ -71,10 +71,9 @@ def cache_root() -> Path:
     return Path(os.environ.get("SCALEGCL_CACHE") or default).expanduser().absolute()
 
 
-def publish_now(partial: PathLike, file: PathLike) -> None:
-    with open(partial, "rb") as stream:
+def sync(file: PathLike) -> None:
+    with open(file, "rb") as stream:
         os.fsync(stream.fileno())
-    os.replace(partial, file)
 
 
 class Location:
@@ -214,7 +213,8 @@ class Location:
         try:
             with open(partial, "wb") as file:
                 yield file
-            publish_now(partial, self)
+            sync(partial)
+            os.replace(partial, self)
         except BaseException:
             partial.remove()
             raise

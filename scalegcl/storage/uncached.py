@@ -14,10 +14,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from scalegcl.storage.location import Location, publish_now
+from scalegcl.storage.location import Location, sync
 from scalegcl.storage.npy import raw
 
-WRITERS, PUBLISHERS = 4, 4  # A writer holds its file's content. A publisher only waits for the disk.
+WRITERS = 4  # Each holds its file's content.
 DIRECT_FROM, HUGE_PAGE = 2**18, 2**21
 
 Write = Callable[[Location, np.ndarray], None]
@@ -74,13 +74,13 @@ def mapped(file: Location) -> np.ndarray:
 
 @contextmanager
 def writing_behind(spare: Location | None = None) -> Iterator[Write]:
-    """Like `Location.write_bytes`, but a file may appear as late as the block's end.
+    """Like `Location.write_bytes`, but local files appear at the block's end, since syncing them together is cheaper.
 
     Where the folder `spare` has a file of the same name, that one is taken and overwritten. To free its room on the
     disk and claim it again would take as long as the writing.
     """
     writes: deque[Future[None]] = deque()
-    published: list[Future[None]] = []
+    partials: dict[Location, Location] = {}
 
     def write_now(file: Location, data: np.ndarray) -> None:
         if file.remote:
@@ -97,7 +97,7 @@ def writing_behind(spare: Location | None = None) -> Iterator[Write]:
                 stream.truncate(len(data))
             with _direct(stream, len(data)) as target:
                 target.write(data.data)
-        published.append(publishers.submit(publish_now, partial, file))
+        partials[partial] = file
 
     def write(file: Location, array: np.ndarray) -> None:
         if len(writes) >= WRITERS:
@@ -106,9 +106,15 @@ def writing_behind(spare: Location | None = None) -> Iterator[Write]:
         data[:] = raw(array)
         writes.append(writers.submit(write_now, file, data))
 
-    with ThreadPoolExecutor(PUBLISHERS) as publishers, ThreadPoolExecutor(WRITERS) as writers:
-        yield write
-    for each in (*writes, *published):
+    try:
+        with ThreadPoolExecutor(WRITERS) as writers:
+            yield write
+    finally:  # A job that is stopped keeps what it has written.
+        for partial in partials:
+            sync(partial)
+        for partial, file in partials.items():
+            os.replace(partial, file)
+    for each in writes:
         each.result()
 
 

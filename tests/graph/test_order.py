@@ -1,5 +1,6 @@
 """The order by community: it must make work local, and change no result."""
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -45,9 +46,25 @@ def test_a_graph_without_communities_is_not_renumbered():
     assert order.renumbered(store(edges, np.ones((200_000, 1), np.float32))) is None
 
 
-def test_no_community_outgrows_its_cap():
-    graph = grouped()
-    assert np.bincount(order._communities(np.array(graph.indptr), np.array(graph.indices), 8, 0)).max() == 8
+@pytest.mark.parametrize("together", [False, True])
+def test_no_community_outgrows_its_cap(together):
+    edges = np.array((graph := grouped()).indptr), np.array(graph.indices)
+    assert np.bincount(order._communities(*edges, 8, together=together)).max() == 8
+
+
+def test_voting_together_finds_them_on_any_threads_and_leaves_the_seeds_order_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(order, "SMALL_UP_TO_NODES", 0)
+    monkeypatch.setattr(order, "LARGE", 20)
+    edges, found, threads = np.random.default_rng(0).integers(20_000, size=(150_000, 2)), [], numba.get_num_threads()
+    edges[15_000:, 1] += edges[15_000:, 0] % 100 - edges[15_000:, 1] % 100
+    graph = store(edges, np.ones((20_000, 1), np.float32))
+    for count in (1, threads):
+        monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / str(len(found))))
+        numba.set_num_threads(count)
+        found.append(order.renumbered(graph).nodes.numpy())
+    assert np.array_equal(*found) and (np.diff(found[0] % 100) == 0).mean() > 0.7
+    in_turn = order._communities(np.asarray(graph.indptr), np.asarray(graph.indices), 20_000 // 64)
+    assert np.array_equal(order.community_order(graph), in_turn.argsort(kind="stable"))
 
 
 @pytest.mark.parametrize("weighted", [False, True])

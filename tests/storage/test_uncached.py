@@ -17,6 +17,13 @@ def test_every_file_is_whole_at_the_blocks_end(tmp_path):
     assert written == {str(number): bytes([number] * 10) for number in range(20)}
 
 
+def test_a_stopped_job_keeps_what_it_has_written(tmp_path):
+    with pytest.raises(KeyboardInterrupt), writing_behind() as write:
+        write(Location(tmp_path / "tile"), np.ones(3, np.uint8))
+        raise KeyboardInterrupt
+    assert (tmp_path / "tile").read_bytes() == b"\1\1\1"
+
+
 def test_a_file_that_did_not_reach_the_disk_never_appears_and_is_reported(tmp_path, monkeypatch):
     def fail(_):
         raise OSError(errno.ENOSPC, "full")
