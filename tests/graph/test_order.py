@@ -8,6 +8,7 @@ import torch
 import scalegcl
 from scalegcl import config
 from scalegcl.graph import order
+from scalegcl.graph.communities import communities
 from scalegcl.graph.store import Shape
 from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
@@ -49,7 +50,7 @@ def test_a_graph_without_communities_is_not_renumbered():
 @pytest.mark.parametrize("together", [False, True])
 def test_no_community_outgrows_its_cap(together):
     edges = np.array((graph := grouped()).indptr), np.array(graph.indices)
-    assert np.bincount(order._communities(*edges, 8, together=together)).max() == 8
+    assert np.bincount(communities(*edges, 8, together=together)).max() == 8
 
 
 def test_voting_together_finds_them_on_any_threads_and_leaves_the_seeds_order_alone(monkeypatch, tmp_path):
@@ -63,7 +64,7 @@ def test_voting_together_finds_them_on_any_threads_and_leaves_the_seeds_order_al
         numba.set_num_threads(count)
         found.append(order.renumbered(graph).nodes.numpy())
     assert np.array_equal(*found) and (np.diff(found[0] % 100) == 0).mean() > 0.7
-    in_turn = order._communities(np.asarray(graph.indptr), np.asarray(graph.indices), 20_000 // 64)
+    in_turn = communities(np.asarray(graph.indptr), np.asarray(graph.indices), 20_000 // 64)
     assert np.array_equal(order.community_order(graph), in_turn.argsort(kind="stable"))
 
 
