@@ -33,12 +33,10 @@ def own_pages(size: int) -> np.ndarray:
     """Bytes that go back to the system when they are freed, on huge pages, which a disk fills twice as fast."""
     if size < HUGE_PAGE // 2:
         return whole_pages(size)
-    pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE)
-    room = np.frombuffer(pages, np.uint8)
-    start = -room.ctypes.data % HUGE_PAGE
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     with suppress(AttributeError, OSError):  # Not every system has them.
-        pages.madvise(mmap.MADV_HUGEPAGE, start, size)
-    return room[start : start + size]
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 def _direct(stream: IO[bytes], size: int) -> Any:
