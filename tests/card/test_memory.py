@@ -91,8 +91,8 @@ def embed_in(device, layout):
 @pytest.mark.parametrize("kept", [True, False])
 def test_the_panels_find_room_again_after_a_dense_pass(pretend, pretend_device, monkeypatch, kept):
     """The allocator's own sizes shrink with the graph. The card has little room beside two panels and the tiles."""
-    panels, layout = 2 * 5080 * 128 * 2, Layout(64, 128, "gpu", torch.float16)
-    pretend.memory.limit = panels + 4_300_000
+    panels, layout = 2 * 5080 * 128 * 2, Layout(128, 128, "gpu", torch.float16)
+    pretend.memory.limit = panels + 4_500_000
     if kept:
         result = embed_in(pretend_device, layout)
         assert result and pretend.memory.reserved <= pretend.memory.limit - panels, "the workspace is given back"
