@@ -35,6 +35,10 @@ def _share_within(indptr: Array, indices: Array, labels: Array) -> float:
     return (labels[np.searchsorted(indptr, edges, "right") - 1] == labels[indices[edges]]).sum() / max(len(edges), 1)
 
 
+def _folder(graph: Graph, together: bool, *what: object) -> Path:
+    return cache_root() / "orders" / digest(graph.fingerprint, *what, *(["together"] if together else []))
+
+
 def _found(graph: Graph, together: bool = False) -> dict[str, Array]:
     """Large communities, and small ones within them."""
 
@@ -47,7 +51,7 @@ def _found(graph: Graph, together: bool = False) -> dict[str, Array]:
             keys |= communities(*edges, SMALL, large)
         np.save(work / "order.npy", keys.argsort(kind="stable").astype(np.int32))
 
-    return derived(cache_root() / "orders" / digest(graph.fingerprint, *["together"] * together), build)
+    return derived(_folder(graph, together), build)
 
 
 def community_order(graph: Graph) -> Array:
@@ -91,11 +95,7 @@ def renumbered(graph: Graph) -> Renumbered | None:
         if graph.weights is not None:
             write_rows(work / "weights.npy", in_order(graph.weights), graph.weights.dtype)
 
-    folder = (
-        cache_root()
-        / "orders"
-        / digest(graph.fingerprint, "edges", graph.weights is not None, *["together"] * together)
-    )
+    folder = _folder(graph, together, "edges", graph.weights is not None)
     arrays = {name: as_tensor(array) for name, array in derived(folder, build).items()}
     edges = Csr(arrays["indptr"], arrays["indices"], weights=arrays.get("weights"))
     return Renumbered(edges, as_tensor(order), arrays["places"])
