@@ -81,8 +81,7 @@ class Embedding:
 def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
     encoder, own_width = encoder.to(engine.device.place), int(encoder.width * settings.own_share)
     affine = encoder.scaling.affine(x)
-    h = encoder(TiledPass(engine, x, affine, encoder.weighting, encoder.width - own_width))
-    h = engine.spread(h, Power.of(settings), "Propagating")
+    h = encoder(TiledPass(engine, encoder, x, affine, encoder.width - own_width, power=Power.of(settings)))
     engine.rest()
     if not own_width:
         return Embedding.of(engine, h, settings.unit_rows)

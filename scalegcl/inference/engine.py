@@ -20,11 +20,11 @@ from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
 from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.graph.order import Renumbered
-from scalegcl.inference.panels import Hopper
+from scalegcl.inference.panels import Hopper, Step
 from scalegcl.inference.powers import Power
 from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write, remove_tiles
 from scalegcl.kernels.ops import empty
-from scalegcl.kernels.topology import Affine, Topology
+from scalegcl.kernels.topology import PLAIN_HOP, Affine, Hop, Topology
 from scalegcl.machine.allocator import release_memory, trimming
 from scalegcl.machine.device import HOST, Device
 from scalegcl.machine.team import Team
@@ -35,6 +35,7 @@ LARGE_PANEL = 2**25  # values
 CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.
 TILES_AHEAD = 6
 BLOCKS_A_BATCH = 32  # Their files are synced together.
+PASSES_VERSION = 2  # Raise it when a pass comes to hold something else, so that no rerun takes up the older files.
 FINISHED = "finished"  # a file with the number of the last whole pass
 
 Writing = Callable[[], AbstractContextManager[Write]]
@@ -183,17 +184,18 @@ class Engine:
     def hops(
         self,
         matrix: Tiles,
-        count: int,
+        steps: int | Sequence[Step],
         label: str,
-        residual: float = 0,
+        residual: bool = False,
         keep: bool = False,
         means: Topology | None = None,
-        shifts: Sequence[float] = (),
     ) -> Tiles:
-        """Âⁿ M, or with a `residual`, M + residual · Âⁿ M. An unscaled matrix gets GraphSAGE's mean instead of Â.
+        """Âⁿ M for a number n of steps, and with `residual` M + Âⁿ M.
 
-        `means` is another matrix to multiply the tiles by, and each hop may add its input times one of the `shifts`.
+        An unscaled matrix gets GraphSAGE's mean instead of Â, and `means` is another matrix to multiply the tiles by.
         """
+        steps = [PLAIN_HOP] * steps if isinstance(steps, int) else steps
+        count = sum(isinstance(step, Hop) for step in steps)
         given, matrix = matrix, self._regrouped(matrix, by_panel=True, keep=keep)
         keep = keep and matrix is given  # A regrouped copy is ours to use up.
 
@@ -217,20 +219,22 @@ class Engine:
                     width = panel[1] - panel[0]
                     x, spare = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
                     hopper.load(x, each(self._panel(matrix, panel, not (keep or residual))))
-                    tiles = hopper.tiles(x, spare, shifts or [0] * count, done)
+                    tiles = hopper.tiles(x, spare, panel, steps, done)
                     given = self._panel(matrix, panel, not keep)
                     with writing() as write:
                         for block, tile in zip(self.blocks, each(tiles), strict=True):
                             if residual:
-                                torch.add(self.device.put(next(given)), tile, alpha=residual, out=tile)
+                                tile += self.device.put(next(given))
                             write(block, panel, tile)
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
 
-    def spread(self, matrix: Tiles, power: Power, label: str) -> Tiles:
-        """M + Âⁿ M, or M alone where n is 0."""
-        count = len(power.shifts)
-        return self.hops(matrix, count, label, residual=power.gain, shifts=power.shifts) if count else matrix
+    def spread(self, matrix: Tiles, power: Power, label: str, first: Sequence[Step] = ()) -> Tiles:
+        """M + Âⁿ M, or M alone where n is 0. M is what the `first` steps make of the matrix."""
+        if first and power.residual:
+            matrix, first = self.hops(matrix, first, f"{label}, first hop"), ()
+        steps = [*first, *power.hops]
+        return self.hops(matrix, steps, label, power.residual) if steps else matrix
 
     def fill(
         self,

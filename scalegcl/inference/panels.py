@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from torch import Tensor
+from torch.nn.functional import leaky_relu_
 
 from scalegcl.graph.order import Renumbered
 from scalegcl.inference.tiles import Span
 from scalegcl.kernels import cpu
-from scalegcl.kernels.topology import Topology
+from scalegcl.kernels.topology import Activation, Hop, Topology
 from scalegcl.machine.device import Device
+
+Step = Hop | Activation
 
 
 class Hopper:
@@ -28,19 +31,31 @@ class Hopper:
             else:
                 self.device.copy(x[slice(*block)], tile)
 
-    def _hop(self, x: Tensor, out: Tensor, shift: float) -> Tensor:
+    def _hop(self, x: Tensor, out: Tensor, hop: Hop) -> Tensor:
+        propagate = self.device.kernels.propagate
         if not self.visits:
-            self.device.kernels.propagate(self.means, x, None, out)
+            propagate(self.means, x, None, out, hop)
         for start, stop in self.visits:
-            self.device.kernels.propagate(self.means.rows(start, stop).moved(self.device.put), x, None, out[start:stop])
-        return out.add_(x, alpha=shift) if shift else out
+            propagate(self.means.rows(start, stop).moved(self.device.put), x, None, out[start:stop], hop)
+        return out
+
+    def _activate(self, x: Tensor, bias: Tensor, slope: float) -> None:
+        """The panel holds S·H, and S·act(H + b) is act(S·H + S·b). The means of its hops divide by S⁻²."""
+        for rows in (slice(*block) for block in self.blocks):
+            scale = self.device.put(self.means.left[rows]).sqrt()
+            x[rows] = leaky_relu_(x[rows].float().addcmul_(scale[:, None], bias), slope)
 
     def _tile(self, x: Tensor, block: Span) -> Tensor:
         return cpu.take_rows(x, self.ordered.places[slice(*block)]) if self.ordered else x[slice(*block)]
 
-    def tiles(self, x: Tensor, spare: Tensor, shifts: Sequence[float], done: Callable[[], None]) -> Iterator[Tensor]:
-        """One hop for each shift. A tile may be a view of either panel."""
-        for shift in shifts:
-            x, spare = self._hop(x, spare, shift), x
-            done()
+    def tiles(
+        self, x: Tensor, spare: Tensor, panel: Span, steps: Sequence[Step], done: Callable[[], None]
+    ) -> Iterator[Tensor]:
+        """A tile may be a view of either panel. `done` is called after each hop."""
+        for step in steps:
+            if isinstance(step, Activation):
+                self._activate(x, step.bias[slice(*panel)], step.slope.item())
+            else:
+                x, spare = self._hop(x, spare, step), x
+                done()
         return (self._tile(x, block) for block in self.blocks)

@@ -34,12 +34,11 @@ def _smoothed(engine: Engine, matrix: Tiles, hops: int, label: str) -> Tiles:
 def _encoded(engine: Engine, model: Model, centre: Tensor, x: Tensor, settings: EmbedSettings) -> Part:
     """GGD gives all rows one large direction, which says nothing of any node, so their centre is taken off."""
     encoder, centre = model.encoder.to(engine.device.place), engine.device.put(centre)
-    on = partial(TiledPass, engine, x, encoder.scaling.affine(x), encoder.weighting, len(centre))
+    on = partial(TiledPass, engine, encoder, x, encoder.scaling.affine(x), len(centre))
     if model.encoding.spectral:  # Plain means suit these better: the inputs' lengths say nothing.
         h = encoder(on(lambda rows: unit_rows(rows[:, : len(centre)] - centre), "mean"))
         return [_smoothed(engine, h, settings.hops, "Propagating")], unit_rows
-    h = encoder(on(lambda rows: rows[:, : len(centre)] - centre))
-    return [engine.spread(h, Power.of(settings), "Propagating")], unit_rows
+    return [encoder(on(lambda rows: rows[:, : len(centre)] - centre, power=Power.of(settings)))], unit_rows
 
 
 def _with_alone(engine: Engine, part: Part, model: Model, centre: Tensor, x: Tensor, weight: float) -> Part:

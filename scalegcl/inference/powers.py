@@ -1,27 +1,43 @@
-"""Âⁿ as a product of hops, each of which may add its input times a shift."""
+"""I + Âⁿ as a run of hops."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 
 from numpy.polynomial import Chebyshev, Polynomial
 
 from scalegcl.base.settings import EmbedSettings
+from scalegcl.kernels.topology import PLAIN_HOP, Hop
 
 # Â's eigenvalues lie in [-1, 1]. There, x¹⁰ without its two highest Chebyshev terms is off by at most 11/512.
 TEN, SIX = 10, 6
 _NEARLY_TEN = Polynomial.basis(TEN).convert(kind=Chebyshev).cutdeg(SIX).convert(kind=Polynomial)
 
 
+def _factors(polynomial: Polynomial) -> tuple[Hop, ...]:
+    """A hop for each real root, and two for each complex pair, the second of which overwrites the input of the first.
+
+    Each root is the furthest from those before it (Leja's order), so no value on the way gets very large or small.
+    """
+    left = [root for root in polynomial.roots().astype(complex).round(12).tolist() if root.imag >= 0]
+    done, hops = list[complex](), list[Hop]()
+    while left:
+        left.remove(root := max(left, key=lambda root: prod(abs(root - each) for each in done)))
+        done += {root, root.conjugate()}
+        hops += [PLAIN_HOP, Hop(own=-2 * root.real, kept=abs(root) ** 2)] if root.imag else [Hop(own=-root.real)]
+    gain, last = float(polynomial.coef[-1]), hops.pop()
+    return *hops, replace(last, gain=gain, own=gain * last.own, kept=gain * last.kept)
+
+
 @dataclass(frozen=True)
 class Power:
-    """gain · (Â + s₁)(Â + s₂)…"""
-
-    shifts: tuple[float, ...]
-    gain: float = 1
+    hops: tuple[Hop, ...] = ()
+    residual: bool = False  # whether their input is added at the end, which takes a second reading of it
 
     @classmethod
     def of(cls, settings: EmbedSettings) -> "Power":
+        """With n = 0 it is I alone."""
         if not settings.fewer_hops or settings.hops < TEN:
-            return cls((0,) * settings.hops)
-        # A shift follows its opposite, so that the values on the way stay about as large as those at the start.
-        shifts = sorted((-_NEARLY_TEN.roots().real).round(12).tolist(), key=abs)
-        return cls((*shifts, *[0] * (settings.hops - TEN)), float(_NEARLY_TEN.coef[-1]))
+            return cls((PLAIN_HOP,) * settings.hops, residual=settings.hops > 0)
+        if settings.hops == TEN:  # The factors of a higher degree would magnify half precision's rounding.
+            return cls(_factors(1 + _NEARLY_TEN))
+        return cls(_factors(_NEARLY_TEN) + (PLAIN_HOP,) * (settings.hops - TEN), residual=True)

@@ -16,6 +16,7 @@ from scalegcl.graph.hashes import node_hashes, noise
 from scalegcl.graph.store import Graph
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Span, Tiles
+from scalegcl.kernels.topology import Hop
 
 # A hop adds its input times a shift s, which removes the eigenvalue -s. Spread out, they damp all those below 0.
 SPREAD, SHIFT, LAST_HOPS = (0.8, 0.05, 0.5, 0.2, 0.65, 0.35), 0.5, 3
@@ -59,7 +60,7 @@ def top_vectors(engine: Engine, graph: Graph, count: int, damping: float | None 
             x = engine.fill(count, scale, start, "Noise")
         for number, shifts in enumerate(ROUNDS, 1):
             with quiet():
-                x = engine.hops(x, len(shifts), "Hops", means=means, shifts=shifts)
+                x = engine.hops(x, [Hop(own=shift) for shift in shifts], "Hops", means=means)
                 mixing = _whitening(gram := engine.gram(x) / engine.num_nodes)
                 mixing = mixing @ (axes := _sorted_axes(gram)) if number == len(ROUNDS) else mixing * SIZE
                 x = engine.map(

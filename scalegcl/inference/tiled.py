@@ -7,9 +7,11 @@ from torch import Tensor
 
 from scalegcl.graph.adjacency import Weighting
 from scalegcl.inference.engine import Engine
+from scalegcl.inference.powers import Power
 from scalegcl.inference.tiles import Tiles
-from scalegcl.kernels.topology import Affine
-from scalegcl.model.encoder import Layer
+from scalegcl.kernels import ops
+from scalegcl.kernels.topology import PLAIN_HOP, Activation, Affine
+from scalegcl.model.encoder import Encoder, Layer
 
 
 @dataclass(frozen=True)
@@ -17,25 +19,44 @@ class TiledPass:
     """Exact, and a layer at a time over the whole graph. The encoder must be on the engine's device."""
 
     engine: Engine
+    encoder: Encoder
     x: Tensor
     affine: Affine
-    weighting: Weighting
     columns: int  # The output has only this many, the first.
-    finish: Callable[[Tensor], Tensor] = field(default=lambda rows: rows)  # applied to the output's rows
+    finish: Callable[[Tensor], Tensor] | None = None  # applied to the last layer's rows
     then: Weighting = "gcn"  # that of the hops that come next
+    power: Power = field(default_factory=Power)  # by which the output is spread
+
+    @property
+    def _ends_in_panels(self) -> bool:
+        """Â(HW) is (ÂH)W. With that product made along with H, the rest of a plain last layer needs no whole rows."""
+        last = self.encoder.layers[-1].shape
+        is_plain = last.is_plain and not (last.needs_own or self.finish) and self.then == "gcn"
+        return is_plain and last.number > 1 and self.columns <= last.inputs
 
     def features(self) -> Tiles:
-        return self.engine.features(self.x, self.affine, self.weighting)
+        return self.engine.features(self.x, self.affine, self.encoder.weighting)
+
+    def _dense(self, layer: Layer, summed: Tensor, own: Tensor | None = None) -> Tensor:
+        rows, last = layer(summed, own), self.encoder.layers[-1]
+        if layer is last:
+            return self.finish(rows) if self.finish else rows
+        return ops.product(rows, last.matrix[:, : self.columns]) if self._is_merged(layer) else rows
+
+    def _is_merged(self, layer: Layer) -> bool:
+        return self._ends_in_panels and layer is self.encoder.layers[-2]
 
     def conv(self, h: Tiles, layer: Layer) -> Tiles:
-        shape = layer.shape
-        summed = self.engine.hops(h, 1, f"Layer {shape.number}, sums", keep=shape.needs_own)
+        shape, engine = layer.shape, self.engine
+        if shape.is_last and self._ends_in_panels:
+            return h
+        summed = engine.hops(h, 1, f"Layer {shape.number}, sums", keep=shape.needs_own)
         inputs, label = [summed, h] if shape.needs_own else [summed], f"Layer {shape.number}, dense"
-        if not shape.is_last:
-            scale = self.engine.scale_for(self.weighting)
-            return self.engine.map(lambda h, own=None: layer(h, own), inputs, shape.outputs, scale, label)
-        scale = self.engine.scale_for(self.then)
-        return self.engine.map(lambda h, own=None: self.finish(layer(h, own)), inputs, self.columns, scale, label)
+        width = self.columns if shape.is_last or self._is_merged(layer) else shape.outputs
+        scale = engine.scale_for(self.then if shape.is_last else self.encoder.weighting)
+        return engine.map(lambda *rows: self._dense(layer, *rows), inputs, width, scale, label)
 
     def output(self, h: Tiles) -> Tiles:
-        return h
+        last = self.encoder.layers[-1]
+        rest = (PLAIN_HOP, Activation(last.bias.detach(), last.slope.detach())) if self._ends_in_panels else ()
+        return self.engine.spread(h, self.power, "Propagating", rest)

@@ -10,7 +10,7 @@ from torch import Tensor
 from scalegcl.kernels import numba_code
 from scalegcl.kernels.hashing import feistel_sides
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+from scalegcl.kernels.topology import PLAIN_HOP, Activation, Affine, Block, Hop, Topology
 from scalegcl.storage.uncached import whole_pages
 
 _ABSENT = np.empty(0, np.float32)
@@ -137,10 +137,11 @@ def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor 
     return h + x @ matrix + (bias if mass is None else mass[:, None] * bias)
 
 
-def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor) -> Tensor:
+def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor, hop: Hop = PLAIN_HOP) -> Tensor:
     indptr = _array(topology.indptr)
     bounds = np.searchsorted(indptr, np.linspace(0, indptr[-1], numba.get_num_threads() + 1).astype(np.int64))
     bounds[-1] = topology.num_nodes
     coins = *_coins(drop), drop is not None and drop.flipped
-    numba_code.propagate(*_adjacency(topology), topology.first, bounds, *coins, _array(x), _array(out))
+    mix = np.float32(hop.gain), np.float32(hop.own), np.float32(hop.kept)
+    numba_code.propagate(*_adjacency(topology), topology.first, bounds, *coins, mix, _array(x), _array(out))
     return out

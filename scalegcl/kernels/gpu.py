@@ -10,7 +10,7 @@ from triton import cdiv, next_power_of_2
 from scalegcl.kernels import triton_draws, triton_sums
 from scalegcl.kernels.hashing import feistel_sides
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+from scalegcl.kernels.topology import PLAIN_HOP, Activation, Affine, Block, Hop, Topology
 
 WINDOW = 2048  # edges; rows longer than this are split between programs
 FUSED_PROGRAMS = 512
@@ -162,7 +162,7 @@ def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor 
     return h.add_(bias) if mass is None else h.addr_(mass.to(h.dtype), bias)
 
 
-def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor) -> Tensor:
+def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor, hop: Hop = PLAIN_HOP) -> Tensor:
     x, width, windows = x.contiguous(), x.shape[1], len(topology.indices) // WINDOW
     columns = min(next_power_of_2(width), 256)
     sizes: dict[str, Any] = {"WIDTH": width, "WINDOW": WINDOW, "COLUMNS": columns, "EDGES": min(1024 // columns, 32)}
@@ -195,6 +195,9 @@ def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor)
         out,
         topology.first,
         drop.boost if drop else 1.0,
+        float(hop.gain),
+        float(hop.own),
+        float(hop.kept),
         *coins,
         LOOPS=topology.loops,
         **sizes,

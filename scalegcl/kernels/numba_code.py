@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit, prange, uint64
 
 from scalegcl.kernels.hashing import COIN_BITS, FEISTEL_ROUNDS, GOLDEN, MIX_1, MIX_2
-from scalegcl.kernels.vectors import add_rows, plain_row, prefetch_row, rows_ahead, store_row
+from scalegcl.kernels.vectors import Mix, add_rows, plain_row, prefetch_row, rows_ahead, store_row
 
 Array = np.ndarray
 serial: Any = njit(cache=True, nogil=True, fastmath={"contract"})
@@ -286,6 +286,7 @@ def _propagate_rows(
     threshold: int,
     boost: float,
     flipped: bool,
+    hop: Mix,
     x: Array,
     out: Array,
     total: Array,
@@ -298,9 +299,9 @@ def _propagate_rows(
     is_plain = not (threshold or len(right) or len(edge_weights) or x.shape[1] % 32) and boost == 1
     for row in range(low, high):
         v, stop = first + row, indptr[row + 1]
-        long = stop - indptr[row] > LONG_ROW
+        long, mix = stop - indptr[row] > LONG_ROW, (left[row] * hop[0], hop[1], hop[2])
         if is_plain and not long:
-            plain_row(out, row, x, indices, indptr[row], stop, v if loops else -1, left[row], ahead)
+            plain_row(out, x, (row, v), mix, indices, indptr[row], stop, loops, ahead)
             continue
         total[:] = 0
         if long:
@@ -321,7 +322,7 @@ def _propagate_rows(
         if loops:
             own[0], weights[ahead] = v, right[v] if len(right) else one
             add_rows(carried if long else total, x, own, 0, weights[ahead:], 0)
-        store_row(out, row, carried if long else total, left[row])
+        store_row(out, x, (row, v), mix, carried if long else total)
 
 
 @parallel
@@ -338,6 +339,7 @@ def propagate(
     threshold: int,
     boost: float,
     flipped: bool,
+    hop: Mix,
     x: Array,
     out: Array,
 ) -> None:
@@ -357,6 +359,7 @@ def propagate(
             threshold,
             boost,
             flipped,
+            hop,
             x,
             out,
             total,

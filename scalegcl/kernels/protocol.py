@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+from scalegcl.kernels.topology import PLAIN_HOP, Activation, Affine, Block, Hop, Topology
 
 
 class Kernels(Protocol):
@@ -42,5 +42,7 @@ class Kernels(Protocol):
     def add_affine(self, h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
         """h + x @ matrix + bias, with gradients. Row i gets the bias mass[i] times. It may overwrite h."""
 
-    def propagate(self, topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor) -> Tensor:
-        """out = topology @ x, summed in float32."""
+    def propagate(
+        self, topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor, hop: Hop = PLAIN_HOP
+    ) -> Tensor:
+        """out = topology @ x, or what the hop makes of it, summed in float32."""

@@ -112,3 +112,15 @@ class Activation:
 
     bias: Tensor
     slope: Tensor
+
+
+@dataclass(frozen=True)
+class Hop:
+    """out = gain · topology @ x + own · x + kept · out. Where `kept` is 0, `out` may hold anything."""
+
+    gain: float = 1.0
+    own: float = 0.0
+    kept: float = 0.0
+
+
+PLAIN_HOP = Hop()

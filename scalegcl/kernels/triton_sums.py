@@ -264,6 +264,9 @@ def propagate(
     out: tensor,
     first: tensor,
     boost: tensor,
+    gain: tensor,
+    own_gain: tensor,
+    kept: tensor,
     drop_state: tensor,
     drop_salt: tensor,
     threshold: tensor,
@@ -323,5 +326,9 @@ def propagate(
         if right is not None:
             own *= tl.load(right + v)
         result += own
-    result *= tl.load(left + row)
+    result *= tl.load(left + row) * gain
+    if own_gain != 0:
+        result += own_gain * tl.load(x + v * WIDTH + c, mask=c < WIDTH, other=0.0).to(tl.float32)
+    if kept != 0:
+        result += kept * tl.load(out + row * WIDTH + c, mask=c < WIDTH, other=0.0).to(tl.float32)
     tl.store(out + row * WIDTH + c, result.to(out.dtype.element_ty), mask=c < WIDTH)

@@ -13,6 +13,9 @@ from numba.core import cgutils
 
 Array = np.ndarray
 intrinsic: Any = extending.intrinsic
+Place = tuple[int, int]  # an output row, and its node's row of the input
+Mix = tuple[float, float, float]  # the factors of a sum, of that input row, and of what the output row held
+_PLACE, _MIX = types.UniTuple(types.int64, 2), types.UniTuple(types.float32, 3)
 
 LINE_BYTES = 64
 AHEAD_BYTES = 2**13  # of rows asked for before their turn: enough to keep a core's memory requests full
@@ -80,18 +83,34 @@ def _adder(lanes: int) -> Any:
     return add
 
 
+def _end_row(context: Any, builder: Any, kinds: Any, args: Any, total: Any) -> None:
+    """Mix a sum and store it. The arguments start with out, x, a `Place`, a `Mix` and the first column."""
+    (row, v), (factor, own, kept) = (cgutils.unpack_tuple(builder, each) for each in args[2:4])
+    lanes, c = total.type.count, args[4]
+    target, source = (
+        _cell(context, builder, kinds[0], args[0], row, c),
+        _cell(context, builder, kinds[1], args[1], v, c),
+    )
+    value = cgutils.alloca_once_value(builder, builder.fmul(total, _repeat(builder, factor, lanes)))
+    for weight, cell, kind in ((own, source, kinds[1]), (kept, target, kinds[0])):
+        with builder.if_then(builder.fcmp_ordered("!=", weight, weight.type(0))):
+            term = builder.fmul(_load(builder, cell, _vector(kind, lanes)), _repeat(builder, weight, lanes))
+            builder.store(builder.fadd(builder.load(value), term), value)
+    _save(builder, builder.load(value), target, _vector(kinds[0], lanes))
+
+
 def _averager(lanes: int) -> Any:
     """`plain_row` for the columns from c to c + lanes."""
 
     @intrinsic
-    def average(_: Any, out: Any, x: Any, rows: Any, places: Any, factor: Any, c: Any) -> Any:
+    def average(_: Any, out: Any, x: Any, place: Any, mix: Any, c: Any, rows: Any, edges: Any, loops: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            row, start, stop, own, ahead = cgutils.unpack_tuple(builder, args[3])
+            start, stop, ahead = cgutils.unpack_tuple(builder, args[6])
             stored, floats = _vector(x, lanes), ir.VectorType(ir.FloatType(), lanes)
 
             def source(e: Any, column: int = 0) -> Any:
-                u = builder.sext(builder.load(_cell(context, builder, rows, args[2], e)), e.type)
-                return _cell(context, builder, x, args[1], u, builder.add(args[5], e.type(column)))
+                u = builder.sext(builder.load(_cell(context, builder, rows, args[5], e)), e.type)
+                return _cell(context, builder, x, args[1], u, builder.add(args[4], e.type(column)))
 
             def add(cell: Any) -> None:
                 builder.store(builder.fadd(builder.load(running), _load(builder, cell, stored)), running)
@@ -101,34 +120,32 @@ def _averager(lanes: int) -> Any:
                 for column in range(0, lanes, 8 * LINE_BYTES // x.dtype.bitwidth):
                     _ask_for(builder, source(builder.add(loop.index, ahead), column))
                 add(source(loop.index))
-            with builder.if_then(builder.icmp_signed(">=", own, own.type(0))):
-                add(_cell(context, builder, x, args[1], own, args[5]))
-            value = builder.fmul(builder.load(running), _repeat(builder, args[4], lanes))
-            _save(builder, value, _cell(context, builder, out, args[0], row, args[5]), _vector(out, lanes))
+            with builder.if_then(args[7]):
+                add(_cell(context, builder, x, args[1], builder.extract_value(args[2], 1), args[4]))
+            _end_row(context, builder, (out, x), args, builder.load(running))
 
-        return types.void(out, x, rows, types.UniTuple(types.int64, 5), types.float32, types.int64), emit
+        return types.void(out, x, _PLACE, _MIX, types.int64, rows, types.UniTuple(types.int64, 3), loops), emit
 
     return average
 
 
-def _storer(lanes: int) -> Any:
-    """out[row, c : c + lanes] = factor · total[c : c + lanes]."""
+def _ender(lanes: int) -> Any:
+    """`store_row` for the columns from c to c + lanes."""
 
     @intrinsic
-    def store(_: Any, out: Any, row: Any, total: Any, factor: Any, c: Any) -> Any:
+    def end(_: Any, out: Any, x: Any, place: Any, mix: Any, c: Any, total: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            value = _load(builder, _cell(context, builder, total, args[2], args[4]), _vector(total, lanes))
-            value = builder.fmul(value, _repeat(builder, args[3], lanes))
-            _save(builder, value, _cell(context, builder, out, args[0], args[1], args[4]), _vector(out, lanes))
+            value = _load(builder, _cell(context, builder, total, args[5], args[4]), _vector(total, lanes))
+            _end_row(context, builder, (out, x), args, value)
 
-        return types.void(out, types.int64, total, types.float32, types.int64), emit
+        return types.void(out, x, _PLACE, _MIX, types.int64, total), emit
 
-    return store
+    return end
 
 
 _add_64, _add_32, _add_8, _add_1 = map(_adder, (64, 32, 8, 1))
 _average_64, _average_32 = map(_averager, (64, 32))
-_store_8, _store_1 = map(_storer, (8, 1))
+_end_8, _end_1 = map(_ender, (8, 1))
 
 
 @intrinsic
@@ -155,17 +172,17 @@ def add_rows(total: Array, x: Array, rows: Array, start: int, weights: Array, ah
 
 @njit(inline="always")
 def plain_row(
-    out: Array, row: int, x: Array, rows: Array, start: int, stop: int, own: int, factor: float, ahead: int
+    out: Array, x: Array, place: Place, mix: Mix, rows: Array, start: int, stop: int, loops: bool, ahead: int
 ) -> None:
-    """out[row] = factor · (the sum of x[rows[start:stop]], and x[own] unless own is -1), for a multiple of 32 columns.
+    """`store_row` of the sum of x[rows[start:stop]], and with `loops` the node's own, for a multiple of 32 columns.
 
     With so few instructions between its reads, a core keeps more of them on their way.
     """
-    places, width = (row, start, stop, own, min(ahead, len(rows) - stop)), x.shape[1]
+    edges, width = (start, stop, min(ahead, len(rows) - stop)), x.shape[1]
     for c in range(0, width // 64 * 64, 64):
-        _average_64(out, x, rows, places, factor, c)
+        _average_64(out, x, place, mix, c, rows, edges, loops)
     if width & 32:
-        _average_32(out, x, rows, places, factor, width - 32)
+        _average_32(out, x, place, mix, width - 32, rows, edges, loops)
 
 
 @njit(inline="always")
@@ -174,11 +191,11 @@ def rows_ahead(x: Array) -> int:
 
 
 @njit(inline="always")
-def store_row(out: Array, row: int, total: Array, factor: float) -> None:
+def store_row(out: Array, x: Array, place: Place, mix: Mix, total: Array) -> None:
     for c in range(0, len(total) // 8 * 8, 8):
-        _store_8(out, row, total, factor, c)
+        _end_8(out, x, place, mix, c, total)
     for c in range(len(total) // 8 * 8, len(total)):
-        _store_1(out, row, total, factor, c)
+        _end_1(out, x, place, mix, c, total)
 
 
 @njit(inline="always")

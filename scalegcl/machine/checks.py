@@ -17,7 +17,7 @@ from scalegcl.base.strict import warn
 from scalegcl.kernels.hashing import FEISTEL_ROUNDS, GOLDEN, feistel_sides, mix
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.ops import layer_sum
-from scalegcl.kernels.topology import Affine, Block, Topology
+from scalegcl.kernels.topology import PLAIN_HOP, Affine, Block, Hop, Topology
 from scalegcl.machine.device import HOST, Device
 
 NODES, HUB_EDGES, FAN_OUT, FEATURES, WIDTH = 40, 4200, 12, 128, 256
@@ -173,9 +173,10 @@ class _Checks:
     def propagate(self) -> Pairs:
         graph, x = self.graph, _values(NODES, WIDTH) + 1
         matrix = torch.eye(NODES).index_put_((graph.edge_rows(), graph.indices), torch.ones(1), accumulate=True)
-        out = torch.empty(x.shape, device=self.device.place)
-        self.device.kernels.propagate(graph.moved(self.device.put), self.device.put(x), None, out)
-        return [(out, (graph.left[:, None] * matrix * graph.left).double() @ x.double())]
+        out, expected = torch.empty(x.shape, device=self.device.place), graph.left[:, None] * matrix * graph.left
+        for hop in (PLAIN_HOP, Hop(gain=1.5, own=0.25, kept=-0.5)):
+            self.device.kernels.propagate(graph.moved(self.device.put), self.device.put(x), None, out, hop)
+        return [(out, expected.double() @ x.double() + 0.25 * x)]
 
     def copies(self) -> Pairs:
         values = torch.arange(5_000_000, dtype=torch.int32)  # more than one of the ring's buffers

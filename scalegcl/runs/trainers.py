@@ -70,7 +70,7 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
         with quiet(), space.engine(Model(encoder, None).id, adjacency, plan.while_encoding) as engine:
-            matrix = encoder(TiledPass(engine, x, inputs.affine, encoder.weighting, encoder.width))
+            matrix = encoder(TiledPass(engine, encoder, x, inputs.affine, encoder.width))
             engine.rest()
             for block in engine.blocks_of(space.team.rank):
                 yield block[0], torch.cat(list(engine.pieces(matrix, block, last_use=True)))

@@ -14,7 +14,7 @@ from scalegcl.graph.order import renumbered
 from scalegcl.graph.store import Graph
 from scalegcl.graph.summaries import summary_names
 from scalegcl.inference.embedding import Embedding
-from scalegcl.inference.engine import Engine, clear_scratch
+from scalegcl.inference.engine import PASSES_VERSION, Engine, clear_scratch
 from scalegcl.inference.parts import vectors_of
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
@@ -77,11 +77,8 @@ class Workspace:
         resources = (self.resources.less(taken.gpu, taken.ram) if taken else self.resources).common_to(self.team)
         there = adjacency is not None and resources.device.holds(adjacency.indptr)
         layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size, there, matrices).layout
-        own = (
-            self.scratch
-            / "tiles"
-            / digest(content, self.graph.fingerprint, layout.rows, layout.columns, str(layout.dtype))
-        )
+        cuts = layout.rows, layout.columns, str(layout.dtype)
+        own = self.scratch / "tiles" / digest(PASSES_VERSION, content, self.graph.fingerprint, *cuts)
 
         def clear_others() -> None:
             for name in set(own.parent.names()) - {own.name}:

@@ -83,10 +83,13 @@ def test_fewer_hops_equal_their_polynomial_on_both_devices(device, hops, dtype, 
 
 
 @pytest.mark.parametrize("hops", [10, 11, 40])
-def test_four_hops_fewer_are_within_the_stated_bound_at_every_eigenvalue(hops):
+@pytest.mark.parametrize(("dtype", "bound"), [(np.float64, 0.022), (np.float16, 0.026)])
+def test_four_hops_fewer_are_within_the_stated_bound_at_every_eigenvalue(hops, dtype, bound):
     power, x = Power.of(EmbedSettings(hops=hops, fewer_hops=True)), np.linspace(-1, 1, 2001)
-    values = power.gain * np.prod([x + shift for shift in power.shifts], 0)
-    assert len(power.shifts) == hops - 4 and np.abs(values - x**hops).max() < 0.022
+    values, earlier = np.ones_like(x), np.zeros_like(x)
+    for hop in power.hops:
+        values, earlier = ((hop.gain * x + hop.own) * values + hop.kept * earlier).astype(dtype).astype(float), values
+    assert len(power.hops) == hops - 4 and np.abs(values + power.residual - 1 - x**hops).max() < bound
 
 
 @pytest.mark.parametrize("one_host", [True, False])

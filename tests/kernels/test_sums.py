@@ -6,7 +6,7 @@ from scalegcl import kernels
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.kernels import cpu, ops
 from scalegcl.kernels.keys import EdgeDrop, Key
-from scalegcl.kernels.topology import Affine, Block
+from scalegcl.kernels.topology import Affine, Block, Hop
 from tests.support import adjacency, close, normalised, random_edges, topology_of
 
 
@@ -101,6 +101,16 @@ def test_long_rows_and_slices_of_rows(device, monkeypatch):
     for start, stop in topology.spans(50):
         kernels.backend(x).propagate(topology.rows(start, stop), x, None, out[start:stop])
     close(out, normalised(a) @ x.cpu().double())
+
+
+@pytest.mark.parametrize("width", [11, 96])
+@pytest.mark.parametrize("hop", [Hop(gain=2), Hop(own=-0.5), Hop(1.5, 0.25, -2)], ids=str)
+def test_a_hop_adds_its_input_and_what_it_overwrites(device, width, hop):
+    a, x, old = adjacency(random_edges(12, 30), 12), normal(12, width), normal(12, width, seed=1)
+    topology, out = topology_of(a, "mean", device), (old if hop.kept else old * torch.nan).clone().to(device)
+    for start, stop in topology.spans(25):
+        kernels.backend(out).propagate(topology.rows(start, stop), x.to(device), None, out[start:stop], hop)
+    close(out, hop.gain * normalised(a, "mean") @ x.double() + hop.own * x + hop.kept * old)
 
 
 def test_a_long_row_is_summed_without_drift():

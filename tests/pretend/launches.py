@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
-from scalegcl.kernels.topology import Activation, Affine, Block, Topology
+from scalegcl.kernels.topology import Activation, Affine, Block, Hop, Topology
 from tests.pretend.marks import on_card, tensors, unmasked
 
 
@@ -71,7 +71,7 @@ class StandIns:
 
     def propagate(a):
         topology = Topology(a.indptr, a.indices, a.left, a.right, a.LOOPS, True, first=a.first, weights=a.edge_weights)
-        cpu.propagate(topology, a.x, _drop(a), a.out)
+        cpu.propagate(topology, a.x, _drop(a), a.out, Hop(a.gain, a.own_gain, a.kept))
 
 
 def _interpret(run, grid, *arguments, **options):
