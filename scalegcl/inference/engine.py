@@ -7,7 +7,6 @@ so a hop reads no scales, and no value outgrows the largest input, which makes h
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import product, zip_longest
@@ -22,7 +21,17 @@ from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.graph.order import Renumbered
 from scalegcl.inference.panels import Hopper, Step
 from scalegcl.inference.powers import Power
-from scalegcl.inference.tiles import FeatureTiles, FileTiles, Layout, MemoryTiles, Span, Tiles, Write, remove_tiles
+from scalegcl.inference.tiles import (
+    FeatureTiles,
+    FileTiles,
+    Layout,
+    MemoryTiles,
+    Span,
+    Tiles,
+    Write,
+    new_tile,
+    remove_tiles,
+)
 from scalegcl.kernels.ops import empty
 from scalegcl.kernels.topology import PLAIN_HOP, Affine, Hop, Topology
 from scalegcl.machine.allocator import release_memory, trimming
@@ -34,11 +43,9 @@ from scalegcl.storage.npy import header, raw
 LARGE_PANEL = 2**25  # values
 CPU_PIECE_ROWS = 2**11  # A whole block would miss the cache, and the allocator would fault it in afresh.
 TILES_AHEAD = 6
-BLOCKS_A_BATCH = 32  # Their files are synced together.
 PASSES_VERSION = 2  # Raise it when a pass comes to hold something else, so that no rerun takes up the older files.
 FINISHED = "finished"  # a file with the number of the last whole pass
 
-Writing = Callable[[], AbstractContextManager[Write]]
 Written = Callable[[Span, Span], bool]
 
 
@@ -135,18 +142,18 @@ class Engine:
                 received = self.team.exchange(sent, shapes, self.layout.dtype)
                 for source, tiles in wanted.items():
                     for place, tile in zip(tiles, received[source], strict=True):
-                        write(*place, tile)
+                        write(*place, moved.copy_of(tile))
         return moved
 
     def _pass(
-        self, width: int, scale: Tensor | None, fill: Callable[[Writing, Written], None], spent: list[Tiles]
+        self, width: int, scale: Tensor | None, fill: Callable[[Write, Written], None], spent: list[Tiles]
     ) -> Tiles:
         """A new matrix. In files, whatever a killed run finished of it is kept."""
         self._passes += 1
         if self.layout.tiles != "disk":
             held = self._memory_tiles(width, scale)
             with self.team.together(), held.writing() as write:
-                fill(lambda: nullcontext(write), lambda *_: False)
+                fill(write, lambda *_: False)
             return held
         folder = self.scratch / f"pass-{self._passes}"
         stored = FileTiles(width, scale, self.layout.dtype, self.device, folder, self._spare)
@@ -154,9 +161,9 @@ class Engine:
         if self.team.lead(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
             return stored
         self.team.lead(stored.folder.remove_partials)
-        with self.team.together():
+        with self.team.together(), stored.writing() as write:
             names = set(stored.folder.names())
-            fill(stored.writing, lambda rows, columns: stored.name(rows, columns) in names)
+            fill(write, lambda rows, columns: stored.name(rows, columns) in names)
 
         def finish() -> None:
             marker.write_bytes(b"%d" % self._passes)
@@ -199,7 +206,7 @@ class Engine:
         given, matrix = matrix, self._regrouped(matrix, by_panel=True, keep=keep)
         keep = keep and matrix is given  # A regrouped copy is ours to use up.
 
-        def fill(writing: Writing, written: Written) -> None:
+        def fill(write: Write, written: Written) -> None:
             panels = self.team.share(self.panels(matrix.width))
             panels = [panel for panel in panels if not all(written(block, panel) for block in self.blocks)]
             size = self.num_nodes * min(self.layout.columns, matrix.width) if panels else 0
@@ -221,11 +228,8 @@ class Engine:
                     hopper.load(x, each(self._panel(matrix, panel, not (keep or residual))))
                     tiles = hopper.tiles(x, spare, panel, steps, done)
                     given = self._panel(matrix, panel, not keep)
-                    with writing() as write:
-                        for block, tile in zip(self.blocks, each(tiles), strict=True):
-                            if residual:
-                                tile += self.device.put(next(given))
-                            write(block, panel, tile)
+                    for block, tile in zip(self.blocks, each(tiles), strict=True):
+                        write(block, panel, tile.add_(self.device.put(next(given))) if residual else tile)
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
 
@@ -250,7 +254,7 @@ class Engine:
 
         def tiles_of(block: Span) -> list[Tensor]:
             shapes = ((block[1] - block[0], stop - start) for start, stop in panels)
-            tiles, done = [empty(shape, self._scale, self.layout.dtype) for shape in shapes], 0
+            tiles, done = [new_tile(shape, self.layout.dtype, self.device.place) for shape in shapes], 0
             for h in make(block):
                 h = h if scale is None else h.mul_(scale[block[0] + done :][: len(h), None])
                 for panel, tile in zip(panels, tiles, strict=True):
@@ -258,17 +262,15 @@ class Engine:
                 done += len(h)
             return tiles
 
-        def fill(writing: Writing, written: Written) -> None:
+        def fill(write: Write, written: Written) -> None:
             blocks = self.blocks_of(self.team.rank)
             blocks = [block for block in blocks if not all(written(block, panel) for panel in panels)]
             with torch.no_grad(), track(label, sum(stop - start for start, stop in blocks), "rows") as meter:
-                for batch in spans(len(blocks), BLOCKS_A_BATCH):
-                    with writing() as write:
-                        for block in blocks[slice(*batch)]:
-                            self.team.check_stop()
-                            for panel, tile in zip(panels, tiles_of(block), strict=True):
-                                write(block, panel, tile)
-                            meter.advance(block[1] - block[0])
+                for block in blocks:
+                    self.team.check_stop()
+                    for panel, tile in zip(panels, tiles_of(block), strict=True):
+                        write(block, panel, tile)
+                    meter.advance(block[1] - block[0])
 
         return self._pass(width, scale, fill, list(spent))
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import leaky_relu_
 
 from scalegcl.graph.order import Renumbered
-from scalegcl.inference.tiles import Span
+from scalegcl.inference.tiles import Span, new_tile
 from scalegcl.kernels import cpu
 from scalegcl.kernels.topology import Activation, Hop, Topology
 from scalegcl.machine.device import Device
@@ -46,12 +46,15 @@ class Hopper:
             x[rows] = leaky_relu_(x[rows].float().addcmul_(scale[:, None], bias), slope)
 
     def _tile(self, x: Tensor, block: Span) -> Tensor:
-        return cpu.take_rows(x, self.ordered.places[slice(*block)]) if self.ordered else x[slice(*block)]
+        tile = new_tile((block[1] - block[0], x.shape[1]), x.dtype, x.device)
+        if not self.ordered:
+            return tile.copy_(x[slice(*block)])
+        return cpu.take_rows(x, self.ordered.places[slice(*block)], tile)
 
     def tiles(
         self, x: Tensor, spare: Tensor, panel: Span, steps: Sequence[Step], done: Callable[[], None]
     ) -> Iterator[Tensor]:
-        """A tile may be a view of either panel. `done` is called after each hop."""
+        """`done` is called after each hop."""
         for step in steps:
             if isinstance(step, Activation):
                 self._activate(x, step.bias[slice(*panel)], step.slope.item())

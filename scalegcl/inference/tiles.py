@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 import torch
@@ -26,7 +27,7 @@ ROWS_A_SEEK = 2**11  # Reading so many in a row takes about as long as finding o
 
 Span = tuple[int, int]
 Place = tuple[Span, Span]
-# It takes a copy of a tile, by its rows and columns.
+# It takes a tile over, by its rows and columns. One from `new_tile` needs no copy.
 Write = Callable[[Span, Span, Tensor], None]
 
 
@@ -37,6 +38,13 @@ class Layout:
     tiles: Where
     dtype: torch.dtype = torch.float32
     streamed_edges: int = 0  # If not 0, the graph stays off the card and visits it this many edges at a time.
+
+
+def new_tile(shape: tuple[int, ...], dtype: torch.dtype, place: torch.device) -> Tensor:
+    if place != HOST or not prod(shape):
+        return torch.empty(shape, dtype=dtype, device=place)
+    # malloc neither returns a freed tile nor fits the next aligned one in its place, which would double the peak.
+    return torch.from_numpy(uncached.own_pages(prod(shape) * dtype.itemsize)).view(dtype).view(shape)
 
 
 class Tiles(ABC):
@@ -105,17 +113,14 @@ class MemoryTiles(Tiles):
     @contextmanager
     def writing(self) -> Iterator[Write]:
         def write(rows: Span, columns: Span, tile: Tensor) -> None:
-            self._tiles[rows, columns] = self._allocate(tile.shape)
-            self.device.copy(self._tiles[rows, columns], tile)
+            self._tiles[rows, columns] = tile if tile.device == self.place else self.copy_of(tile)
 
         yield write
         self.device.settle()
 
-    def _allocate(self, shape: torch.Size) -> Tensor:
-        if self.place != HOST or not shape.numel():
-            return torch.empty(shape, dtype=self.dtype, device=self.place)
-        # malloc neither returns a freed tile nor fits the next aligned one in its place, which would double the peak.
-        return torch.from_numpy(uncached.own_pages(shape.numel() * self.dtype.itemsize)).view(self.dtype).view(shape)
+    def copy_of(self, tile: Tensor) -> Tensor:
+        self.device.copy(copy := new_tile(tile.shape, self.dtype, self.place), tile)
+        return copy
 
     def discard(self) -> None:
         self._tiles.clear()
@@ -165,7 +170,7 @@ class FileTiles(Tiles):
     def writing(self) -> Iterator[Write]:
         with uncached.writing_behind(self.spare) as write:
             yield lambda rows, columns, tile: write(
-                self.folder / self.name(rows, columns), self.device.put(tile.to(self.dtype), HOST).numpy()
+                self.folder / self.name(rows, columns), self.device.put(tile, HOST).numpy()
             )
 
     def discard(self) -> None:

@@ -96,9 +96,8 @@ def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dt
     return out.to(dtype)
 
 
-def take_rows(x: Tensor, index: Tensor) -> Tensor:
+def take_rows(x: Tensor, index: Tensor, out: Tensor) -> Tensor:
     """x[index], for rows that lie far apart. torch and NumPy wait for each in turn."""
-    out = torch.empty(len(index), x.shape[1], dtype=x.dtype)
     numba_code.move_rows(_array(x), _array(index), _array(out), False)
     return out
 

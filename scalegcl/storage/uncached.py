@@ -18,6 +18,7 @@ from scalegcl.storage.location import Location, sync
 from scalegcl.storage.npy import raw
 
 WRITERS = 4  # Each holds its file's content.
+UNSYNCED = 512  # A kill loses at most so many files.
 DIRECT_FROM, HUGE_PAGE = 2**18, 2**21
 
 Write = Callable[[Location, np.ndarray], None]
@@ -70,15 +71,34 @@ def mapped(file: Location) -> np.ndarray:
     return np.frombuffer(pages, np.uint8)
 
 
+def _overwrite(partial: Location, data: np.ndarray) -> None:
+    if data.ctypes.data % mmap.PAGESIZE:
+        given, data = data, own_pages(len(data))
+        data[:] = given
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
+        if os.path.getsize(partial) > len(data):
+            stream.truncate(len(data))
+        with _direct(stream, len(data)) as target:
+            target.write(data.data)
+
+
 @contextmanager
 def writing_behind(spare: Location | None = None) -> Iterator[Write]:
-    """Like `Location.write_bytes`, but local files appear at the block's end, since syncing them together is cheaper.
+    """Like `Location.write_bytes`, but on other threads, so an array must not change. All is done at the block's end.
 
     Where the folder `spare` has a file of the same name, that one is taken and overwritten. To free its room on the
     disk and claim it again would take as long as the writing.
     """
-    writes: deque[Future[None]] = deque()
-    partials: dict[Location, Location] = {}
+    writes, syncs = deque[Future[None]](), deque[Future[None]]()
+    written = deque[tuple[Location, Location]]()
+
+    def publish() -> None:
+        """Files that were written while the last ones were synced cost little more together than one alone."""
+        batch = [written.popleft() for _ in range(len(written))]
+        for partial, _ in batch:
+            sync(partial)
+        for partial, file in batch:
+            os.replace(partial, file)
 
     def write_now(file: Location, data: np.ndarray) -> None:
         if file.remote:
@@ -90,29 +110,20 @@ def writing_behind(spare: Location | None = None) -> Iterator[Write]:
         if spare:
             with suppress(FileNotFoundError):
                 os.replace(spare / file.name, partial)
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
-            if os.path.getsize(partial) > len(data):
-                stream.truncate(len(data))
-            with _direct(stream, len(data)) as target:
-                target.write(data.data)
-        partials[partial] = file
+        _overwrite(partial, data)
+        written.append((partial, file))
+        syncs.append(syncer.submit(publish))
 
     def write(file: Location, array: np.ndarray) -> None:
-        if len(writes) >= WRITERS:
-            writes.popleft().result()
-        data = own_pages(array.nbytes)
-        data[:] = raw(array)
-        writes.append(writers.submit(write_now, file, data))
+        for waiting, most in ((writes, WRITERS), (syncs, UNSYNCED)):
+            while len(waiting) >= most:
+                waiting.popleft().result()
+        writes.append(writers.submit(write_now, file, np.asarray(raw(array))))
 
-    try:
-        with ThreadPoolExecutor(WRITERS) as writers:
-            yield write
-    finally:  # A job that is stopped keeps what it has written.
-        for partial in partials:
-            sync(partial)
-        for partial, file in partials.items():
-            os.replace(partial, file)
-    for each in writes:
+    # A job that is stopped waits for both, and so keeps what it has written.
+    with ThreadPoolExecutor(1) as syncer, ThreadPoolExecutor(WRITERS) as writers:
+        yield write
+    for each in (*writes, *syncs):
         each.result()
 
 

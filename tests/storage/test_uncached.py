@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from scalegcl.storage.location import Location
-from scalegcl.storage.uncached import DIRECT_FROM, HUGE_PAGE, let_go, mapped, read, writing_behind
+from scalegcl.storage.uncached import DIRECT_FROM, HUGE_PAGE, WRITERS, let_go, mapped, read, writing_behind
 
 
 def test_every_file_is_whole_at_the_blocks_end(tmp_path):
@@ -15,6 +15,14 @@ def test_every_file_is_whole_at_the_blocks_end(tmp_path):
             write(Location(tmp_path / "new" / str(number)), np.full(10, number, np.uint8))
     written = {path.name: path.read_bytes() for path in (tmp_path / "new").iterdir()}
     assert written == {str(number): bytes([number] * 10) for number in range(20)}
+
+
+def test_files_appear_before_the_blocks_end_so_that_a_kill_loses_few(tmp_path, monkeypatch):
+    monkeypatch.setattr("scalegcl.storage.uncached.UNSYNCED", 3)
+    with writing_behind() as write:
+        for number in range(30):
+            write(Location(tmp_path / f"{number}.tile"), np.ones(3))
+        assert len(list(tmp_path.glob("*.tile"))) >= 30 - 3 - WRITERS
 
 
 def test_a_stopped_job_keeps_what_it_has_written(tmp_path):
@@ -56,14 +64,13 @@ def test_any_size_comes_back_as_it_was_also_where_direct_transfers_are_refused(t
 
 @pytest.mark.parametrize("before", [0, 100, HUGE_PAGE, 2 * HUGE_PAGE])
 @pytest.mark.parametrize("size", [12, HUGE_PAGE])
-def test_a_spare_file_of_any_size_keeps_nothing_of_its_own_and_the_array_may_change(tmp_path, before, size):
+def test_a_spare_file_of_any_size_keeps_nothing_of_its_own(tmp_path, before, size):
     (tmp_path / "spare").mkdir()
     (tmp_path / "spare/tile").write_bytes(b"x" * before)
     values = np.ones(size, np.uint8)
     with writing_behind(Location(tmp_path / "spare")) as write:
         write(Location(tmp_path / "tile"), values)
         write(Location(tmp_path / "other"), values)
-        values[:] = 2
     assert read(Location(tmp_path / "tile")).tobytes() == (tmp_path / "other").read_bytes() == b"\1" * size
     assert not os.listdir(tmp_path / "spare")
 
