@@ -59,7 +59,7 @@ class Content:
         # Products round by their shape, so the whole block is computed, and a subset has the same bytes.
         rows, only = self.embedding.block(block, dtype=getattr(torch, self.precision)), self._within(block)
         rows = rows if only is None else rows[only]
-        if not rows.abs().amax().isfinite():
+        if not torch.stack(rows.aminmax()).isfinite().all():
             node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
             raise InputError(
                 f"The embedding of node {node} is not finite in {self.precision}, so nothing was exported. "

@@ -11,7 +11,7 @@ from scalegcl.base.settings import EmbedSettings
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.powers import Power
 from scalegcl.inference.tiled import TiledPass
-from scalegcl.inference.tiles import Span, Tiles
+from scalegcl.inference.tiles import Span, Tiles, new_tile
 from scalegcl.model.encoder import Alone, Encoder
 
 COLLAPSED_BELOW = 2e-3  # the mean squared distance of unit rows from their centre
@@ -47,7 +47,12 @@ class Embedding:
     @torch.no_grad()
     def block(self, block: Span, only: Tensor | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
         pieces = map(self.join, *(self.engine.pieces(matrix, block, only=only) for matrix in self.matrices))
-        return torch.cat([(unit_rows(rows) if self.normalised else rows).to(dtype) for rows in pieces])
+        count, done = block[1] - block[0] if only is None else len(only), 0
+        out = new_tile((count, self.width), dtype, self.engine.device.place)
+        for rows in pieces:
+            out[done : done + len(rows)] = unit_rows(rows) if self.normalised else rows
+            done += len(rows)
+        return out
 
     def own_blocks(self, span: Span) -> Iterator[tuple[int, Tensor]]:
         """This worker's share of a run of rows, in pieces, each with its first node."""

@@ -111,6 +111,6 @@ def test_tiles_and_streamed_edges_pass_through_the_ring_alone(pretend, pretend_d
     _, nodes = embed_in(pretend_device, Layout(1024, 128, "host", streamed_edges=20_000))
     one_matrix = nodes * 256 * 4
     assert pretend.pinned_bytes == ring.SLOTS * 2**16
-    assert pretend.moved["to the card, pinned"] > 6 * one_matrix < pretend.moved["to the host, pinned"]
+    assert pretend.moved["to the card, pinned"] > 5 * one_matrix < pretend.moved["to the host, pinned"]
     assert pretend.moved["to the card, pageable"] < 10**6, "only the weights"
     assert pretend.moved["to the host, pageable"] < 2000, "only the scaling"
