@@ -28,7 +28,7 @@ from scalegcl.inference.tiles import (
     MemoryTiles,
     Span,
     Tiles,
-    Write,
+    Writer,
     new_tile,
     remove_tiles,
 )
@@ -127,7 +127,7 @@ class Engine:
             return matrix
         moved, rank = self._memory_tiles(matrix.width, matrix.scale), self.team.rank
         panels, shares = self.panels(matrix.width), map(self.blocks_of, range(self.team.size))
-        with moved.writing() as write:
+        with moved.writing() as writer:
             for blocks in zip_longest(*shares):  # One block of each worker's at a time, so that little is on its way.
                 sent, wanted = defaultdict(list), defaultdict(list)
                 for holder, block in enumerate(blocks):
@@ -142,18 +142,18 @@ class Engine:
                 received = self.team.exchange(sent, shapes, self.layout.dtype)
                 for source, tiles in wanted.items():
                     for place, tile in zip(tiles, received[source], strict=True):
-                        write(*place, moved.copy_of(tile))
+                        writer.write(*place, moved.copy_of(tile))
         return moved
 
     def _pass(
-        self, width: int, scale: Tensor | None, fill: Callable[[Write, Written], None], spent: list[Tiles]
+        self, width: int, scale: Tensor | None, fill: Callable[[Writer, Written], None], spent: list[Tiles]
     ) -> Tiles:
         """A new matrix. In files, whatever a killed run finished of it is kept."""
         self._passes += 1
         if self.layout.tiles != "disk":
             held = self._memory_tiles(width, scale)
-            with self.team.together(), held.writing() as write:
-                fill(write, lambda *_: False)
+            with self.team.together(), held.writing() as writer:
+                fill(writer, lambda *_: False)
             return held
         folder = self.scratch / f"pass-{self._passes}"
         stored = FileTiles(width, scale, self.layout.dtype, self.device, folder, self._spare)
@@ -161,9 +161,9 @@ class Engine:
         if self.team.lead(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
             return stored
         self.team.lead(stored.folder.remove_partials)
-        with self.team.together(), stored.writing() as write:
+        with self.team.together(), stored.writing() as writer:
             names = set(stored.folder.names())
-            fill(write, lambda rows, columns: stored.name(rows, columns) in names)
+            fill(writer, lambda rows, columns: stored.name(rows, columns) in names)
 
         def finish() -> None:
             marker.write_bytes(b"%d" % self._passes)
@@ -206,7 +206,7 @@ class Engine:
         given, matrix = matrix, self._regrouped(matrix, by_panel=True, keep=keep)
         keep = keep and matrix is given  # A regrouped copy is ours to use up.
 
-        def fill(write: Write, written: Written) -> None:
+        def fill(writer: Writer, written: Written) -> None:
             panels = self.team.share(self.panels(matrix.width))
             panels = [panel for panel in panels if not all(written(block, panel) for block in self.blocks)]
             size = self.num_nodes * min(self.layout.columns, matrix.width) if panels else 0
@@ -226,10 +226,11 @@ class Engine:
                     width = panel[1] - panel[0]
                     x, spare = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
                     hopper.load(x, each(self._panel(matrix, panel, not (keep or residual))))
+                    writer.publish()  # The hops leave the disk idle.
                     tiles = hopper.tiles(x, spare, panel, steps, done)
                     given = self._panel(matrix, panel, not keep)
                     for block, tile in zip(self.blocks, each(tiles), strict=True):
-                        write(block, panel, tile.add_(self.device.put(next(given))) if residual else tile)
+                        writer.write(block, panel, tile.add_(self.device.put(next(given))) if residual else tile)
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
 
@@ -262,14 +263,15 @@ class Engine:
                 done += len(h)
             return tiles
 
-        def fill(write: Write, written: Written) -> None:
+        def fill(writer: Writer, written: Written) -> None:
             blocks = self.blocks_of(self.team.rank)
             blocks = [block for block in blocks if not all(written(block, panel) for panel in panels)]
             with torch.no_grad(), track(label, sum(stop - start for start, stop in blocks), "rows") as meter:
                 for block in blocks:
                     self.team.check_stop()
                     for panel, tile in zip(panels, tiles_of(block), strict=True):
-                        write(block, panel, tile)
+                        writer.write(block, panel, tile)
+                    writer.publish()
                     meter.advance(block[1] - block[0])
 
         return self._pass(width, scale, fill, list(spent))

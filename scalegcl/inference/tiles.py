@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,8 +28,11 @@ ROWS_A_SEEK = 2**11  # Reading so many in a row takes about as long as finding o
 
 Span = tuple[int, int]
 Place = tuple[Span, Span]
-# It takes a tile over, by its rows and columns. One from `new_tile` needs no copy.
-Write = Callable[[Span, Span, Tensor], None]
+
+
+class Writer(NamedTuple):
+    write: Callable[[Span, Span, Tensor], None]  # takes a tile over. One from `new_tile` needs no copy.
+    publish: Callable[[], None] = lambda: None  # starts to make the tiles so far outlast a kill
 
 
 @dataclass(frozen=True)
@@ -111,11 +115,11 @@ class MemoryTiles(Tiles):
         return self._tiles.pop((rows, columns)) if last_use else self._tiles[rows, columns]
 
     @contextmanager
-    def writing(self) -> Iterator[Write]:
+    def writing(self) -> Iterator[Writer]:
         def write(rows: Span, columns: Span, tile: Tensor) -> None:
             self._tiles[rows, columns] = tile if tile.device == self.place else self.copy_of(tile)
 
-        yield write
+        yield Writer(write)
         self.device.settle()
 
     def copy_of(self, tile: Tensor) -> Tensor:
@@ -167,11 +171,12 @@ class FileTiles(Tiles):
         self._coming = {each: self._coming.get(each) or self._readers.submit(self._tile, *each) for each in places}
 
     @contextmanager
-    def writing(self) -> Iterator[Write]:
-        with uncached.writing_behind(self.spare) as write:
-            yield lambda rows, columns, tile: write(
-                self.folder / self.name(rows, columns), self.device.put(tile, HOST).numpy()
-            )
+    def writing(self) -> Iterator[Writer]:
+        def write(rows: Span, columns: Span, tile: Tensor) -> None:
+            files.write(self.folder / self.name(rows, columns), self.device.put(tile, HOST).numpy())
+
+        with uncached.WritingBehind(self.spare) as files:
+            yield Writer(write, files.publish)
 
     def discard(self) -> None:
         self._readers.shutdown(cancel_futures=True)

@@ -7,9 +7,8 @@ import fcntl
 import mmap
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import IO, Any
 
 import numpy as np
@@ -18,10 +17,8 @@ from scalegcl.storage.location import Location, sync
 from scalegcl.storage.npy import raw
 
 WRITERS = 4  # Each holds its file's content.
-UNSYNCED = 512  # A kill loses at most so many files.
+SYNCS_BEHIND = 32
 DIRECT_FROM, HUGE_PAGE = 2**18, 2**21
-
-Write = Callable[[Location, np.ndarray], None]
 
 
 def whole_pages(size: int) -> np.ndarray:
@@ -82,49 +79,56 @@ def _overwrite(partial: Location, data: np.ndarray) -> None:
             target.write(data.data)
 
 
-@contextmanager
-def writing_behind(spare: Location | None = None) -> Iterator[Write]:
+class WritingBehind(AbstractContextManager["WritingBehind"]):
     """Like `Location.write_bytes`, but on other threads, so an array must not change. All is done at the block's end.
 
     Where the folder `spare` has a file of the same name, that one is taken and overwritten. To free its room on the
     disk and claim it again would take as long as the writing.
     """
-    writes, syncs = deque[Future[None]](), deque[Future[None]]()
-    written = deque[tuple[Location, Location]]()
 
-    def publish() -> None:
-        """Files that were written while the last ones were synced cost little more together than one alone."""
-        batch = [written.popleft() for _ in range(len(written))]
-        for partial, _ in batch:
-            sync(partial)
-        for partial, file in batch:
-            os.replace(partial, file)
+    def __init__(self, spare: Location | None = None) -> None:
+        self.spare, self._written = spare, deque[tuple[Location, Location]]()
+        self._writers, self._writes = ThreadPoolExecutor(WRITERS), deque[Future[None]]()
+        self._syncer, self._syncs = ThreadPoolExecutor(1), deque[Future[None]]()
 
-    def write_now(file: Location, data: np.ndarray) -> None:
+    def write(self, file: Location, array: np.ndarray) -> None:
+        if len(self._writes) >= WRITERS:
+            self._writes.popleft().result()
+        self._writes.append(self._writers.submit(self._write_now, file, np.asarray(raw(array))))
+
+    def publish(self) -> None:
+        """Start to sync the local files that are written, after which they appear. A sync can hold the disk up."""
+        if len(self._syncs) >= SYNCS_BEHIND:
+            self._syncs.popleft().result()
+        self._syncs.append(self._syncer.submit(self._publish_now))
+
+    def _write_now(self, file: Location, data: np.ndarray) -> None:
         if file.remote:
             with file.writing() as upload:
                 upload.write(data.data)
             return
         os.makedirs(file.parent, exist_ok=True)
         partial = file.partial()
-        if spare:
+        if self.spare:
             with suppress(FileNotFoundError):
-                os.replace(spare / file.name, partial)
+                os.replace(self.spare / file.name, partial)
         _overwrite(partial, data)
-        written.append((partial, file))
-        syncs.append(syncer.submit(publish))
+        self._written.append((partial, file))
 
-    def write(file: Location, array: np.ndarray) -> None:
-        for waiting, most in ((writes, WRITERS), (syncs, UNSYNCED)):
-            while len(waiting) >= most:
-                waiting.popleft().result()
-        writes.append(writers.submit(write_now, file, np.asarray(raw(array))))
+    def _publish_now(self) -> None:
+        batch = [self._written.popleft() for _ in range(len(self._written))]
+        for partial, _ in batch:
+            sync(partial)
+        for partial, file in batch:
+            os.replace(partial, file)
 
-    # A job that is stopped waits for both, and so keeps what it has written.
-    with ThreadPoolExecutor(1) as syncer, ThreadPoolExecutor(WRITERS) as writers:
-        yield write
-    for each in (*writes, *syncs):
-        each.result()
+    def __exit__(self, failure: object, *_: object) -> None:
+        """A job that is stopped keeps what it has written."""
+        self._writers.shutdown()
+        self._syncs.append(self._syncer.submit(self._publish_now))
+        self._syncer.shutdown()
+        for each in () if failure else (*self._writes, *self._syncs):
+            each.result()
 
 
 def let_go(stream: IO[bytes]) -> None:

@@ -105,6 +105,15 @@ def test_a_pass_overwrites_the_files_of_the_one_before_last_and_none_is_left_ove
     assert sorted(os.listdir(tmp_path / "tiles")) == ["finished", "pass-3"]
 
 
+@pytest.mark.parametrize(("fewer_hops", "passes"), [(True, 5), (False, 6)])
+def test_a_plain_last_layer_and_six_hops_share_one_pass(tmp_path, fewer_hops, passes):
+    space = workspace(graph := small_graph(), {"encoder.layers": 3, "embed": {"hops": 10, "fewer_hops": fewer_hops}})
+    engine = Engine(graph.adjacency, Layout(16, 8, "disk"), CPU, space.team, Location(tmp_path))
+    z = embedding.embed(engine, encoder := perturbed(new_encoder(space)), graph.x, space.settings.embed)
+    close(z.take(np.arange(40)), dense_z(space, encoder), 0.022 if fewer_hops else 2e-5)
+    assert sorted(os.listdir(tmp_path)) == ["finished", f"pass-{passes}"]
+
+
 def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():
     leaves = np.arange(1, 1_000_001)
     x = np.random.default_rng(0).uniform(500, 1000, (len(leaves) + 1, 4)).astype(np.float32)
@@ -135,8 +144,8 @@ def test_a_tile_file_gives_a_few_rows_or_many(tmp_path, only):
         ((0, 2**14), (0, 8)),
         torch.rand(2**14, 8),
     )
-    with tiles.writing() as write:
-        write(*place, values)
+    with tiles.writing() as writer:
+        writer.write(*place, values)
     assert torch.equal(tiles.some(*place, torch.tensor(only)), values[list(only)])
     tiles.expect([place, ((2**14, 2**15), (0, 8))])  # Another worker may not have written that one.
     assert torch.equal(tiles.read(*place), values)
