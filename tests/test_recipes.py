@@ -59,7 +59,8 @@ def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
         (CORA, (1, 2048, 256, 23, 5e-4, 10)),
         (Shape(7650, 238_162, 745), (1, 2048, 256, 9, 5e-4, 2)),
         (Shape(7650, 238_162, 2**17), (1, 256, 256, 9, 1e-3, 2)),
-        (ARXIV, (2, 512, 512, 1, 3e-3, 10)),
+        (ARXIV, (2, 384, 512, 1, 3e-3, 10)),
+        (replace(ARXIV, features=129), (2, 1024, 512, 1, 3e-3, 10)),
         (HUGE, (1, 256, 2048, 1, 5e-4, 2)),
     ],
 )

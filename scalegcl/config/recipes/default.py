@@ -14,6 +14,7 @@ LEAST_GAIN = 0.025
 MANY_FEATURES, FEW_FEATURES = 256, 32
 MOST_FIRST_WEIGHTS = 2**25
 WIDTH_UP_TO_NODES = {2048: 50_000, 1024: 250_000, 512: 2_000_000}
+NARROW_UP_TO_FEATURES, NARROW_WIDTH = 128, 384
 WALK_FROM_NODES, CHECK_UP_TO_NODES = 4000, 2_000_000
 SPECTRAL_BESIDE, MOST_SPECTRAL = 128, 1024
 ROLES_ONLY_LENGTH, OWN_LENGTH, MOST_OWN_LENGTH, EVEN_LIKENESS = 0.3, 0.5, 12, 0.4
@@ -55,6 +56,8 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
     widest = max((width for width, nodes in WIDTH_UP_TO_NODES.items() if shape.nodes <= nodes), default=256)
     wanted = min(power_of_two(8 * shape.features - 1), power_of_two(MOST_FIRST_WEIGHTS // shape.features))
     layers, hops = (1, _hops(shape, 40, 10)) if shape.features > MANY_FEATURES else (2, 10)
+    if method == "ggd" and shape.features <= NARROW_UP_TO_FEATURES:  # Training packs as much into fewer columns.
+        wanted = min(wanted, NARROW_WIDTH)
     if shape.projected:
         wanted = PROJECTED_OUTPUT
     if shape.spectral:
