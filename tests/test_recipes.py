@@ -100,7 +100,7 @@ def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
         ({}, 0),
         ({"encoder.width": 128}, 0),
         ({"embed.own_share": 0.125, "output.spectral": 0}, 0),
-        ({"embed.own_share": 0.5, "output.spectral": 0}, 64),  # The sides need only 192 of their 256 columns.
+        ({"embed.own_share": 0.5, "output.spectral": 0}, 16),  # The sides need only 176 of their 192 columns.
     ],
 )
 def test_the_contrast_takes_the_exported_columns_but_for_room_that_the_sides_leave(tmp_path, asked, spare):
