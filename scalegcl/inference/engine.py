@@ -1,7 +1,7 @@
 """The two passes of inference: hops of Â, a panel at a time, and dense layers, a block at a time.
 
 With S = (D + I)^-1/2, a hop of Â on H is a plain mean over a node and its neighbours on S·H. The tiles hold S·H,
-so a hop reads no scales, and no value outgrows the largest input, which makes half precision safe at hubs.
+so a hop reads no scales, and never exceeds its largest input, which makes half precision safe at hubs.
 """
 
 import io
@@ -29,6 +29,7 @@ from scalegcl.inference.tiles import (
     Span,
     Tiles,
     Writer,
+    copied,
     new_tile,
     remove_tiles,
 )
@@ -142,7 +143,7 @@ class Engine:
                 received = self.team.exchange(sent, shapes, self.layout.dtype)
                 for source, tiles in wanted.items():
                     for place, tile in zip(tiles, received[source], strict=True):
-                        writer.write(*place, moved.copy_of(tile))
+                        writer.write(*place, copied(tile, self.device, moved.place))
         return moved
 
     def _pass(

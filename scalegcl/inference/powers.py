@@ -16,9 +16,10 @@ _NEARLY_TEN = Polynomial.basis(TEN).convert(kind=Chebyshev).cutdeg(SIX).convert(
 def _factors(polynomial: Polynomial) -> tuple[Hop, ...]:
     """A hop for each real root, and two for each complex pair, the second of which overwrites the input of the first.
 
-    Each root is the furthest from those before it (Leja's order), so no value on the way gets very large or small.
+    Each root is the furthest from those before it (Leja's order), which keeps the values on the way moderate.
+    The first is the nearest to 1, so the smooth part of the input, which is its largest, shrinks before it grows.
     """
-    left = [root for root in polynomial.roots().astype(complex).round(12).tolist() if root.imag >= 0]
+    left = [root for root in polynomial.roots().astype(complex).round(12).tolist()[::-1] if root.imag >= 0]
     done, hops = list[complex](), list[Hop]()
     while left:
         left.remove(root := max(left, key=lambda root: prod(abs(root - each) for each in done)))

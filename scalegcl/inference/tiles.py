@@ -51,6 +51,11 @@ def new_tile(shape: tuple[int, ...], dtype: torch.dtype, place: torch.device) ->
     return torch.from_numpy(uncached.own_pages(prod(shape) * dtype.itemsize)).view(dtype).view(shape)
 
 
+def copied(tile: Tensor, device: Device, place: torch.device) -> Tensor:
+    device.copy(copy := new_tile(tile.shape, tile.dtype, place), tile)
+    return copy
+
+
 class Tiles(ABC):
     """The tiles hold each row times `scale`, which keeps a hub's row as small as any other."""
 
@@ -117,14 +122,10 @@ class MemoryTiles(Tiles):
     @contextmanager
     def writing(self) -> Iterator[Writer]:
         def write(rows: Span, columns: Span, tile: Tensor) -> None:
-            self._tiles[rows, columns] = tile if tile.device == self.place else self.copy_of(tile)
+            self._tiles[rows, columns] = tile if tile.device == self.place else copied(tile, self.device, self.place)
 
         yield Writer(write)
         self.device.settle()
-
-    def copy_of(self, tile: Tensor) -> Tensor:
-        self.device.copy(copy := new_tile(tile.shape, self.dtype, self.place), tile)
-        return copy
 
     def discard(self) -> None:
         self._tiles.clear()
@@ -173,7 +174,10 @@ class FileTiles(Tiles):
     @contextmanager
     def writing(self) -> Iterator[Writer]:
         def write(rows: Span, columns: Span, tile: Tensor) -> None:
-            files.write(self.folder / self.name(rows, columns), self.device.put(tile, HOST).numpy())
+            if tile.device != HOST:
+                tile = copied(tile, self.device, HOST)
+                self.device.settle()
+            files.write(self.folder / self.name(rows, columns), tile.numpy())
 
         with uncached.WritingBehind(self.spare) as files:
             yield Writer(write, files.publish)

@@ -92,6 +92,14 @@ def test_four_hops_fewer_are_within_the_stated_bound_at_every_eigenvalue(hops, d
     assert len(power.hops) == hops - 4 and np.abs(values + power.residual - 1 - x**hops).max() < bound
 
 
+def test_no_value_on_the_way_outgrows_the_result_of_six_hops_on_rows_that_are_alike():
+    value, earlier, largest = 1.0, 0.0, 0.0
+    for hop in Power.of(EmbedSettings(fewer_hops=True)).hops:
+        value, earlier = (hop.gain + hop.own) * value + hop.kept * earlier, value
+        largest = max(largest, abs(value))
+    assert largest == value == pytest.approx(1 + 501 / 512)
+
+
 @pytest.mark.parametrize("one_host", [True, False])
 def test_a_pass_overwrites_the_files_of_the_one_before_last_and_none_is_left_over(tmp_path, one_host):
     graph, team = small_graph(), Team(neighbours=int(one_host))
