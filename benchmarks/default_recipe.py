@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("results/default-recipe"))
     options = parser.parse_args()
-    overrides = config.gather(None, ["recipe=default", *options.set], device=options.device)
+    overrides = config.gather(None, ["recipe=default", *options.set, "evaluate.controls=true"], device=options.device)
 
     lines, margins, results = [], [], {}
     for source in options.sources:
