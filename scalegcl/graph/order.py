@@ -13,7 +13,7 @@ from torch import Tensor
 from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.communities import communities
 from scalegcl.graph.derived import derived
-from scalegcl.graph.store import Graph
+from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.numba_code import Array
 from scalegcl.kernels.topology import Csr, Topology
@@ -74,10 +74,22 @@ class Renumbered:
         )
 
 
+def _on_all_threads(graph: Graph) -> bool:
+    return graph.num_nodes > SMALL_UP_TO_NODES  # The seeds' order, found on one thread, would cost what it saves.
+
+
+def _edges_folder(graph: Graph) -> Path:
+    return _folder(graph, _on_all_threads(graph), "edges", graph.weights is not None)
+
+
+def bytes_to_renumber(graph: Graph) -> int:
+    """What `renumbered` may still add to the cache: the edges, their rows' starts, the order and its inverse."""
+    return 0 if (_edges_folder(graph) / MANIFEST).exists() else graph.shape.edge_bytes + 16 * graph.num_nodes
+
+
 def renumbered(graph: Graph) -> Renumbered | None:
     """A mapped copy, unless the graph has no communities to speak of."""
-    together = graph.num_nodes > SMALL_UP_TO_NODES  # The seeds' order, found on one thread, would cost what it saves.
-    found, indptr = _found(graph, together), np.asarray(graph.indptr)
+    found, indptr = _found(graph, _on_all_threads(graph)), np.asarray(graph.indptr)
     if found["share"][0] < WORTHWHILE:
         return None
     order = np.asarray(found["order"])
@@ -95,7 +107,6 @@ def renumbered(graph: Graph) -> Renumbered | None:
         if graph.weights is not None:
             write_rows(work / "weights.npy", in_order(graph.weights), graph.weights.dtype)
 
-    folder = _folder(graph, together, "edges", graph.weights is not None)
-    arrays = {name: as_tensor(array) for name, array in derived(folder, build).items()}
+    arrays = {name: as_tensor(array) for name, array in derived(_edges_folder(graph), build).items()}
     edges = Csr(arrays["indptr"], arrays["indices"], weights=arrays.get("weights"))
     return Renumbered(edges, as_tensor(order), arrays["places"])

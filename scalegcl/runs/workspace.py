@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.holdout import Holdout, hold_out
-from scalegcl.graph.order import renumbered
+from scalegcl.graph.order import Renumbered, bytes_to_renumber, renumbered
 from scalegcl.graph.store import Graph
 from scalegcl.graph.summaries import summary_names
 from scalegcl.inference.embedding import Embedding
@@ -21,9 +22,11 @@ from scalegcl.machine.team import Team
 from scalegcl.model.basis import Spectral
 from scalegcl.model.encoding import Encoding
 from scalegcl.model.model_file import Model
-from scalegcl.planning.inference import Matrices, is_ordered, plan_inference
+from scalegcl.planning.disk import Cost, check_disk
+from scalegcl.planning.inference import InferencePlan, Matrices, is_ordered, plan_inference
+from scalegcl.planning.stored import export_bytes
 from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location
+from scalegcl.storage.location import Location, cache_root
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,17 @@ class Workspace:
                 reduced = holdout.graph.seen_with(*features, graph.shape.weighted)
         return replace(self, graph=reduced, spectral=None), holdout
 
+    def _order(self, plan: InferencePlan) -> Renumbered | None:
+        """The order only saves time, so it leaves the disk to the tiles and the export."""
+        if added := bytes_to_renumber(self.graph):
+            copy = Cost("order", Usage(disk=added), added, Location(cache_root()), "")
+            own = plan.usage | Usage(disk=plan.held.disk + export_bytes(self.graph.shape, self.settings))
+            try:
+                check_disk([copy, Cost("embed", own, 0, self.scratch, "")])
+            except InputError:
+                return None
+        return renumbered(self.graph)
+
     @contextmanager
     def engine(
         self,
@@ -76,7 +90,8 @@ class Workspace:
         """
         resources = (self.resources.less(taken.gpu, taken.ram) if taken else self.resources).common_to(self.team)
         there = adjacency is not None and resources.device.holds(adjacency.indptr)
-        layout = plan_inference(self.graph.shape, self.settings, resources, self.team.size, there, matrices).layout
+        plan = plan_inference(self.graph.shape, self.settings, resources, self.team.size, there, matrices)
+        layout = plan.layout
         cuts = layout.rows, layout.columns, str(layout.dtype)
         own = self.scratch / "tiles" / digest(PASSES_VERSION, content, self.graph.fingerprint, *cuts)
 
@@ -86,7 +101,7 @@ class Workspace:
 
         self.team.lead(clear_others)
         with self.team.together():
-            ordered = renumbered(self.graph) if is_ordered(self.graph.shape, resources) else None
+            ordered = self._order(plan) if is_ordered(self.graph.shape, resources) else None
         yield Engine(adjacency or self.graph.adjacency, layout, resources.device, self.team, own, ordered)
         self.team.collect(None)  # Nobody may still be reading.
         self.team.lead(lambda: clear_scratch(own))

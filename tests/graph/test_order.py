@@ -14,6 +14,7 @@ from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Layout
 from scalegcl.machine.device import CPU
+from scalegcl.planning.stored import export_bytes
 from scalegcl.runs.trainers import new_encoder
 from scalegcl.sources import prepare
 from tests.inference.test_embedding import dense_z
@@ -88,6 +89,24 @@ def test_a_whole_run_on_types_does_not_show_it(monkeypatch, tmp_path):
     ordered = scalegcl.embed(shop, epochs=1, settings=settings)
     assert list(tmp_path.glob("cache/orders/*/places.npy"))
     assert ordered.to_dataframe().equals(plain.to_dataframe()) and ordered.manifest["graph"] == plain.manifest["graph"]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_order_gives_way_on_a_disk_without_room_for_it(weighted, monkeypatch, tmp_path):
+    monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path))
+    monkeypatch.setattr("scalegcl.planning.inference.ORDERED_FROM_NODES", 0)
+    space = workspace(grouped(weighted), {})
+    copy, export = order.bytes_to_renumber(space.graph), export_bytes(space.graph.shape, space.settings)
+
+    def is_ordered(free):
+        monkeypatch.setattr("scalegcl.planning.disk.free_bytes", lambda _: free)
+        with space.engine("anything") as engine:
+            return engine.ordered is not None
+
+    assert not is_ordered(copy + export - 1) and not list(tmp_path.glob("orders/*"))
+    assert is_ordered(copy + export)
+    assert sum(np.load(file).nbytes for file in tmp_path.glob("orders/*/*.npy")) == pytest.approx(copy, abs=16)
+    assert is_ordered(0)  # It is there already.
 
 
 def epoch(loader, number):
