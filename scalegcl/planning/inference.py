@@ -39,6 +39,10 @@ class InferencePlan:
     usage: Usage
     held: Usage  # by the finished matrix, while it is exported or probed
 
+    def with_export(self, written: int) -> Usage:
+        """The peaks, if the finished matrix is then exported in `written` bytes."""
+        return self.usage | Usage(disk=self.held.disk + written)
+
 
 def _row_bytes(layers: list[LayerShape], device: Device) -> int:
     """What a dense layer holds, in float32, for each row of a block."""

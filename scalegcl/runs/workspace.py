@@ -69,7 +69,7 @@ class Workspace:
         """The order only saves time, so it leaves the disk to the tiles and the export."""
         if added := bytes_to_renumber(self.graph):
             copy = Cost("order", Usage(disk=added), added, Location(cache_root()), "")
-            own = plan.usage | Usage(disk=plan.held.disk + export_bytes(self.graph.shape, self.settings))
+            own = plan.with_export(export_bytes(self.graph.shape, self.settings))
             try:
                 check_disk([copy, Cost("embed", own, 0, self.scratch, "")])
             except InputError:

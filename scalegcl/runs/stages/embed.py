@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from scalegcl.base.settings import Settings
-from scalegcl.base.sizes import Usage
 from scalegcl.base.strict import heed
 from scalegcl.exports.content import Content
 from scalegcl.exports.npy import id_warnings, write_npy
@@ -75,8 +74,7 @@ class Embed(Stage):
     def cost(self, sizes: Sizes) -> Cost:
         plan = plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.team.size)
         written = export_bytes(sizes.shape, sizes.settings)
-        usage = plan.usage | usage_for(sizes) | Usage(disk=plan.held.disk + written)
-        return Cost(self.name, usage, written, self.folder.root, MORE_DISK)
+        return Cost(self.name, plan.with_export(written) | usage_for(sizes), written, self.folder.root, MORE_DISK)
 
     def run(self, space: Workspace) -> None:
         started, settings = time.monotonic(), space.settings.embed
