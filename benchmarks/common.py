@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from scalegcl.machine.host import host_cores, host_memory, private_memory
+from scalegcl.storage.location import Location
 
 
 def machine() -> dict[str, Any]:
@@ -69,6 +70,5 @@ PeakMemory = partial(Peak, private_memory)
 
 
 def save(path: Path, results: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps({"machine": machine(), **results}, indent=1) + "\n")
+    Location(path).write_bytes(json.dumps({"machine": machine(), **results}, indent=1).encode() + b"\n")
     print(f"Wrote {path}")

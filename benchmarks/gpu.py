@@ -1,10 +1,12 @@
 """Everything that needs a card, as named rows, most valuable first. It needs no network and installs nothing.
 
-The sizes suit an 80 GB card, 128 GB of RAM and 64 GB of disk. A row is stopped after 8 minutes, and the next one runs.
-OUT gets log.txt and results.json, and a later call adds to both.
+The sizes suit an 80 GB card, 128 GB of RAM and 64 GB of disk. The call ends within --budget.
+A row is stopped after 5 minutes, and keeps the figures that it has by then. OUT gets log.txt, results.json and a file
+for each row. A later call with the same OUT goes on with the rows that have not passed.
 """
 
 import argparse
+import ctypes
 import json
 import os
 import shlex
@@ -22,7 +24,12 @@ from pathlib import Path
 from typing import IO
 
 ROOT = Path(__file__).resolve().parents[1]
-ROW_SECONDS = 470
+BUDGET_SECONDS = 1500
+ROW_SECONDS = 300
+LEAST_SECONDS = 15  # No row ends sooner.
+CLOSING_SECONDS = 5  # to remove the work folder
+WHOLE_JOB = "--epochs 1 --stages prepare,train,embed,evaluate"
+PR_SET_PDEATHSIG = 1
 OURS_ALONE = "--baselines= --hop-columns 0"
 # What --pretend puts in place of a row's sizes.
 REHEARSED_GRAPHS = {"arxiv": 0.001, "products": 0.0001, "papers100M": 0.000002}
@@ -36,34 +43,39 @@ class Row:
     needs: str | None = None
 
 
+PAPER = "--recipe --set recipe=paper"
+DEFAULT = "--recipe --set train.epochs=1"
 ROWS = {
     "doctor": Row("Versions, and each kernel against the CPU", "doctor"),
-    "tests": Row("Steps, placements, resume, workers and whole jobs", "pytest gpu and not ray"),
-    "products": Row(
+    "papers100M": Row("The default recipe's epoch", f"speed synthetic:papers100M --generate {DEFAULT} {OURS_ALONE}"),
+    "papers100M-paper": Row("The paper's epoch", f"speed synthetic:papers100M --generate {PAPER} {OURS_ALONE}"),
+    "products": Row("The default recipe's epoch", f"speed synthetic:products --generate {DEFAULT} {OURS_ALONE}"),
+    "products-paper": Row("The paper's epoch", f"speed synthetic:products --generate {PAPER} {OURS_ALONE}"),
+    "arxiv-job": Row("The whole job beside its plan", f"scale synthetic:arxiv {WHOLE_JOB}"),
+    "products-peers": Row(
         "An epoch at width 1024 beside both baselines, GRADE's, and a hop",
         "speed synthetic:products --generate --width 1024 --methods ggd,grade",
     ),
-    "papers100M": Row(
-        "An epoch beside both baselines, and a hop", "speed synthetic:papers100M --generate --hop-columns 64"
+    "papers100M-peers": Row(
+        "Steps beside both baselines, and a hop", "speed synthetic:papers100M --generate --steps 2000 --hop-columns 64"
     ),
+    "tests": Row("Steps, placements, resume, workers and whole jobs", "pytest gpu and not ray"),
     "kernels": Row("Every kernel against dense maths", "pytest triton"),
-    "products-recipe": Row(
-        "The shipped recipes' epochs", f"speed synthetic:products --generate --recipe --methods ggd,grade {OURS_ALONE}"
-    ),
     "papers100M-embed": Row(
         "Exact encoding and 10 hops, with the tiles in RAM",
-        f"speed synthetic:papers100M --generate --recipe --set recipe=paper --steps 10 --embed {OURS_ALONE}",
+        f"speed synthetic:papers100M --generate {PAPER} --steps 10 --embed {OURS_ALONE}",
     ),
-    "arxiv-job": Row("The whole job beside its plan", "scale synthetic:arxiv --stages prepare,train,embed,evaluate"),
-    "papers100M-job": Row("A quarter of it, from its edges to its export", "scale synthetic:papers100M@0.25"),
+    "papers100M-job": Row(
+        "A quarter of it, from its edges to its score", f"scale synthetic:papers100M@0.25 {WHOLE_JOB}"
+    ),
+    "papers100M-grade": Row(
+        "GRADE's epoch", f"speed synthetic:papers100M --generate {DEFAULT} --methods grade {OURS_ALONE}"
+    ),
     "papers100M-16GB": Row(
         "Steps with the graph and the features in RAM",
         f"speed synthetic:papers100M --generate --steps 300 {OURS_ALONE} --set resources.gpu_memory=16GB",
     ),
-    "arxiv-recipe": Row(
-        "The shipped recipes' epochs", f"speed synthetic:arxiv --generate --recipe --methods ggd,grade {OURS_ALONE}"
-    ),
-    "ray-tests": Row("Two Ray workers on one card", "pytest gpu and ray", needs="ray"),
+    "ray-tests": Row("Two Ray workers on one GPU", "pytest gpu and ray", needs="ray"),
     "ray": Row("One NCCL worker under Ray Train, beside no Ray", "workers synthetic:products@0.2", needs="ray"),
 }
 
@@ -89,17 +101,22 @@ def command_for(row: Row, result: Path, pretend: bool) -> list[str]:
     return [*python, str(ROOT / f"benchmarks/{program}.py"), *arguments, "--device=cuda", f"--out={result}"]
 
 
-def run(command: list[str], log: IO[str]) -> str:
+def end_with_parent() -> None:
+    """Have Linux kill this process when its parent dies, which covers a SIGKILL that the parent cannot handle."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def run(command: list[str], log: IO[str], seconds: float) -> str:
     """Pass the command's output on, and say how it ended."""
-    process = subprocess.Popen(
-        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
-    )
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    process = subprocess.Popen(command, cwd=ROOT, **output, start_new_session=True, preexec_fn=end_with_parent)
 
     def end() -> None:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
 
-    timer = threading.Timer(ROW_SECONDS, end)
+    timer = threading.Timer(seconds, end)
     timer.start()
     try:
         for line in process.stdout or ():
@@ -116,22 +133,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"rows:\n{rows}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="[default: all, in the order below]")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="[default: all that have not passed, in order]")
     parser.add_argument("--out", type=Path, default=ROOT / "results/gpu")
     parser.add_argument("--wheels", type=Path, help="a folder with the wheels of packages that this Python lacks")
     parser.add_argument("--pretend", action="store_true", help="rehearse on the pretend card, with tiny graphs")
+    parser.add_argument("--budget", type=int, default=BUDGET_SECONDS, help="seconds in all [default: %(default)s]")
     options = parser.parse_args()
+    deadline = time.monotonic() + options.budget
+    for stopping in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stopping, signal.default_int_handler)  # so that `run` ends its row's processes
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {', '.join(unknown)}; choose from {', '.join(ROWS)}")
     options.out.mkdir(parents=True, exist_ok=True)
     summary = options.out / "results.json"
-    results, names = json.loads(summary.read_text()) if summary.exists() else {}, options.rows or list(ROWS)
+    results = json.loads(summary.read_text()) if summary.exists() else {}
+    passed = {name for name, row in results.items() if row["status"] == "passed" and row["pretend"] == options.pretend}
+    names = options.rows or [name for name in ROWS if name not in passed]
 
     with tempfile.TemporaryDirectory() as work, (options.out / "log.txt").open("a", buffering=1) as log:
         for wheel in options.wheels.glob("*.whl") if options.wheels else ():
             zipfile.ZipFile(wheel).extractall(f"{work}/site")
         sys.path.insert(0, f"{work}/site")
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), f"{work}/site", os.getenv("PYTHONPATH")]))
+        os.environ["PYTHONUNBUFFERED"] = "1"
         os.environ.setdefault("SCALEGCL_CACHE", f"{work}/cache")
         # Without a card the tests would all skip, and that would look like success.
         card = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
@@ -139,13 +163,19 @@ def main() -> None:
             sys.exit("torch sees no GPU. `scalegcl doctor` says why, and --pretend rehearses without one.")
 
         for name in names:
-            row, result, started = ROWS[name], Path(work, f"{name}.json"), time.monotonic()
+            row = ROWS[name]
+            result = options.out.absolute() / f"{name}.json"
+            result.unlink(missing_ok=True)
+            started = time.monotonic()
+            left = deadline - started - CLOSING_SECONDS
             for stream in (sys.stdout, log):
                 print(f"\n== {name}: {row.about}", file=stream, flush=True)
             if row.needs and (options.pretend or not find_spec(row.needs)):
                 status = f"skipped: needs {row.needs} and a real card"
+            elif left < LEAST_SECONDS:
+                status = "skipped: the budget is spent"
             else:
-                status = run(command_for(row, result, options.pretend), log)
+                status = run(command_for(row, result, options.pretend), log, min(left, ROW_SECONDS))
             figures = json.loads(result.read_text()) if result.exists() else {}
             seconds = round(time.monotonic() - started)
             results[name] = {"status": status, "seconds": seconds, "pretend": options.pretend, **figures}

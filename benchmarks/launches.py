@@ -21,7 +21,7 @@ from scalegcl.machine.team import Team
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.trainers import new_encoder, new_trainer
 from scalegcl.runs.workspace import Workspace
-from scalegcl.sources import prepare
+from scalegcl.sources import prepare, synthetic
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.training.replay import WARM_STEPS
 
@@ -30,12 +30,15 @@ from tests.kernels.test_compilation import ARCHITECTURES, compiled
 from tests.pretend import Card, inserted
 from tests.support import planned
 
-# On a card a step has fixed shapes, so a small graph's is a large one's.
+# On a card a step has fixed shapes, so a small graph's, with the large one's settings, is the large one's.
 STEPS = {
-    "products": ("synthetic:products@0.003", {}),
-    "papers100M": ("synthetic:papers100M@0.00006", {}),
-    "arxiv": ("synthetic:arxiv@0.04", {}),
-    "arxiv, GRADE": ("synthetic:arxiv@0.04", {"method": "grade", "grade.warmup_steps": 100}),
+    "papers100M, default": ("synthetic:papers100M@0.00006", {}),
+    "papers100M, paper": ("synthetic:papers100M@0.00006", {"recipe": "paper"}),
+    "products, default": ("synthetic:products@0.003", {}),
+    "products, paper": ("synthetic:products@0.003", {"recipe": "paper"}),
+    "arxiv, default": ("synthetic:arxiv@0.04", {}),
+    "arxiv, paper": ("synthetic:arxiv@0.04", {"recipe": "paper"}),
+    "arxiv, GRADE": ("synthetic:arxiv@0.04", {"recipe": "paper", "method": "grade", "grade.warmup_steps": 100}),
 }
 
 
@@ -43,7 +46,7 @@ def count(source: str, overrides: config.Tree, capability: tuple[int, int]) -> d
     with inserted(Card(capability)) as card:
         resources = Resources.of(config.resources_of(overrides))
         graph = prepare.load(prepare.find(source), resources)
-        settings = config.resolve({"recipe": "paper"} | overrides, graph.shape)
+        settings = config.resolve(overrides, synthetic.shape_of(synthetic.parse(source.partition("@")[0])))
         space = Workspace(graph, settings, resources, Team(), Location(cache_root() / "scratch"))
         trainer = new_trainer(space, new_encoder(space))
         for _ in range(WARM_STEPS + 1):

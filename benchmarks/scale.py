@@ -50,15 +50,15 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--memory")
     parser.add_argument("--gpu-memory")
-    parser.add_argument("--steps", type=int, default=0, help="training steps; 0 is the recipe's epoch")
+    parser.add_argument("--epochs", type=int)
     parser.add_argument("--stages", default="prepare,train,embed")
     parser.add_argument("--store-in", type=Path, help="where the store goes, such as /dev/shm")
     parser.add_argument("--run-in", type=Path, help="where the tiles and the export go")
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("results/scale.json"))
     options = parser.parse_args()
-    flags = {name: getattr(options, name) for name in ("method", "device", "memory", "gpu_memory")}
-    overrides = config.gather(None, [f"train.max_steps={options.steps}", *options.set], **flags)
+    flags = {name: getattr(options, name) for name in ("method", "epochs", "device", "memory", "gpu_memory")}
+    overrides = config.gather(None, options.set, **flags)
 
     with (
         tempfile.TemporaryDirectory(dir=options.store_in) as stores,
@@ -74,18 +74,17 @@ def main() -> None:
 
         wanted = jobs(options.source, options.data_root, Path(stores, "graph"), Path(runs, "run"), overrides)
         plan = describe(wanted["prepare"].source, wanted["prepare"].data_root, overrides, cached=False)
-        stages = {
-            name: measure(wanted[name], Path(stores if name == "prepare" else runs))
-            for name in options.stages.split(",")
-        }
+        stages = {}
+        for name in options.stages.split(","):
+            stages[name] = measure(wanted[name], Path(stores if name == "prepare" else runs))
+            save(options.out, {"plan": plan, "stages": stages})
 
     rows = []
     for name, measured in stages.items():
-        measured["ns_per_edge"] = 1e9 * measured["seconds"] / plan["edges"]
+        per_edge = 1e9 * measured["seconds"] / plan["edges"]
         peaks = [f"{human(measured[kind])} ({human(plan['stages'][name][kind])})" for kind in ("gpu", "ram", "disk")]
-        rows.append([name, f"{measured['seconds']:.1f}", f"{measured['ns_per_edge']:.1f}", *peaks])
+        rows.append([name, f"{measured['seconds']:.1f}", f"{per_edge:.1f}", *peaks])
     table(["Stage", "seconds", "ns/edge", "GPU (plan)", "RAM (plan)", "disk (plan)"], rows)
-    save(options.out, {"plan": plan, "stages": stages})
 
 
 if __name__ == "__main__":

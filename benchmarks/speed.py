@@ -1,17 +1,21 @@
-"""Our training epoch beside the stock and library baselines, and our hop of Â beside torch's CSR product.
+"""Our training epoch beside PyG's, DGL's and plain torch's, and our hop of Â beside torch's CSR product.
 
 The model is the benchmark model: a GCN without skips, a projector of one layer, and no augmentation.
 """
 
 import argparse
+import json
+import os
+import subprocess
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import baselines
+import dgl_epoch as dgl
 import torch
 from common import PeakMemory, save, timed
 from generated import GeneratedGraph
@@ -46,7 +50,8 @@ def overrides_of(options: argparse.Namespace, method: str) -> config.Tree:
     own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0, "contrast": 0}} if method == "ggd" else {}
     asked = config.gather(None, options.set, checked=False, device=options.device, epochs=1)
     (given,) = variants([method], asked, []).values()
-    shuffled = {"sampler.run_length": 1} if options.generate else {}  # Such a graph has no communities to find.
+    # A generated graph has no communities to find, and DGL takes its seeds in random order.
+    shuffled = {"sampler.run_length": 1} if options.generate or "dgl" in options.baselines else {}
     return config.merge({} if options.recipe else model | own, shuffled, given)
 
 
@@ -122,6 +127,25 @@ def start_baseline(space: Workspace, name: str) -> Callable[[], object]:
     return model.to(device.place).steps(half=name == "library" and device.is_card).__next__
 
 
+def dgl_epoch(space: Workspace, loader: str, python: str, most_steps: int) -> dict[str, Any]:
+    """On the CPU, with as many threads as we have."""
+    settings = space.settings
+    whole = settings.steps_per_epoch(space.graph.num_nodes)
+    steps = min(whole, most_steps or whole)
+    command = [python, Path(__file__).with_name("dgl_epoch.py"), space.graph.folder, loader, "--steps", steps]
+    command += ["--widths", *settings.encoder.widths, "--fan-outs", *settings.fan_outs]
+    command += ["--batch-size", settings.sampler.batch_size]
+    environment = os.environ | {"OMP_NUM_THREADS": str(space.resources.threads), "DGLBACKEND": "pytorch"}
+    printed = subprocess.check_output(list(map(str, command)), env=environment, text=True)
+    times = json.loads(printed.splitlines()[-1])
+    return {
+        "warm_up_seconds": times["warm_up_seconds"],
+        "steps_timed": steps,
+        "steps": whole,
+        "epoch_seconds": times["seconds"] * whole / steps,
+    }
+
+
 def torch_csr(topology: Topology, dtype: torch.dtype) -> torch.Tensor:
     """Â with 32-bit indices, which torch multiplies fastest."""
     nodes = torch.arange(topology.num_nodes, device=topology.device)
@@ -157,7 +181,8 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--width", type=int, default=256)
     parser.add_argument("--methods", default="ggd", help="ours to time; ratios are to the first")
-    parser.add_argument("--baselines", default="library,stock", help=f"any of {', '.join(BASELINES)}, or ''")
+    parser.add_argument("--baselines", default="library,stock", help=f"any of {', '.join([*BASELINES, *dgl.LOADERS])}")
+    parser.add_argument("--dgl-python", default="python", help="an interpreter that has DGL")
     parser.add_argument("--baseline-steps", type=int, default=20, help="steps to time of each; 0 is an epoch")
     parser.add_argument("--steps", type=int, default=0, help="steps to time of ours; 0 is an epoch")
     parser.add_argument("--hop-columns", type=int, default=256, help="0 skips the hop")
@@ -174,60 +199,67 @@ def main() -> None:
         measure(options, spaces)
 
 
-def measure(options: argparse.Namespace, spaces: dict[str, Workspace]) -> None:
+def print_epochs(epochs: dict[str, Any]) -> None:
+    ours = next(iter(epochs.values()))["epoch_seconds"]
+    rows = []
+    for name, row in epochs.items():
+        seconds = row["epoch_seconds"]
+        timed_steps = f"{row['steps_timed']}/{row['steps']}"
+        rows.append([name, f"{seconds:.2f}", f"{seconds / ours:.2f}", timed_steps, f"{row['warm_up_seconds']:.2f}"])
+    table(["Epoch", "seconds", "× ours", "steps timed", "warm-up seconds"], rows)
+
+
+def print_hop(hop: dict[str, Any]) -> None:
+    ours = hop["products"]["ours"]["seconds"]
+    rows = [
+        [name, f"{1e3 * row['seconds']:.1f}", f"{row['seconds'] / ours:.2f}", f"{row['warm_up_seconds']:.2f}"]
+        for name, row in hop["products"].items()
+    ]
+    table([f"Hop, {hop['columns']} columns of {hop['dtype']}", "ms", "× ours", "warm-up seconds"], rows)
+
+
+def timed_epochs(options: argparse.Namespace, spaces: dict[str, Workspace]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Ours first."""
+    for method, space in spaces.items():
+        yield method, epoch(space, partial(start_ours, space), options.steps)
     space = next(iter(spaces.values()))
-    refresh = refresh_cost(spaces["grade"]) if "grade" in spaces else None
-    epochs = {method: epoch(own, partial(start_ours, own), options.steps) for method, own in spaces.items()}
     for name in filter(None, options.baselines.split(",")):
+        if name in dgl.LOADERS:
+            yield name, dgl_epoch(space, name, options.dgl_python, options.baseline_steps)
+            continue
         start = partial(start_baseline, space, name)
-        epochs[name] = epoch(space, start, options.baseline_steps, reuse=False)
+        try:
+            yield name, epoch(space, start, options.baseline_steps, reuse=False)
+        except torch.OutOfMemoryError:
+            print(f"{name} ran out of memory")
         if name == "library" and not space.resources.device.is_card:
             # Part of our lead is how our loop sets the allocator. This row shows how much.
-            epochs["library, with our allocator setting"] = epoch(space, start, options.baseline_steps)
-    ours = next(iter(epochs.values()))["epoch_seconds"]
+            yield "library, with our allocator setting", epoch(space, start, options.baseline_steps)
+
+
+def measure(options: argparse.Namespace, spaces: dict[str, Workspace]) -> None:
+    """Each figure is saved at once, so that a later failure loses none."""
+    space = next(iter(spaces.values()))
+    results: dict[str, Any] = {"graph": space.graph.name, "settings": space.settings.model_dump(), "epochs": {}}
     encoder = space.settings.encoder
     print(f"{space.graph.name}, {encoder.layers} × {encoder.width}, {space.resources.device}")
-    table(
-        ["Epoch", "seconds", "× ours", "steps timed", "warm-up seconds"],
-        [
-            [
-                name,
-                f"{row['epoch_seconds']:.2f}",
-                f"{row['epoch_seconds'] / ours:.2f}",
-                f"{row['steps_timed']}/{row['steps']}",
-                f"{row['warm_up_seconds']:.2f}",
-            ]
-            for name, row in epochs.items()
-        ],
-    )
-
-    if refresh:
-        print(f"One refresh of GRADE takes {refresh['seconds']:.2f} s. Its epoch includes its refreshes.")
-
-    hop = hops(space, options.hop_columns, not options.own_hop_only) if options.hop_columns else None
-    if hop:
-        ours = hop["products"]["ours"]["seconds"]
-        table(
-            [f"Hop, {hop['columns']} columns of {hop['dtype']}", "ms", "× ours", "warm-up seconds"],
-            [
-                [name, f"{1e3 * row['seconds']:.1f}", f"{row['seconds'] / ours:.2f}", f"{row['warm_up_seconds']:.2f}"]
-                for name, row in hop["products"].items()
-            ],
-        )
-    embedded = inference(space) if options.embed else None
-    if embedded:
-        print(f"Inference takes {embedded['seconds']:.1f} s, with {embedded['layout']}")
-    save(
-        options.out,
-        {
-            "graph": space.graph.name,
-            "settings": space.settings.model_dump(),
-            "epochs": epochs,
-            "refresh": refresh,
-            "hop": hop,
-            "inference": embedded,
-        },
-    )
+    for name, row in timed_epochs(options, spaces):
+        results["epochs"][name] = row
+        print(f"An epoch of {name} takes {row['epoch_seconds']:.2f} s")
+        save(options.out, results)
+    print_epochs(results["epochs"])
+    if "grade" in spaces:
+        results["refresh"] = refresh_cost(spaces["grade"])
+        print(f"One refresh of GRADE takes {results['refresh']['seconds']:.2f} s. Its epoch includes its refreshes.")
+        save(options.out, results)
+    if options.hop_columns:
+        results["hop"] = hops(space, options.hop_columns, not options.own_hop_only)
+        print_hop(results["hop"])
+        save(options.out, results)
+    if options.embed:
+        results["inference"] = inference(space)
+        print(f"Inference takes {results['inference']['seconds']:.1f} s, with {results['inference']['layout']}")
+        save(options.out, results)
 
 
 if __name__ == "__main__":

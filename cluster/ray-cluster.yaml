@@ -38,7 +38,7 @@ spec:
               image: YOUR-REGISTRY/scalegcl:0.1.0
               envFrom: [{secretRef: {name: scalegcl-storage}}]
               resources:
-                requests: {cpu: "14", memory: 120Gi, nvidia.com/gpu: "1"}
-                limits: {memory: 120Gi, nvidia.com/gpu: "1"}
+                requests: {cpu: "14", memory: 120Gi, ephemeral-storage: 200Gi, nvidia.com/gpu: "1"}
+                limits: {cpu: "14", memory: 120Gi, nvidia.com/gpu: "1"}  # A worker has a thread for each core.
               volumeMounts: [{name: cache, mountPath: /cache}]
           volumes: [{name: cache, emptyDir: {}}]  # for copies of graphs; losing it loses nothing

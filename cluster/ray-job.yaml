@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: scalegcl-products
 spec:
-  entrypoint: exec scalegcl run ogbn-products --device cuda --out s3://YOUR-BUCKET/runs/ggd-products
+  entrypoint: exec scalegcl run ogbn-products --epochs 1 --device cuda --out s3://YOUR-BUCKET/runs/ggd-products
   backoffLimit: 2
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
@@ -40,7 +40,7 @@ spec:
                 image: YOUR-REGISTRY/scalegcl:0.1.0
                 envFrom: [{secretRef: {name: scalegcl-storage}}]
                 resources:
-                  requests: {cpu: "14", memory: 120Gi, nvidia.com/gpu: "1"}
-                  limits: {memory: 120Gi, nvidia.com/gpu: "1"}
+                  requests: {cpu: "14", memory: 120Gi, ephemeral-storage: 200Gi, nvidia.com/gpu: "1"}
+                  limits: {cpu: "14", memory: 120Gi, nvidia.com/gpu: "1"}  # A worker has a thread for each core.
                 volumeMounts: [{name: cache, mountPath: /cache}]
             volumes: [{name: cache, emptyDir: {}}]  # for copies of graphs; losing it loses nothing

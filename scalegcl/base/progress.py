@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -59,7 +60,8 @@ class Meter:
 @contextmanager
 def track(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[Meter]:
     meter = Meter(total, unit, done)
-    if sys.stderr.isatty() and not muted:
+    is_in_front = threading.current_thread() is threading.main_thread()  # Two bars would draw over each other.
+    if sys.stderr.isatty() and is_in_front and not muted:
         columns = TextColumn("{task.description:<24}", markup=False), BarColumn(20)
         with Progress(*columns, TextColumn("{task.fields[meter]}"), console=Console(stderr=True)) as bars:
             task = bars.add_task(printable(label), total=total, completed=done, meter=meter)

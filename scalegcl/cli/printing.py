@@ -14,7 +14,7 @@ from rich.text import Text
 from scalegcl.base.progress import printable
 from scalegcl.base.sizes import human
 from scalegcl.report.summary import SCORES, comparison_table, percent, score_tables
-from scalegcl.report.verdict import standing, verdict
+from scalegcl.report.verdict import left_out, standing, verdict
 from scalegcl.runs.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 
 Result = dict[str, Any]
@@ -69,6 +69,9 @@ def metrics(result: Result, run: str) -> None:
     seconds = (f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value is not None)
     line(f"Seconds: {', '.join(seconds)}")
     line(f"Embeddings: {run}/embeddings.npy\nReport: {run}/report.html")
+    if exported := result.get("export"):
+        export(exported, exported["out"])
+        warn(exported["warnings"])
 
 
 def model(result: Result, run: str) -> None:
@@ -170,10 +173,12 @@ def plan(result: Result) -> None:
     line(f"Inference: tiles of {tile['rows']:,} rows × {tile['columns']} columns{streamed}")
     rows = [[name, *map(human, usage.values())] for name, usage in result["stages"].items()]
     table(
-        ["Peak", "GPU", "RAM", "new disk"],
-        [*rows, ["budget", human(budgets["gpu_memory"]), human(budgets["memory"]), ""]],
+        ["Peak", "GPU", "RAM", "new disk", "of it in the cache"],
+        [*rows, ["budget", human(budgets["gpu_memory"]), human(budgets["memory"]), "", ""]],
     )
     line(f"Kept on disk: the store, {human(result['store_bytes'])}, and the export, {human(result['export_bytes'])}")
+    if result["left_out"]:
+        line(left_out(result["left_out"]))
 
 
 def diagnosis(found: Result) -> None:

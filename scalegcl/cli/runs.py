@@ -105,7 +105,6 @@ def embed(
     if not out and (graph or ids or changed_since):
         raise InputError("--graph, --ids and --changed-since need --out, so that the run's own embeddings stay.")
     out = out or (f"{run}/embeddings.parquet" if format == "parquet" else None)
-    format = format or ("parquet" if out and out.lower().rstrip("/").endswith(".parquet") else "npy")
     if out:
         ids, changed_since = (path and str(Location(path)) for path in (ids, changed_since))
         destination = Destination(str(Location(out)), format, ids, changed_since, min_cosine)

@@ -1,6 +1,5 @@
 """Node classification: the probe's scores on a split, or on the folds of a cross-validation."""
 
-import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,25 +8,30 @@ import numpy as np
 import torch
 
 from scalegcl.base.parallel import spans
-from scalegcl.base.progress import track
+from scalegcl.base.progress import quiet, track
 from scalegcl.evaluation.fairness import fairness
-from scalegcl.evaluation.probe import Probe, Problem
+from scalegcl.evaluation.probe import CHUNK_ROWS, MANY_ROWS, Probe, Problem
 from scalegcl.evaluation.tasks import Answers, Task, precision_recall
 from scalegcl.graph.splits import Split
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Rows
+from scalegcl.machine.device import HOST
 
 VALUES_AT_ONCE = 2**23
 LARGE, WORTHWHILE = 2**19, 0.001  # training values; a gain in the score
-QUICK_NODES = 2**13
+QUICK_NODES = MANY_ROWS
+MOST_SAMPLED = 2**15
 
 
-def ogb_accuracy(name: str, truth: np.ndarray, predicted: np.ndarray) -> float:
-    # Importing ogb starts an online version check unless this module is missing.
-    sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]
-    from ogb.nodeproppred import Evaluator
+def _sample(nodes: np.ndarray, count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(nodes)[:count])
 
-    return float(Evaluator(name).eval({"y_true": truth[:, None], "y_pred": predicted[:, None]})["acc"])
+
+def _sample_with_every_class(truth: np.ndarray) -> np.ndarray:
+    """The positions of the training nodes on which a penalty is chosen."""
+    count = min(max(MANY_ROWS, len(truth) // 8), MOST_SAMPLED)
+    firsts = truth.argmax(0) if truth.ndim > 1 else np.unique(truth, return_index=True)[1]
+    return np.union1d(_sample(np.arange(len(truth)), count), firsts)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Classification:
     folds: list[Split]  # one, unless it is cross-validated
     tail_threshold: int
     device: torch.device
+    is_rough: bool = False  # whether its scores are only compared with each other
 
     @cached_property
     def task(self) -> Task:
@@ -46,37 +51,45 @@ class Classification:
     def tested(self) -> np.ndarray:
         return np.concatenate([fold.test for fold in self.folds])
 
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        """All the nodes whose rows it asks for."""
+        fold = self.folds[0]
+        return np.unique(np.concatenate([fold.train, fold.valid, fold.test]))
+
     def _answers(self, probe: Probe, nodes: np.ndarray, rows: torch.Tensor) -> Answers:
         return self.task.answers(self.graph.truth(nodes), probe.of_all(rows, self.graph.shape.classes))
 
     def _fit(self, rows: Rows, fold: Split, unit: bool) -> tuple[Probe, Answers]:
-        """The validation nodes choose the penalty."""
-        problem = Problem(rows(fold.train).to(self.device), torch.tensor(self.graph.truth(fold.train)), unit)
-        valid = rows(fold.valid)
+        """A probe, and its answers for the validation nodes, which choose its penalty."""
+        truth = self.graph.truth(fold.train)
+        sampled = _sample_with_every_class(truth)
+        problem = Problem(rows(fold.train[sampled]).to(self.device), torch.tensor(truth[sampled]), unit)
+        choosing = _sample(fold.valid, QUICK_NODES) if len(sampled) >= MANY_ROWS else fold.valid
+        valid = rows(choosing)
 
         def score(probe: Probe) -> float:
-            return self.task.measure(self.task.tuned_by, self._answers(probe, fold.valid, valid)) or 0
+            return self.task.measure(self.task.tuned_by, self._answers(probe, choosing, valid)) or 0
 
         probe = problem.best(score, WORTHWHILE if problem.x.numel() > LARGE else -1)
-        return probe, self._answers(probe, fold.valid, valid)
+        if self.is_rough or len(sampled) < MANY_ROWS:
+            return probe, self._answers(probe, choosing, valid)
+        train = problem.centred(rows(fold.train).to(self.device))
+        size = CHUNK_ROWS if self.device == HOST else len(train) // 8 + 1
+        chunks = list(zip(train.split(size), torch.tensor(truth).to(self.device).split(size), strict=True))
+        with quiet():
+            probe = problem.on_all(lambda: chunks, len(train), probe)
+        return probe, self._answers(probe, fold.valid, rows(fold.valid))
 
     def quick(self) -> "Classification | None":
         """The same on a sample of the nodes, to choose among embeddings, if that is much cheaper."""
-
-        def some(nodes: np.ndarray) -> np.ndarray:
-            return np.sort(np.random.default_rng(0).permutation(nodes)[:QUICK_NODES])
-
         if len(self.folds[0].train) <= 2 * QUICK_NODES:
             return None
-        return replace(
-            self, folds=[replace(fold, train=some(fold.train), valid=some(fold.valid)) for fold in self.folds]
-        )
-
-    def _scores(self, answers: Answers) -> dict[str, float | None]:
-        scores = self.task.scores(answers)
-        if name := self.graph.manifest["notes"].get("ogb"):
-            scores["accuracy"] = ogb_accuracy(name, answers.truth, answers.predicted)
-        return scores
+        folds = [
+            replace(fold, train=_sample(fold.train, QUICK_NODES), valid=_sample(fold.valid, QUICK_NODES))
+            for fold in self.folds
+        ]
+        return replace(self, folds=folds, is_rough=True)
 
     def __call__(self, rows: Rows, to_beat: float = -1, unit: bool = True) -> dict[str, Any]:
         """The test nodes are scored only if the validation nodes' score is above `to_beat`."""
@@ -85,7 +98,7 @@ class Classification:
             for fold in self.folds:
                 fits.append(self._fit(rows, fold, unit))
                 meter.advance()
-        scores: dict[str, Any] = {"valid": self._scores(Answers.joined([answers for _, answers in fits]))}
+        scores: dict[str, Any] = {"valid": self.task.scores(Answers.joined([answers for _, answers in fits]))}
         if (scores["valid"][self.task.score] or 0) <= to_beat:
             return scores
         size, parts = max(1, VALUES_AT_ONCE // max(*fits[0][0].weight.shape)), []
@@ -93,7 +106,7 @@ class Classification:
             chunks = (fold.test[start:stop] for start, stop in spans(len(fold.test), size))
             parts += [self._answers(probe, nodes, rows(nodes)) for nodes in chunks]
         test, penalties = Answers.joined(parts), sorted(probe.penalty for probe, _ in fits)
-        scores["test"] = self._scores(test)
+        scores["test"] = self.task.scores(test)
         scores["probe"] = {"penalty": penalties[len(fits) // 2], "converged": all(fit[0].converged for fit in fits)}
         scores["fairness"] = fairness(self.graph.degrees(self.tested), test.correct, self.tail_threshold)
         scores["fairness"]["micro_f1"] = scores["test"].get("micro_f1", scores["fairness"]["micro_f1"])

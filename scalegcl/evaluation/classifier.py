@@ -93,6 +93,6 @@ def fit_classifier(
 
     def chunks() -> Iterator[tuple[Tensor, Tensor]]:
         for span in spans(count, max(1, min(room // 4, 2**20 // width))):
-            yield rows(np.arange(*span)), torch.from_numpy(truth(np.arange(*span)))
+            yield problem.centred(rows(np.arange(*span))), torch.from_numpy(truth(np.arange(*span)))
 
-    return problem.on_all(chunks, count, penalty), scores
+    return problem.on_all(chunks, count, next(problem.probes([penalty]))), scores

@@ -27,6 +27,14 @@ def cross_entropy(logits: Tensor, y: Tensor) -> float:
     return float(losses.double().sum())
 
 
+def loss_and_errors(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """The summed cross-entropy, and its gradient for the logits."""
+    if y.ndim > 1:
+        return softplus(torch.where(y, -logits, logits)).double().sum(), errors(logits.sigmoid(), y)
+    logs = logits.log_softmax(1)
+    return -logs.gather(1, y[:, None]).double().sum(), errors(logs.exp_(), y)
+
+
 def errors(p: Tensor, y: Tensor) -> Tensor:
     return p - y.to(p) if y.ndim > 1 else p.scatter_add(1, y[:, None], p.new_full((len(y), 1), -1))
 
@@ -37,7 +45,7 @@ def ridge_for(w: Tensor, penalty: float) -> Tensor:
     return ridge
 
 
-def _centred(w: Tensor, several: bool) -> Tensor:
+def centred(w: Tensor, several: bool) -> Tensor:
     """Softmax is flat along what all classes share, and the optimum has none of it. Leaving it in stalls CG."""
     return w if several else w - w.mean(1, keepdim=True)
 
@@ -46,9 +54,10 @@ def block_width(width: int, rows: int, classes: int) -> int:
     return max(min(width, BLOCK_COLUMNS, rows // SAMPLES_PER_COLUMN, isqrt(MOST_BLOCK_VALUES // max(classes, 1))), 1)
 
 
-def preconditioner(x: Tensor, p: Tensor, ridge: Tensor) -> Map:
+def preconditioner(x: Tensor, p: Tensor, ridge: Tensor, most_columns: int = BLOCK_COLUMNS) -> Map:
     """Roughly the inverse Hessian: for each class, a block for the last columns, and the diagonal for the fainter."""
-    width, curvature = block_width(x.shape[1], *p.shape), p * (1 - p)
+    width = min(block_width(x.shape[1], *p.shape), most_columns)
+    curvature = p * (1 - p)
     diagonal = ridge[:-width].repeat(1, p.shape[1])
     for rows, share in zip(x[:, :-width].split(2**12), curvature.split(2**12), strict=True):
         diagonal += (share.T @ rows.square()).T
@@ -69,8 +78,8 @@ def newton_step(
     x: Tensor, p: Tensor, gradient: Tensor, ridge: Tensor, precondition: Map, several: bool
 ) -> tuple[Tensor, int]:
     """Solve Hessian @ step = -gradient, roughly. Return the step, and the iterations that it took."""
-    step, residual = torch.zeros_like(gradient), _centred(-gradient, several)
-    direction = _centred(precondition(residual), several)
+    step, residual = torch.zeros_like(gradient), centred(-gradient, several)
+    direction = centred(precondition(residual), several)
     size = first = (residual * direction).sum()
     taken = 0
     while taken < CG_STEPS and size > 0.03 * first:
@@ -81,14 +90,14 @@ def newton_step(
         curvature = (direction * curved).sum()
         if curvature <= 0:
             break
-        step, residual = step + size / curvature * direction, _centred(residual - size / curvature * curved, several)
-        smoothed = _centred(precondition(residual), several)
+        step, residual = step + size / curvature * direction, centred(residual - size / curvature * curved, several)
+        smoothed = centred(precondition(residual), several)
         size, before = (residual * smoothed).sum(), size
         direction = smoothed + size / before * direction
     return step, taken
 
 
-def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float, tolerance: float = TOLERANCE) -> tuple[Tensor, bool]:
+def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float) -> tuple[Tensor, bool]:
     """The summed cross-entropy plus penalty / 2 · |w|², from w on. It says whether it converged."""
     ridge, several = ridge_for(w, penalty), y.ndim > 1
 
@@ -112,6 +121,4 @@ def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float, tolerance: float =
         else:
             return w, False
         w, value = w + length * step, trial
-        if length == 1 and gain / 2 <= tolerance * value:
-            return w, True
     return w, False

@@ -2,20 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from scalegcl.base.progress import track
-from scalegcl.evaluation import newton
+from scalegcl.evaluation import lbfgs, newton
 from scalegcl.inference.embedding import unit_rows
+from scalegcl.kernels import cpu
 
 PENALTIES = (10.0, 1.0, 0.1, 0.01, 0.001)  # Each fit starts from the one before. A tie goes to the stronger.
 DOUBLE_UP_TO = 2**22  # values; small problems are often separable, and need the digits
-MOST_PASSES = 30
-MANY_ROWS, ROUGH, FINE = 2**13, 1e-2, 1e-4  # The step that meets such a tolerance leaves about a twentieth of it.
+MANY_ROWS = 2**13  # From so many on, the penalty is chosen on a sample.
+ROUGH = 3e-4  # the share of the loss that a fit may leave, if it is only compared with others
+FINE = 3e-5
+ROUGH_BLOCK_COLUMNS = 65
+CHUNK_ROWS = 2**11  # A pass reads a chunk twice, the second time from the CPU's cache.
 UNSEEN = -1e30  # the logit of a class that no training row had
+
+Chunks = Callable[[], Iterable[tuple[Tensor, Tensor]]]  # rows, with their labels
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Probe:
     penalty: float
     converged: bool
     unit: bool = True  # whether it takes each row at length 1
+    solution: Tensor = field(default_factory=Tensor)  # the same weights, in its problem's own coordinates
 
     def logits(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.weight)
@@ -49,11 +56,29 @@ def _principal_axes(x: Tensor) -> Tensor:
     return (x.T @ (vectors[:, kept] / variances[kept].sqrt())).to(dtype)
 
 
+def _pass(chunks: Iterable[tuple[Tensor, Tensor]], weight: Tensor, bias: Tensor | int) -> tuple[Tensor, Tensor, Tensor]:
+    """The summed cross-entropy, with its gradients for the weight and the bias."""
+    loss = weight.new_zeros((), dtype=torch.float64)
+    for_weight = torch.zeros_like(weight)
+    for_bias = torch.zeros_like(weight[0])
+    for rows, y in chunks:
+        part, errors = newton.loss_and_errors(_product(rows, weight).add_(bias), y)
+        loss += part
+        for_weight += _product(errors.T, rows).T
+        for_bias += errors.sum(0)
+    return loss, for_weight, for_bias
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b if a.is_cuda else cpu.recurring_product(a, b)
+
+
 class Problem:
     """Training rows, which it overwrites, centred, rescaled and rotated. `y` is as `newton` takes it."""
 
     def __init__(self, train: Tensor, y: Tensor, unit: bool = True) -> None:
-        x = train.double() if train.numel() <= DOUBLE_UP_TO and len(train) < MANY_ROWS else train
+        is_small = train.numel() <= DOUBLE_UP_TO and len(train) < MANY_ROWS
+        x = train.double() if is_small else train
         for rows in x.split(2**14) if unit else ():
             rows.copy_(unit_rows(rows))
         self.centre, self.unit, self.several = x.mean(0), unit, y.ndim > 1
@@ -61,7 +86,7 @@ class Problem:
         self.axes = _principal_axes(x) / spread
         self.x = x.new_ones(len(x), self.axes.shape[1] + 1)
         for rows, target in zip(x.split(2**14), self.x.split(2**14), strict=True):
-            target[:, :-1] = rows @ self.axes
+            target[:, :-1] = _product(rows, self.axes)
         self.classes = (y.any(0).nonzero()[:, 0] if self.several else y.unique()).to(x.device)
         self.y = self._numbered(y)
 
@@ -71,7 +96,7 @@ class Problem:
 
     def _probe(self, w: Tensor, penalty: float, converged: bool) -> Probe:
         weight = self.axes @ w[:-1]
-        return Probe(weight, w[-1] - self.centre @ weight, self.classes, penalty, converged, self.unit)
+        return Probe(weight, w[-1] - self.centre @ weight, self.classes, penalty, converged, self.unit, w)
 
     def _start(self) -> Tensor:
         return self.x.new_zeros(self.x.shape[1], len(self.classes))
@@ -82,58 +107,65 @@ class Problem:
             w, converged = newton.minimise(self.x, self.y, w, penalty)
             yield self._probe(w, penalty, converged)
 
-    def best(self, score: Callable[[Probe], float], least_gain: float) -> Probe:
-        """Weaker penalties take ever longer, so the search ends at the first that gains less than `least_gain`.
+    def _preconditioner(self, w: Tensor, penalty: float, share: float, columns: int) -> newton.Map:
+        """Roughly the inverse Hessian of a problem of whose rows we hold this share."""
+        p = newton.probabilities(self.x @ w, self.several)
+        solve = newton.preconditioner(self.x, p, share * newton.ridge_for(w, penalty), columns)
+        return lambda gradient: newton.centred(solve(newton.centred(gradient, self.several)), self.several) * share
 
-        With many rows, a sample gives the start, rough fits are compared, and only the best is finished.
-        """
-        w, is_rough, highest = self._start(), len(self.x) >= MANY_ROWS, -math.inf
-        if is_rough:
-            w = newton.minimise(self.x[::8].contiguous(), self.y[::8], w, PENALTIES[0], ROUGH)[0]
-        for penalty in PENALTIES:
-            w, converged = newton.minimise(self.x, self.y, w, penalty, ROUGH if is_rough else newton.TOLERANCE)
-            value = score(probe := self._probe(w, penalty, converged))
-            if (gain := value - highest) > 0:
-                best, start, highest = probe, w, value
-            if gain < least_gain:
-                break
-        if not is_rough:
-            return best
-        w, converged = newton.minimise(self.x, self.y, start, best.penalty, FINE)
-        return self._probe(w, best.penalty, converged)
-
-    def on_all(self, chunks: Callable[[], Iterable[tuple[Tensor, Tensor]]], count: int, penalty: float) -> Probe:
-        """The optimum for `count` rows that stream past, of which ours are a sample with every class in it.
-
-        A step takes its gradient from all the rows, and its curvature from the sample.
-        """
-        share = len(self.x) / count
-        w = newton.minimise(self.x, self.y, self._start(), penalty * share)[0]
+    def _roughly(self, w: Tensor, penalty: float) -> tuple[Tensor, bool]:
         ridge = newton.ridge_for(w, penalty)
 
         def objective(w: Tensor) -> tuple[float, Tensor]:
-            probe, value, gradient = self._probe(w, penalty, False), float((ridge * w * w).sum() / 2), ridge * w
-            for rows, y in chunks():
-                rows, y = unit_rows(rows.to(w)), self._numbered(y)
-                logits = rows @ probe.weight + probe.bias
-                wrong = newton.errors(newton.probabilities(logits, self.several), y)
-                value += newton.cross_entropy(logits, y)
-                gradient[:-1] += self.axes.T @ (rows.sub_(self.centre).T @ wrong)
-                gradient[-1] += wrong.sum(0)
-            return value, gradient
+            loss, gradient = _pass(zip(self.x.split(CHUNK_ROWS), self.y.split(CHUNK_ROWS), strict=True), w, 0)[:2]
+            return float(loss + (ridge * w * w).sum() / 2), gradient + ridge * w
 
-        (value, gradient), length = objective(w), 1.0
-        with track("Fitting on all labels", None, "passes", 1) as meter:
-            while meter.done < MOST_PASSES:
-                p = newton.probabilities(self.x @ w, self.several)
-                precondition = newton.preconditioner(self.x, p, share * ridge)
-                step = newton.newton_step(self.x, p, share * gradient, share * ridge, precondition, self.several)[0]
-                if -float((gradient * step).sum()) / 2 <= 10 * newton.TOLERANCE * value:
-                    return self._probe(w + step, penalty, True)
-                trial = objective(w + length * step)
-                if trial[0] < value:
-                    w, (value, gradient), length = w + length * step, trial, min(1, 2 * length)
-                else:
-                    length /= 4
+        return lbfgs.minimise(objective, w, self._preconditioner(w, penalty, 1, ROUGH_BLOCK_COLUMNS), ROUGH)
+
+    def best(self, score: Callable[[Probe], float], least_gain: float) -> Probe:
+        """The probe with the best score. With many rows, it is only a rough fit, for `on_all` to finish.
+
+        Weaker penalties take ever longer, so the search ends at the first that gains less than `least_gain`.
+        """
+        w = self._start()
+        highest = -math.inf
+        for penalty in PENALTIES:
+            if len(self.x) >= MANY_ROWS:
+                w, converged = self._roughly(w, penalty)
+            else:
+                w, converged = newton.minimise(self.x, self.y, w, penalty)
+            probe = self._probe(w, penalty, converged)
+            value = score(probe)
+            gain = value - highest
+            if gain > 0:
+                best = probe
+                highest = value
+            if gain < least_gain:
+                break
+        return best
+
+    def centred(self, rows: Tensor) -> Tensor:
+        """Overwrite more training rows with what `on_all` takes."""
+        for part in rows.split(CHUNK_ROWS):
+            torch.sub(unit_rows(part) if self.unit else part, self.centre, out=part)
+        return rows
+
+    def on_all(self, chunks: Chunks, count: int, start: Probe) -> Probe:
+        """The optimum for `count` centred rows that stream past, of which ours are a sample with every class in it.
+
+        A step takes its gradient from all the rows, and its curvature from the sample.
+        """
+        w = start.solution
+        ridge = newton.ridge_for(w, start.penalty)
+        with track("Fitting on all labels", None, "passes") as meter:
+
+            def objective(w: Tensor) -> tuple[float, Tensor]:
+                numbered = ((rows.to(w), self._numbered(y)) for rows, y in chunks())
+                loss, for_weight, for_bias = _pass(numbered, self.axes @ w[:-1], w[-1])
+                gradient = torch.cat([self.axes.T @ for_weight, for_bias[None]])
                 meter.advance()
-        return self._probe(w, penalty, False)
+                return float(loss + (ridge * w * w).sum() / 2), gradient + ridge * w
+
+            precondition = self._preconditioner(w, start.penalty, len(self.x) / count, newton.BLOCK_COLUMNS)
+            w, converged = lbfgs.minimise(objective, w, precondition, FINE)
+        return self._probe(w, start.penalty, converged)

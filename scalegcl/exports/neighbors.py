@@ -14,12 +14,10 @@ from scalegcl.inference.embedding import unit_rows
 from scalegcl.inference.ranking import Ranking, links_of, with_selves
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.device import CPU
-from scalegcl.storage.exports import blocks_of, manifest_at, read_rows
-from scalegcl.storage.ids import id_text, type_named
+from scalegcl.storage.exports import blocks_of
+from scalegcl.storage.ids import type_named
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ExportManifest, NodeType
-
-EXAMPLES, EXAMPLE_NEIGHBOURS, EXAMPLES_UP_TO_VALUES = 5, 5, 2**29
 
 
 @dataclass(frozen=True)
@@ -98,17 +96,3 @@ def nearest(
     search, row, vector = found[0]
     barred = with_selves(row, links_of(linked, row) if linked else None)
     return _ranked(path, search, Ranking(search.prepared(vector), min(count, search.rows), barred, CPU), memory)[0]
-
-
-def examples(path: Location, graph: Graph, memory: int) -> list[dict[str, Any]]:
-    """A few nodes with their nearest, for the report. A very large export is not read for that."""
-    manifest = manifest_at(path)
-    if manifest["rows"] * manifest["width"] > EXAMPLES_UP_TO_VALUES:
-        return []
-    search = searches(manifest, graph.labelled_type or graph.kinds[0], None)[0]
-    nodes = np.unique(np.random.default_rng(0).integers(*search.span(search.source), EXAMPLES))
-    ranking = Ranking(search.prepared(read_rows(path, nodes)), EXAMPLE_NEIGHBOURS, with_selves(nodes), CPU)
-    return [
-        {"id": id_text(graph.ids(node, node + 1))[0].as_py(), "nearest": [str(each["id"]) for each in found]}
-        for node, found in zip(nodes.tolist(), _ranked(path, search, ranking, memory), strict=True)
-    ]

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from scalegcl.base.errors import InputError
 from scalegcl.base.sizes import human
 from scalegcl.exports.content import Content
+from scalegcl.exports.kept import KeptRows
 from scalegcl.machine.team import Team
 from scalegcl.storage.checksums import Checksum, Summing, piece, trust
 from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles
@@ -52,7 +53,8 @@ def _write_ids(content: Content, file: Summing) -> None:
         file.write(raw(ids_to_numpy(content.ids(block)).astype(dtype)))
 
 
-def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
+def write_npy(content: Content, files: NpyFiles, team: Team, kept: KeptRows | None = None) -> None:
+    """Write the export. A worker that writes all of it also offers its rows to `kept`."""
     start, row_bytes = header(content.shape, content.precision), content.shape[1] * np.dtype(content.precision).itemsize
     vectors = files.vectors.resolved()
     pieces: dict[int, str] = {}  # by their first node
@@ -91,6 +93,8 @@ def write_npy(content: Content, files: NpyFiles, team: Team) -> None:
                     if file:
                         file.write(raw(rows))
                         pieces[block[0]] = piece(raw(rows))
+                        if kept:
+                            kept.offer(block, rows)
                         if is_large:
                             let_go(file)
             team.lead(lambda: publish(stack, [piece(start), *pieces.values()]))

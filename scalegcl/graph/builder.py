@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import takewhile
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -23,7 +26,7 @@ from scalegcl.graph.store import FILES, MANIFEST, MAX_NODES, Graph, Shape
 from scalegcl.machine.host import Host
 from scalegcl.storage.checksums import checksum, file_digest
 from scalegcl.storage.formats import Format, digest, is_transient
-from scalegcl.storage.location import LOCK, PARTIAL, Location
+from scalegcl.storage.location import LOCK, PARTIAL, Location, sync
 from scalegcl.storage.locks import waiting_lock
 from scalegcl.storage.manifests import GRAPH, GraphManifest
 from scalegcl.storage.npy import write_rows
@@ -133,14 +136,36 @@ def _write_ids(reader: pa.RecordBatchReader, path: Path) -> None:
             writer.write_batch(pa.record_batch([pa.concat_arrays([held])], schema))
 
 
+def _write_edges_and_features(source: Source, work: Path, host: Host) -> tuple[dict[str, Any], int]:
+    """Return what `write_csr` and `write_features` return. Reading either is serial, so they overlap if they can."""
+    if not source.has_separate_streams or host.threads == 1:
+        return write_csr(source, work, host), write_features(source, work, host)
+    abandoned = Event()
+
+    def features() -> Iterator[np.ndarray]:
+        return takewhile(lambda _: not abandoned.is_set(), source.features())
+
+    def write_and_sync() -> int:
+        size = write_features(replace(source, features=features), work, host)
+        sync(work / "features.npy")
+        return size
+
+    with ThreadPoolExecutor(1) as pool:
+        written = pool.submit(write_and_sync)
+        try:
+            return write_csr(source, work, host), written.result()
+        finally:
+            abandoned.set()
+
+
 def write_store(source: Source, work: Path, host: Host, overwrite: bool = False) -> Graph:
     """Build the store in `work`, which `staging` gave, and move it to the folder around it."""
     width = source.num_features + sum(field["width"] for field in source.fields)
     check_sizes(source.name, source.num_nodes, max(source.num_features, 1))
-    counts, edge_tables = write_csr(source, work, host), []
+    counts, feature_bytes = _write_edges_and_features(source, work, host)
+    edge_tables = []
     if source.edge_rows:
         edge_tables = write_edge_rows(source.edge_rows, work, host, counts["duplicates"], counts["edges"] // 2)
-    feature_bytes = write_features(source, work, host)
     if source.sparse is not None:
         with closing(SparseWriter(work)) as writer:
             writer.write(source.sparse())
@@ -189,6 +214,5 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
 
 
 def _sync_and_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
+    sync(path)
     return file_digest(path)

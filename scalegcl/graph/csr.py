@@ -43,7 +43,9 @@ def write_csr(source: Source, folder: Path, host: Host) -> dict[str, Any]:
                     u, v = (end[start:stop].astype(np.int64, copy=False) for end in chunk)
                     _check_range(source, (u, v), meter.done)
                     meter.advance(len(u))
-                    u, v = u[u != v], v[u != v]
+                    is_edge = u != v
+                    if not is_edge.all():
+                        u, v = u[is_edge], v[is_edge]
                     counts["self_loops"] += stop - start - len(u)
                     yield np.concatenate([u << 32 | v, v << 32 | u])
             counts["edge_rows"] = meter.done

@@ -48,6 +48,7 @@ class Source:
     labels: Callable[[], Iterable[np.ndarray]] | None = None
     split: Callable[[], Iterable[np.ndarray]] | None = None
     ids: Callable[[], pa.RecordBatchReader] | None = None
+    has_separate_streams: bool = False  # whether edges and features may be read at once, on two threads
     num_edges: int | None = None
     edge_file: str = "the edges"
     feature_file: str = "the features"

@@ -216,6 +216,10 @@ class Graph:
             return None
         return next((each["name"] for each in self.types if self.labels[each["start"] : each["stop"]].max() >= 0), None)
 
+    def labelled_nodes(self) -> np.ndarray:
+        assert self.labels is not None
+        return np.flatnonzero(self.labels >= 0)
+
     def truth(self, nodes: np.ndarray) -> np.ndarray:
         """Their classes, or a flag for each class if a node may have several."""
         assert self.labels is not None

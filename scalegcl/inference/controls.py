@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Generator, Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -12,13 +13,15 @@ from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding, unit_rows
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import ComputedTiles, Tiles
+from scalegcl.kernels.topology import Topology
 from scalegcl.model.scaling import Scaling
 from scalegcl.model.sides import principal_axes, some_nodes
 
 DEPTHS, MEANS, RANKS = (1, 2, 4, 8, 16), (2, 4, 8, 16, 32), (32, 64, 128, 256)
 STACKED_COLUMNS, SAMPLED_NODES = 128, 2**12
 
-# One is usable only until the next is asked for.
+Scored = np.ndarray | None  # the only nodes whose rows will be asked for, or None for all
+# With all rows, one is usable only until the next is asked for.
 Candidates = Generator[tuple[dict[str, int], Embedding], None, None]
 
 
@@ -26,20 +29,34 @@ def _scaled(engine: Engine, scaling: Scaling, graph: Graph) -> Tiles:
     return engine.features(graph.x, scaling.affine(graph.x))
 
 
-def features(engine: Engine, scaling: Scaling, graph: Graph) -> Candidates:
+def features(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) -> Candidates:
     yield {}, Embedding.of(engine, _scaled(engine, scaling, graph), normalised=True)
 
 
-def _deeper(engine: Engine, matrix: Tiles, depths: tuple[int, ...], plain_means: bool = False) -> Candidates:
-    """Each goes on from the one before."""
-    means = engine.adjacency.normalised("looped mean") if plain_means else None
-    for done, depth in zip((0, *depths), depths, strict=False):
-        matrix = engine.hops(matrix, depth - done, f"Depth {depth}", means=means)
+def _after_hops(
+    engine: Engine,
+    matrix: Tiles,
+    depths: tuple[int, ...],
+    nodes: Scored,
+    means: Topology | None = None,
+    keep: bool = False,
+) -> Iterator[Tiles]:
+    """The matrix after each number of hops. Unless `keep`, the next one uses up a whole one."""
+    if nodes is not None:
+        yield from engine.picked_hops(matrix, depths, nodes, f"Up to depth {depths[-1]}", means)
+        return
+    for done, depth in pairwise((0, *depths)):
+        matrix = engine.hops(matrix, depth - done, f"Depth {depth}", keep=keep, means=means)
+        yield matrix
+
+
+def _by_depth(engine: Engine, depths: tuple[int, ...], matrices: Iterator[Tiles]) -> Candidates:
+    for depth, matrix in zip(depths, matrices, strict=True):
         yield {"depth": depth}, Embedding.of(engine, matrix, normalised=True)
 
 
-def propagated(engine: Engine, scaling: Scaling, graph: Graph) -> Candidates:
-    return _deeper(engine, _scaled(engine, scaling, graph), DEPTHS)
+def propagated(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) -> Candidates:
+    return _by_depth(engine, DEPTHS, _after_hops(engine, _scaled(engine, scaling, graph), DEPTHS, nodes))
 
 
 def _principal_axes(scaling: Scaling, graph: Graph) -> Tensor:
@@ -51,43 +68,43 @@ def stack_width(features: int) -> int:
     return 3 * min(features, STACKED_COLUMNS) + 2
 
 
-def stack(engine: Engine, scaling: Scaling, graph: Graph) -> Candidates:
+def stack(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) -> Candidates:
     """A node's features, their mean over its neighbours, that mean again, and its log degree with their mean."""
-    wide, device = graph.shape.features > STACKED_COLUMNS, engine.device
-    axes = device.put(_principal_axes(scaling, graph)) if wide else None
-    width, given = graph.shape.features if axes is None else axes.shape[1], _scaled(engine, scaling, graph)
+    device = engine.device
+    own = engine.features(graph.x, scaling.affine(graph.x), "mean")
+    if own.width > STACKED_COLUMNS:
+        axes = device.put(_principal_axes(scaling, graph))
+        own = engine.map(lambda rows: rows @ axes, [own], axes.shape[1], None, "Principal columns")
+    degree = ComputedTiles.of(np.log1p(np.diff(graph.indptr), dtype=np.float32)[:, None], device)
 
-    def with_degrees(block: tuple[int, int]) -> Iterator[Tensor]:
-        degrees, done = device.put(torch.from_numpy(graph.degrees(np.arange(*block))).float().log1p_()), 0
-        for rows in engine.pieces(given, block):
-            yield torch.cat([rows if axes is None else rows @ axes, degrees[done : done + len(rows), None]], 1)
-            done += len(rows)
+    width = 3 * own.width + 2
+    sampled = some_nodes(graph, width, SAMPLED_NODES)
+    if nodes is not None:
+        nodes = np.union1d(nodes, sampled)
+    near, far = _after_hops(engine, own, (1, 2), nodes, keep=True)
+    (near_degree,) = _after_hops(engine, degree, (1,), nodes, keep=True)
+    parts = own, near, far, degree, near_degree
 
-    own = engine.fill(width + 1, None, with_degrees, "Stack")
-    near = engine.hops(own, 1, "Stack, one hop", keep=True)
-    far = engine.hops(near, 1, "Stack, two hops", keep=True)
-
-    def side_by_side(*parts: Tensor) -> Tensor:
-        return torch.cat([*(part[:, :-1] for part in parts), *(part[:, -1:] for part in parts[:2])], 1)
-
-    total = 3 * width + 2
-    sample = Embedding(engine, (own, near, far), total, side_by_side).take(some_nodes(graph, total, SAMPLED_NODES))
-    centre, gain = sample.mean(0), torch.empty(total)
-    for start, stop in spans(3 * width, width) + [(3 * width, total)]:
+    sample = Embedding(engine, parts, width, lambda *rows: torch.cat(rows, 1)).take(sampled)
+    centre = sample.mean(0)
+    gain = torch.empty(width)
+    for start, stop in [*spans(width - 2, own.width), (width - 2, width)]:
         size = (sample - centre)[:, start:stop].square().sum(1).mean().sqrt()
         gain[start:stop] = 1 / size if size > 1e-5 else 0
-    centre, gain = device.put(centre), device.put(gain)
-    yield {}, Embedding(engine, (own, near, far), total, lambda *parts: (side_by_side(*parts) - centre) * gain, True)
+    centre = device.put(centre)
+    gain = device.put(gain)
+    yield {}, Embedding(engine, parts, width, lambda *rows: torch.cat(rows, 1).sub_(centre).mul_(gain), True)
 
 
 def spectral_width(nodes: int) -> int:
     return min(nodes, 256 if nodes <= 250_000 else 128)
 
 
-def spectral(engine: Engine, vectors: np.ndarray) -> Candidates:
+def spectral(engine: Engine, vectors: np.ndarray, nodes: Scored = None) -> Candidates:
     """The leading eigenvectors as unit rows, averaged over each node and its neighbours a number of times."""
     rows = engine.map(unit_rows, [ComputedTiles.of(vectors, engine.device)], vectors.shape[1], None, "Unit rows")
-    return _deeper(engine, rows, MEANS, plain_means=True)
+    means = engine.adjacency.normalised("looped mean")
+    return _by_depth(engine, MEANS, _after_hops(engine, rows, MEANS, nodes, means))
 
 
 def singular(engine: Engine, graph: Graph, vectors: np.ndarray, values: np.ndarray, damping: float) -> Candidates:

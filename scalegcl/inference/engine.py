@@ -7,6 +7,7 @@ so a hop reads no scales, and never exceeds its largest input, which makes half 
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import product, zip_longest
@@ -26,6 +27,7 @@ from scalegcl.inference.tiles import (
     FileTiles,
     Layout,
     MemoryTiles,
+    PickedTiles,
     Span,
     Tiles,
     Writer,
@@ -65,12 +67,17 @@ class Engine:
         self.ordered = ordered
         self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
         self.num_nodes, self.blocks = adjacency.num_nodes, spans(adjacency.num_nodes, layout.rows)
-        self.adjacency = adjacency if layout.streamed_edges else adjacency.moved(device.put)
-        self._scale = device.put(self.adjacency.scale())
+        self._given = adjacency
+        self._scale = device.put(adjacency.scale())
         self._passes = self._results = 0
         self._workspace: list[Tensor] = []
         # Another host might still have an overwritten file's old content in its cache.
         self._spare = None if scratch.remote or team.neighbours < team.size else scratch / "spare"
+
+    @cached_property
+    def adjacency(self) -> Adjacency:
+        """The graph, which goes to the device only once a hop needs it."""
+        return self._given if self.layout.streamed_edges else self._given.moved(self.device.put)
 
     def blocks_of(self, rank: int) -> list[Span]:
         """Between passes, a worker has the tiles of these blocks. Only tiles in files can be read by the others."""
@@ -174,9 +181,9 @@ class Engine:
         self.team.lead(finish)
         return stored
 
-    def _buffers(self, size: int) -> list[Tensor]:
+    def _buffers(self) -> list[Tensor]:
         """Two panels, for all passes. On a card, tiles would settle in a freed one, and split it for good."""
-        if size and not self._workspace:
+        if not self._workspace:
             self.device.release()
             whole = (self.num_nodes * self.layout.columns,)
             self._workspace = [empty(whole, self._scale, self.layout.dtype) for _ in range(2)]
@@ -188,6 +195,58 @@ class Engine:
         if self._spare and self.team.leads:
             remove_tiles(self._spare)
         self.device.release()
+
+    def _hopper(self, matrix: Tiles, means: Topology | None) -> Hopper:
+        means = means or self.adjacency.normalised("mean" if matrix.scale is None else "looped mean")
+        return Hopper(means, self.blocks, self.device, self.ordered, self.layout.streamed_edges)
+
+    @contextmanager
+    def _counting_hops(self, label: str, total: int) -> Iterator[Callable[[], None]]:
+        """Give the function to call after each hop."""
+        with track(label, total, "hops") as meter:
+
+            def done() -> None:
+                self.team.check_stop()
+                meter.advance()
+
+            yield done
+
+    def _is_large(self, matrix: Tiles) -> bool:
+        return self.num_nodes * min(self.layout.columns, matrix.width) >= LARGE_PANEL
+
+    def _trimming(self, tiles: Iterator[Tensor], matrix: Tiles) -> Iterator[Tensor]:
+        return trimming(tiles) if self._is_large(matrix) else tiles
+
+    def _loaded(self, hopper: Hopper, matrix: Tiles, panel: Span, last_use: bool) -> tuple[Tensor, Tensor]:
+        """One whole panel of the matrix, and room for its next hop."""
+        if self._is_large(matrix) and panel == self.team.share(self.panels(matrix.width))[0]:
+            release_memory()  # What the dense pass has freed would otherwise count against the panels.
+        width = panel[1] - panel[0]
+        x, spare = (buffer[: self.num_nodes * width].view(-1, width) for buffer in self._buffers())
+        hopper.load(x, self._trimming(self._panel(matrix, panel, last_use), matrix))
+        return x, spare
+
+    def picked_hops(
+        self, matrix: Tiles, depths: Sequence[int], nodes: np.ndarray, label: str, means: Topology | None = None
+    ) -> list[PickedTiles]:
+        """These nodes' rows of Âⁿ M, for each n in `depths`. A panel is loaded once, and no whole matrix is written."""
+        matrix = self._regrouped(matrix, by_panel=True, keep=True)
+        hopper = self._hopper(matrix, means)
+        panels = self.panels(matrix.width)
+        results = [PickedTiles(matrix.width, matrix.scale, nodes) for _ in depths]
+        with self.team.together(), self._counting_hops(label, len(self.team.share(panels)) * depths[-1]) as done:
+            for panel in self.team.share(panels):
+                x, spare = self._loaded(hopper, matrix, panel, last_use=False)
+                picked = hopper.picked_rows(x, spare, depths, torch.from_numpy(nodes), done)
+                for result, rows in zip(results, picked, strict=True):
+                    result.keep(panel, rows)
+        if self.team.size > 1:
+            for result, panel in product(results, panels):
+                rows = torch.zeros(len(nodes), panel[1] - panel[0], dtype=self.layout.dtype)
+                if panel in self.team.share(panels):
+                    rows.copy_(result.panels[panel])
+                result.keep(panel, self.team.add_up(rows))
+        return results
 
     def hops(
         self,
@@ -210,28 +269,17 @@ class Engine:
         def fill(writer: Writer, written: Written) -> None:
             panels = self.team.share(self.panels(matrix.width))
             panels = [panel for panel in panels if not all(written(block, panel) for block in self.blocks)]
-            size = self.num_nodes * min(self.layout.columns, matrix.width) if panels else 0
-            if large := size >= LARGE_PANEL:
-                release_memory()  # What the dense pass has freed would otherwise count against the panels.
-            buffers = self._buffers(size)
-            topology = means or self.adjacency.normalised("mean" if matrix.scale is None else "looped mean")
-            hopper = Hopper(topology, self.blocks, self.device, self.ordered, self.layout.streamed_edges)
-            each: Callable[[Iterator[Tensor]], Iterator[Tensor]] = trimming if large else iter
-            with track(label, len(panels) * count, "hops") as meter:
-
-                def done() -> None:
-                    self.team.check_stop()
-                    meter.advance()
-
+            hopper = self._hopper(matrix, means)
+            with self._counting_hops(label, len(panels) * count) as done:
                 for panel in panels:
-                    width = panel[1] - panel[0]
-                    x, spare = (buffer[: self.num_nodes * width].view(-1, width) for buffer in buffers)
-                    hopper.load(x, each(self._panel(matrix, panel, not (keep or residual))))
+                    x, spare = self._loaded(hopper, matrix, panel, last_use=not (keep or residual))
                     writer.publish()  # The hops leave the disk idle.
                     tiles = hopper.tiles(x, spare, panel, steps, done)
                     given = self._panel(matrix, panel, not keep)
-                    for block, tile in zip(self.blocks, each(tiles), strict=True):
-                        writer.write(block, panel, tile.add_(self.device.put(next(given))) if residual else tile)
+                    for block, tile in zip(self.blocks, self._trimming(tiles, matrix), strict=True):
+                        if residual:
+                            tile.add_(self.device.put(next(given)))
+                        writer.write(block, panel, tile)
 
         return self._regrouped(self._pass(matrix.width, matrix.scale, fill, [] if keep else [matrix]), by_panel=False)
 

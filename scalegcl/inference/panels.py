@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu_
 
 from scalegcl.graph.order import Renumbered
 from scalegcl.inference.tiles import Span, new_tile
 from scalegcl.kernels import cpu
-from scalegcl.kernels.topology import Activation, Hop, Topology
+from scalegcl.kernels.topology import PLAIN_HOP, Activation, Hop, Topology
 from scalegcl.machine.device import Device
+
+PICKED_AT_ONCE = 2**14
+FEW_ROWS = 0.1  # of the nodes. For more, listing their edges takes as long as a whole hop.
 
 Step = Hop | Activation
 
@@ -62,3 +66,31 @@ class Hopper:
                 x, spare = self._hop(x, spare, step), x
                 done()
         return (self._tile(x, block) for block in self.blocks)
+
+    def _rows_after_hop(self, x: Tensor, nodes: Tensor) -> Tensor:
+        means = self.means.at(self.device.put(nodes, self.means.device)).moved(self.device.put)
+        return self.device.kernels.propagate(means, x, None, x.new_empty(len(nodes), x.shape[1]))
+
+    def _picked(self, x: Tensor, nodes: Tensor, after_hop: bool) -> Tensor:
+        """These nodes' rows of the panel, or of its next hop, on the host."""
+        if self.ordered:
+            nodes = self.ordered.places[nodes].long()
+        out = torch.empty(len(nodes), x.shape[1], dtype=x.dtype)
+        for target, some in zip(out.split(PICKED_AT_ONCE), nodes.split(PICKED_AT_ONCE), strict=True):
+            rows = self._rows_after_hop(x, some) if after_hop else x[self.device.put(some)]
+            self.device.copy(target, rows)
+        self.device.settle()
+        return out
+
+    def picked_rows(
+        self, x: Tensor, spare: Tensor, depths: Sequence[int], nodes: Tensor, done: Callable[[], None]
+    ) -> Iterator[Tensor]:
+        """These nodes' rows after each number of hops. If they are few, the last hop computes no others."""
+        are_few = len(nodes) < FEW_ROWS * len(x)
+        for depth in range(1, depths[-1] + 1):
+            is_cut_short = are_few and depth == depths[-1]
+            if not is_cut_short:
+                x, spare = self._hop(x, spare, PLAIN_HOP), x
+            if depth in depths:
+                yield self._picked(x, nodes, after_hop=is_cut_short)
+            done()

@@ -21,6 +21,7 @@ from scalegcl.kernels.topology import Hop
 # A hop adds its input times a shift s, which removes the eigenvalue -s. Spread out, they damp all those below 0.
 SPREAD, SHIFT, LAST_HOPS = (0.8, 0.05, 0.5, 0.2, 0.65, 0.35), 0.5, 3
 ROUNDS = SPREAD, SPREAD, (SHIFT,) * LAST_HOPS  # The last one's growth tells the eigenvalues.
+HOPS = sum(map(len, ROUNDS))
 SIZE = 2**-6  # of the columns between rounds, so that half precision has room for their growth
 FAINTEST = 1e-3  # Beside the strongest, a direction below this is lost in the Gram matrix's rounding.
 APART = 0.01

@@ -22,6 +22,7 @@ from scalegcl.kernels.topology import Affine
 from scalegcl.machine.device import HOST, Device
 from scalegcl.storage import uncached
 from scalegcl.storage.location import Location
+from scalegcl.storage.spill import places_among, spilled
 
 READERS, REMOVERS = 4, 4
 ROWS_A_SEEK = 2**11  # Reading so many in a row takes about as long as finding one.
@@ -84,13 +85,20 @@ class FeatureTiles(Tiles):
         self.x, self.row_scale, self.device = x, affine.row_scale, device
         self.shift, self.gain = device.put(affine.shift), device.put(affine.gain)
 
-    def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
-        down, across = slice(*rows), slice(*columns)
+    def _scaled(self, down: slice | Tensor, across: slice) -> Tensor:
         tile = self.device.put(self.x[down, across]).to(torch.float32, copy=True)
         if self.row_scale is not None:
             tile *= self.device.put(self.row_scale[down, None])
         tile.sub_(self.shift[across]).mul_(self.gain[across])
-        return tile if self.scale is None else tile.mul_(self.scale[down, None])
+        if self.scale is not None:
+            tile *= self.scale[down, None]
+        return tile
+
+    def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
+        return self._scaled(slice(*rows), slice(*columns))
+
+    def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
+        return self._scaled(only + rows[0], slice(*columns))
 
 
 class ComputedTiles(Tiles):
@@ -106,6 +114,27 @@ class ComputedTiles(Tiles):
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
         return self.device.put(self.rows(rows)[:, slice(*columns)].float())
+
+    def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
+        return self.device.put(self.rows(rows)[only, slice(*columns)].float())
+
+
+class PickedTiles(Tiles):
+    """The rows of some nodes only, in a temporary file for each panel."""
+
+    def __init__(self, width: int, scale: Tensor | None, nodes: np.ndarray) -> None:
+        super().__init__(width, scale)
+        self.nodes = nodes
+        self.panels: dict[Span, Tensor] = {}
+
+    def keep(self, panel: Span, rows: Tensor) -> None:
+        self.panels[panel] = as_tensor(spilled([rows.numpy()], rows.numpy().dtype).reshape(rows.shape))
+
+    def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
+        return self.some(rows, columns, torch.arange(rows[1] - rows[0]))
+
+    def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
+        return self.panels[columns][places_among(self.nodes, only.numpy() + rows[0])]
 
 
 class MemoryTiles(Tiles):

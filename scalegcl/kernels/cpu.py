@@ -121,15 +121,17 @@ def spread(
     return (sums.sum(0), slope_sums.sum().view(1)) if activation else (None, None)
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b. On AMD's cores oneDNN is twice as fast as MKL, which torch would take, but it keeps code for each shape.
-
-    So it gets only the round shapes that recur, those of whole batches and pieces, and not those of a sample.
-    """
-    is_round = all(size >= ROUND and size % ROUND == 0 for size in (*a.shape, b.shape[1]))
-    if not is_round or a.dtype != torch.float32 or not torch.backends.mkldnn.is_available():
+def recurring_product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b by oneDNN. On AMD's cores it is twice as fast as MKL, torch's choice, but it keeps code for each shape."""
+    if a.dtype != torch.float32 or not torch.backends.mkldnn.is_available() or not (a.numel() and b.numel()):
         return a @ b
     return torch.ops.mkldnn._linear_pointwise(a.detach(), b.detach().T, None, "none", [], "")
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b. The round shapes are those that recur: whole batches and pieces, and not samples."""
+    is_round = all(size >= ROUND and size % ROUND == 0 for size in (*a.shape, b.shape[1]))
+    return recurring_product(a, b) if is_round else a @ b
 
 
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:

@@ -68,6 +68,22 @@ class Topology(Csr):
     def rows(self, start: int, stop: int) -> Self:
         return replace(super().rows(start, stop), left=self.left[start:stop])
 
+    def at(self, nodes: Tensor) -> "Topology":
+        """The rows of these nodes alone. Each one's self loop becomes an entry, since a row is no longer its node."""
+        lengths = self.lengths(nodes) + int(self.loops)
+        indptr = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+        rows = torch.repeat_interleave(lengths)
+        places = torch.arange(len(rows), device=self.device) - indptr[rows] + self.indptr[nodes][rows]
+        is_edge = places < self.indptr[nodes + 1][rows]
+        places = places[is_edge]
+        indices = nodes[rows].to(self.indices.dtype)
+        indices[is_edge] = self.indices[places]
+        weights = None
+        if self.weights is not None:
+            weights = self.weights.new_ones(len(rows))
+            weights[is_edge] = self.weights[places]
+        return Topology(indptr, indices, self.left[nodes], self.right, False, False, weights=weights)
+
     @cached_property
     def transposed(self) -> "Topology":
         indptr, indices, weights = self.indptr, self.indices, self.weights

@@ -17,7 +17,8 @@ from scalegcl.base.strict import warn
 from scalegcl.machine.cuda import Cuda
 from scalegcl.machine.device import CPU, Device
 
-AUTO_SHARE = 0.9  # The rest is for CUDA's own context.
+CONTEXT_BYTES = 2 * 10**9  # left to CUDA's own context and NCCL's buffers
+LEAST_SHARE = 0.9  # of a small GPU
 QUERY_SECONDS = 30
 
 
@@ -103,6 +104,11 @@ def warn_if_passed_over(settings: ResourceSettings) -> None:
         warn(why)
 
 
+def usable_bytes(total: int) -> int:
+    """How much of a GPU, or of a worker's share of one, a job may fill."""
+    return max(total - CONTEXT_BYTES, int(LEAST_SHARE * total))
+
+
 def choose(settings: ResourceSettings) -> Device:
     name = settings.device
     if name == "cpu" or (name == "auto" and (not torch.cuda.is_available() or obstacle())):
@@ -111,6 +117,6 @@ def choose(settings: ResourceSettings) -> Device:
     if reason := obstacle(asked):
         raise InputError(f"--device {name} needs a GPU, but {reason}. Or use --device cpu.")
     index = torch.cuda.current_device() if asked is None else asked
-    share = int(torch.cuda.get_device_properties(index).total_memory * settings.gpus_per_worker * AUTO_SHARE)
+    share = usable_bytes(int(torch.cuda.get_device_properties(index).total_memory * settings.gpus_per_worker))
     budget = share if settings.gpu_memory == "auto" else min(settings.gpu_memory, share)
     return Cuda.of(torch.cuda.get_device_capability(index), budget, index)

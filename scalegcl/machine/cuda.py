@@ -20,8 +20,8 @@ from scalegcl.machine.ring import Ring
 
 BFLOAT16_FROM = (8, 0)  # Ampere
 MOST_GRAIN, BUDGET_PER_GRAIN = 16, 2 * 10**9
-# A cap allows for this beside the budget: cuBLAS's workspaces, and the allocator's rounding to 20 MiB.
-LIBRARY_BYTES = 2**27
+# A cap allows for this beside the budget: cuBLAS's workspaces, the ring, and the allocator's rounding to 20 MiB.
+LIBRARY_BYTES = 2**27 + 2**26
 _OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED")  # torch's, the driver's, Triton's and cuBLAS's
 
 
@@ -75,7 +75,7 @@ class Cuda(Device):
 
     @cached_property
     def _ring(self) -> Ring:
-        return Ring()
+        return Ring(self.place)
 
     def put(self, tensor: Tensor, where: torch.device | None = None) -> Tensor:
         where = where or self.place

@@ -33,8 +33,12 @@ class Team:
     def leads(self) -> bool:
         return self.rank == 0
 
+    def cuts(self, count: int) -> list[int]:
+        """Where each member's slice of so many items starts, and where the last one ends."""
+        return [count * rank // self.size for rank in range(self.size + 1)]
+
     def slice(self, count: int) -> slice:
-        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+        return slice(*self.cuts(count)[self.rank : self.rank + 2])
 
     def share(self, items: Sequence[Value]) -> Sequence[Value]:
         return items[self.rank :: self.size]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from scalegcl.base.settings import Section, Settings
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
 from scalegcl.machine.team import Team
@@ -28,8 +29,10 @@ class Context:
     seed: int
     # An encoder's exact output on the clean graph, as (first node, rows), for this worker's share of the nodes.
     encode: Callable[[Encoder], Iterator[tuple[int, Tensor]]]
-    # Joins int32 chunks into a tensor as long as an edge list, placed as the graph is.
+    # Joins int32 chunks into a tensor as long as an edge list.
     keep: Callable[[Iterator[Tensor]], Tensor]
+    # Puts views that were joined so where the graph is. They may take its room.
+    install: Callable[[list[Adjacency]], list[Adjacency]]
     # Each node's class, or UNLABELLED unless it is a training node; and the number of classes.
     training_labels: Callable[[], tuple[Tensor, int]]
 
@@ -45,6 +48,7 @@ class Cost:
     kept: int = 0  # from one refresh to the next
     encoded: int = 0  # what a refresh keeps of `context.encode`, if it calls that
     refresh: int = 0  # what a refresh holds beside those two, once it has encoded
+    joined: int = 0  # the most that `context.keep` joins at once, which is in memory twice unless it goes to a file
 
 
 class Method(nn.Module):

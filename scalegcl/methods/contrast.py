@@ -1,5 +1,6 @@
-"""InfoNCE: each seed's two vectors against every other vector in the global batch."""
+"""The contrastive loss InfoNCE: each seed's two vectors against the other vectors of its group of seeds."""
 
+from itertools import pairwise
 from typing import Annotated
 
 import torch
@@ -23,25 +24,42 @@ def _block_rows(rows: int, device: Device) -> int:
     return max(1, BLOCK_VALUES * device.grain // rows)
 
 
-def contrast_bytes(settings: Settings, shape: Shape, width: int, device: Device) -> int:
-    rows = 2 * settings.batch_size(shape.nodes)
-    anchors = -(-rows // settings.resources.workers)
+def _groups(seeds: int, group_size: int) -> list[tuple[int, int]]:
+    """Cut a batch into the fewest equal groups of at most `group_size` seeds. A size of 0 leaves it whole."""
+    count = -(-seeds // (group_size or seeds))
+    return list(pairwise(seeds * group // count for group in range(count + 1)))
+
+
+def contrast_bytes(settings: Settings, shape: Shape, width: int, device: Device, group_size: int = 0) -> int:
+    """The memory that `contrastive_loss` takes on each worker."""
+    seeds = settings.batch_size(shape.nodes)
+    rows = 2 * min(seeds, group_size or seeds)
+    own_rows = -(-2 * seeds // settings.resources.workers)
+    anchors = min(rows, own_rows)
     block = min(anchors, _block_rows(rows, device)) * rows
-    return 4 * (min(anchors * rows, KEPT_VALUES + block) + block + 5 * rows * width)
+    return 4 * (min(anchors * rows, KEPT_VALUES + block) + block + 5 * max(rows, own_rows) * width)
 
 
-def contrastive_loss(batch: Batch, a: Tensor, b: Tensor, temperature: float) -> Tensor:
-    """This worker's share of the loss on unit rows, in blocks of anchors, with its rows' whole gradient.
+def _log_denominators(batch: Batch, own: Tensor, first: int, seeds: int, temperature: float) -> Tensor:
+    """Σ log D over this worker's rows of one group, with those rows' whole gradient.
 
-    With E the symmetric matrix of exp(z_i · z_j / τ) less its diagonal, and D its row sums, the gradient of
-    Σ log D for z_i is Σ_j E_ij (1 / D_i + 1 / D_j) z_j / τ. So it takes one product, and workers exchange only z and D.
-    All is in float32, on a card too: the exponential multiplies a similarity's rounding error by 1 / τ.
+    The group has `seeds` seeds, and `own` holds the pairs of rows of those from `first` on. With E the symmetric
+    matrix of exp(z_i · z_j / τ) less its diagonal, and D its row sums, the gradient of Σ log D for z_i is
+    Σ_j E_ij (1 / D_i + 1 / D_j) z_j / τ. So it takes one product, and workers exchange only z and D.
     """
-    own = torch.stack([a, b], 1)
+    places = slice(first, first + len(own))
+
+    def of_all_workers(values: Tensor) -> Tensor:
+        if len(own) == seeds:
+            return values.flatten(0, 1)
+        whole = values.new_zeros(seeds, *values.shape[1:])
+        whole[places] = values
+        return batch.team.add_up(whole).flatten(0, 1)
+
     with torch.no_grad():
-        rows, first = batch.gather(own).flatten(0, 1), 2 * batch.own.start
+        rows = of_all_workers(own)
         size = _block_rows(len(rows), batch.inputs.device)
-        blocks = [(first + start, first + stop) for start, stop in spans(2 * len(own), size)]
+        blocks = [(2 * first + start, 2 * first + stop) for start, stop in spans(2 * len(own), size)]
 
         def exponentials(start: int, stop: int) -> Tensor:
             block = product(rows[start:stop] / temperature, rows.T).sub_(1 / temperature).exp_()
@@ -49,15 +67,35 @@ def contrastive_loss(batch: Batch, a: Tensor, b: Tensor, temperature: float) -> 
             return block
 
         kept = [exponentials(*block) for block in blocks[: KEPT_VALUES // (size * len(rows))]]
-        sums, pull = own.new_empty(len(rows)), own.new_empty(rows.shape)
+        sums = own.new_empty(len(rows))
         for number, (start, stop) in enumerate(blocks):
             sums[start:stop] = (kept[number] if number < len(kept) else exponentials(start, stop)).sum(1)
-        sums = sums.view(-1, 2)[batch.own]
-        inverse = batch.gather(sums).flatten().reciprocal()
+        sums = sums.view(-1, 2)[places]
+        inverse = of_all_workers(sums).reciprocal()
+        gradient = own.new_empty(rows.shape)
         for start, stop in blocks:
             block = kept.pop(0) if kept else exponentials(start, stop)
-            pull[start:stop] = product(block.mul_(inverse[start:stop, None] + inverse), rows)
+            gradient[start:stop] = product(block.mul_(inverse[start:stop, None] + inverse), rows)
 
-    pulled = (own * pull.view(-1, 2, own.shape[2])[batch.own]).sum((1, 2)) / temperature
-    denominators = sums.log().sum(1) + 2 / temperature + (pulled - pulled.detach())
-    return batch.mean(denominators / 2 - (a * b).sum(1) / temperature)
+    surrogate = (own * gradient.view(-1, 2, own.shape[2])[places]).sum() / temperature
+    return sums.log().sum() + 2 * len(own) / temperature + (surrogate - surrogate.detach())
+
+
+def contrastive_loss(batch: Batch, a: Tensor, b: Tensor, temperature: float, group_size: int = 0) -> Tensor:
+    """This worker's share of the loss between the unit rows `a` and `b`.
+
+    The groups depend on the batch alone, so any number of workers gives the same loss. A group that one worker has
+    whole needs no exchange. All is in float32, on a GPU too: the exponential multiplies a rounding error by 1 / τ.
+    """
+    own = torch.stack([a, b], 1)
+    mine = batch.own
+    cuts = batch.team.cuts(batch.count)
+    total = (a * b).sum() / -temperature
+    for start, stop in _groups(batch.count, group_size):
+        low = min(max(mine.start, start), stop)
+        high = max(min(mine.stop, stop), low)
+        is_shared = any(start < cut < stop for cut in cuts)
+        if is_shared or low < high:
+            rows = own[low - mine.start : high - mine.start]
+            total = total + _log_denominators(batch, rows, low - start, stop - start, temperature) / 2
+    return total / batch.count

@@ -32,6 +32,9 @@ class GGD(Method):
             0.0, "The weight of [the contrast](methods.md#the-contrast). 0 is the paper's loss"
         )
         contrast_width: Whole = setting(0, "The contrast takes only so many of the encoder's columns. 0 is all")
+        contrast_group: Whole = setting(
+            0, "Contrast a seed with the others in a group of at most this many. 0 is the whole batch"
+        )
         walk: Whole = setting(0, "The random steps from a seed to the node that it is contrasted with")
         temperature: Temperature = setting(0.2, "The contrast's temperature, from 0.03")
 
@@ -48,7 +51,7 @@ class GGD(Method):
         head = 4 * options.projector_layers * width**2
         if not options.contrast:
             return Cost((2,), head)
-        return Cost((2, 1), head, contrast_bytes(settings, shape, width, device))
+        return Cost((2, 1), head, contrast_bytes(settings, shape, width, device, options.contrast_group))
 
     def loss(self, batch: Batch) -> Tensor:
         options = self.options
@@ -62,7 +65,7 @@ class GGD(Method):
         pair = (h[:, : options.contrast_width or None] for h in (halves(rows)[0], nearby))
         # Discrimination gives all real rows one large direction, which would swamp their cosines.
         a, b = (normalize(h - batch.centre(h), eps=SHORTEST_ROW) for h in pair)
-        return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature)
+        return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature, options.contrast_group)
 
     def score(self, h: Tensor) -> Tensor:
         logit = self.options.logit

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Count, Settings, Whole, setting
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
@@ -24,6 +25,7 @@ from scalegcl.sampling.views import View
 EXACT_UP_TO = 2**25  # values in the encoder's output
 NEAREST_UP_TO = 50_000  # nodes
 REFRESHES_PER_EPOCH = 4
+VIEW_EDGES = 1.35  # for each edge of the graph, where degrees are as skewed as in the OGB graphs
 
 
 class GradeOptions(ContrastOptions):
@@ -77,13 +79,13 @@ class GRADE(GRACE):
     @classmethod
     def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
         width = options.sketch_width or settings.encoder.width
-        view = shape.edge_bytes + 12 * shape.nodes  # It has about as many edges as the graph.
+        view = int(VIEW_EDGES * shape.edge_bytes) + 12 * shape.nodes
         return replace(
             super().cost(options, settings, shape, device),
             kept=2 * view,
             encoded=shape.nodes * width * (2 if options.sketch_width else 4),
-            # The last view's pieces are joined once they are all drawn.
-            refresh=max(view, rewiring_bytes(shape.nodes, shape.edges, width, device.grain)),
+            refresh=rewiring_bytes(shape.nodes, shape.edges, width, device.grain),
+            joined=view,
         )
 
     def phase(self, step: int) -> int:
@@ -100,8 +102,15 @@ class GRADE(GRACE):
             self.refreshed_at = due
 
     def refresh(self, key: Key) -> None:
-        options, context, device = self.options, self.context, self.context.inputs.graph_device
+        """Replace the two views."""
         self.topologies = []
+        views = self.context.install(self._draw_views(key))
+        self.topologies = [view.normalised(self.encoder.weighting) for view in views]
+
+    def _draw_views(self, key: Key) -> list[Adjacency]:
+        options = self.options
+        context = self.context
+        device = context.inputs.graph_device
         rule = Rule(
             options.threshold,
             options.edge_drop,
@@ -111,8 +120,7 @@ class GRADE(GRACE):
         )
         directions, key = self.directions(key), Key(device.put(key.state), key.salt)
         rewiring = Rewiring(context.inputs.adjacency, directions, rule, device.grain)
-        views = (rewiring.draw(key.child(view), context.team, context.keep) for view in range(2))
-        self.topologies = [view.normalised(self.encoder.weighting) for view in views]
+        return [rewiring.draw(key.child(view), context.team, context.keep) for view in range(2)]
 
     def directions(self, key: Key) -> Tensor:
         """Unit rows whose products are the similarities: exact, or from a random projection in half precision."""

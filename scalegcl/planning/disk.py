@@ -10,7 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scalegcl.base.sizes import Usage, require
-from scalegcl.storage.location import Location
+from scalegcl.storage.location import Location, cache_root
+
+LARGER_CACHE = "set SCALEGCL_CACHE to a larger disk"
+
+
+@dataclass(frozen=True)
+class Cached:
+    """The most that a stage adds to the cache."""
+
+    needed: int = 0
+    optional: int = 0  # Without room for this, the stage goes on without it.
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,12 @@ class Cost:
     kept: int  # the disk that it leaves taken
     folder: Location  # where it writes
     advice: str  # for a disk that is too small
+    cached: Cached = Cached()
+
+    def in_cache(self) -> "Cost":
+        """What the stage cannot do without on the cache's disk."""
+        size = self.cached.needed
+        return Cost(self.stage, Usage(disk=size), size, Location(cache_root()), LARGER_CACHE)
 
 
 def _existing(path: Path) -> Path:
@@ -52,3 +68,8 @@ def check_disk(costs: Iterable[Cost]) -> None:
         needed = kept[disk] + cost.usage.disk
         require(f"The {cost.stage} stage", needed, free, f"disk in {folder}", f"Free some, or {cost.advice}")
         kept[disk] += cost.kept
+
+
+def with_cache(costs: Iterable[Cost]) -> list[Cost]:
+    """The stages' costs in their own folders and in the cache."""
+    return [part for cost in costs for part in (cost.in_cache(), cost)]

@@ -8,6 +8,7 @@ from scalegcl.machine.host import Host
 from scalegcl.model.shapes import layer_shapes
 
 CHUNK_KEYS = 2**22  # about what a source's chunk of edges becomes
+HALF_SPECTRUM_ABOVE = 2**21  # values
 
 
 def graph_bytes(shape: Shape) -> int:
@@ -23,6 +24,12 @@ def store_bytes(shape: Shape) -> int:
     return graph_bytes(shape) + feature_bytes(shape) + labels
 
 
+def spectrum_bytes(nodes: int, count: int) -> int:
+    """Eigenvectors, and the copy that they have while they enter the cache."""
+    values = nodes * count
+    return 2 * values * (2 if values > HALF_SPECTRUM_ABOVE else 4)
+
+
 def encoder_bytes(shape: Shape, settings: Settings) -> int:
     return sum(layer.weight_bytes for layer in layer_shapes(settings.encoder, shape.features))
 
@@ -33,5 +40,6 @@ def export_bytes(shape: Shape, settings: Settings) -> int:
 
 def plan_prepare(shape: Shape, host: Host) -> Usage:
     keys = min(keys_at_once(host), max(min(shape.edges, CHUNK_KEYS), shape.edges // BUCKETS))
-    # The sorted edges replace their 8-byte keys on disk before the features arrive.
-    return Usage(0, min(23 * keys * (host.threads + 2), host.memory), max(8 * shape.edges, store_bytes(shape)))
+    # Each stored edge has a key of 8 bytes until it is sorted. An archive's sources add 2, and features may be there.
+    unsorted = 10 * shape.edges + feature_bytes(shape)
+    return Usage(0, min(23 * keys * (host.threads + 2), host.memory), max(unsorted, store_bytes(shape)))

@@ -15,6 +15,7 @@ from scalegcl.planning.steps import step_bytes
 from scalegcl.planning.stored import encoder_bytes, feature_bytes, graph_bytes
 
 SMALLER_STEP = "lower sampler.batch_size, sampler.num_neighbors or encoder.width"
+VIEW_ROW_BYTES = 24  # for each node, of two views whose edges are in files
 LEAST_ENCODING_BYTES = 100  # for each node: two narrow panels and their scales
 
 
@@ -24,6 +25,8 @@ class TrainingPlan:
     features: Where
     usage: Usage
     while_encoding: Usage | None  # what stays while the method encodes the whole graph, if it does
+    spilled: int  # the bytes of the method's views that go into temporary files
+    views_replace_graph: bool  # whether the two take turns on the GPU, which has no room for both
 
 
 def _place(asked: Place, size: int, gpu_room: int, ram_room: int) -> Where:
@@ -41,8 +44,10 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
     model = 3 * parameters  # with Adam's two moments
     # The loss has dropped its temporaries when the gradients are made, first one by one and then joined.
     passing = step.inputs + step.kept + max(cost.loss, step.passing + 2 * parameters)
-    graph = graph_bytes(shape) + (8 if settings.sampler.run_length > 1 else 4) * shape.nodes + cost.kept
-    refresh = cost.encoded + max(cost.refresh, LEAST_ENCODING_BYTES * shape.nodes) if cost.encoded else 0
+    bare_graph = graph_bytes(shape) + (8 if settings.sampler.run_length > 1 else 4) * shape.nodes
+    graph = bare_graph + cost.kept
+    take_turns = False
+    refresh = cost.encoded + max(cost.refresh, cost.joined, LEAST_ENCODING_BYTES * shape.nodes) if cost.encoded else 0
 
     # Workers on one host share the mapped files. Alone, a copy in RAM is faster, if it leaves room.
     ram_room = resources.memory // 2 if neighbours == 1 else -1
@@ -56,21 +61,32 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
         features_in = _place(asked.features, feature_bytes(shape), gpu_room - max(passing, encoding), ram_room)
         ram_room -= feature_bytes(shape) if features_in == "host" else 0
         # Sampling on the card for features that are off it would make every step wait for a copy back.
-        gpu_room = gpu_room - feature_bytes(shape) - max(passing, refresh) if features_in == "gpu" else -1
-        graph_in = _place(asked.graph, graph, gpu_room, ram_room)
+        gpu_room = gpu_room - feature_bytes(shape) if features_in == "gpu" else -1
+        together = graph + max(passing, refresh)
+        in_turns = max(max(bare_graph, cost.kept) + passing, bare_graph + refresh)
+        may_take_turns = asked.graph in ("auto", "gpu") and not settings.train.hold  # That samples the graph itself.
+        take_turns = may_take_turns and in_turns <= gpu_room < together
+        graph_in = "gpu" if take_turns else _place(asked.graph, graph, gpu_room - max(passing, refresh), ram_room)
 
     computing: Where = "gpu" if device.is_card else "host"
     beside_graph: Where = "gpu" if graph_in == "gpu" else "host"
-    resident = held_at(computing, model) + held_at(graph_in, graph) + held_at(features_in, feature_bytes(shape))
-    # The store is on disk already, but a mapped graph's scales are in RAM, and what a method keeps is in new files.
-    mapped = Usage(0, 4 * shape.nodes, cost.kept) if graph_in == "disk" else Usage()
-    resident = replace(resident, disk=4 * parameters) + mapped
+    beside = held_at(computing, model) + held_at(features_in, feature_bytes(shape))
+    # The store is on disk already, but a mapped graph's scales are in RAM.
+    scales = Usage(ram=4 * shape.nodes) if graph_in == "disk" else Usage()
+
+    def resident(graph: int) -> Usage:
+        return replace(beside + held_at(graph_in, graph) + scales, disk=4 * parameters)
+
     in_step = held_at(computing, passing)
     if device.is_card and features_in != "gpu":
         in_step += Usage(ram=3 * step.inputs)  # The host sums in float32, and then converts.
-    encoded = resident + held_at(beside_graph, cost.encoded)
-    rewiring = held_at(beside_graph, cost_on(device if graph_in == "gpu" else CPU).refresh)
-    usage = (resident + in_step) | (encoded + rewiring)
+    encoded = held_at(beside_graph, cost.encoded)
+    spilled = cost.kept if take_turns or graph_in == "disk" else 0
+    drawing = cost_on(device if graph_in == "gpu" else CPU).refresh
+    rewiring = held_at(beside_graph, drawing + VIEW_ROW_BYTES * shape.nodes if spilled else max(drawing, cost.joined))
+    stepping = resident(max(bare_graph, cost.kept) if take_turns else graph) + in_step
+    refreshing = resident(bare_graph if take_turns else graph) + encoded + rewiring
+    usage = stepping | refreshing
 
     advice = "set sampler.full_batch=false" if settings.sampler.full_batch else SMALLER_STEP
     if "auto" not in (asked.graph, asked.features) or asked.graph != asked.features:
@@ -78,5 +94,5 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
     require("Training", usage.gpu, resources.gpu_memory, "GPU memory", f"Raise --gpu-memory, or {advice}")
     require("Training", usage.ram, resources.memory, "RAM", f"Raise --memory, or {advice}")
     # A refresh has dropped the last one's views when it encodes the graph.
-    encoding_beside = encoded + held_at(graph_in, -cost.kept) if cost.encoded else None
-    return TrainingPlan(graph_in, features_in, usage, encoding_beside)
+    encoding_beside = resident(bare_graph) + encoded if cost.encoded else None
+    return TrainingPlan(graph_in, features_in, usage, encoding_beside, spilled, take_turns)

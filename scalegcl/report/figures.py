@@ -5,13 +5,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from scalegcl.base.parallel import spans
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Rows, unit_rows
+from scalegcl.inference.ranking import Ranking, with_selves
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
+from scalegcl.machine.device import CPU
 from scalegcl.storage.ids import id_text
 
-CURVE_POINTS, MAP_NODES = 300, 1500
+CURVE_POINTS = 300
+MAP_NODES = 1500
+EXAMPLES = 5
+EXAMPLE_NEIGHBOURS = 5
+EXAMPLES_UP_TO_VALUES = 2**29
+VALUES_AT_ONCE = 2**20
 
 
 def loss_curve(losses: np.ndarray) -> list[list[float]]:
@@ -20,23 +28,56 @@ def loss_curve(losses: np.ndarray) -> list[list[float]]:
     return [run.mean(0).round(5).tolist() for run in np.array_split(points, CURVE_POINTS) if len(run)]
 
 
-def map_points(rows: Rows, graph: Graph) -> list[dict[str, Any]]:
-    """A sample of nodes, labelled ones if there are any, on the first two principal axes of their unit vectors."""
-    labels, names = graph.labels if graph.shape.labelled else None, graph.manifest["class_names"]
+def _mapped_nodes(graph: Graph) -> np.ndarray:
+    """A sample of the nodes, of the labelled ones if there are any."""
     count = graph.shape.labelled or graph.num_nodes
-    nodes = (
-        cpu.permute(torch.arange(min(MAP_NODES, count), dtype=torch.int32), count, Key.of(0))
-        .long()
-        .sort()
-        .values.numpy()
-    )
-    nodes = nodes if labels is None else np.flatnonzero(labels >= 0)[nodes]
+    first = torch.arange(min(MAP_NODES, count), dtype=torch.int32)
+    places = np.sort(cpu.permute(first, count, Key.of(0)).long().numpy())
+    return graph.labelled_nodes()[places] if graph.shape.labelled else places
+
+
+def has_examples(nodes: int, width: int) -> bool:
+    """Whether the export is small enough to be searched for the report's examples."""
+    return nodes * width <= EXAMPLES_UP_TO_VALUES
+
+
+def needed_nodes(graph: Graph, width: int) -> np.ndarray:
+    """The nodes whose vectors the scores and the report need."""
+    if has_examples(graph.num_nodes, width):
+        return np.arange(graph.num_nodes)
+    return graph.labelled_nodes() if graph.shape.labelled else _mapped_nodes(graph)
+
+
+def _id_of(graph: Graph, node: int) -> str:
+    return id_text(graph.ids(node, node + 1))[0].as_py()
+
+
+def examples(rows: Rows, graph: Graph, width: int) -> list[dict[str, Any]]:
+    """A few nodes, each with the most similar ones of its type."""
+    if not has_examples(graph.num_nodes, width):
+        return []
+    first, last = graph.range_of(graph.labelled_type or graph.kinds[0])
+    nodes = np.unique(np.random.default_rng(0).integers(first, last, EXAMPLES))
+    ranking = Ranking(unit_rows(rows(nodes)), EXAMPLE_NEIGHBOURS, with_selves(nodes), CPU)
+    for start, stop in spans(last - first, max(1, VALUES_AT_ONCE // width)):
+        ranking.offer(first + start, unit_rows(rows(first + np.arange(start, stop))))
+    return [
+        {"id": _id_of(graph, node), "nearest": [_id_of(graph, other) for other in nearest if other >= 0]}
+        for node, nearest in zip(nodes.tolist(), ranking.result()[1].tolist(), strict=True)
+    ]
+
+
+def map_points(rows: Rows, graph: Graph) -> list[dict[str, Any]]:
+    """A sample of nodes on the first two principal axes of their unit vectors."""
+    labels = graph.labels if graph.shape.labelled else None
+    names = graph.manifest["class_names"]
+    nodes = _mapped_nodes(graph)
     vectors = unit_rows(rows(nodes))
     left, sizes, _ = torch.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
     places = np.pad((left * sizes)[:, :2].double().numpy(), [(0, 0), (0, max(0, 2 - len(sizes)))]).round(4)
     return [
         {
-            "id": id_text(graph.ids(node, node + 1))[0].as_py(),
+            "id": _id_of(graph, node),
             "label": None if labels is None else names[labels[node]] if names else str(labels[node]),
             "at": at,
         }

@@ -67,6 +67,11 @@ def _of_version_1(scores: dict[str, Any], links: bool) -> str:
     return _against("Training", outcome, rival, ours, theirs, SCORES[score])
 
 
+def left_out(names: list[str]) -> str:
+    titles = " and ".join(TITLES[name] for name in names)
+    return f"Left out on so large a graph, for costing more than the run's own inference: {titles}."
+
+
 def verdict(metrics: dict[str, Any]) -> str:
     links = not scored_rows(metrics)
     if links and not scored_rows(metrics, links=True):
@@ -89,6 +94,8 @@ def verdict(metrics: dict[str, Any]) -> str:
             f" For the class {rarest['name']}, average precision is {percent(precision)}, "
             f"and guessing gives {percent(rarest['share'])}."
         )
+    if metrics.get("left_out"):
+        text += f" {left_out(metrics['left_out'])}"
     return text
 
 

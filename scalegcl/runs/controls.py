@@ -3,23 +3,24 @@
 import inspect
 import uuid
 from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from scalegcl.base.errors import Damaged, InputError
 from scalegcl.base.progress import say
+from scalegcl.base.sizes import Usage
 from scalegcl.evaluation import classification, fairness, intervals, links, newton, probe, tasks
 from scalegcl.graph import splits
-from scalegcl.graph.store import Shape
 from scalegcl.inference import controls, embedding, parts, ranking, spectral
-from scalegcl.inference.controls import Candidates
+from scalegcl.inference.controls import Candidates, Scored
 from scalegcl.inference.embedding import Embedding
 from scalegcl.inference.engine import Engine
 from scalegcl.model.model_file import Model
-from scalegcl.planning.disk import Cost, check_disk
-from scalegcl.planning.inference import Matrices, plan_inference, plan_probe
+from scalegcl.planning.baselines import baseline_cache_bytes, own_matrices, too_costly
+from scalegcl.planning.disk import LARGER_CACHE, Cost, check_disk
+from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.report.summary import CONTROLS
 from scalegcl.runs.spectra import damping_of, eigenvectors
 from scalegcl.runs.workspace import Workspace
@@ -39,6 +40,7 @@ class Scorer:
     between_types: bool = False
     validated: bool = True
     quick: Callable[[Embedding], float] | None = None  # a cheaper validation score, to choose among candidates
+    nodes: Scored = None
 
 
 def _scoring_code() -> str:
@@ -47,18 +49,19 @@ def _scoring_code() -> str:
     return digest([inspect.getsource(module) for module in (*modules, controls, embedding, parts, ranking, spectral)])
 
 
-def own_matrices(shape: Shape) -> dict[str, Matrices]:
-    """Those of the controls that do not fit wherever the run itself does."""
-    stacked, leading = controls.stack_width(shape.features), controls.spectral_width(shape.nodes)
-    return {"stack": Matrices(stacked // 3 + 1, stacked + 1), "spectral": Matrices(leading, leading)}
-
-
-def _refusal(space: Workspace, matrices: Matrices) -> str | None:
-    sizes = space.graph.shape, space.settings, space.resources
+def _refusal(space: Workspace, name: str) -> str | None:
+    """Why a baseline does not fit, if it needs more room than the run itself."""
+    shape = space.graph.shape
+    matrices = own_matrices(shape).get(name)
+    if matrices is None:
+        return None
+    sizes = shape, space.settings, space.resources
     try:
         plan = plan_inference(*sizes, space.team.size, matrices=matrices)
         plan_probe(*sizes, plan.held, matrices.held)
-        check_disk([Cost("evaluate", plan.usage, 0, space.scratch, "choose another --out")])
+        cached = baseline_cache_bytes(name, shape, space.settings)
+        in_cache = Cost("evaluate", Usage(disk=cached), cached, Location(cache_root()), LARGER_CACHE)
+        check_disk([in_cache, Cost("evaluate", plan.usage, 0, space.scratch, "choose another --out")])
     except InputError as error:
         return str(error)
     return None
@@ -79,35 +82,25 @@ def _best(candidates: Candidates, scorer: Scorer) -> dict[str, Any]:
     return best
 
 
-def _chosen(candidates: Candidates, quick: Callable[[Embedding], float]) -> dict[str, int]:
-    best, highest = {}, -1.0
-    with closing(candidates):
-        for choice, vectors in candidates:
-            if (value := vectors.engine.team.collect(quick(vectors))[0]) > highest:
-                best, highest = choice, value
-            if value < highest * (1 - GIVE_UP_BEHIND):
-                break
-    return best
-
-
-def _only(candidates: Candidates, wanted: dict[str, int]) -> Candidates:
-    with closing(candidates):
-        yield next(each for each in candidates if each[0] == wanted)
+def _best_by_sample(candidates: Candidates, quick: Callable[[Embedding], float]) -> Candidates:
+    """The one candidate that a cheap score prefers. They must all be usable at once."""
+    scored = []
+    for candidate in candidates:
+        value = candidate[1].engine.team.collect(quick(candidate[1]))[0]
+        scored.append((value, candidate))
+        if value < max(value for value, _ in scored) * (1 - GIVE_UP_BEHIND):
+            break
+    yield max(scored, key=lambda pair: pair[0])[1]
 
 
 def _scored(space: Workspace, make: Callable[[Engine], Candidates], scorer: Scorer, name: str) -> dict[str, Any]:
-    def engine() -> AbstractContextManager[Engine]:
-        # A candidate's tiles are gone once the next is made, so a killed job cannot go on from them.
-        return space.engine(
-            space.team.lead(lambda: uuid.uuid4().hex), matrices=own_matrices(space.graph.shape).get(name)
-        )
-
-    wanted = None
-    if scorer.quick and name in ("propagated", "spectral"):
-        with engine() as first:
-            wanted = _chosen(make(first), scorer.quick)
-    with engine() as last:
-        return _best(make(last) if wanted is None else _only(make(last), wanted), scorer)
+    # A candidate's tiles are gone once the next is made, so a killed job cannot go on from them.
+    fresh = space.team.lead(lambda: uuid.uuid4().hex)
+    with space.engine(fresh, matrices=own_matrices(space.graph.shape).get(name)) as engine:
+        candidates = make(engine)
+        if scorer.quick and name in ("propagated", "spectral"):
+            candidates = _best_by_sample(candidates, scorer.quick)
+        return _best(candidates, scorer)
 
 
 def _remembered(memo: Location) -> ControlScores | None:
@@ -137,10 +130,10 @@ def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: l
             return partial(
                 controls.singular, graph=graph, damping=damping, vectors=found["vectors"], values=found["values"]
             )
-        return partial(controls.spectral, vectors=found["vectors"])
+        return partial(controls.spectral, vectors=found["vectors"], nodes=scorer.nodes)
 
     def of_features(control: Callable[..., Candidates]) -> Callable[[], Callable[[Engine], Candidates]]:
-        return lambda: partial(control, scaling=scaling, graph=graph)
+        return lambda: partial(control, scaling=scaling, graph=graph, nodes=scorer.nodes)
 
     makers: dict[str, tuple[Callable[[], Callable[[Engine], Candidates]], object]] = {
         "features": (of_features(controls.features), inputs),
@@ -151,11 +144,13 @@ def score_controls(space: Workspace, initial: Model, scorer: Scorer, warnings: l
     }
     scores: dict[str, Any] = dict.fromkeys(CONTROLS)
     for name, (make, depends_on) in makers.items():
+        if name in too_costly(graph.shape, space.settings):
+            continue
         edges = graph.fingerprint, graph.manifest["fingerprint"], graph.shape.weighted
         key = digest(_scoring_code(), name, depends_on, edges, scorer.about, space.settings.evaluate.model_dump())
-        memo, matrices = Location(cache_root()) / "controls" / f"{key}.json", own_matrices(graph.shape).get(name)
+        memo = Location(cache_root()) / "controls" / f"{key}.json"
         if (known := space.team.lead(partial(_remembered, memo))) is None:
-            if matrices and (refusal := space.team.lead(partial(_refusal, space, matrices))):
+            if refusal := space.team.lead(partial(_refusal, space, name)):
                 warnings.append(f"The control {CONTROLS[name]} is left out. {refusal}")
                 continue
             say(f"Control: {name}")

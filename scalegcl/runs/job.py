@@ -15,10 +15,16 @@ class Destination:
     __pydantic_config__ = {"extra": "forbid"}
 
     out: str
-    format: Literal["npy", "parquet"] = "npy"
+    format: Literal["npy", "parquet"] | None = None  # None goes by the ending of `out`.
     ids: str | None = None
     changed_since: str | None = None  # an earlier export
     min_cosine: float = MIN_COSINE  # A vector whose cosine with its earlier one is lower has moved.
+
+    @property
+    def is_parquet(self) -> bool:
+        if self.format:
+            return self.format == "parquet"
+        return self.out.lower().rstrip("/").endswith(".parquet")
 
 
 @dataclass(frozen=True)

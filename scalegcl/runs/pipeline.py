@@ -20,7 +20,7 @@ from scalegcl.machine.host import host_share
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
 from scalegcl.model.model_file import Model
-from scalegcl.planning.disk import Cost, check_disk
+from scalegcl.planning.disk import Cost, check_disk, with_cache
 from scalegcl.report.verdict import shortcomings
 from scalegcl.runs import start
 from scalegcl.runs.folder import RunFolder
@@ -55,7 +55,7 @@ def _refuse_before_preparing(job: Job, run: RunFolder, preparing: Prepare, resou
     sizes = Sizes(shape, settings, resources, team)
     costs = [stage.cost(sizes) for stage in stages_until(LAST_STAGE[type(job)], run, settings)]
     if (downloads := preparing.download_costs()) or not preparing.stored():
-        check_disk([*downloads, preparing.cost(shape, resources, Location(cache_root())), *costs])
+        check_disk([*downloads, preparing.cost(shape, resources, Location(cache_root())), *with_cache(costs)])
 
 
 def _load_graph(job: Job, run: RunFolder, resources: Resources, team: Team) -> Graph:
@@ -125,9 +125,7 @@ def _check(graph: Graph, settings: Settings, stages: list[Stage], resources: Res
         read_pairs(graph, settings.evaluate.test_edges, resources, [])
     if settings.sampler.backend == "pyg" and any(isinstance(stage, Train) for stage in stages):
         require_pyg_sampler()
-    costs = [stage.cost(Sizes(graph.shape, settings, resources, team)) for stage in stages]
-    check_disk(costs)
-    return costs
+    return [stage.cost(Sizes(graph.shape, settings, resources, team)) for stage in stages]
 
 
 def _finish(run: RunFolder) -> None:
@@ -168,6 +166,7 @@ def _advance(job: Job, resources: Resources, team: Team) -> Mapping[str, Any]:
         stages = [stage for stage in stages_until(last, run, settings) if stage.name in names]
         with team.together():
             costs = _check(graph, settings, stages, resources, team)
+            check_disk(with_cache(costs) if afresh else costs)  # A run that goes on has filled the cache already.
         team.lead(lambda: start.begin(run, job, graph, settings, afresh, prepare_seconds))
 
         space = Workspace(graph, settings, resources, team, run.scratch, encoding)
@@ -180,7 +179,10 @@ def _advance(job: Job, resources: Resources, team: Team) -> Mapping[str, Any]:
         if export:
             export.run(space)
         team.lead(lambda: _finish(run))
-        return team.lead(last(run).result)
+        result = team.lead(last(run).result)
+        if export:
+            return {**result, "export": {"out": str(export.target), **team.lead(export.result)}}
+        return result
 
 
 def execute(job: Job, team: Team) -> Mapping[str, Any]:

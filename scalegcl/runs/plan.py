@@ -1,6 +1,7 @@
 """Which stages a job has to do, and what `scalegcl plan` says of them."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from scalegcl import config
@@ -8,6 +9,8 @@ from scalegcl.base.settings import Settings
 from scalegcl.machine.cards import warn_if_passed_over
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.team import Team
+from scalegcl.planning.baselines import too_costly
+from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.stored import export_bytes, store_bytes
 from scalegcl.planning.training import plan_training
@@ -20,9 +23,8 @@ from scalegcl.runs.stages.holdout import HoldOut
 from scalegcl.runs.stages.prepare import Prepare
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.viewing import new_encoding
-from scalegcl.sources.origin import Origin
 from scalegcl.storage.cache import using_cache
-from scalegcl.storage.location import Location
+from scalegcl.storage.location import Location, cache_root
 
 STAGES: list[type[Stage]] = [HoldOut, Train, Embed, Evaluate]
 
@@ -47,6 +49,14 @@ def pending(stages: list[Stage], settings: Settings) -> list[Stage]:
     ]
 
 
+def _peaks(cost: Cost) -> dict[str, int]:
+    """A stage's peaks. `disk` is all that it writes, and `cache` the part of that which goes in the cache."""
+    beside = cost.cached.needed + cost.cached.optional
+    disk = cost.usage.disk + beside
+    is_all_cached = Path(cost.folder).is_relative_to(cache_root())
+    return asdict(cost.usage) | {"disk": disk, "cache": disk if is_all_cached else beside}
+
+
 def describe(source: str, root: str | None, overrides: config.Tree, cached: bool | None = None) -> dict[str, Any]:
     asked, prepare = config.resources_of(overrides), Prepare(Job(".", source, root))
     team = Team(0, asked.workers, asked.workers)
@@ -59,8 +69,9 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
             view = new_encoding(overrides, graph).view(graph, resources)
         shape = view.shape
     settings = config.resolve(overrides, shape, view)
-    cached = not isinstance(prepare.found, Origin) if cached is None else cached
-    costs = [] if cached else [prepare.cost(shape, resources, Location("."))]
+    if cached is None:
+        cached = isinstance(prepare.found, Location) and prepare.stored() is not None
+    costs = [] if cached else [*prepare.download_costs(), prepare.cost(shape, resources, Location(cache_root()))]
     costs += [
         stage.cost(Sizes(shape, settings, resources, team))
         for stage in stages_until(Evaluate, RunFolder("."), settings)
@@ -75,7 +86,8 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
         "budgets": {"memory": resources.memory, "gpu_memory": resources.gpu_memory},
         "placement": {"graph": training.graph, "features": training.features, "tiles": layout.tiles},
         "tile": {"rows": layout.rows, "columns": layout.columns, "graph_streamed": layout.streamed_edges > 0},
-        "stages": {cost.stage: asdict(cost.usage) for cost in costs},
+        "stages": {cost.stage: _peaks(cost) for cost in costs},
+        "left_out": too_costly(shape, settings),
         "store_bytes": store_bytes(shape),
         "export_bytes": export_bytes(shape, settings),
     }

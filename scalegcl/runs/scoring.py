@@ -75,6 +75,7 @@ def score_classification(space: Workspace, trained: Train, rows: Rows, warnings:
         return {}
     scores = space.team.lead(lambda: classify(rows))
     scorer = Scorer(lambda vectors, to_beat: classify(vectors.take, to_beat), task.score, "labels")
+    scorer = replace(scorer, nodes=classify.nodes)
     if quick := classify.quick():
         scorer = replace(scorer, quick=lambda vectors: quick(vectors.take, 2)["valid"][task.score] or 0)
     controls = _controls(space, trained, scorer, warnings)
@@ -88,7 +89,9 @@ def score_classification(space: Workspace, trained: Train, rows: Rows, warnings:
     if verdict["outcome"] == "chance" and task.has_rare_class:
         warnings.append("The vectors tell the classes apart no better than chance, whatever the accuracy says.")
     table = None
-    if settings.controls and len(space.encoding.own_columns(graph)):
+    # An array of features, such as OGB's, is no user's table, and "features alone" scores it already.
+    is_table = graph.stored.feature_names is not None or bool(graph.fields)
+    if settings.controls and is_table and len(space.encoding.own_columns(graph)):
         seen = in_basis(space, space.team.lead(trained.initial_model).basis)
         table = space.team.lead(lambda: _with_the_table(seen, trained, rows, classify))
     return cast(Scores, bare(scores)) | {

@@ -27,15 +27,16 @@ from scalegcl.machine.team import Team
 from scalegcl.model.basis import Basis
 from scalegcl.model.model_file import Model
 from scalegcl.planning.inference import Matrices, plan_inference
+from scalegcl.planning.stored import HALF_SPECTRUM_ABOVE
 from scalegcl.runs.stages.base import Sizes
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.cache import using_cache
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import Location, cache_root
 from scalegcl.storage.npy import header, raw
+from scalegcl.storage.spill import temporary_file
 
 DAMPING = 0.5
-HALF_ABOVE = 2**21  # values
 
 
 def _with_own_precision(settings: Settings, nodes: int) -> Settings:
@@ -56,7 +57,7 @@ def usage_for(sizes: Sizes) -> Usage:
 
 def _find(space: Workspace, count: int, damping: float, folder: Path, writes: bool) -> None:
     team, graph = space.team, space.graph
-    dtype = np.dtype(np.float16 if graph.num_nodes * count > HALF_ABOVE else np.float32)
+    dtype = np.dtype(np.float16 if graph.num_nodes * count > HALF_SPECTRUM_ABOVE else np.float32)
     settings = _with_own_precision(space.settings, graph.num_nodes)
     with ExitStack() as stack:
         engine = stack.enter_context(
@@ -65,8 +66,7 @@ def _find(space: Workspace, count: int, damping: float, folder: Path, writes: bo
         found = top_vectors(engine, graph, count, damping)
         vectors = Embedding.of(engine, found.vectors)
         with team.together():
-            cache_root().mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(tempfile.TemporaryFile(dir=cache_root()))  # A kill leaves nothing of it.
+            file = stack.enter_context(temporary_file())
             file.write(header((graph.num_nodes, count), dtype))
         for block in engine.blocks:
             rows = torch.zeros(block[1] - block[0], count)

@@ -1,8 +1,8 @@
 """An encoder and its trainer, with the graph and the features placed as the plan says."""
 
 import copy
-import tempfile
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from scalegcl.base.progress import quiet
 from scalegcl.base.sizes import Where
 from scalegcl.config import options_of
+from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.order import community_order
 from scalegcl.graph.source import UNLABELLED
 from scalegcl.graph.splits import choose_split
@@ -25,8 +26,7 @@ from scalegcl.model.model_file import Model
 from scalegcl.planning.training import plan_training
 from scalegcl.runs.workspace import Workspace
 from scalegcl.sampling.inputs import Inputs
-from scalegcl.storage.location import cache_root
-from scalegcl.storage.npy import raw
+from scalegcl.storage.spill import spilled
 from scalegcl.training.trainer import Trainer
 
 
@@ -36,12 +36,8 @@ def place(mapped: Tensor, where: Where, device: Device) -> Tensor:
     return device.put(mapped) if where == "gpu" else mapped
 
 
-def _keep_mapped(chunks: Iterator[Tensor]) -> Tensor:
-    cache_root().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_root()) as file:  # It has no name, so a kill leaves nothing.
-        file.writelines(raw(chunk.numpy()) for chunk in chunks)
-        file.flush()
-        return as_tensor(np.memmap(file, np.int32, "r") if file.tell() else np.empty(0, np.int32))
+def _keep_mapped(device: Device, chunks: Iterator[Tensor]) -> Tensor:
+    return as_tensor(spilled((device.put(chunk, HOST).numpy() for chunk in chunks), np.int32))
 
 
 def _keep_whole(chunks: Iterator[Tensor]) -> Tensor:
@@ -61,15 +57,14 @@ def new_encoder(space: Workspace) -> Encoder:
 def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
     graph, settings, device = space.graph, space.settings, space.resources.device
     plan = plan_training(graph.shape, settings, space.resources, space.team.neighbours)
-    adjacency = graph.adjacency.moved(lambda array: place(array, plan.graph, device))
+    load_graph = partial(graph.adjacency.moved, partial(place, where=plan.graph, device=device))
     x = place(graph.x, plan.features, device)
     types = tuple((kind["start"], kind["stop"]) for kind in graph.types)
     order = place(as_tensor(community_order(graph)), plan.graph, device) if settings.sampler.run_length > 1 else None
-    topology = adjacency.normalised(encoder.weighting)
-    inputs = Inputs(adjacency, topology, x, encoder.scaling.affine(x), device, types, order)
+    inputs = Inputs(load_graph, encoder.weighting, x, encoder.scaling.affine(x), device, types, order)
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
-        with quiet(), space.engine(Model(encoder, None).id, adjacency, plan.while_encoding) as engine:
+        with quiet(), space.engine(Model(encoder, None).id, inputs.adjacency, plan.while_encoding) as engine:
             matrix = encoder(TiledPass(engine, encoder, x, inputs.affine, encoder.width))
             engine.rest()
             for block in engine.blocks_of(space.team.rank):
@@ -82,8 +77,15 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
         known[nodes] = torch.tensor(graph.labels[nodes])
         return known, graph.shape.classes
 
-    keep = _keep_mapped if plan.graph == "disk" else _keep_whole
-    context = Context(inputs, space.team, settings.seed, encode, keep, training_labels)
+    def install(views: list[Adjacency]) -> list[Adjacency]:
+        if not plan.views_replace_graph:
+            return views
+        inputs.unload_graph()
+        device.release()
+        return [view.moved(device.put) for view in views]
+
+    keep = partial(_keep_mapped, device) if plan.spilled else _keep_whole
+    context = Context(inputs, space.team, settings.seed, encode, keep, install, training_labels)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed ^ 0x5EED)
         return Trainer(method_class(settings.method)(copy.deepcopy(encoder), options_of(settings), context), settings)

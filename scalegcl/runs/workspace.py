@@ -9,6 +9,7 @@ import numpy as np
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
+from scalegcl.exports.kept import KeptRows
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.holdout import Holdout, hold_out
 from scalegcl.graph.order import Renumbered, bytes_to_renumber, renumbered
@@ -38,6 +39,7 @@ class Workspace:
     scratch: Location
     encoding: Encoding = field(default_factory=Encoding)  # by which `graph` is a view
     spectral: Spectral | None = None  # once a model's basis is known
+    kept: dict[str, KeptRows] = field(default_factory=dict)  # of the export that this job wrote, by its key
 
     def for_training(self) -> "Workspace":
         """This workspace on the edges that training may see."""

@@ -1,5 +1,6 @@
 """The graph and the features where training keeps them. Each kernel runs where its data is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from scalegcl.graph.adjacency import Adjacency
+from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.kernels.topology import Affine, Topology
 from scalegcl.machine.device import CPU, Device
 
@@ -40,8 +41,8 @@ class _SparseProduct(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class Inputs:
-    adjacency: Adjacency
-    topology: Topology  # the adjacency as the encoder normalises it
+    load_graph: Callable[[], Adjacency]  # puts the graph where training samples it
+    weighting: Weighting
     x: Tensor
     affine: Affine
     device: Device  # the model's
@@ -52,7 +53,21 @@ class Inputs:
     def num_nodes(self) -> int:
         return len(self.x)
 
-    @property
+    @cached_property
+    def adjacency(self) -> Adjacency:
+        return self.load_graph()
+
+    @cached_property
+    def topology(self) -> Topology:
+        """The adjacency as the encoder normalises it."""
+        return self.adjacency.normalised(self.weighting)
+
+    def unload_graph(self) -> None:
+        """Free the graph's memory, until it is next asked for."""
+        vars(self).pop("adjacency", None)
+        vars(self).pop("topology", None)
+
+    @cached_property
     def graph_device(self) -> Device:
         return self.device if self.device.holds(self.topology.indptr) else CPU
 

@@ -154,7 +154,8 @@ class Rewiring:
 
     def _weights(self, view: Adjacency, start: int, stop: int) -> Tensor:
         """An edge of the graph keeps its weight. A borrowed one has the mean of its new owner's, or else 1."""
-        own, drawn = self.graph.rows(start, stop), view.rows(start, stop)
+        own = self.graph.rows(start, stop)
+        drawn = view.rows(start, stop).moved(lambda array: array.to(own.device))
         assert own.weights is not None
         counts, rows = own.lengths(), drawn.edge_rows()
         means = torch.where(counts > 0, own.degrees() / counts, 1)[rows - start]

@@ -130,7 +130,7 @@ def _read_archives(files: _Files, work: Path) -> Source:
         files.name,
         features.shape[0],
         features.shape[1],
-        edges.pairs,
+        lambda: edges.pairs(work),
         features=lambda: features.rows(work),
         labels=lambda: _labels(labels.rows(work), str(labels)),
         num_edges=edges.shape[-1],
@@ -147,6 +147,7 @@ def find(name: str, root: Path | None) -> Origin:
         check_sizes(name, source.num_nodes, source.num_features)
         source.split, source.recipe = lambda: _split(files.splits, source.num_nodes), name
         source.notes = {"ogb": name}
+        source.has_separate_streams = True
         return source
 
     def shape() -> Shape:

@@ -17,7 +17,6 @@ from scalegcl.storage.ids import ids_to_numpy
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EXPORT, ExportManifest
 
-REMOTE_GAP, REMOTE_ROWS = 2**12, 2**16
 PARQUET_MANIFEST = "_scalegcl.json"  # Readers of Parquet folders skip names that start with _.
 PARQUET_GONE = "_gone.csv"
 
@@ -116,7 +115,15 @@ def open_array(file: Location) -> np.ndarray:
     if not file.remote:
         return np.load(file.url, mmap_mode="r")
     with file.open() as stream:
-        return npy_format.read_array(stream)
+        npy_format.read_magic(stream)
+        shape, _, dtype = npy_format.read_array_header_1_0(stream)
+        first = stream.tell()
+    data = np.empty(file.size(), np.uint8)
+    done = 0
+    for piece in file.pieces():
+        data[done : done + len(piece)] = np.frombuffer(piece, np.uint8)
+        done += len(piece)
+    return data[first:].view(dtype).reshape(shape)
 
 
 def _row_reader(stream: IO[bytes]) -> Callable[[int, int], np.ndarray]:
@@ -155,15 +162,3 @@ def shard_blocks(
                     ids_to_numpy(batch["id"]),
                     partial(np.reshape, batch["embedding"].flatten().to_numpy(), (-1, width)),
                 )
-
-
-def read_rows(file: Location, nodes: np.ndarray) -> np.ndarray:
-    """Some rows of an .npy file, given in ascending order, without reading the rest."""
-    if not file.remote:
-        return np.asarray(open_array(file)[nodes], np.float32)
-    with file.open() as stream:
-        read = _row_reader(stream)
-        # Rows that lie close together come in one request.
-        runs = np.split(nodes, np.flatnonzero((np.diff(nodes) > REMOTE_GAP) | (np.diff(nodes // REMOTE_ROWS) > 0)) + 1)
-        rows = [read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
-    return np.concatenate(rows, dtype=np.float32)

@@ -14,6 +14,8 @@ from urllib.parse import urlsplit
 import fsspec
 
 from scalegcl.base.errors import InputError, first_line, is_passing, unavailable
+from scalegcl.base.parallel import ordered_map, spans
+from scalegcl.storage.uploads import PART_BYTES, STREAMS, S3Upload
 
 PARTIAL, LOCK = ".partial", ".lock"
 COPY_BYTES = 2**24
@@ -191,22 +193,27 @@ class Location:
             if name.startswith(f".{of}") and name.endswith(PARTIAL):
                 (self / name).remove()
 
+    def _upload(self) -> Any:
+        if self.url.startswith("s3://"):
+            return S3Upload(self.fs, self.url)
+        return self.fs.open(self.url, "wb", autocommit=False)
+
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
         """The old content stays until the block has ended without an error."""
         if self.remote:
             with self._explained(may_be_missing=False):
-                upload = self.fs.open(self.url, "wb", autocommit=False)
+                upload = self._upload()
             try:
                 yield upload
+                with self._explained(may_be_missing=False):
+                    upload.close()
+                    upload.commit()
             except BaseException:
                 with suppress(Exception):
                     upload.close()
                     upload.discard()
                 raise
-            with self._explained(may_be_missing=False):
-                upload.close()
-                upload.commit()
             return
         os.makedirs(self.parent, exist_ok=True)
         partial = self.partial()
@@ -223,9 +230,18 @@ class Location:
         with self.writing() as file:
             file.write(data)
 
+    def _read_range(self, span: tuple[int, int]) -> bytes:
+        with self._explained():
+            return self.fs.cat_file(self.url, start=span[0], end=span[1])
+
+    def pieces(self) -> Iterator[bytes]:
+        """The content in order, read in several streams."""
+        return ordered_map(self._read_range, spans(self.size(), PART_BYTES), STREAMS)
+
     def copy_to(self, target: "Location") -> None:
-        with self.open() as source, target.writing() as file:
-            shutil.copyfileobj(source, file, COPY_BYTES)
+        with target.writing() as file:
+            for piece in self.pieces():
+                file.write(piece)
 
     def copy_within_store(self, target: "Location") -> None:
         with self._explained():

@@ -197,6 +197,7 @@ class Metrics(Scores):
     refresh: NotRequired[Refresh | None]
     seconds: dict[str, float | None]
     training_memory: NotRequired[dict[str, int | None]]
+    left_out: NotRequired[list[str]]  # the baselines that would have cost more than the run's own inference
     warnings: list[str]
 
 
@@ -219,7 +220,7 @@ class Comparison(TypedDict, total=False):
 
 
 GRAPH = Format("graph", 2, GraphManifest)
-RUN = Format("run", 5, RunManifest)
+RUN = Format("run", 6, RunManifest)
 MODEL = Format("model", 3, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
 CLASSIFIER = Format("classifier", 1, ClassifierManifest)

@@ -75,9 +75,8 @@ def test_the_whole_job_matches_the_cpu(card, tmp_path, monkeypatch, source, sett
 
 
 def test_the_main_command_and_its_exports(card, cli, tmp_path, monkeypatch):
-    # A GPU host may lack ogb, which gives these two.
+    # A GPU host may lack ogb, which gives this.
     monkeypatch.setattr("scalegcl.sources.ogb.catalogue", lambda _: defaultdict(str, split="time"))
-    monkeypatch.setattr("scalegcl.evaluation.classification.ogb_accuracy", lambda _, a, b: float(np.mean(a == b)))
     write_ogb(tmp_path, random_edges(300, 1500), np.random.default_rng(0).normal(size=(300, 16)))
     job = "run", "ogbn-arxiv", "--method", "ggd", "--epochs", 1, "--data-root", tmp_path, "--set=sampler.batch_size=32"
     job += ("--no-controls",)
@@ -115,6 +114,7 @@ def test_a_card_stops_where_the_cpu_does_though_it_looks_at_the_loss_less_often(
 def test_a_small_budget_is_kept_and_changes_no_result(card, tmp_path, monkeypatch):
     settings = {"sampler": {"batch_size": 32, "num_neighbors": 4}, "train.max_steps": 5, "evaluate.enabled": False}
     settings["recipe"], peaks = "paper", {}
+    monkeypatch.setattr("scalegcl.machine.ring.SLOT_BYTES", 2**18)  # It lies beside the budget.
     monkeypatch.setattr(cuda.Cuda, "reset_peak", lambda self: None)
     scalegcl.run("demo@0.1", tmp_path / "warm", gpu_memory="60MB", settings=settings)  # cuBLAS takes its workspaces.
     for budget in ("60MB", "auto"):

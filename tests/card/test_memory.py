@@ -6,15 +6,18 @@ from dataclasses import replace
 import pytest
 import torch
 
+import scalegcl
 from scalegcl import config
 from scalegcl.inference.embedding import embed
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Layout
 from scalegcl.machine import ring
+from scalegcl.planning.training import plan_training
 from scalegcl.runs.stages.embed import Embed
+from scalegcl.runs.stages.evaluate import Evaluate
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.trainers import new_encoder, new_trainer
-from scalegcl.sources import prepare
+from scalegcl.sources import prepare, synthetic
 from tests import support
 from tests.support import RESOURCES, workspace
 
@@ -29,6 +32,12 @@ CASES = {
     "grade, a step": ("synthetic:arxiv@0.005", GRADE | {"sampler.batch_size": 256}, 8),
     "grade, a refresh": ("synthetic:products@0.004", GRADE | {"sampler.batch_size": 16, "encoder.width": 32}, 8),
 }
+
+
+@pytest.fixture(autouse=True)
+def small_ring(monkeypatch):
+    """It lies beside the budget, and would outweigh these graphs."""
+    monkeypatch.setattr(ring, "SLOT_BYTES", 2**14)
 
 
 def space_for(source, settings, device):
@@ -98,8 +107,8 @@ def test_the_panels_find_room_again_after_a_dense_pass(pretend, pretend_device, 
         assert result and pretend.memory.reserved <= pretend.memory.limit - panels, "the workspace is given back"
         return
 
-    def fresh(self, size):
-        return [torch.empty(size, dtype=torch.float16, device=pretend_device.place) for _ in range(2)]
+    def fresh(self):
+        return [torch.empty(panels // 4, dtype=torch.float16, device=pretend_device.place) for _ in range(2)]
 
     monkeypatch.setattr(Engine, "_buffers", fresh)
     with pytest.raises(torch.OutOfMemoryError):
@@ -112,5 +121,53 @@ def test_tiles_and_streamed_edges_pass_through_the_ring_alone(pretend, pretend_d
     one_matrix = nodes * 256 * 4
     assert pretend.pinned_bytes == ring.SLOTS * 2**16
     assert pretend.moved["to the card, pinned"] > 5 * one_matrix < pretend.moved["to the host, pinned"]
+    assert pretend.moved_beside_kernels == pretend.moved["to the card, pinned"] + pretend.moved["to the host, pinned"]
     assert pretend.moved["to the card, pageable"] < 10**6, "only the weights"
     assert pretend.moved["to the host, pageable"] < 2000, "only the scaling"
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_grades_views_take_the_graphs_room_where_both_do_not_fit(pretend, pretend_device, monkeypatch, weighted):
+    monkeypatch.setattr("scalegcl.sampling.rewiring.SPAN_EDGES", 2**6)
+    graph = support.small_graph(nodes=1500, edges=60_000, weighted=weighted)
+    small = {"sampler": {"batch_size": 4, "num_neighbors": 2}, "grade.sketch_width": 2}
+    roomy = workspace(graph, config.merge(GRADE, small), support.in_float32(pretend_device))
+    whole = plan_training(graph.shape, roomy.settings, roomy.resources).usage.gpu
+    tight = replace(roomy, resources=replace(roomy.resources, gpu_memory=int(0.8 * whole)))
+    plan = plan_training(graph.shape, tight.settings, tight.resources)
+    assert plan.graph == "gpu" and plan.views_replace_graph
+
+    def trained(space):
+        gc.collect()
+        trainer = train(space, 11)
+        trainer.read_losses()
+        assert trainer.replayer.recordings
+        return trainer.losses, pretend.memory.in_use
+
+    in_turns, held_in_turns = trained(tight)
+    together, held_together = trained(roomy)
+    assert in_turns == pytest.approx(together, rel=1e-4)
+    assert held_together - held_in_turns >= graph.shape.edge_bytes
+
+
+@pytest.mark.parametrize("pretend", [{"total": 10**9}], indirect=True)
+def test_scoring_papers100m_moves_fewer_bytes_than_embedding_it(pretend, tmp_path, monkeypatch):
+    """A small graph of its shape, with the whole one's settings, and with the tiles off the GPU as they are there."""
+    monkeypatch.setattr(ring, "SLOT_BYTES", 2**20)
+    monkeypatch.setattr("scalegcl.planning.baselines.VERY_LARGE_NODES", 0)
+    monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "cache"))
+    whole = config.resolve({}, synthetic.shape_of(synthetic.parse("synthetic:papers100M"))).model_dump()
+    settings = config.merge(whole, {"train.max_steps": 1, "sampler.batch_size": 16, "resources.tiles": "host"})
+    moved = {}
+    for stage in (Embed, Evaluate):
+
+        def counted(self, space, run=stage.run):
+            before = pretend.moved.total()
+            run(self, space)
+            moved[self.name] = pretend.moved.total() - before
+
+        monkeypatch.setattr(stage, "run", counted)
+    metrics = scalegcl.run("synthetic:papers100M@0.0005", tmp_path / "run", device="cuda", settings=settings)
+    print(moved, metrics["left_out"])
+    assert metrics["controls"]["untrained"] and metrics["controls"]["stack"]
+    assert moved["evaluate"] < moved["embed"]

@@ -9,6 +9,7 @@ from scalegcl.methods.ggd import GGD
 from scalegcl.sampling.loader import Loader
 from tests.card.support import STEPS, assert_follows_the_cpu, labelled_graph, settings_for
 from tests.inference.test_embedding import assert_exact
+from tests.pretend.streams import Stream
 from tests.support import in_float32, losses, small_graph, trainer_for, workspace
 
 pytestmark = pytest.mark.pretend
@@ -103,4 +104,18 @@ def test_a_ring_that_does_not_wait_for_the_card_is_caught(pretend_device, monkey
     monkeypatch.setattr(ring, "SLOT_BYTES", 96)
     monkeypatch.setattr(torch.cuda.Event.func, "synchronize", lambda self: None)
     with pytest.raises(RuntimeError, match="may still be copying"):
+        assert_exact(workspace(small_graph()), Layout(25, 6, "host"), pretend_device)
+
+
+@pytest.mark.parametrize("careless", ["computing", "copying"])
+def test_a_stream_that_does_not_wait_for_the_other_is_caught(pretend, pretend_device, monkeypatch, careless):
+    wait = Stream.wait_event
+
+    def wait_unless_careless(stream, event):
+        if (stream is pretend.computing) != (careless == "computing"):
+            wait(stream, event)
+
+    monkeypatch.setattr(ring, "SLOT_BYTES", 96)
+    monkeypatch.setattr(Stream, "wait_event", wait_unless_careless)
+    with pytest.raises(RuntimeError, match="Two streams"):
         assert_exact(workspace(small_graph()), Layout(25, 6, "host"), pretend_device)

@@ -1,4 +1,4 @@
-"""The shipped job files and cluster manifests. These are validated, not deployed."""
+"""Job files, and the shipped cluster manifests. These are validated, not deployed."""
 
 import gzip
 import json
@@ -10,26 +10,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scalegcl import InputError, config
+from scalegcl import InputError
 from scalegcl.base.settings import ResourceSettings
-from scalegcl.distributed.job_file import JobFile, read_job
+from scalegcl.distributed.job_file import JobFile
 from scalegcl.distributed.train import worker_needs
-from scalegcl.graph.store import Shape
-from scalegcl.storage.location import Location
 
 jsonschema, ray = map(pytest.importorskip, ("jsonschema", "ray"))
 jobs = pytest.importorskip("scalegcl.distributed.jobs")
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("jobs/*.toml")), ids=lambda path: path.name)
-def test_shipped_jobs_are_valid_and_grow_the_batch_with_their_gpus(tmp_path, path):
-    (tmp_path / "job.toml").write_text(path.read_text().replace("YOUR-BUCKET", "bucket"))
-    job = read_job(Location(tmp_path / "job.toml"), {})
-    settings = config.resolve(job.settings, Shape(10**6, 10**7, 100, recipe="ogbn-products"))
-    assert settings.sampler.batch_size == 2048 * (
-        settings.resources.workers if settings.resources.device == "cuda" else 1
-    )
 
 
 @pytest.mark.parametrize(
@@ -97,7 +85,8 @@ def test_kuberay_manifests(file, kind):
     jsonschema.Draft4Validator(closed(json.loads(gzip.decompress(path.read_bytes())))).validate(manifest)
     cluster = manifest["spec"].get("rayClusterSpec", manifest["spec"])
     assert cluster["authOptions"]["mode"] == "token" and cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
-    assert cluster["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
+    worker = cluster["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]["resources"]
+    assert worker["limits"]["nvidia.com/gpu"] and worker["limits"]["cpu"] == worker["requests"]["cpu"]
     if kind == "rayjobs":
         assert "--out s3://" in manifest["spec"]["entrypoint"]
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -43,7 +45,8 @@ def test_several_labels_a_node_are_one_regression_each():
 def test_rows_that_stream_past_give_the_same_optimum():
     x, y = problem(3000, 10)
     sample = probe.Problem(x[:300].clone(), y[:300])
-    streamed = sample.on_all(lambda: zip(x.split(700), y.split(700), strict=True), len(x), 0.001)
+    chunks = list(zip(sample.centred(x.clone()).split(700), y.split(700), strict=True))
+    streamed = sample.on_all(lambda: chunks, len(x), next(sample.probes([0.001])))
     (whole,) = probe.Problem(x.clone(), y).probes([0.001])
     assert streamed.converged
     close(streamed.logits(x).softmax(1), whole.logits(x).softmax(1), 1e-2)
@@ -51,12 +54,17 @@ def test_rows_that_stream_past_give_the_same_optimum():
 
 @pytest.mark.parametrize("several", [False, True])
 def test_a_large_problem_ends_at_the_same_optimum_even_for_a_class_that_its_sample_misses(several):
-    x, y = problem(probe.MANY_ROWS, 280)
-    y[1:200:8], x[1:200:8, 0] = 1, 9
+    count = 2 * probe.MANY_ROWS
+    x, y = problem(count, 70)
+    y[-1] = 1
+    x[-1, 0] = 9
     y = torch.nn.functional.one_hot(y).bool() if several else y
-    fitted = probe.Problem(x.clone(), y).best(lambda each: -abs(each.penalty - 0.1), 0)
-    (exact,) = probe.Problem(x.double(), y).probes([0.1])
-    assert fitted.converged and fitted.penalty == 0.1
+    graph = SimpleNamespace(truth=lambda nodes: y.numpy()[nodes], shape=SimpleNamespace(classes=6))
+    graph.manifest = {"notes": {}}
+    split = Split("public", np.arange(count), np.arange(500), np.arange(500))
+    fitted = Classification(graph, [split], 2, x.device)._fit(lambda nodes: x[nodes], split, unit=True)[0]
+    (exact,) = probe.Problem(x.double(), y).probes([fitted.penalty])
+    assert fitted.converged and fitted.classes.tolist() == [0, 1, 2, 5]
     assert (fitted.logits(x).softmax(1) - exact.logits(x).softmax(1)).abs().max() < 0.01
 
 

@@ -5,6 +5,7 @@ from torch.nn.functional import normalize
 
 from scalegcl.inference import controls, spectral
 from scalegcl.inference.tiles import Layout
+from scalegcl.machine.device import CPU
 from scalegcl.runs.trainers import new_encoder
 from tests.inference.test_embedding import engine_for
 from tests.support import close, dense, normalised, scaled, small_graph, store, workspace
@@ -67,3 +68,20 @@ def test_subspace_iteration_finds_the_leading_eigenvectors(layout, weighted):
 def test_subspace_iteration_on_a_card(card):
     space = workspace(communities())
     assert_leading(space, engine_for(space, Layout(50, 8, "gpu"), card))
+
+
+@pytest.mark.parametrize("control", [controls.features, controls.propagated, controls.stack])
+@pytest.mark.parametrize("every", [2, 17], ids=["many", "few"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_scored_rows_alone_are_those_of_the_whole_matrix(card, monkeypatch, control, every, weighted):
+    monkeypatch.setattr("scalegcl.inference.panels.PICKED_AT_ONCE", 3)
+    monkeypatch.setattr(controls, "SAMPLED_NODES", 4)
+    space = workspace(small_graph(nodes=120, edges=400, weighted=weighted))
+    nodes = np.arange(119, 0, -every)[::-1].copy()
+    whole = candidates(control, space, LAYOUTS[0])
+    for device, streamed in (CPU, 0), (card, 0), (card, 200):
+        engine = engine_for(space, Layout(50, 4, "host", streamed_edges=streamed), device)
+        picked = control(engine, new_encoder(space).scaling, space.graph, nodes)
+        for (choice, rows), (picked_choice, vectors) in zip(whole, picked, strict=True):
+            assert choice == picked_choice
+            close(vectors.take(nodes), rows[nodes], 1e-4)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
+from scalegcl.methods.contrast import contrastive_loss
 from scalegcl.sources import prepare
 from tests.methods.test_grade import dense_loss
 from tests.support import RESOURCES, close, small_graph, store, trainer_for
@@ -64,3 +65,14 @@ def test_the_groups_differ_and_the_loss_falls_well_below_ln_2(full_batch):
         trainer.advance()
     trainer.read_losses()
     assert sum(trainer.losses[-10:]) / 10 < 0.7 * math.log(2)
+
+
+def test_the_contrast_of_a_large_batch_is_the_mean_over_its_groups():
+    batch = trainer_for(small_graph()).loader.batch(0)
+    a, b = (normalize(torch.randn(40, 5, generator=torch.Generator().manual_seed(seed))) for seed in (1, 2))
+    rows = a.requires_grad_(), b.requires_grad_()
+    groups = slice(0, 13), slice(13, 26), slice(26, 40)
+    expected = sum(dense_loss(a[group].double(), b[group].double(), 0.3) * len(a[group]) for group in groups) / 40
+    actual = contrastive_loss(batch, a, b, 0.3, group_size=16)
+    close(actual, expected)
+    close(torch.stack(torch.autograd.grad(actual, rows)), torch.stack(torch.autograd.grad(expected, rows)), 1e-4)

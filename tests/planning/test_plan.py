@@ -158,3 +158,14 @@ def test_the_disk_check_counts_what_was_left_and_passes_over_a_file_that_has_jus
     disk.check_disk([disk.Cost("embed", Usage(disk=1000), 0, Location(tmp_path), "")])
     with pytest.raises(scalegcl.InputError, match="disk in"):
         disk.check_disk([disk.Cost("embed", Usage(disk=2000), 0, Location(tmp_path), "")])
+
+
+def test_the_plan_counts_what_a_run_adds_to_the_cache(cli, tmp_path, monkeypatch):
+    graph = small_graph(nodes=9000, edges=40_000, labelled=True)
+    monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "cache"))
+    stages = json.loads(cli("plan", graph.folder, "--json").out)["stages"]
+    cli("run", graph.folder, "--out", tmp_path / "run", "--set", "train.max_steps=1")
+    spectra = [file.stat().st_size for file in tmp_path.glob("cache/spectra/*/vectors.npy")]
+    cached = sum(file.stat().st_size for file in tmp_path.glob("cache/**/*.npy"))
+    assert stages["evaluate"]["disk"] >= stages["evaluate"]["cache"] > max(spectra)
+    assert cached < sum(stage["cache"] for stage in stages.values())

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 from tests.pretend.marks import Block, is_pinned, on_card, pinned, spoil, tensors
 from tests.pretend.memory import Memory
+from tests.pretend.streams import Stream, is_over, merge
 
 # Operations whose result, or its shape, the host must wait for.
 WAITING = {
@@ -52,8 +53,11 @@ class Card(TorchDispatchMode):
         self.memory, self.graphs, self.capturing = Memory(total, shrink), weakref.WeakSet(), None
         self.launches, self.replays, self.pinned_bytes = [], 0, 0
         self.waits, self.moved = Counter(), Counter()
+        self.moved_beside_kernels = 0
         self.last_on_card = False
-        self.queued = self.finished = 0  # asynchronous copies
+        self.stream = self.computing = Stream(self)
+        self.streams = {self.stream}
+        self.finished = {}  # by stream, the operations that the host has waited for
 
     @classmethod
     def _should_skip_dynamo(cls):
@@ -73,7 +77,7 @@ class Card(TorchDispatchMode):
         if self.capturing:
             raise RuntimeError(f"CUDA error: operation not permitted when stream is capturing ({reason})")
         self.waits[reason] += 1
-        self.finished = self.queued if until is None else max(self.finished, until)
+        merge(self.finished, self.stream.known if until is None else until)
 
     def transfer(self, host, direction, non_blocking):
         """`host` is the end of the copy that is off the card."""
@@ -82,11 +86,11 @@ class Card(TorchDispatchMode):
         if self.capturing or not quick:
             self.wait(f"a copy {direction}")
         else:
-            self.queued += 1
-            host.untyped_storage().busy_until = self.queued
+            self.stream.run([host.untyped_storage()])
+            self.moved_beside_kernels += host.nbytes * (self.stream is not self.computing)
 
     def check_idle(self, given):
-        if any(is_pinned(each) and each.untyped_storage().busy_until > self.finished for each in given):
+        if any(is_pinned(each) and not is_over(each.untyped_storage(), self.finished) for each in given):
             raise RuntimeError("The host uses pinned memory that the card may still be copying")
 
     def launch(self, name, work, arguments, options, results, size=None):
@@ -140,9 +144,12 @@ class Card(TorchDispatchMode):
         ):
             target, source, non_blocking = (*arguments, False)[:3]
             self.transfer(*((source, "to the card") if on_card(target) else (target, "to the host")), non_blocking)
+            self.stream.run([each.untyped_storage() for each in given if on_card(each)])
             return operation(*arguments, **options)
 
         self._check_devices(operation, name, arguments, given)
+        if name == "copy_":  # Only copies share memory with the other streams.
+            self.stream.run([each.untyped_storage() for each in given if on_card(each)])
         if name in WAITING or (operation is torch.ops.aten.repeat_interleave.Tensor and not options.get("output_size")):
             self.wait(name)
         if self.capturing and operation._schema.is_mutable:

@@ -48,11 +48,11 @@ def on_card(tensor):
 
 
 def is_pinned(tensor):
-    return tensor.layout == torch.strided and hasattr(tensor.untyped_storage(), "busy_until")
+    return tensor.layout == torch.strided and hasattr(tensor.untyped_storage(), "is_page_locked")
 
 
 def pinned(tensor):
-    tensor.untyped_storage().busy_until = 0
+    tensor.untyped_storage().is_page_locked = True
     return tensor
 
 

@@ -1,7 +1,7 @@
 """Putting the card into this process, and taking it out again."""
 
 import gc
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -12,6 +12,7 @@ import torch._dynamo  # It lists torch's functions when it is imported, and must
 from tests.pretend.graphs import Graph
 from tests.pretend.launches import launcher
 from tests.pretend.marks import on_card, thread, unmasked
+from tests.pretend.streams import Event, Stream, on_stream
 
 CUDA, PLAIN = torch.device("cuda", 0), torch._C.TensorBase
 
@@ -74,17 +75,6 @@ def _tensor_methods(card):
     }
 
 
-class _Event:
-    def __init__(self, card):
-        self.card, self.position = card, 0
-
-    def record(self, stream=None):
-        self.position = self.card.queued
-
-    def synchronize(self):
-        self.card.wait("an event", self.position)
-
-
 def _cuda_functions(card):
     memory, (major, minor) = card.memory, card.capability
     properties = SimpleNamespace(name="Pretend card", total_memory=card.total, major=major, minor=minor)
@@ -93,8 +83,11 @@ def _cuda_functions(card):
         assert isinstance(fraction, float) and 0 <= fraction <= 1
         memory.limit = fraction * card.total
 
+    def synchronize(device=None):
+        card.wait("synchronize", {stream: stream.known.get(stream, 0) for stream in card.streams})
+
     return {
-        **dict.fromkeys(("init", "_lazy_init", "set_device", "current_stream"), lambda *_: None),
+        **dict.fromkeys(("init", "_lazy_init", "set_device"), lambda *_: None),
         "is_available": lambda: True,
         "device_count": lambda: 1,
         "current_device": lambda: 0,
@@ -111,9 +104,11 @@ def _cuda_functions(card):
         "reset_peak_memory_stats": lambda _=0: memory.reset_peaks(),
         "get_per_process_memory_fraction": lambda _=0: memory.limit / card.total,
         "set_per_process_memory_fraction": limit,
-        "synchronize": lambda _=0: card.wait("synchronize"),
-        "stream": nullcontext,
-        "Event": partial(_Event, card),
+        "synchronize": synchronize,
+        "current_stream": lambda _=0: card.stream,
+        "stream": partial(on_stream, card),
+        "Stream": partial(Stream, card),
+        "Event": partial(Event, card),
         "is_current_stream_capturing": lambda: card.capturing is not None,
         "CUDAGraph": partial(Graph, card),
         "graph": lambda graph, pool=None, capture_error_mode="global": graph.capturing(pool),

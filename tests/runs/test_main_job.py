@@ -3,12 +3,19 @@ import json
 import sys
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 
 import scalegcl
+from scalegcl import config
+from scalegcl.cli import printing
 from scalegcl.evaluation import probe
+from scalegcl.evaluation.tasks import Task
+from scalegcl.machine.team import Team
 from scalegcl.model.model_file import Model
+from scalegcl.runs import pipeline
+from scalegcl.runs.job import Destination, RunJob
 from scalegcl.storage.location import Location
 from tests.support import close, dense, dense_encode, normalised, random_edges, scaled, small_graph, write_ogb
 
@@ -63,7 +70,33 @@ def test_test_labels_choose_nothing(tmp_path):
     true, flipped = results
     assert (true["valid"], true["probe"]) == (flipped["valid"], flipped["probe"])
     assert true["test"]["accuracy"] == pytest.approx(1 - flipped["test"]["accuracy"])
-    assert "ogb.nodeproppred" in sys.modules and sys.modules["outdated"] is None
+
+
+def test_accuracy_is_what_ogbs_evaluator_gives(monkeypatch):
+    monkeypatch.setitem(sys.modules, "outdated", None)  # or importing ogb would start an online version check
+    evaluator = pytest.importorskip("ogb.nodeproppred").Evaluator("ogbn-arxiv")
+    truth = np.random.default_rng(0).integers(5, size=200)
+    logits = torch.randn(200, 5, generator=torch.Generator().manual_seed(0))
+    task = Task.of(truth, 5, official=True)
+    theirs = evaluator.eval({"y_true": truth[:, None], "y_pred": logits.argmax(1, keepdim=True).numpy()})
+    assert task.scores(task.answers(truth, logits))["accuracy"] == theirs["acc"]
+
+
+def test_a_jobs_export_takes_its_format_from_its_ending_and_is_named_in_the_summary(tmp_path, capsys):
+    overrides = config.merge({"train.epochs": 1, "encoder.width": 8, "evaluate.controls": False})
+    job = RunJob(str(tmp_path / "run"), "demo@0.05", None, overrides, export=Destination(str(tmp_path / "x.parquet")))
+    printing.outcome(job, dict(pipeline.execute(job, Team())), as_json=False)
+    assert pq.read_table(tmp_path / "x.parquet").num_rows == 250
+    assert str(tmp_path / "x.parquet") in capsys.readouterr().out
+
+
+def test_a_very_large_graph_leaves_out_the_costly_baselines_and_says_so(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("scalegcl.planning.baselines.VERY_LARGE_NODES", 100)
+    printed = cli("run", "demo@0.1", "--out", tmp_path, "--epochs", 1, "--set", "output.spectral=0")
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert metrics["left_out"] == ["spectral"] and metrics["controls"]["spectral"] is None
+    assert metrics["controls"]["untrained"] and not metrics["warnings"]
+    assert "spectral vectors" in printed.out.partition("Left out")[2]
 
 
 AWKWARD = {

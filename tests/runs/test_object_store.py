@@ -9,7 +9,7 @@ import pytest
 import scalegcl
 from scalegcl.machine.team import Team
 from scalegcl.runs.sharing import exclusive
-from scalegcl.storage import lease
+from scalegcl.storage import lease, uploads
 from scalegcl.storage.location import Location
 from tests.faulty_proxy import faulty_proxy
 from tests.processes import free_port, wait_for
@@ -125,3 +125,33 @@ def test_a_folder_that_was_made_in_the_console_is_empty(cli, bucket):
     cli("train", f"{bucket}/made-graph", *SMALL[:4], "--epochs", 1, "--out", f"{bucket}/made-run")
     cli("embed", f"{bucket}/made-run", "--out", f"{bucket}/made.parquet")
     assert scalegcl.load_embeddings(f"{bucket}/made.parquet").vectors.shape == (100, 16)
+
+
+@pytest.mark.parametrize("examples_up_to", [0, 2**29], ids=["large", "small"])
+def test_scoring_reads_no_export_back(cli, tmp_path, bucket, proxy, monkeypatch, examples_up_to):
+    monkeypatch.setattr("scalegcl.report.figures.EXAMPLES_UP_TO_VALUES", examples_up_to)
+    reads = []
+    proxy.fails = lambda method, path: reads.append(path) if method == "GET" else None
+    job = "run", "synthetic:papers100M@0.00005", *SMALL, "--set", "train.max_steps=1", "--out"
+    remote = json.loads(cli(*job, f"{bucket}/kept-{examples_up_to}").out)
+    assert reads and not [path for path in reads if path.endswith("embeddings.npy")]
+
+    Location(f"{bucket}/kept-{examples_up_to}/metrics.json").remove()
+    later = json.loads(cli("evaluate", f"{bucket}/kept-{examples_up_to}", "--json").out)
+    assert remote["test"] and remote["test"] == later["test"] == json.loads(cli(*job, tmp_path).out)["test"]
+
+
+def test_a_large_file_goes_up_and_comes_down_in_several_streams(tmp_path, bucket, proxy):
+    content = np.random.default_rng(0).bytes(2 * uploads.PART_BYTES + 5)
+    (tmp_path / "up").write_bytes(content)
+    all_three = threading.Barrier(3, timeout=60)
+
+    def wait_for_the_others(method, path):
+        if method == "GET" or "partNumber" in path:
+            all_three.wait()
+
+    Location(bucket).exists()
+    proxy.fails = wait_for_the_others
+    Location(tmp_path / "up").copy_to(Location(f"{bucket}/large"))
+    Location(f"{bucket}/large").copy_to(Location(tmp_path / "down"))
+    assert not all_three.broken and (tmp_path / "down").read_bytes() == content

@@ -14,8 +14,9 @@ from scalegcl.machine.team import Team
 from scalegcl.methods.registry import METHODS, TRAINED
 from scalegcl.runs import pipeline
 from scalegcl.runs.job import Destination, RunJob
+from scalegcl.runs.trainers import new_encoder, new_trainer
 from tests.processes import in_team
-from tests.support import CONTRAST, close, small_graph, trainer_for
+from tests.support import CONTRAST, close, small_graph, trainer_for, workspace
 
 # 41 nodes in batches of 8 leave a last batch of one seed for three workers.
 SETTINGS = {
@@ -23,12 +24,13 @@ SETTINGS = {
     "sampler": {"batch_size": 8, "num_neighbors": 3, "full_batch": False},
     "train.epochs": 2,
 }
+GROUPED = config.merge(CONTRAST, {"ggd.contrast_group": 4})  # Each group has seeds of two workers.
 CASES = [(method, full_batch) for method in TRAINED for full_batch in (False, True)]
 
 
 def gradients(graph, team, method, full_batch):
     """At a whole batch and at the short one, early and late in training, all from the initial weights."""
-    settings = SETTINGS | {"method": method, "sampler.full_batch": full_batch} | (CONTRAST if method == "ggd" else {})
+    settings = SETTINGS | {"method": method, "sampler.full_batch": full_batch} | (GROUPED if method == "ggd" else {})
     trainer, steps = trainer_for(graph, settings, team=team), []
     for step in (0, 5, 6, 11):
         trainer.method.before_step(step)
@@ -114,3 +116,20 @@ def test_three_workers_export_what_one_does_from_the_same_model(three_workers, c
         assert shared.ids.tolist() == alone.ids.tolist()
         close(shared.vectors, alone.vectors, 2e-3 if name == "shards" else 1e-5)
         cli("verify", path)
+
+
+def gradient_of_a_large_batch(team, graph, file):
+    settings = config.resolve({"sampler.batch_size": 8192, "encoder.width": 32}, graph.shape)
+    assert config.options_of(settings).contrast
+    space = replace(workspace(graph, team=team), settings=settings)
+    trainer = new_trainer(space, new_encoder(space))
+    gradient = team.add_up(trainer.gradients.flat(trainer.loader.batch(0)))
+    if team.leads:
+        torch.save(gradient, file)
+
+
+def test_two_workers_give_one_workers_gradients_at_a_batch_of_8192(tmp_path):
+    graph = small_graph(nodes=9000, edges=30_000)
+    in_team(2, gradient_of_a_large_batch, graph, tmp_path / "two")
+    gradient_of_a_large_batch(Team(), graph, tmp_path / "one")
+    close(torch.load(tmp_path / "two"), torch.load(tmp_path / "one"), 1e-4)

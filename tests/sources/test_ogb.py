@@ -107,3 +107,14 @@ def test_bad_archives_are_named(cli, tmp_path):
     assert "data.npz (node_feat), row 12, column 1" in cli(*arguments, status=2).err
     truncate(write_papers(tmp_path) / "raw/data.npz")
     assert "data.npz (edge_index), row 1: the file is truncated" in cli(*arguments, status=2).err
+
+
+def test_a_changed_byte_and_a_huge_id_in_an_archive_are_found(cli, tmp_path):
+    arguments = "prepare", "ogbn-papers100M", "--data-root", tmp_path, "--out", tmp_path / "out"
+    write_papers(tmp_path, edges=np.vstack([EDGES, [2**32 + 1, 2]]))
+    assert f"row 91: node id {2**32 + 1} is out of range" in cli(*arguments, status=2).err
+    archive = write_papers(tmp_path) / "raw/data.npz"
+    content = bytearray(archive.read_bytes())
+    content[content.index(b"node_feat.npy") + 400] ^= 1
+    archive.write_bytes(content)
+    assert "truncated or damaged" in cli(*arguments, status=2).err

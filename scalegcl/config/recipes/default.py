@@ -78,8 +78,7 @@ def _exported_columns(tree: Tree) -> int:
 
 def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: float, exported: int) -> dict[str, Any]:
     asked = settings.model_dump(exclude_unset=True).get("ggd", {})
-    affordable = settings.batch_size(shape.nodes) <= LARGEST_BATCH and not settings.sampler.full_batch
-    if not asked.get("contrast", affordable):
+    if not asked.get("contrast", not settings.sampler.full_batch):
         return {}
     # On a small graph each node is a seed so often that the encoder would learn its walks by heart.
     if not asked.get("walk", shape.nodes >= WALK_FROM_NODES or structural):
@@ -160,7 +159,7 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
     if settings.method not in WITH_PARTS:
         return recipe
     given = asked.get("train", {}).keys()
-    if is_long := "epochs" not in given and settings.steps_per_epoch(shape.nodes) > USUAL_STEPS:
+    if "epochs" not in given and settings.steps_per_epoch(shape.nodes) > USUAL_STEPS:
         recipe["train"] = {"max_steps": MOST_STEPS, "least_gain": 0 if "max_steps" in given else LEAST_GAIN}
     if shape.nodes >= HALF_TILES_FROM_NODES and settings.encoder.scaling == "auto":  # Other values may be too large.
         recipe["embed.half_tiles"] = True
@@ -173,9 +172,12 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
     if settings.is_untrained:
         return recipe
     recipe["ggd.logit"] = "mean" if settings.encoder.layer_norm else "sum"
+    if not settings.sampler.full_batch:  # A larger batch then trains the same objective, at a linear cost.
+        recipe["ggd.contrast_group"] = LARGEST_BATCH
     structural = bool(shape.spectral or (graph and graph.has_noise))
     exported = _exported_columns(merge(settings.model_dump(), recipe, asked))
-    recipe |= _contrast(settings, shape, structural, USUAL_STEPS if is_long else math.inf, exported)
+    rate_steps = math.inf if "epochs" in given else USUAL_STEPS
+    recipe |= _contrast(settings, shape, structural, rate_steps, exported)
     if not shape.projected:
         return recipe
     return merge({"ggd.feature_drop": 0.4}, recipe, _when_projected(settings, shape, recipe.get("embed.own_length", 0)))

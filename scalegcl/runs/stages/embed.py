@@ -7,12 +7,16 @@ from typing import Any
 from scalegcl.base.settings import Settings
 from scalegcl.base.strict import heed
 from scalegcl.exports.content import Content
+from scalegcl.exports.kept import KeptRows
 from scalegcl.exports.npy import id_warnings, write_npy
+from scalegcl.graph.store import Graph
 from scalegcl.model.basis import FEW_ANCHORS
 from scalegcl.model.model_file import Model
+from scalegcl.planning import cache
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.stored import export_bytes
+from scalegcl.report.figures import has_examples, needed_nodes
 from scalegcl.runs.folder import RunFolder
 from scalegcl.runs.spectra import in_basis, usage_for
 from scalegcl.runs.stages.base import Sizes, Stage
@@ -74,7 +78,19 @@ class Embed(Stage):
     def cost(self, sizes: Sizes) -> Cost:
         plan = plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.team.size)
         written = export_bytes(sizes.shape, sizes.settings)
-        return Cost(self.name, plan.with_export(written) | usage_for(sizes), written, self.folder.root, MORE_DISK)
+        usage = plan.with_export(written) | usage_for(sizes)
+        cached = cache.for_embedding(sizes.shape, sizes.settings, sizes.resources, self._kept_rows(sizes))
+        return Cost(self.name, usage, written, self.folder.root, MORE_DISK, cached)
+
+    def _kept_rows(self, sizes: Sizes) -> int:
+        shape = sizes.shape
+        needs_all = has_examples(shape.nodes, sizes.settings.encoder.width) or shape.labelled == shape.nodes
+        if not needs_all:
+            return shape.labelled
+        return shape.nodes if self.folder.root.remote else 0
+
+    def rows_to_keep(self, graph: Graph, width: int) -> KeptRows:
+        return KeptRows(needed_nodes(graph, width), graph.num_nodes, self.export.vectors)
 
     def run(self, space: Workspace) -> None:
         started, settings = time.monotonic(), space.settings.embed
@@ -88,7 +104,8 @@ class Embed(Stage):
             )
             content.record["warnings"] += space.team.lead(lambda: id_warnings(content))
             space.team.lead(lambda: heed(content.record["warnings"]))
-            write_npy(content, self.export, space.team)
+            space.kept[key] = self.rows_to_keep(space.graph, embedding.width)
+            write_npy(content, self.export, space.team, space.kept[key])
         space.team.lead(lambda: self.folder.add_seconds(self.name, time.monotonic() - started))
 
     def result(self) -> Mapping[str, Any]:

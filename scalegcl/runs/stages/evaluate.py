@@ -6,17 +6,18 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import torch
 
 from scalegcl import config
 from scalegcl.base.errors import Damaged, InputError
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage
-from scalegcl.exports.neighbors import examples
+from scalegcl.exports.kept import KeptRows
 from scalegcl.model import model_file
+from scalegcl.planning import cache
+from scalegcl.planning.baselines import too_costly
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference, plan_probe
-from scalegcl.report.figures import loss_curve, map_points
+from scalegcl.report.figures import examples, loss_curve, map_points
 from scalegcl.report.page import Evaluated, write_report
 from scalegcl.report.summary import CONTROLS
 from scalegcl.report.verdict import model_warnings
@@ -27,7 +28,7 @@ from scalegcl.runs.stages.embed import MORE_DISK, Embed
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
 from scalegcl.storage.checksums import content_of
-from scalegcl.storage.exports import manifest_at, read_rows
+from scalegcl.storage.exports import finished_manifest
 from scalegcl.storage.formats import Content, Foreign, Format, digest
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import FIGURES, METRICS, Figures, Metrics, RunManifest, Scores
@@ -64,27 +65,32 @@ class Evaluate(Stage):
     def cost(self, sizes: Sizes) -> Cost:
         inference = plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.team.size)
         usage = plan_probe(sizes.shape, sizes.settings, sizes.resources, inference.held)
-        if sizes.settings.evaluate.controls and usage != Usage():
+        scores_links = sizes.settings.evaluate.enabled and sizes.settings.train.holdout
+        if scores_links or (sizes.settings.evaluate.controls and usage != Usage()):
             usage |= inference.usage
-        return Cost(self.name, usage, 0, self.folder.root, MORE_DISK)
-
-    def _rows(self, nodes: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(read_rows(Embed(self.folder).export.vectors, nodes))
+        cached = cache.for_scoring(sizes.shape, sizes.settings, sizes.resources)
+        return Cost(self.name, usage, 0, self.folder.root, MORE_DISK, cached)
 
     def run(self, space: Workspace) -> None:
-        started, settings, trained = time.monotonic(), space.settings, Train(self.folder)
+        started = time.monotonic()
+        settings = space.settings
+        trained = Train(self.folder)
+        embed = Embed(self.folder)
+        exported = space.team.lead(lambda: finished_manifest(embed.export.vectors))
+        rows = space.kept.pop(exported["key"], None) or embed.rows_to_keep(space.graph, exported["width"])
         warnings: list[str] = []
         scores = Scores(split=None, probe=None, valid=None, test=None, fairness=None, link_prediction=None)
         scores |= {"controls": dict.fromkeys(CONTROLS), "table": None, "verdict": None}
         if settings.evaluate.enabled and space.graph.labels is not None:
-            scores |= score_classification(space, trained, self._rows, warnings)
+            scores |= score_classification(space, trained, rows, warnings)
         if settings.evaluate.enabled and (settings.train.holdout or settings.evaluate.test_edges):
             scores["link_prediction"] = score_links(space, trained, warnings)
-        space.team.lead(lambda: self._write(space, scores, warnings, time.monotonic() - started))
+        space.team.lead(lambda: self._write(space, rows, scores, warnings, time.monotonic() - started))
 
-    def _write(self, space: Workspace, scores: Scores, warnings: list[str], seconds: float) -> None:
+    def _write(self, space: Workspace, rows: KeptRows, scores: Scores, warnings: list[str], seconds: float) -> None:
         graph, settings = space.graph, space.settings
-        manifest, exported = self.folder.add_seconds(self.name, seconds), manifest_at(Embed(self.folder).export.vectors)
+        manifest = self.folder.add_seconds(self.name, seconds)
+        exported = finished_manifest(rows.export)
         assert manifest["model"] is not None
         steps = manifest["model"]["steps"]
         if str(steps) != (asked := Train(self.folder).key(manifest, settings)):
@@ -108,8 +114,10 @@ class Evaluate(Stage):
             + model_warnings(manifest["model"]),
             **scores,
         }
-        figures = Figures(loss=loss_curve(losses), map=map_points(self._rows, graph))
-        figures["neighbours"] = examples(Embed(self.folder).export.vectors, graph, space.resources.memory)
+        if settings.evaluate.controls and (metrics["test"] or metrics["link_prediction"]):
+            metrics["left_out"] = too_costly(graph.shape, settings)
+        figures = Figures(loss=loss_curve(losses), map=map_points(rows, graph))
+        figures["neighbours"] = examples(rows, graph, exported["width"])
         with rewriting(self.folder.root, self.figures, self.metrics):
             FIGURES.write(self.figures, figures)
             write_report([self.evaluated(metrics)], self.report, ours=True)

@@ -24,7 +24,7 @@ from scalegcl.runs.stages.base import Sizes
 from scalegcl.runs.stages.embed import Embed, embedding_key, provenance
 from scalegcl.runs.stages.train import Train
 from scalegcl.runs.workspace import Workspace
-from scalegcl.storage.exports import NpyFiles, key_at, manifest_at, manifest_file
+from scalegcl.storage.exports import NpyFiles, finished_manifest, key_at, manifest_at, manifest_file
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import PARTIAL, Location
 
@@ -47,11 +47,11 @@ class Export:
 
     def __init__(self, run: RunFolder, destination: Destination) -> None:
         self.folder, self.destination, self.out = run, destination, Location(destination.out)
-        self.target = self.out.resolved() if destination.format == "parquet" else NpyFiles.at(self.out).vectors
+        self.target = self.out.resolved() if destination.is_parquet else NpyFiles.at(self.out).vectors
         self.work = self.target.parent / f"._{self.target.name}{PARTIAL}"
 
     def check(self) -> None:
-        if self.destination.format == "parquet":
+        if self.destination.is_parquet:
             parquet.check_target(self.target)
         elif self._overlaps_the_runs_own():
             raise InputError(f"{self.out} is where the run keeps its own embeddings. Choose another --out.")
@@ -121,14 +121,14 @@ class Export:
                 content = Content(embedding, graph, settings.embed.precision, record, nodes)
                 if self.destination.changed_since:
                     content = self._changed(content, self.destination.changed_since)
-                if self.destination.format == "npy":
+                if not self.destination.is_parquet:
                     record["warnings"] += team.lead(lambda: npy.id_warnings(content))
                 team.lead(lambda: heed(record["warnings"]))
-                if self.destination.format == "parquet":
+                if self.destination.is_parquet:
                     parquet.write_parquet(content, self.target, self.work, team)
                 else:
                     npy.write_npy(content, NpyFiles.at(self.out), team)
         team.lead(self.work.remove)
 
     def result(self) -> Mapping[str, Any]:
-        return manifest_at(self.target)
+        return finished_manifest(self.target)

@@ -41,7 +41,9 @@ class Prepare:
 
     def cost(self, shape: Shape, host: Host, folder: Location) -> Cost:
         advice = "set SCALEGCL_CACHE, or prepare --out, to a larger disk"
-        return Cost(self.name, plan_prepare(shape, host), store_bytes(shape), folder, advice)
+        is_a_copy = isinstance(self.found, Location)
+        usage = Usage(disk=store_bytes(shape)) if is_a_copy else plan_prepare(shape, host)
+        return Cost(self.name, usage, store_bytes(shape), folder, advice)
 
     def download_costs(self) -> list[Cost]:
         """An archive stays until it has been unpacked."""

@@ -11,6 +11,7 @@ from scalegcl.base.settings import Settings
 from scalegcl.base.strict import heed
 from scalegcl.model import model_file
 from scalegcl.model.model_file import MODEL_FILE, Model
+from scalegcl.planning import cache
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.training import plan_training
@@ -94,7 +95,8 @@ class Train(Stage):
             usage |= (
                 held + plan_inference(sizes.shape, sizes.settings, rest, sizes.team.size, plan.graph == "gpu").usage
             )
-        return Cost(self.name, usage, 0, self.folder.root, "choose another --out")
+        cached = cache.for_training(sizes.shape, sizes.settings, sizes.resources, plan.spilled)
+        return Cost(self.name, usage, 0, self.folder.root, "choose another --out", cached)
 
     def _started(self, space: Workspace, judge: Judge | None) -> tuple[Workspace, Model, Trainer]:
         """The untrained model, which the run keeps, and a trainer at its first step."""
