@@ -1,5 +1,6 @@
 """Node classification: the probe's scores on a split, or on the folds of a cross-validation."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,17 +11,25 @@ import torch
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import quiet, track
 from scalegcl.evaluation.fairness import fairness
-from scalegcl.evaluation.probe import CHUNK_ROWS, MANY_ROWS, Probe, Problem
+from scalegcl.evaluation.probe import CHUNK_ROWS, FINE, MANY_ROWS, PENALTIES, Mapper, Probe, Problem, threads_by_chunk
 from scalegcl.evaluation.tasks import Answers, Task, precision_recall
 from scalegcl.graph.splits import Split
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Rows
+from scalegcl.machine.allocator import reusing_memory
 from scalegcl.machine.device import HOST
 
 VALUES_AT_ONCE = 2**23
 LARGE, WORTHWHILE = 2**19, 0.001  # training values; a gain in the score
 QUICK_NODES = MANY_ROWS
+ROUGH_PENALTIES = (1.0,)
 MOST_SAMPLED = 2**15
+
+
+def _union(*sets: np.ndarray) -> np.ndarray:
+    """np.unique hashes, which takes ten times as long."""
+    members = np.sort(np.concatenate(sets))
+    return members[np.diff(members, prepend=-1) > 0]
 
 
 def _sample(nodes: np.ndarray, count: int) -> np.ndarray:
@@ -31,7 +40,7 @@ def _sample_with_every_class(truth: np.ndarray) -> np.ndarray:
     """The positions of the training nodes on which a penalty is chosen."""
     count = min(max(MANY_ROWS, len(truth) // 8), MOST_SAMPLED)
     firsts = truth.argmax(0) if truth.ndim > 1 else np.unique(truth, return_index=True)[1]
-    return np.union1d(_sample(np.arange(len(truth)), count), firsts)
+    return _union(_sample(np.arange(len(truth)), count), firsts)
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,7 @@ class Classification:
 
     @cached_property
     def task(self) -> Task:
-        seen = np.unique(np.concatenate([nodes for fold in self.folds for nodes in (fold.train, fold.valid)]))
+        seen = _union(*(nodes for fold in self.folds for nodes in (fold.train, fold.valid)))
         return Task.of(self.graph.truth(seen), self.graph.shape.classes, "ogb" in self.graph.manifest["notes"])
 
     @cached_property
@@ -55,30 +64,31 @@ class Classification:
     def nodes(self) -> np.ndarray:
         """All the nodes whose rows it asks for."""
         fold = self.folds[0]
-        return np.unique(np.concatenate([fold.train, fold.valid, fold.test]))
+        return _union(fold.train, fold.valid, fold.test)
 
     def _answers(self, probe: Probe, nodes: np.ndarray, rows: torch.Tensor) -> Answers:
         return self.task.answers(self.graph.truth(nodes), probe.of_all(rows, self.graph.shape.classes))
 
-    def _fit(self, rows: Rows, fold: Split, unit: bool) -> tuple[Probe, Answers]:
+    def _fit(self, rows: Rows, fold: Split, unit: bool, each: Mapper = map) -> tuple[Probe, Answers]:
         """A probe, and its answers for the validation nodes, which choose its penalty."""
         truth = self.graph.truth(fold.train)
         sampled = _sample_with_every_class(truth)
-        problem = Problem(rows(fold.train[sampled]).to(self.device), torch.tensor(truth[sampled]), unit)
+        problem = Problem(rows(fold.train[sampled]).to(self.device), torch.tensor(truth[sampled]), unit, each)
         choosing = _sample(fold.valid, QUICK_NODES) if len(sampled) >= MANY_ROWS else fold.valid
         valid = rows(choosing)
 
         def score(probe: Probe) -> float:
             return self.task.measure(self.task.tuned_by, self._answers(probe, choosing, valid)) or 0
 
-        probe = problem.best(score, WORTHWHILE if problem.x.numel() > LARGE else -1)
+        least_gain = WORTHWHILE if problem.x.numel() > LARGE else -1
+        probe = problem.best(score, least_gain, ROUGH_PENALTIES if self.is_rough else PENALTIES)
         if self.is_rough or len(sampled) < MANY_ROWS:
             return probe, self._answers(probe, choosing, valid)
         train = problem.centred(rows(fold.train).to(self.device))
         size = CHUNK_ROWS if self.device == HOST else len(train) // 8 + 1
         chunks = list(zip(train.split(size), torch.tensor(truth).to(self.device).split(size), strict=True))
         with quiet():
-            probe = problem.on_all(lambda: chunks, len(train), probe)
+            probe = problem.on_all(lambda: chunks, len(train), probe, FINE)
         return probe, self._answers(probe, fold.valid, rows(fold.valid))
 
     def quick(self) -> "Classification | None":
@@ -93,10 +103,15 @@ class Classification:
 
     def __call__(self, rows: Rows, to_beat: float = -1, unit: bool = True) -> dict[str, Any]:
         """The test nodes are scored only if the validation nodes' score is above `to_beat`."""
+        has_chunks = self.device == HOST and len(self.folds[0].train) >= MANY_ROWS
+        with reusing_memory(), threads_by_chunk() if has_chunks else nullcontext(map) as each:
+            return self._scores(rows, to_beat, unit, each)
+
+    def _scores(self, rows: Rows, to_beat: float, unit: bool, each: Mapper) -> dict[str, Any]:
         fits = []
         with track("Fitting the probe", len(self.folds), "splits") as meter:
             for fold in self.folds:
-                fits.append(self._fit(rows, fold, unit))
+                fits.append(self._fit(rows, fold, unit, each))
                 meter.advance()
         scores: dict[str, Any] = {"valid": self.task.scores(Answers.joined([answers for _, answers in fits]))}
         if (scores["valid"][self.task.score] or 0) <= to_beat:

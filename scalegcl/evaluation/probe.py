@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,12 +19,21 @@ PENALTIES = (10.0, 1.0, 0.1, 0.01, 0.001)  # Each fit starts from the one before
 DOUBLE_UP_TO = 2**22  # values; small problems are often separable, and need the digits
 MANY_ROWS = 2**13  # From so many on, the penalty is chosen on a sample.
 ROUGH = 3e-4  # the share of the loss that a fit may leave, if it is only compared with others
-FINE = 3e-5
+FINE = 2e-4  # if it is scored
+FINEST = 1e-5  # if it is kept
 ROUGH_BLOCK_COLUMNS = 65
 CHUNK_ROWS = 2**11  # A pass reads a chunk twice, the second time from the CPU's cache.
 UNSEEN = -1e30  # the logit of a class that no training row had
 
+Mapper = Callable[..., Iterator[Any]]  # `map`, or a pool's
 Chunks = Callable[[], Iterable[tuple[Tensor, Tensor]]]  # rows, with their labels
+
+
+def _unit(rows: Tensor) -> Tensor:
+    """`unit_rows`, in one pass where no length is so extreme as to need its care."""
+    lengths = rows.norm(dim=1, keepdim=True)
+    are_ordinary = ((lengths > 1e-15) & lengths.isfinite()).all()
+    return rows / lengths if are_ordinary else unit_rows(rows)
 
 
 @dataclass(frozen=True)
@@ -36,37 +48,57 @@ class Probe:
 
     def logits(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.weight)
-        return (unit_rows(rows) if self.unit else rows) @ self.weight + self.bias
+        return _product(_unit(rows) if self.unit else rows, self.weight) + self.bias
 
     def of_all(self, rows: Tensor, classes: int) -> Tensor:
         """A logit for every class, on the host."""
         logits = torch.full((len(rows), classes), UNSEEN)
-        logits[:, self.classes.cpu()] = torch.cat([self.logits(part).float().cpu() for part in rows.split(2**14)])
+        logits[:, self.classes.cpu()] = torch.cat([self.logits(part).float().cpu() for part in rows.split(CHUNK_ROWS)])
         return logits
 
 
 def _principal_axes(x: Tensor) -> Tensor:
     """An orthonormal basis of the rows' span, in which the columns are uncorrelated. The penalty is blind to it."""
     if len(x) >= x.shape[1]:
-        x = x[:: max(len(x) // (32 * x.shape[1]), 1)]  # Any rotation would give the same optimum, only more slowly.
-        return torch.linalg.eigh((x.T @ x).double()).eigenvectors.to(x.dtype)
+        # A sample will do: any rotation gives the same optimum, only more slowly.
+        x = x[:: max(len(x) // (32 * x.shape[1]), 1)].contiguous()
+        return torch.linalg.eigh(_product(x.T, x).double()).eigenvectors.to(x.dtype)
     x, dtype = x.double(), x.dtype
     variances, vectors = torch.linalg.eigh(x @ x.T)
     kept = variances > 1e-10 * variances[-1].clamp(min=1e-20)
     return (x.T @ (vectors[:, kept] / variances[kept].sqrt())).to(dtype)
 
 
-def _pass(chunks: Iterable[tuple[Tensor, Tensor]], weight: Tensor, bias: Tensor | int) -> tuple[Tensor, Tensor, Tensor]:
+def _pass(
+    chunks: Iterable[tuple[Tensor, Tensor]], weight: Tensor, bias: Tensor | int, each: Mapper
+) -> tuple[Tensor, Tensor, Tensor]:
     """The summed cross-entropy, with its gradients for the weight and the bias."""
+
+    def of_chunk(chunk: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        rows, y = chunk
+        loss, errors = newton.loss_and_errors(_product(rows, weight).add_(bias), y)
+        return loss, _product(errors.T, rows), errors.sum(0)
+
     loss = weight.new_zeros((), dtype=torch.float64)
     for_weight = torch.zeros_like(weight)
     for_bias = torch.zeros_like(weight[0])
-    for rows, y in chunks:
-        part, errors = newton.loss_and_errors(_product(rows, weight).add_(bias), y)
-        loss += part
-        for_weight += _product(errors.T, rows).T
-        for_bias += errors.sum(0)
+    for part in each(of_chunk, chunks):
+        loss += part[0]
+        for_weight += part[1].T
+        for_bias += part[2]
     return loss, for_weight, for_bias
+
+
+@contextmanager
+def threads_by_chunk() -> Iterator[Mapper]:
+    """Give each of torch's threads whole chunks, whose operations are too small to share among them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            yield pool.map
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -76,11 +108,12 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 class Problem:
     """Training rows, which it overwrites, centred, rescaled and rotated. `y` is as `newton` takes it."""
 
-    def __init__(self, train: Tensor, y: Tensor, unit: bool = True) -> None:
+    def __init__(self, train: Tensor, y: Tensor, unit: bool = True, each: Mapper = map) -> None:
+        self.each = each
         is_small = train.numel() <= DOUBLE_UP_TO and len(train) < MANY_ROWS
         x = train.double() if is_small else train
         for rows in x.split(2**14) if unit else ():
-            rows.copy_(unit_rows(rows))
+            rows.copy_(_unit(rows))
         self.centre, self.unit, self.several = x.mean(0), unit, y.ndim > 1
         spread = (x.sub_(self.centre).norm(dim=1).square().mean().sqrt()).clamp(min=1e-6)
         self.axes = _principal_axes(x) / spread
@@ -117,19 +150,20 @@ class Problem:
         ridge = newton.ridge_for(w, penalty)
 
         def objective(w: Tensor) -> tuple[float, Tensor]:
-            loss, gradient = _pass(zip(self.x.split(CHUNK_ROWS), self.y.split(CHUNK_ROWS), strict=True), w, 0)[:2]
+            chunks = zip(self.x.split(CHUNK_ROWS), self.y.split(CHUNK_ROWS), strict=True)
+            loss, gradient, _ = _pass(chunks, w, 0, self.each)
             return float(loss + (ridge * w * w).sum() / 2), gradient + ridge * w
 
         return lbfgs.minimise(objective, w, self._preconditioner(w, penalty, 1, ROUGH_BLOCK_COLUMNS), ROUGH)
 
-    def best(self, score: Callable[[Probe], float], least_gain: float) -> Probe:
+    def best(self, score: Callable[[Probe], float], least_gain: float, penalties: Iterable[float] = PENALTIES) -> Probe:
         """The probe with the best score. With many rows, it is only a rough fit, for `on_all` to finish.
 
         Weaker penalties take ever longer, so the search ends at the first that gains less than `least_gain`.
         """
         w = self._start()
         highest = -math.inf
-        for penalty in PENALTIES:
+        for penalty in penalties:
             if len(self.x) >= MANY_ROWS:
                 w, converged = self._roughly(w, penalty)
             else:
@@ -147,10 +181,10 @@ class Problem:
     def centred(self, rows: Tensor) -> Tensor:
         """Overwrite more training rows with what `on_all` takes."""
         for part in rows.split(CHUNK_ROWS):
-            torch.sub(unit_rows(part) if self.unit else part, self.centre, out=part)
+            torch.sub(_unit(part) if self.unit else part, self.centre, out=part)
         return rows
 
-    def on_all(self, chunks: Chunks, count: int, start: Probe) -> Probe:
+    def on_all(self, chunks: Chunks, count: int, start: Probe, tolerance: float = FINEST) -> Probe:
         """The optimum for `count` centred rows that stream past, of which ours are a sample with every class in it.
 
         A step takes its gradient from all the rows, and its curvature from the sample.
@@ -161,11 +195,11 @@ class Problem:
 
             def objective(w: Tensor) -> tuple[float, Tensor]:
                 numbered = ((rows.to(w), self._numbered(y)) for rows, y in chunks())
-                loss, for_weight, for_bias = _pass(numbered, self.axes @ w[:-1], w[-1])
+                loss, for_weight, for_bias = _pass(numbered, self.axes @ w[:-1], w[-1], self.each)
                 gradient = torch.cat([self.axes.T @ for_weight, for_bias[None]])
                 meter.advance()
                 return float(loss + (ridge * w * w).sum() / 2), gradient + ridge * w
 
             precondition = self._preconditioner(w, start.penalty, len(self.x) / count, newton.BLOCK_COLUMNS)
-            w, converged = lbfgs.minimise(objective, w, precondition, FINE)
+            w, converged = lbfgs.minimise(objective, w, precondition, tolerance)
         return self._probe(w, start.penalty, converged)

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 
 from scalegcl.inference.tiles import Span
+from scalegcl.kernels import cpu
+from scalegcl.kernels.mapped import as_tensor
+from scalegcl.machine.device import HOST
 from scalegcl.storage import spill
 from scalegcl.storage.exports import blocks_of, finished_manifest, open_array
 from scalegcl.storage.location import Location
@@ -51,5 +54,7 @@ class KeptRows:
     def __call__(self, nodes: np.ndarray) -> Tensor:
         if self._values is None:
             self._values = self._opened()
-        rows = self._values[spill.places_among(self.nodes, nodes)]
-        return torch.from_numpy(np.asarray(rows)).float()
+        values = as_tensor(self._values)
+        places = torch.from_numpy(spill.places_among(self.nodes, nodes))
+        out = cpu.empty((len(nodes), values.shape[1]), values.dtype, HOST)
+        return torch.index_select(values, 0, places, out=out).float()

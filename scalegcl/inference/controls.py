@@ -1,7 +1,8 @@
 """Embeddings that need no training. Where there is a choice, each function yields the candidates in turn."""
 
 import copy
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -20,7 +21,8 @@ from scalegcl.model.sides import principal_axes, some_nodes
 DEPTHS, MEANS, RANKS = (1, 2, 4, 8, 16), (2, 4, 8, 16, 32), (32, 64, 128, 256)
 STACKED_COLUMNS, SAMPLED_NODES = 128, 2**12
 
-Scored = np.ndarray | None  # the only nodes whose rows will be asked for, or None for all
+# The only nodes whose rows a probe will ask for, which scales them itself. With None, all rows come at length 1.
+Scored = np.ndarray | None
 # With all rows, one is usable only until the next is asked for.
 Candidates = Generator[tuple[dict[str, int], Embedding], None, None]
 
@@ -30,7 +32,7 @@ def _scaled(engine: Engine, scaling: Scaling, graph: Graph) -> Tiles:
 
 
 def features(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) -> Candidates:
-    yield {}, Embedding.of(engine, _scaled(engine, scaling, graph), normalised=True)
+    yield {}, Embedding.of(engine, _scaled(engine, scaling, graph), normalised=nodes is None)
 
 
 def _after_hops(
@@ -40,7 +42,7 @@ def _after_hops(
     nodes: Scored,
     means: Topology | None = None,
     keep: bool = False,
-) -> Iterator[Tiles]:
+) -> Generator[Tiles, None, None]:
     """The matrix after each number of hops. Unless `keep`, the next one uses up a whole one."""
     if nodes is not None:
         yield from engine.picked_hops(matrix, depths, nodes, f"Up to depth {depths[-1]}", means)
@@ -50,13 +52,16 @@ def _after_hops(
         yield matrix
 
 
-def _by_depth(engine: Engine, depths: tuple[int, ...], matrices: Iterator[Tiles]) -> Candidates:
-    for depth, matrix in zip(depths, matrices, strict=True):
-        yield {"depth": depth}, Embedding.of(engine, matrix, normalised=True)
+def _by_depth(
+    engine: Engine, depths: tuple[int, ...], matrices: Generator[Tiles, None, None], nodes: Scored
+) -> Candidates:
+    with closing(matrices):
+        for depth, matrix in zip(depths, matrices, strict=True):
+            yield {"depth": depth}, Embedding.of(engine, matrix, normalised=nodes is None)
 
 
 def propagated(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) -> Candidates:
-    return _by_depth(engine, DEPTHS, _after_hops(engine, _scaled(engine, scaling, graph), DEPTHS, nodes))
+    return _by_depth(engine, DEPTHS, _after_hops(engine, _scaled(engine, scaling, graph), DEPTHS, nodes), nodes)
 
 
 def _principal_axes(scaling: Scaling, graph: Graph) -> Tensor:
@@ -93,7 +98,7 @@ def stack(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) 
         gain[start:stop] = 1 / size if size > 1e-5 else 0
     centre = device.put(centre)
     gain = device.put(gain)
-    yield {}, Embedding(engine, parts, width, lambda *rows: torch.cat(rows, 1).sub_(centre).mul_(gain), True)
+    yield {}, Embedding(engine, parts, width, lambda *rows: torch.cat(rows, 1).sub_(centre).mul_(gain), nodes is None)
 
 
 def spectral_width(nodes: int) -> int:
@@ -104,7 +109,7 @@ def spectral(engine: Engine, vectors: np.ndarray, nodes: Scored = None) -> Candi
     """The leading eigenvectors as unit rows, averaged over each node and its neighbours a number of times."""
     rows = engine.map(unit_rows, [ComputedTiles.of(vectors, engine.device)], vectors.shape[1], None, "Unit rows")
     means = engine.adjacency.normalised("looped mean")
-    return _by_depth(engine, MEANS, _after_hops(engine, rows, MEANS, nodes, means))
+    return _by_depth(engine, MEANS, _after_hops(engine, rows, MEANS, nodes, means), nodes)
 
 
 def singular(engine: Engine, graph: Graph, vectors: np.ndarray, values: np.ndarray, damping: float) -> Candidates:

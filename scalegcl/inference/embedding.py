@@ -12,6 +12,8 @@ from scalegcl.inference.engine import Engine
 from scalegcl.inference.powers import Power
 from scalegcl.inference.tiled import TiledPass
 from scalegcl.inference.tiles import Span, Tiles, new_tile
+from scalegcl.kernels import cpu
+from scalegcl.machine.device import HOST
 from scalegcl.model.encoder import Alone, Encoder
 
 COLLAPSED_BELOW = 2e-3  # the mean squared distance of unit rows from their centre
@@ -62,7 +64,10 @@ class Embedding:
 
     def take(self, nodes: np.ndarray) -> Tensor:
         """The rows of these nodes, which are in ascending order. Every worker must ask, and every one gets them all."""
-        out, team = torch.zeros(len(nodes), self.width), self.engine.team
+        team = self.engine.team
+        out = cpu.empty((len(nodes), self.width), torch.float32, HOST)
+        if team.size > 1:
+            out.zero_()
         for block in self.engine.blocks_of(team.rank):
             low, high = np.searchsorted(nodes, block)
             if low < high:

@@ -35,9 +35,9 @@ from scalegcl.inference.tiles import (
     new_tile,
     remove_tiles,
 )
-from scalegcl.kernels.ops import empty
+from scalegcl.kernels import ops
 from scalegcl.kernels.topology import PLAIN_HOP, Affine, Hop, Topology
-from scalegcl.machine.allocator import release_memory, trimming
+from scalegcl.machine.allocator import trim, trimming
 from scalegcl.machine.device import HOST, Device
 from scalegcl.machine.team import Team
 from scalegcl.storage.location import Location
@@ -186,7 +186,7 @@ class Engine:
         if not self._workspace:
             self.device.release()
             whole = (self.num_nodes * self.layout.columns,)
-            self._workspace = [empty(whole, self._scale, self.layout.dtype) for _ in range(2)]
+            self._workspace = [ops.empty(whole, self._scale, self.layout.dtype) for _ in range(2)]
         return self._workspace
 
     def rest(self) -> None:
@@ -220,7 +220,7 @@ class Engine:
     def _loaded(self, hopper: Hopper, matrix: Tiles, panel: Span, last_use: bool) -> tuple[Tensor, Tensor]:
         """One whole panel of the matrix, and room for its next hop."""
         if self._is_large(matrix) and panel == self.team.share(self.panels(matrix.width))[0]:
-            release_memory()  # What the dense pass has freed would otherwise count against the panels.
+            trim()  # What the dense pass has freed would otherwise count against the panels.
         width = panel[1] - panel[0]
         x, spare = (buffer[: self.num_nodes * width].view(-1, width) for buffer in self._buffers())
         hopper.load(x, self._trimming(self._panel(matrix, panel, last_use), matrix))
@@ -228,25 +228,34 @@ class Engine:
 
     def picked_hops(
         self, matrix: Tiles, depths: Sequence[int], nodes: np.ndarray, label: str, means: Topology | None = None
-    ) -> list[PickedTiles]:
-        """These nodes' rows of Âⁿ M, for each n in `depths`. A panel is loaded once, and no whole matrix is written."""
+    ) -> Iterator[PickedTiles]:
+        """These nodes' rows of Âⁿ M, for each n in `depths`. A panel is loaded once, and no whole matrix is written.
+
+        On a single worker, the last panel goes only as deep as is asked for.
+        """
         matrix = self._regrouped(matrix, by_panel=True, keep=True)
         hopper = self._hopper(matrix, means)
-        panels = self.panels(matrix.width)
+        panels = self.team.share(self.panels(matrix.width))
         results = [PickedTiles(matrix.width, matrix.scale, nodes) for _ in depths]
-        with self.team.together(), self._counting_hops(label, len(self.team.share(panels)) * depths[-1]) as done:
-            for panel in self.team.share(panels):
+        with self.team.together(), self._counting_hops(label, len(panels) * depths[-1]) as done:
+            for panel in panels:
                 x, spare = self._loaded(hopper, matrix, panel, last_use=False)
                 picked = hopper.picked_rows(x, spare, depths, torch.from_numpy(nodes), done)
                 for result, rows in zip(results, picked, strict=True):
                     result.keep(panel, rows)
+                    if self.team.size == 1 and panel == panels[-1]:
+                        yield result
         if self.team.size > 1:
-            for result, panel in product(results, panels):
-                rows = torch.zeros(len(nodes), panel[1] - panel[0], dtype=self.layout.dtype)
-                if panel in self.team.share(panels):
-                    rows.copy_(result.panels[panel])
-                result.keep(panel, self.team.add_up(rows))
-        return results
+            yield from map(self._with_all_panels, results)
+
+    def _with_all_panels(self, picked: PickedTiles) -> PickedTiles:
+        """Give every worker the panels that the others have made."""
+        for panel in self.panels(picked.width):
+            rows = torch.zeros(len(picked.nodes), panel[1] - panel[0], dtype=self.layout.dtype)
+            if panel in picked.panels:
+                rows.copy_(picked.panels[panel])
+            picked.keep(panel, self.team.add_up(rows))
+        return picked
 
     def hops(
         self,
@@ -360,7 +369,7 @@ class Engine:
             total = torch.zeros(matrix.width, matrix.width, dtype=torch.float64, device=self.device.place)
             with self.team.together():
                 for rows in (rows for block in self.blocks_of(self.team.rank) for rows in self.pieces(matrix, block)):
-                    total += rows.T @ rows
+                    total += ops.product(rows.T, rows)
             return self.device.put(self.team.add_up(total), HOST)
 
         return self.settled(compute)

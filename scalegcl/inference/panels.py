@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu_
 
@@ -10,7 +9,7 @@ from scalegcl.graph.order import Renumbered
 from scalegcl.inference.tiles import Span, new_tile
 from scalegcl.kernels import cpu
 from scalegcl.kernels.topology import PLAIN_HOP, Activation, Hop, Topology
-from scalegcl.machine.device import Device
+from scalegcl.machine.device import HOST, Device
 
 PICKED_AT_ONCE = 2**14
 FEW_ROWS = 0.1  # of the nodes. For more, listing their edges takes as long as a whole hop.
@@ -75,9 +74,9 @@ class Hopper:
         """These nodes' rows of the panel, or of its next hop, on the host."""
         if self.ordered:
             nodes = self.ordered.places[nodes].long()
-        out = torch.empty(len(nodes), x.shape[1], dtype=x.dtype)
+        out = cpu.empty((len(nodes), x.shape[1]), x.dtype, HOST)
         for target, some in zip(out.split(PICKED_AT_ONCE), nodes.split(PICKED_AT_ONCE), strict=True):
-            rows = self._rows_after_hop(x, some) if after_hop else x[self.device.put(some)]
+            rows = self._rows_after_hop(x, some) if after_hop else x.index_select(0, self.device.put(some))
             self.device.copy(target, rows)
         self.device.settle()
         return out

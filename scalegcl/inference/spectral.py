@@ -16,6 +16,7 @@ from scalegcl.graph.hashes import node_hashes, noise
 from scalegcl.graph.store import Graph
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Span, Tiles
+from scalegcl.kernels import ops
 from scalegcl.kernels.topology import Hop
 
 # A hop adds its input times a shift s, which removes the eigenvalue -s. Spread out, they damp all those below 0.
@@ -64,9 +65,8 @@ def top_vectors(engine: Engine, graph: Graph, count: int, damping: float | None 
                 x = engine.hops(x, [Hop(own=shift) for shift in shifts], "Hops", means=means)
                 mixing = _whitening(gram := engine.gram(x) / engine.num_nodes)
                 mixing = mixing @ (axes := _sorted_axes(gram)) if number == len(ROUNDS) else mixing * SIZE
-                x = engine.map(
-                    partial(torch.matmul, other=engine.device.put(mixing.float())), [x], count, scale, "Axes"
-                )
+                mix = partial(ops.product, b=engine.device.put(mixing.float()))
+                x = engine.map(mix, [x], count, scale, "Axes")
             meter.advance()
     growth = (axes * (gram @ axes)).sum(0).clamp(min=0).sqrt() / SIZE
     return Spectrum(x, (growth ** (1 / LAST_HOPS) - SHIFT).float())

@@ -134,7 +134,8 @@ class PickedTiles(Tiles):
         return self.some(rows, columns, torch.arange(rows[1] - rows[0]))
 
     def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
-        return self.panels[columns][places_among(self.nodes, only.numpy() + rows[0])]
+        places = places_among(self.nodes, only.numpy() + rows[0])
+        return self.panels[columns].index_select(0, torch.from_numpy(places))
 
 
 class MemoryTiles(Tiles):

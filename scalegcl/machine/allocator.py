@@ -33,7 +33,7 @@ def reusing_memory() -> Iterator[None]:
 def release_memory() -> None:
     """Return freed memory to the system, so that one stage's does not count against the next one's budget."""
     gc.collect()
-    _trim()
+    trim()
 
 
 def trimming(items: Iterable[Item]) -> Iterator[Item]:
@@ -41,9 +41,10 @@ def trimming(items: Iterable[Item]) -> Iterator[Item]:
     for number, item in enumerate(items, 1):
         yield item
         if number % 8 == 0:
-            _trim()
+            trim()
 
 
-def _trim() -> None:
+def trim() -> None:
+    """Return the heap's free pages to the system."""
     if _GLIBC:
         ctypes.CDLL(None).malloc_trim(0)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from scalegcl.base.errors import Damaged, InputError
-from scalegcl.base.progress import say
+from scalegcl.base.progress import quiet, say
 from scalegcl.base.sizes import Usage
 from scalegcl.evaluation import classification, fairness, intervals, links, newton, probe, tasks
 from scalegcl.graph import splits
@@ -83,14 +83,16 @@ def _best(candidates: Candidates, scorer: Scorer) -> dict[str, Any]:
 
 
 def _best_by_sample(candidates: Candidates, quick: Callable[[Embedding], float]) -> Candidates:
-    """The one candidate that a cheap score prefers. They must all be usable at once."""
-    scored = []
-    for candidate in candidates:
-        value = candidate[1].engine.team.collect(quick(candidate[1]))[0]
-        scored.append((value, candidate))
-        if value < max(value for value, _ in scored) * (1 - GIVE_UP_BEHIND):
-            break
-    yield max(scored, key=lambda pair: pair[0])[1]
+    """The last candidate before a cheap score falls. Each must stay usable while the next is made."""
+    highest = -1.0
+    with closing(candidates), quiet():
+        for choice, vectors in candidates:
+            value = vectors.engine.team.collect(quick(vectors))[0]
+            if value < highest:
+                break
+            best = choice, vectors
+            highest = value
+    yield best
 
 
 def _scored(space: Workspace, make: Callable[[Engine], Candidates], scorer: Scorer, name: str) -> dict[str, Any]:

@@ -84,4 +84,4 @@ def test_the_scored_rows_alone_are_those_of_the_whole_matrix(card, monkeypatch, 
         picked = control(engine, new_encoder(space).scaling, space.graph, nodes)
         for (choice, rows), (picked_choice, vectors) in zip(whole, picked, strict=True):
             assert choice == picked_choice
-            close(vectors.take(nodes), rows[nodes], 1e-4)
+            close(normalize(vectors.take(nodes)), rows[nodes], 1e-4)
