@@ -79,7 +79,7 @@ def main() -> None:
     def seconds_for(steps: int) -> float:
         batches = LOADERS[options.loader](indptr, indices, x, options.fan_outs, options.batch_size)
         model = Model([x.shape[1], *options.widths])
-        optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
+        optimizer = torch.optim.Adam(model.parameters(), 1e-4)
         started = time.perf_counter()
         for _ in range(steps):
             blocks, rows = next(batches)

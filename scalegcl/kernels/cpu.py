@@ -16,6 +16,7 @@ from scalegcl.storage.uncached import whole_pages
 _ABSENT = np.empty(0, np.float32)
 _SPREAD_TASKS = 64  # Fixed, so that the order of the partial sums does not depend on the threads.
 ROUND = 128
+PIECE_ROWS = 4096
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -132,6 +133,19 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b. The round shapes are those that recur: whole batches and pieces, and not samples."""
     is_round = all(size >= ROUND and size % ROUND == 0 for size in (*a.shape, b.shape[1]))
     return recurring_product(a, b) if is_round else a @ b
+
+
+def sample_product(a: Tensor, b: Tensor) -> Tensor:
+    """a @ b, where a sample's rows are a's rows or its columns. They are cut into pieces whose shapes recur."""
+    if len(a) > a.shape[1]:
+        out = empty((len(a), b.shape[1]), a.dtype, a.device)
+        for target, rows in zip(out.split(PIECE_ROWS), a.split(PIECE_ROWS), strict=True):
+            target.copy_(product(rows, b))
+        return out
+    out = a.new_zeros(len(a), b.shape[1])
+    for columns, rows in zip(a.split(PIECE_ROWS, 1), b.split(PIECE_ROWS), strict=True):
+        out += product(columns, rows)
+    return out
 
 
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:

@@ -157,6 +157,9 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
+sample_product = product
+
+
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
     h, bias = h.addmm_(x, matrix.to(h.dtype)), bias.to(h.dtype)
     return h.add_(bias) if mass is None else h.addr_(mass.to(h.dtype), bias)

@@ -1,5 +1,6 @@
 """The kernels as differentiable operations."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ def empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b, in a's precision."""
-    return _Product.apply(a, b.to(a.dtype))
+    return _Product.apply(a, b.to(a.dtype), kernels.backend(a).product)
 
 
 def block_sum(x: Tensor, block: Block) -> Tensor:
@@ -38,7 +39,8 @@ def layer_sum(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Blo
     """
     if fused:
         return _FusedLayerSum.apply(x, matrix, bias, slope, block)
-    return _BlockSum.apply(x @ matrix.to(x.dtype), bias, slope, block, True)
+    transformed = _Product.apply(x, matrix.to(x.dtype), kernels.backend(x).sample_product)
+    return _BlockSum.apply(transformed, bias, slope, block, True)
 
 
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
@@ -51,14 +53,17 @@ def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None = None) -> Te
 
 class _Product(Function):
     @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+    def forward(ctx: Any, a: Tensor, b: Tensor, times: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         ctx.save_for_backward(a, b)
-        return kernels.backend(a).product(a, b)
+        ctx.times = times
+        return times(a, b)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        (a, b), (for_a, for_b), times = ctx.saved_tensors, ctx.needs_input_grad, kernels.backend(grad).product
-        return times(grad, b.T) if for_a else None, times(a.T, grad) if for_b else None
+        a, b = ctx.saved_tensors
+        for_a = ctx.times(grad, b.T) if ctx.needs_input_grad[0] else None
+        for_b = ctx.times(a.T, grad) if ctx.needs_input_grad[1] else None
+        return for_a, for_b, None
 
 
 class _BlockSum(Function):

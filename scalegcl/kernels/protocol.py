@@ -39,6 +39,8 @@ class Kernels(Protocol):
 
     def product(self, a: Tensor, b: Tensor) -> Tensor: ...
 
+    def sample_product(self, a: Tensor, b: Tensor) -> Tensor: ...
+
     def add_affine(self, h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
         """h + x @ matrix + bias, with gradients. Row i gets the bias mass[i] times. It may overwrite h."""
 

@@ -137,6 +137,13 @@ def test_a_product_and_its_gradients_equal_torchs(shape):
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
+def test_a_samples_product_in_pieces_equals_torchs():
+    rows = torch.randn(2 * cpu.PIECE_ROWS + 77, 128)
+    matrix = torch.randn(128, 256)
+    close(cpu.sample_product(rows, matrix), rows.double() @ matrix.double())
+    close(cpu.sample_product(rows.T, rows), rows.double().T @ rows.double())
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 @pytest.mark.parametrize("width", [32, 64, 160])
 @pytest.mark.parametrize("weighting", ["mean", "looped mean"])
