@@ -43,7 +43,7 @@ $(PYG_ENV)/bin/python:
 	micromamba create --yes --quiet --no-pyc --prefix $(abspath $(PYG_ENV)) --channel conda-forge \
 		python=3.11 pip pyg-lib pytorch_sparse pytorch_geometric "pytorch=*=cpu*"
 
-# conda-forge builds pyg-lib for torch 2.7, which pip would replace. Only a card needs a newer one.
+# conda-forge builds pyg-lib for torch 2.7, which pip would replace. Only a GPU needs a newer one.
 ALL_BUT_TORCH = import tomllib; needs = tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies']; \
 	print(*(each for each in needs if not each.startswith('torch>')))
 

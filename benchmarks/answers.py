@@ -14,12 +14,12 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import scalegcl
 from scalegcl import api, config
+from scalegcl.answers.neighbors import predict
 from scalegcl.base.sizes import human
 from scalegcl.cli.printing import table
 from scalegcl.machine.allocator import release_memory
-from scalegcl.runs.answers import predict
-from scalegcl.runs.folder import RunFolder
-from scalegcl.runs.job import EmbedJob
+from scalegcl.pipeline.folder import RunFolder
+from scalegcl.pipeline.job import EmbedJob
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location
 

@@ -1,4 +1,4 @@
-"""The default recipe beside the controls, on graphs that it is given as if we had never seen them."""
+"""The default recipe beside the baselines, on graphs that it is given as if we had never seen them."""
 
 import argparse
 import statistics
@@ -8,9 +8,9 @@ from common import save
 
 from scalegcl import api, config
 from scalegcl.cli.printing import table
-from scalegcl.report.summary import CONTROLS, spread_text
-from scalegcl.runs import comparison
-from scalegcl.runs.job import RunJob
+from scalegcl.commands import compare as comparison
+from scalegcl.pipeline.job import RunJob
+from scalegcl.report.summary import BASELINES, spread_text
 
 
 def main() -> None:
@@ -29,12 +29,12 @@ def main() -> None:
         folder, root = options.out.absolute() / Path(source).name, api.absolute_root(options.data_root)
         job = RunJob(str(folder), api.absolute(source), root, overrides)
         trained, *controls = results[source] = comparison.compare(job, ["ggd"], options.seeds, api.perform)["rows"]
-        # The control that is best on the test nodes, which is the harder rival.
+        # The baseline that is best on the test nodes, which is the harder rival.
         margins.append(100 * (trained["test_score"]["mean"] - max(row["test_score"]["mean"] for row in controls)))
         scores = [spread_text(row["test_score"]) for row in (trained, *controls)]
         lines.append([Path(source).name, *scores, f"{margins[-1]:+.2f}", f"{trained['train_seconds']['mean']:.0f}"])
-    table(["Test score %", "trained", *CONTROLS.values(), "margin", "train s"], lines)
-    print(f"Mean margin over the best control: {statistics.fmean(margins):+.2f}")
+    table(["Test score %", "trained", *BASELINES.values(), "margin", "train s"], lines)
+    print(f"Mean margin over the best baseline: {statistics.fmean(margins):+.2f}")
     save(options.out / "default-recipe.json", {"rows": results})
 
 

@@ -1,6 +1,6 @@
-"""Everything that needs a card, as named rows, most valuable first. It needs no network and installs nothing.
+"""Everything that needs a GPU, as named rows, most valuable first. It needs no network and installs nothing.
 
-The sizes suit an 80 GB card, 128 GB of RAM and 64 GB of disk. The call ends within --budget.
+The sizes suit an 80 GB GPU, 128 GB of RAM and 64 GB of disk. The call ends within --budget.
 A row is stopped after 5 minutes, and keeps the figures that it has by then. OUT gets log.txt, results.json and a file
 for each row. A later call with the same OUT goes on with the rows that have not passed.
 """
@@ -82,7 +82,7 @@ ROWS = {
 
 def rehearsed(program: str, arguments: list[str]) -> list[str]:
     source, *rest = arguments
-    rest += ["--own-hop-only"] if program == "speed" else []  # The pretend card has no sparse tensors.
+    rest += ["--own-hop-only"] if program == "speed" else []  # The pretend GPU has no sparse tensors.
     name = source.removeprefix("synthetic:").partition("@")[0]
     return [f"synthetic:{name}@{REHEARSED_GRAPHS[name]}", *rest, *(f"--set={each}" for each in REHEARSED_SETTINGS)]
 
@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="[default: all that have not passed, in order]")
     parser.add_argument("--out", type=Path, default=ROOT / "results/gpu")
     parser.add_argument("--wheels", type=Path, help="a folder with the wheels of packages that this Python lacks")
-    parser.add_argument("--pretend", action="store_true", help="rehearse on the pretend card, with tiny graphs")
+    parser.add_argument("--pretend", action="store_true", help="rehearse on the pretend GPU, with tiny graphs")
     parser.add_argument("--budget", type=int, default=BUDGET_SECONDS, help="seconds in all [default: %(default)s]")
     options = parser.parse_args()
     deadline = time.monotonic() + options.budget
@@ -157,9 +157,9 @@ def main() -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), f"{work}/site", os.getenv("PYTHONPATH")]))
         os.environ["PYTHONUNBUFFERED"] = "1"
         os.environ.setdefault("SCALEGCL_CACHE", f"{work}/cache")
-        # Without a card the tests would all skip, and that would look like success.
-        card = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
-        if not options.pretend and subprocess.run(card).returncode:
+        # Without a GPU the tests would all skip, and that would look like success.
+        gpu = [sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]
+        if not options.pretend and subprocess.run(gpu).returncode:
             sys.exit("torch sees no GPU. `scalegcl doctor` says why, and --pretend rehearses without one.")
 
         for name in names:
@@ -171,7 +171,7 @@ def main() -> None:
             for stream in (sys.stdout, log):
                 print(f"\n== {name}: {row.about}", file=stream, flush=True)
             if row.needs and (options.pretend or not find_spec(row.needs)):
-                status = f"skipped: needs {row.needs} and a real card"
+                status = f"skipped: needs {row.needs} and a real GPU"
             elif left < LEAST_SECONDS:
                 status = "skipped: the budget is spent"
             else:

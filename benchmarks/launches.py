@@ -1,6 +1,6 @@
-"""What can be judged without a card: a step's launches and bytes, and each kernel's registers and spills.
+"""What can be judged without a GPU: a step's launches and bytes, and each kernel's registers and spills.
 
-Steps are counted on the tests' pretend card. A launch is one of torch's operations or one of our kernels. Its bytes are
+Steps are counted on the tests' pretend GPU. A launch is one of torch's operations or one of our kernels. Its bytes are
 those of the tensors that it is given and returns, or of the rows that it looks up, so no cache is allowed for.
 """
 
@@ -17,20 +17,21 @@ from scalegcl.base import progress
 from scalegcl.base.sizes import human
 from scalegcl.cli.printing import table
 from scalegcl.machine.resources import Resources
-from scalegcl.machine.team import Team
-from scalegcl.runs.stages.train import Train
-from scalegcl.runs.trainers import new_encoder, new_trainer
-from scalegcl.runs.workspace import Workspace
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.modelling.trainers import new_encoder, new_trainer
+from scalegcl.modelling.workspace import Workspace
+from scalegcl.pipeline.stages.train import Train
 from scalegcl.sources import prepare, synthetic
-from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.cache import cache_root
+from scalegcl.storage.location import Location
 from scalegcl.training.replay import WARM_STEPS
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.kernels.test_compilation import ARCHITECTURES, compiled
-from tests.pretend import Card, inserted
+from tests.pretend import PretendGpu, inserted
 from tests.support import planned
 
-# On a card a step has fixed shapes, so a small graph's, with the large one's settings, is the large one's.
+# On a GPU a step has fixed shapes, so a small graph's, with the large one's settings, is the large one's.
 STEPS = {
     "papers100M, default": ("synthetic:papers100M@0.00006", {}),
     "papers100M, paper": ("synthetic:papers100M@0.00006", {"recipe": "paper"}),
@@ -43,22 +44,22 @@ STEPS = {
 
 
 def count(source: str, overrides: config.Tree, capability: tuple[int, int]) -> dict[str, Any]:
-    with inserted(Card(capability)) as card:
+    with inserted(PretendGpu(capability)) as gpu:
         resources = Resources.of(config.resources_of(overrides))
         graph = prepare.load(prepare.find(source), resources)
         settings = config.resolve(overrides, synthetic.shape_of(synthetic.parse(source.partition("@")[0])))
-        space = Workspace(graph, settings, resources, Team(), Location(cache_root() / "scratch"))
+        space = Workspace(graph, settings, resources, WorkerGroup(), Location(cache_root() / "scratch"))
         trainer = new_trainer(space, new_encoder(space))
         for _ in range(WARM_STEPS + 1):
-            card.launches.clear()
+            gpu.launches.clear()
             trainer.advance()
         return {
-            "launches": len(card.launches),
-            "from_the_host": sum(not launch.recorded for launch in card.launches),
-            "bytes": sum(launch.size for launch in card.launches),
-            "peak_bytes": card.memory.peak,
+            "launches": len(gpu.launches),
+            "from_the_host": sum(not launch.recorded for launch in gpu.launches),
+            "bytes": sum(launch.size for launch in gpu.launches),
+            "peak_bytes": gpu.memory.peak,
             "planned_bytes": planned(Train, graph.shape, settings, resources).gpu,
-            "by_name": dict(Counter(launch.name for launch in card.launches).most_common()),
+            "by_name": dict(Counter(launch.name for launch in gpu.launches).most_common()),
         }
 
 

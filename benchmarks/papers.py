@@ -14,11 +14,11 @@ from common import machine
 
 from scalegcl import api, config
 from scalegcl.base.errors import InputError
-from scalegcl.machine import cards
+from scalegcl.commands import compare as comparison
+from scalegcl.machine import gpus
 from scalegcl.methods.registry import method_class
-from scalegcl.report.summary import CONTROLS, spread_text
-from scalegcl.runs import comparison
-from scalegcl.runs.job import RunJob
+from scalegcl.pipeline.job import RunJob
+from scalegcl.report.summary import BASELINES, spread_text
 from scalegcl.storage.location import Location
 
 PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text())
@@ -113,9 +113,9 @@ def published(table: Table, row: str, graph: str, split: str, score: str) -> flo
     return dict(zip(paper["graphs"], paper.get(split, {}).get(score, {}).get(row, []), strict=False)).get(graph)
 
 
-def ours(file: Path, score: str, control: str | None) -> str:
+def ours(file: Path, score: str, baseline: str | None) -> str:
     cell = json.loads(file.read_text()) if file.exists() else {"rows": []}
-    for row in (row for row in cell["rows"] if row["control"] == control):
+    for row in (row for row in cell["rows"] if row["control"] == baseline):
         if score == "epoch_ms":
             return spread_text(row["train_seconds"], 1000 / max(cell["epochs"], 1), 0)
         return spread_text(row[score], 100, 2 if score == "bias" else 1) or "undefined"
@@ -130,13 +130,13 @@ def markdown(table: Table, graphs: list[str], out: Path) -> str:
         for graph, split, score in columns
     ]
     rows = [(name, variant, None) for name, variant in table.rows.items()]
-    rows += [(title, rows[0][1], control) for control, title in CONTROLS.items() if table.controls]
+    rows += [(title, rows[0][1], baseline) for baseline, title in BASELINES.items() if table.controls]
     lines = [["", *head], ["---"] * (len(head) + 1)]
-    for name, variant, control in rows:
+    for name, variant, baseline in rows:
         lines.append([name])
         for graph, split, score in columns:
             theirs = published(table, name, graph, split, score)
-            text = ours(cell_file(out, graph, variant, split), score, control)
+            text = ours(cell_file(out, graph, variant, split), score, baseline)
             lines[-1].append(text if theirs is None else f"{text} ({theirs:,})")
     return "\n".join([f"### {table.title}", "", *(f"| {' | '.join(line)} |" for line in lines), ""])
 
@@ -151,7 +151,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("results/papers"))
     options = parser.parse_args(arguments)
-    on_gpu = cards.choose(config.resources_of({"resources": {"device": options.device}})).is_card
+    on_gpu = gpus.choose(config.resources_of({"resources": {"device": options.device}})).is_gpu
     graphs = options.graphs.split(",") if options.graphs else CITATION + AMAZON if on_gpu else CITATION
     options.seeds = options.seeds or (10 if on_gpu else 3)
 

@@ -31,7 +31,7 @@ from scalegcl.graph.splits import folds_of
 from scalegcl.graph.store import Graph
 from scalegcl.machine.device import CPU
 from scalegcl.machine.host import Host
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.sources import prepare, synthetic
 from scalegcl.sources.tables.lookups import read_pairs
 
@@ -100,7 +100,7 @@ def score(graph: Graph, vectors: np.ndarray, data: Path) -> tuple[str, float]:
     def blocks(span: tuple[int, int]) -> Iterator[tuple[int, torch.Tensor]]:
         return ((span[0] + a, z[span[0] + a : span[0] + b]) for a, b in spans(span[1] - span[0], 2**14))
 
-    ranker = Ranker(z.__getitem__, z.__getitem__, blocks, Team(), CPU)
+    ranker = Ranker(z.__getitem__, z.__getitem__, blocks, WorkerGroup(), CPU)
     return "recall@20", LinkPrediction(graph, test[:0], test, 20, whole_test=True)(ranker)["test"]["recall"]
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 import tomli_w
 
 from scalegcl import api
-from scalegcl.runs.job import PrepareJob
+from scalegcl.pipeline.job import PrepareJob
 
 Toml = dict[str, object]
 

@@ -20,7 +20,7 @@ from scalegcl.base.progress import quiet
 from scalegcl.cli.printing import table
 from scalegcl.graph.store import Graph
 from scalegcl.machine.host import Host
-from scalegcl.runs.job import Destination, ExportJob, PrepareJob, RunJob
+from scalegcl.pipeline.job import Destination, ExportJob, PrepareJob, RunJob
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.spec import Tables
 

@@ -12,12 +12,12 @@ from scalegcl import api, config
 from scalegcl.base import progress
 from scalegcl.base.sizes import human
 from scalegcl.cli.printing import table
-from scalegcl.machine import cards
+from scalegcl.commands.plan import describe
+from scalegcl.machine import gpus
 from scalegcl.machine.allocator import release_memory
-from scalegcl.machine.team import Team
-from scalegcl.runs import pipeline
-from scalegcl.runs.job import EmbedJob, Job, PrepareJob, RunJob, TrainJob
-from scalegcl.runs.plan import describe
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.pipeline import execution
+from scalegcl.pipeline.job import EmbedJob, Job, PrepareJob, RunJob, TrainJob
 
 
 def jobs(source: str, root: str | None, graph: Path, run: Path, overrides: config.Tree) -> dict[str, Job]:
@@ -34,11 +34,11 @@ def measure(job: Job, folder: Path) -> dict[str, float]:
         return shutil.disk_usage(folder).used
 
     release_memory()
-    device = cards.choose(config.resources_of(job.overrides))
+    device = gpus.choose(config.resources_of(job.overrides))
     device.release()
     device.reset_peak()
     with PeakMemory() as memory, Peak(disk) as written:
-        seconds = timed(partial(pipeline.execute, job, Team()))
+        seconds = timed(partial(execution.execute, job, WorkerGroup()))
     return {"seconds": seconds, "ram": memory.peak, "gpu": device.peak() or 0, "disk": written.peak}
 
 
@@ -70,7 +70,7 @@ def main() -> None:
             for job in jobs(
                 "synthetic:papers100M@0.0002", None, Path(stores, "small"), Path(runs, "small"), small
             ).values():
-                pipeline.execute(job, Team())
+                execution.execute(job, WorkerGroup())
 
         wanted = jobs(options.source, options.data_root, Path(stores, "graph"), Path(runs, "run"), overrides)
         plan = describe(wanted["prepare"].source, wanted["prepare"].data_root, overrides, cached=False)

@@ -23,19 +23,20 @@ from generated import GeneratedGraph
 from scalegcl import config
 from scalegcl.base import progress
 from scalegcl.cli.printing import table
-from scalegcl.inference.embedding import embed
+from scalegcl.commands.compare import variants
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Topology
 from scalegcl.machine.allocator import release_memory, reusing_memory
 from scalegcl.machine.resources import Resources
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.modelling.trainers import new_encoder, new_trainer
+from scalegcl.modelling.workspace import Workspace
 from scalegcl.planning.stored import feature_bytes, graph_bytes
 from scalegcl.planning.training import plan_training
-from scalegcl.runs.comparison import variants
-from scalegcl.runs.trainers import new_encoder, new_trainer
-from scalegcl.runs.workspace import Workspace
 from scalegcl.sources import prepare
-from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.cache import cache_root
+from scalegcl.storage.location import Location
+from scalegcl.vectors.model import Model
 
 WARM_STEPS = 4
 BASELINES = {"library": baselines.Library, "stock": baselines.Stock, "stock-loader": baselines.StockWithLoader}
@@ -68,7 +69,7 @@ def workspaces(options: argparse.Namespace) -> dict[str, Workspace]:
     if options.generate and any(plan_training(graph.shape, own, resources).graph != "gpu" for own in settings.values()):
         graph.leave(resources.device)
     scratch = Location(cache_root() / "scratch")
-    return {method: Workspace(graph, own, resources, Team(), scratch) for method, own in settings.items()}
+    return {method: Workspace(graph, own, resources, WorkerGroup(), scratch) for method, own in settings.items()}
 
 
 def epoch(
@@ -102,7 +103,7 @@ def inference(space: Workspace) -> dict[str, Any]:
     device.release()
     device.reset_peak()
     with space.engine("benchmark") as engine:
-        seconds = timed(partial(embed, engine, encoder, space.graph.x, space.settings.embed))
+        seconds = timed(partial(Model(encoder, None).vectors, engine, space.graph, None, space.settings.embed))
     return {"seconds": seconds, "gpu_peak_bytes": device.peak(), "layout": str(engine.layout)}
 
 
@@ -124,7 +125,7 @@ def start_ours(space: Workspace) -> Callable[[], object]:
 def start_baseline(space: Workspace, name: str) -> Callable[[], object]:
     loader, settings, device = new_trainer(space, new_encoder(space)).loader, space.settings, space.resources.device
     model = BASELINES[name](loader, [space.graph.shape.features, *settings.encoder.widths], settings.fan_outs)
-    return model.to(device.place).steps(half=name == "library" and device.is_card).__next__
+    return model.to(device.place).steps(half=name == "library" and device.is_gpu).__next__
 
 
 def dgl_epoch(space: Workspace, loader: str, python: str, most_steps: int) -> dict[str, Any]:
@@ -160,7 +161,7 @@ def hops(space: Workspace, columns: int, beside_torch: bool) -> dict[str, Any]:
     device = space.resources.device
     topology, dtype = (
         space.graph.adjacency.moved(device.put).normalised(),
-        torch.float16 if device.is_card else torch.float32,
+        torch.float16 if device.is_gpu else torch.float32,
     )
     x = torch.randn(topology.num_nodes, columns, device=device.place, dtype=dtype)
     products = {"ours": partial(device.kernels.propagate, topology, x, None, torch.empty_like(x))}
@@ -232,7 +233,7 @@ def timed_epochs(options: argparse.Namespace, spaces: dict[str, Workspace]) -> I
             yield name, epoch(space, start, options.baseline_steps, reuse=False)
         except torch.OutOfMemoryError:
             print(f"{name} ran out of memory")
-        if name == "library" and not space.resources.device.is_card:
+        if name == "library" and not space.resources.device.is_gpu:
             # Part of our lead is how our loop sets the allocator. This row shows how much.
             yield "library, with our allocator setting", epoch(space, start, options.baseline_steps)
 

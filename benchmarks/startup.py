@@ -32,7 +32,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "edges.csv").write_text("source,target\n1,2\n2,3\n3,4\n4,1\n")
         for name, command in COMMANDS.items():
-            # The first turn fills Python's and Numba's caches. Each turn has an empty cache of graphs and controls.
+            # The first turn fills Python's and Numba's caches. Each turn has an empty cache of graphs and baselines.
             _, *seconds = (
                 cpu_seconds([part.format(turn) for part in command], folder, Path(folder, f"cache-{turn}"))
                 for turn in range(1 + repeats)

@@ -16,7 +16,7 @@ from scalegcl.base.parallel import spans
 from scalegcl.base.sizes import human
 from scalegcl.cli.printing import table
 from scalegcl.machine.allocator import release_memory
-from scalegcl.runs.job import EmbedJob, PrepareJob, TrainJob
+from scalegcl.pipeline.job import EmbedJob, PrepareJob, TrainJob
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.npy import header, raw
 

@@ -14,10 +14,10 @@ from common import save
 from scalegcl import api, config, load_embeddings
 from scalegcl.cli.printing import table
 from scalegcl.distributed.train import launch
-from scalegcl.machine.team import Team
-from scalegcl.runs import pipeline
-from scalegcl.runs.folder import RunFolder
-from scalegcl.runs.job import EmbedJob, TrainJob
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.pipeline import execution
+from scalegcl.pipeline.folder import RunFolder
+from scalegcl.pipeline.job import EmbedJob, TrainJob
 
 BATCH = 2048
 
@@ -33,7 +33,7 @@ def seeds_per_second(options: argparse.Namespace, workers: int, on_ray: bool) ->
         # The first run fills the compilers' caches.
         for steps in (1, options.steps // 10, options.steps + options.steps // 10):
             job = replace(job, overrides=config.merge(overrides, {"train.max_steps": steps}), overwrite=True)
-            seconds.append((launch(job) if on_ray else pipeline.execute(job, Team()))["seconds"]["train"])
+            seconds.append((launch(job) if on_ray else execution.execute(job, WorkerGroup()))["seconds"]["train"])
     return options.steps * BATCH * workers / (seconds[2] - seconds[1])
 
 
@@ -45,11 +45,12 @@ def inference(options: argparse.Namespace) -> None:
     seconds, first = {}, None
     for workers in (0, *map(int, options.workers.split(","))):
         with tempfile.TemporaryDirectory(dir=options.shared) as folder:
-            pipeline.execute(
-                TrainJob(folder, api.absolute(options.source), api.absolute_root(options.data_root), given), Team()
+            execution.execute(
+                TrainJob(folder, api.absolute(options.source), api.absolute_root(options.data_root), given),
+                WorkerGroup(),
             )
             job = EmbedJob(folder, overrides=config.merge(given, {"resources.workers": workers or 1}))
-            launch(job) if workers else pipeline.execute(job, Team())
+            launch(job) if workers else execution.execute(job, WorkerGroup())
             vectors = np.array(load_embeddings(folder).vectors)
             first = vectors if first is None else first
             name = f"{workers} on Ray" if workers else "no Ray"

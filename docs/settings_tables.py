@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 from scalegcl import config
-from scalegcl.base.settings import Section, Settings
+from scalegcl.base.settings import Section
+from scalegcl.config.schema import schema_for
 from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import METHODS, method_class
 
@@ -47,7 +48,8 @@ def _table(title: str, rows: list[str]) -> str:
 
 
 def page() -> str:
-    tables = [_table("All methods", _rows(Settings, "", "ggd"))]
+    general = [row for row in _rows(schema_for("ggd"), "", "ggd") if not row.startswith("| `ggd.")]
+    tables = [_table("All methods", general)]
     for method in METHODS:
         if rows := _rows(method_class(method).Options, f"{method}.", method):
             tables.append(_table(f"Only for {method}", rows))

@@ -1,7 +1,6 @@
 """The Python interface, and the choice of who does a job."""
 
 import os
-import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,13 +14,13 @@ from scalegcl.base.strict import warn, watching
 from scalegcl.distributed import in_cluster, require_ray
 from scalegcl.machine.host import host_share
 from scalegcl.methods import registry
-from scalegcl.runs.job import EmbedJob, Job, PrepareJob, RunJob
-from scalegcl.runs.stages.prepare import Prepare
+from scalegcl.pipeline.job import EmbedJob, Job, PrepareJob, RunJob
+from scalegcl.pipeline.stages.prepare import Prepare
 from scalegcl.sources.prepare import data_root as find_data_root
 from scalegcl.sources.prepare import is_named, load, prepare
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.storage.cache import using_cache
-from scalegcl.storage.location import Location, PathLike, cache_root
+from scalegcl.storage.cache import temporary_folder, using_cache
+from scalegcl.storage.location import Location, PathLike
 
 # Whatever needs torch is imported where it is used, so that preparing a graph does not wait for it.
 if TYPE_CHECKING:
@@ -55,14 +54,14 @@ def perform(job: Job) -> dict[str, Any]:
             with watching(job.strict):
                 return dict(Prepare(job).write(host_share(asked)))
 
-        from scalegcl.machine.team import Team
-        from scalegcl.runs import pipeline
+        from scalegcl.machine.workers import WorkerGroup
+        from scalegcl.pipeline import execution
 
         if "method" in job.overrides:
             registry.load(job.overrides["method"])
         if alone:
-            return dict(pipeline.execute(job, Team()))
-        if (result := pipeline.finished(job, data_is_here=not clustered)) is not None:
+            return dict(execution.execute(job, WorkerGroup()))
+        if (result := execution.finished(job, data_is_here=not clustered)) is not None:
             return dict(result)
         require_ray()
         from scalegcl.distributed.train import launch
@@ -150,7 +149,7 @@ def embed(
     from scalegcl.exports.loading import load_embeddings
 
     flags = {"method": method, "epochs": epochs, "seed": seed, "device": device, "workers": workers}
-    with explained(), using_cache(), tempfile.TemporaryDirectory(dir=cache_root()) as work:
+    with explained(), using_cache(), temporary_folder() as work:
         asked = _overrides(config, settings, **flags, memory=memory, gpu_memory=gpu_memory)
         overrides = configuration.merge(asked, {"evaluate.enabled": False})
         source, folder = absolute(_stored(source, overrides, Path(work, "graph"))), f"{work}/run"
@@ -164,12 +163,12 @@ def embed(
 
 def to_pyg(run: PathLike) -> "torch.nn.Module":
     """A run's trained encoder as PyG layers. `model(x, edge_index, edge_weight)` gives H, the output before Âⁿ."""
-    from scalegcl.model.model_file import Model
     from scalegcl.model.pyg_input import PygInput
     from scalegcl.model.pyg_model import PygEncoder
-    from scalegcl.runs.folder import RunFolder
-    from scalegcl.runs.spectra import structure_for
-    from scalegcl.runs.viewing import folder_of_graph
+    from scalegcl.modelling.spectra import structure_for
+    from scalegcl.pipeline.folder import RunFolder
+    from scalegcl.pipeline.graphs import folder_of_graph
+    from scalegcl.vectors.model import Model
 
     with explained():
         model, encode = Model.of_run(run), None

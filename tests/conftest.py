@@ -16,7 +16,7 @@ from scalegcl import kernels
 from scalegcl.base.settings import ResourceSettings
 from scalegcl.cli import main
 from scalegcl.distributed.cluster import PRIVATE
-from scalegcl.machine import cards
+from scalegcl.machine import gpus
 from scalegcl.storage.location import Location
 from tests.processes import SECRET, free_port, listening, wait_for
 from tests.support import skip_charts
@@ -100,34 +100,34 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def triton_device(monkeypatch):
-    """Where the Triton kernels run: a real card, or else the CPU, in the interpreter."""
+    """Where the Triton kernels run: a real GPU, or else the CPU, in the interpreter."""
     pytest.importorskip("triton")
     if torch.cuda.is_available():
         return torch.device("cuda")
-    from scalegcl.kernels import gpu
+    from scalegcl.kernels import gpu as on_triton
 
-    monkeypatch.setattr(kernels, "of", lambda _: gpu)
+    monkeypatch.setattr(kernels, "of", lambda _: on_triton)
     return torch.device("cpu")
 
 
 @pytest.fixture
 def pretend(request):
-    """The pretend card, in this process. An indirect parameter gives its options."""
+    """The pretend GPU, in this process. An indirect parameter gives its options."""
     pytest.importorskip("triton")
-    from tests.pretend import Card, inserted
+    from tests.pretend import PretendGpu, inserted
 
-    with inserted(Card(**getattr(request, "param", {}))) as card:
-        yield card
+    with inserted(PretendGpu(**getattr(request, "param", {}))) as gpu:
+        yield gpu
 
 
 @pytest.fixture(
     params=[pytest.param("pretend", marks=pytest.mark.pretend), pytest.param("real", marks=pytest.mark.gpu)]
 )
-def card(request):
-    """The Device of the pretend card, and then of a real one."""
+def gpu(request):
+    """The Device of the pretend GPU, and then of a real one."""
     if request.param == "pretend":
         request.getfixturevalue("pretend")
-    return cards.choose(ResourceSettings(device="cuda"))
+    return gpus.choose(ResourceSettings(device="cuda"))
 
 
 @pytest.fixture(params=["numba", "triton"])

@@ -9,7 +9,7 @@ import tensorboardX  # noqa: F401
 
 import scalegcl.api
 import scalegcl.cli
-import scalegcl.runs.pipeline  # noqa: F401
+import scalegcl.pipeline.execution  # noqa: F401
 from tests.support import skip_charts
 
 with suppress(ImportError):

@@ -11,8 +11,8 @@ import uuid
 import torch.distributed as dist
 
 from scalegcl.cli import main
-from scalegcl.machine.team import Team
-from scalegcl.model import model_file
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.model import tensor_files
 from scalegcl.storage.location import Location
 from tests.support import temporary_folder
 
@@ -41,7 +41,7 @@ def wait_for(condition, what, seconds=300):
 
 def checkpoint_step(run):
     file = Location(run) / "checkpoint.safetensors"
-    return model_file.read_checkpoint(file)[1]["step"] if file.exists() else 0
+    return tensor_files.read_checkpoint(file)[1]["step"] if file.exists() else 0
 
 
 def _enter(environment, folder, log, work, arguments):
@@ -85,19 +85,20 @@ def finish(process, log, status=0):
 def _member(rank, size, meeting, work, arguments):
     # They meet in a file, since a port that was free a moment ago may have been taken.
     dist.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=size)
-    work(Team(rank, size, size), *arguments)
+    work(WorkerGroup(rank, size, size), *arguments)
     dist.barrier()  # One that left early would break the others' connections.
     dist.destroy_process_group()
 
 
-def in_team(size, work, *arguments):
-    """Call work(team, *arguments) in each of `size` processes. They start far faster than Ray's workers."""
+def in_worker_group(size, work, *arguments):
+    """Call work(worker group, *arguments) in each of `size` processes. They start far faster than Ray's workers."""
     folder = temporary_folder()
     logs = [folder / f"{rank}.log" for rank in range(size)]
     members = [fork(_member, rank, size, folder / "meeting", work, arguments, log=logs[rank]) for rank in range(size)]
     try:
         wait_for(
-            lambda: any(each.exitcode for each in members) or all(each.exitcode == 0 for each in members), "the team"
+            lambda: any(each.exitcode for each in members) or all(each.exitcode == 0 for each in members),
+            "the worker group",
         )
         failed = [(each.exitcode, log) for each, log in zip(members, logs, strict=True) if each.exitcode]
         assert not failed, "\n".join(f"{log.stem} ended with {code}: {log.read_text()[-3000:]}" for code, log in failed)

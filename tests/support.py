@@ -14,16 +14,18 @@ from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.builder import staging, write_store
 from scalegcl.graph.source import EdgeRows, RowChunk, Source
 from scalegcl.kernels import cpu
-from scalegcl.machine import cards
+from scalegcl.machine import gpus
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.model.encoding import Encoding
-from scalegcl.runs.folder import RunFolder
-from scalegcl.runs.stages.base import Sizes
-from scalegcl.runs.trainers import new_encoder, new_trainer
-from scalegcl.runs.workspace import Workspace
-from scalegcl.storage.location import Location, cache_root
+from scalegcl.modelling.trainers import new_encoder, new_trainer
+from scalegcl.modelling.workspace import Workspace
+from scalegcl.pipeline.folder import RunFolder
+from scalegcl.pipeline.stages.base import Sizes
+from scalegcl.storage.cache import cache_root
+from scalegcl.storage.location import Location
+from scalegcl.vectors.model import Model
 
 RESOURCES = Resources(2, 4 * 10**9)
 PLAIN = {
@@ -42,7 +44,7 @@ def in_float32(device):
 def device_at(place):
     """A float32 Device for the `device` fixture's place, with the layout that its kernels take."""
     if place.type == "cuda":
-        return in_float32(cards.choose(ResourceSettings(device="cuda")))
+        return in_float32(gpus.choose(ResourceSettings(device="cuda")))
     return CPU if kernels.of(place) is cpu else PADDED
 
 
@@ -136,17 +138,21 @@ def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False, weighte
     )
 
 
-def workspace(graph, settings=None, device=CPU, team=None):
+def workspace(graph, settings=None, device=CPU, workers=None):
     overrides = config.merge(PLAIN, settings or {})
     if overrides.get("method", "ggd") == "ggd":
         overrides = config.merge({"ggd": {"contrast": 0, "edge_drop": 0}}, overrides)
     resources = replace(RESOURCES, device=device, gpu_memory=device.memory)
-    team = team or Team()
+    workers = workers or WorkerGroup()
     scratch = Location(
-        team.collect(temporary_folder())[0] if torch.distributed.is_initialized() else temporary_folder()
+        workers.all_gather(temporary_folder())[0] if torch.distributed.is_initialized() else temporary_folder()
     )
     encoding = Encoding(weighted=graph.weights is not None)
-    return Workspace(graph, config.resolve(overrides, graph.shape), resources, team, scratch, encoding)
+    return Workspace(graph, config.resolve(overrides, graph.shape), resources, workers, scratch, encoding)
+
+
+def plain_vectors(engine, encoder, space):
+    return Model(encoder, None).vectors(engine, space.graph, None, space.settings.embed)
 
 
 def perturbed(encoder):
@@ -159,8 +165,8 @@ def perturbed(encoder):
     return encoder
 
 
-def trainer_for(graph, settings=None, device=CPU, team=None):
-    space = workspace(graph, settings, device, team)
+def trainer_for(graph, settings=None, device=CPU, workers=None):
+    space = workspace(graph, settings, device, workers)
     return new_trainer(space, perturbed(new_encoder(space)))
 
 
@@ -191,7 +197,7 @@ def write_ogb(root, edges, x, name="ogbn_arxiv", split="time"):
 
 
 def planned(stage, shape, settings, resources):
-    return stage(RunFolder(".")).cost(Sizes(shape, settings, resources, Team())).usage
+    return stage(RunFolder(".")).cost(Sizes(shape, settings, resources, WorkerGroup())).usage
 
 
 def skip_charts(replace_attribute):

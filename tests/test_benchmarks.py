@@ -54,7 +54,7 @@ def test_every_benchmark_imports(monkeypatch):
 
 
 @pytest.mark.pretend
-def test_the_speed_benchmark_trains_on_a_graph_that_it_generated_on_a_card(pretend, tmp_path, monkeypatch):
+def test_the_speed_benchmark_trains_on_a_graph_that_it_generated_on_a_gpu(pretend, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(str(Path(baselines.__file__).parent))
     from benchmarks import speed
 

@@ -6,7 +6,7 @@ import torch
 
 import scalegcl
 from scalegcl.base import progress
-from scalegcl.storage.location import cache_root
+from scalegcl.storage.cache import cache_root
 from tests.support import random_edges, write_shop
 
 
@@ -36,7 +36,7 @@ def test_progress_in_a_notebook_is_one_line_that_changes(monkeypatch, capsys):
     assert capsys.readouterr().err.count("\n") == 1
 
 
-def test_compare_sweeps_settings_and_scores_each_control_once(cli, tmp_path):
+def test_compare_sweeps_settings_and_scores_each_baseline_once(cli, tmp_path):
     sweeps = "--sweep", "encoder.width=8,16", "--sweep", "ggd.feature_drop=0.1,0.4"
     options = "--methods", "ggd,dgi", "--seeds", 1, "--epochs", 1, "--out", tmp_path
     printed = cli("compare", "demo@0.061", *options, *sweeps, "--json")
@@ -45,6 +45,6 @@ def test_compare_sweeps_settings_and_scores_each_control_once(cli, tmp_path):
         len(rows) == 6 and rows[1] == "ggd encoder.width=8 ggd.feature_drop=0.4" and rows[5] == "dgi encoder.width=16"
     )
     assert scalegcl.load_embeddings(tmp_path / "dgi_encoder.width=16-0").vectors.shape[1] == 16
-    assert printed.err.count("Control: propagated") == 1
+    assert printed.err.count("Baseline: propagated") == 1
     assert "none of the methods" in cli("compare", "demo", *options, "--sweep", "grade.threshold=2,3", status=2).err
     assert "Did you mean" in cli("compare", "demo", *options, "--sweep", "encoder.wdth=2,3", status=2).err

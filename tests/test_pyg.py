@@ -76,7 +76,7 @@ def test_hetero_data_keeps_its_types_apart(tmp_path):
 
 
 def test_data_without_features_and_bad_data(tmp_path):
-    assert stored(Data(edge_index=EDGE_INDEX, num_nodes=50)).features.shape == (50, 256)
+    assert stored(Data(edge_index=EDGE_INDEX, num_nodes=50)).features.shape == (50, 0)
     for data, message in (
         (HeteroData(), "edge"),
         (Data(x=X), "neither"),

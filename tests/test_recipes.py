@@ -8,11 +8,11 @@ import scalegcl
 from scalegcl import InputError, config
 from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import TRAINED
-from scalegcl.model.model_file import Model
-from scalegcl.runs.folder import RunFolder
-from scalegcl.runs.viewing import new_encoding
+from scalegcl.pipeline.folder import RunFolder
+from scalegcl.pipeline.graphs import new_encoding
 from scalegcl.sources import ogb, prepare, pyg, pyg_data
 from scalegcl.sources.tables.spec import Tables
+from scalegcl.vectors.model import Model
 from tests.support import RESOURCES, store
 
 CORA, ARXIV, HUGE = Shape(2708, 10556, 1433), Shape(169_343, 2_315_598, 128), Shape(10**8, 3 * 10**9, 768)
@@ -52,65 +52,48 @@ def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
     assert not config.resolve({"sampler": {"backend": "pyg"}}, Shape(10, 10, 1, recipe="cora")).sampler.full_batch
 
 
-@pytest.mark.parametrize(
-    ("shape", "expected"),
-    [
-        (Shape(1, 0, 1), (2, 256, 256, 250, 5e-4, 10)),
-        (CORA, (1, 2048, 256, 23, 5e-4, 10)),
-        (Shape(7650, 238_162, 745), (1, 2048, 256, 9, 5e-4, 2)),
-        (Shape(7650, 238_162, 2**17), (1, 256, 256, 9, 1e-3, 2)),
-        (ARXIV, (2, 384, 512, 1, 3e-3, 10)),
-        (replace(ARXIV, features=129), (2, 1024, 512, 1, 3e-3, 10)),
-        (HUGE, (1, 256, 2048, 1, 5e-4, 2)),
-    ],
-)
-def test_the_default_recipe_follows_the_sizes(shape, expected):
-    got = config.resolve({}, shape)
-    model, train = (got.encoder.layers, got.encoder.width), (got.train.epochs, got.train.learning_rate)
-    assert (*model, got.sampler.batch_size, *train, got.embed.hops) == expected
+SHAPES = [
+    Shape(nodes, degree * nodes, features)
+    for nodes in (1, 3000, 10**5, 10**8)
+    for degree in (0, 4, 200)
+    for features in (1, 128, 2**17)
+]
+
+
+def test_the_default_recipe_trains_enough_and_stays_affordable_at_every_size():
+    for shape in SHAPES:
+        got = config.resolve({}, shape)
+        assert 250 <= got.steps(shape.nodes) <= 4096, shape
+        assert got.encoder.width * shape.features <= 2**25, shape
+        assert got.encoder.width * shape.nodes <= max(2**30, 256 * shape.nodes), shape
+        larger = config.resolve({}, replace(shape, nodes=10 * shape.nodes, edges=10 * shape.edges))
+        assert larger.encoder.width <= got.encoder.width and larger.sampler.batch_size >= got.sampler.batch_size
+
+
+@pytest.mark.parametrize("shape", [CORA, ARXIV, HUGE])
+def test_the_contrast_is_on_at_any_batch_size_and_gives_way_to_the_user(shape):
+    def options(**asked):
+        return config.resolve(config.merge(asked), shape).ggd
+
+    assert options().contrast and options(sampler={"batch_size": 2**14}) == options()
+    assert not options(sampler={"full_batch": True}).contrast and not options(recipe="paper").contrast
+    assert options(ggd={"contrast": 0.5}) == options().model_copy(update={"contrast": 0.5})
+    assert options(ggd={"walk": 7}).walk == 7
 
 
 @pytest.mark.parametrize(
-    ("shape", "asked", "expected"),
-    [
-        (CORA, {}, (1, 0, 0.5, 0.5)),
-        (replace(CORA, projected=True), {}, (1, 1, 0.5, 0.5)),
-        (ARXIV, {}, (1, 1, 0.35, 0.2)),
-        (ARXIV, {"encoder.layers": 1}, (1, 3, 0.35, 0.2)),
-        (ARXIV, {"ggd.walk": 2}, (1, 2, 0.35, 0.2)),
-        (ARXIV, {"ggd.walk": 0}, (1, 0, 0.5, 0.5)),
-        (CORA, {"ggd.walk": 2}, (1, 2, 0.35, 0.2)),
-        (HUGE, {"ggd.contrast": 0.5}, (0.5, 3, 0.35, 0.2)),
-        (ARXIV, {"ggd.contrast": 0}, (0, 0, 0.2, 0)),
-        (ARXIV, {"sampler.batch_size": 4096}, (0, 0, 0.2, 0)),
-        (CORA, {"sampler.full_batch": True}, (0, 0, 0.2, 0)),
-        (ARXIV, {"recipe": "ogbn-arxiv"}, (0, 0, 0.2, 0)),
-        (HUGE, {}, (1, 3, 0.35, 0.2)),
-        (replace(HUGE, projected=True), {}, (1, 3, 0.2, 0.2)),
-    ],
+    "asked",
+    [{}, {"encoder.width": 128}, {"embed.own_share": 0.125}, {"embed.own_share": 0.5, "output.spectral": 0}],
+    ids=str,
 )
-def test_the_contrast_is_on_where_it_is_cheap(shape, asked, expected):
-    got = config.resolve(config.merge(asked), shape).ggd
-    assert (got.contrast, got.walk, got.temperature, got.edge_drop) == expected
-
-
-@pytest.mark.parametrize(
-    ("asked", "spare"),
-    [
-        ({}, 0),
-        ({"encoder.width": 128}, 0),
-        ({"embed.own_share": 0.125, "output.spectral": 0}, 0),
-        ({"embed.own_share": 0.5, "output.spectral": 0}, 16),  # The sides need only 176 of their 192 columns.
-    ],
-)
-def test_the_contrast_takes_the_exported_columns_but_for_room_that_the_sides_leave(tmp_path, asked, spare):
+def test_the_contrast_takes_the_columns_that_are_exported(tmp_path, asked):
     rng = np.random.default_rng(0)
     graph = store(rng.integers(0, 300, (3000, 2)), rng.normal(size=(300, 128)).astype(np.float32))
     settings = {"ggd.walk": 1, "train.max_steps": 1, "train.check": False, "evaluate.enabled": False} | asked
     scalegcl.run(graph.folder, tmp_path / "run", device="cpu", settings=settings)
     saved = config.resume(RunFolder(str(tmp_path / "run")).started()["settings"], {})
-    widths = Model.of_run(tmp_path / "run").readout.widths(saved.encoder.width, saved.embed)
-    assert saved.ggd.contrast_width + spare == widths.encoded < saved.encoder.width
+    layout = Model.of_run(tmp_path / "run").layout(saved.embed)
+    assert saved.ggd.contrast_width == layout.encoded_width < saved.encoder.width
 
 
 @pytest.mark.parametrize(("walk", "rate"), [(0, 5e-4), (3, 3e-3)])

@@ -13,17 +13,17 @@ from scalegcl import kernels
 from scalegcl.inference.tiles import Layout
 from scalegcl.kernels import cpu, ops
 from scalegcl.kernels.keys import Key
-from scalegcl.machine.team import Team
-from scalegcl.runs import pipeline
-from scalegcl.runs.job import RunJob
-from scalegcl.runs.viewing import new_encoding
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.pipeline import execution
+from scalegcl.pipeline.graphs import new_encoding
+from scalegcl.pipeline.job import RunJob
 from scalegcl.sampling.neighbors import walk_from
 from scalegcl.sources import prepare
-from tests.card.test_jobs import assert_alike
+from tests.gpu.test_jobs import assert_alike
 from tests.inference.test_embedding import assert_exact
 from tests.kernels.test_sums import assert_same, normal
-from tests.processes import finish, fork, in_team
-from tests.runs.test_resume import COMMON, die_at
+from tests.pipeline.test_resume import COMMON, die_at
+from tests.processes import finish, fork, in_worker_group
 from tests.sampling.test_views import ENCODERS, assert_equals_dense_maths
 from tests.support import (
     RESOURCES,
@@ -70,9 +70,9 @@ def test_a_weighted_sample_is_unbiased_and_a_walk_follows_the_weights():
 
 @pytest.mark.parametrize("encoder", [ENCODERS[1], ENCODERS[-1]], ids=["gcn", "sage"])
 @pytest.mark.parametrize("layout", [Layout(7, 3, "disk"), Layout(9, 5, "gpu", streamed_edges=20)])
-def test_weighted_inference_is_exact(card, encoder, layout):
+def test_weighted_inference_is_exact(gpu, encoder, layout):
     space = workspace(small_graph(weighted=True), {"encoder": encoder, "embed": {"hops": 3, "unit_rows": False}})
-    assert_exact(space, layout, card)
+    assert_exact(space, layout, gpu)
 
 
 @pytest.fixture(scope="module")
@@ -98,24 +98,24 @@ def shop_job(shop, folder, method, device):
     return RunJob(str(folder / method), str(shop), None, settings)
 
 
-def shop_work(team, shop, folder, pretending):
+def shop_work(workers, shop, folder, pretending):
     if pretending:
-        from tests.pretend import Card, inserted
-    with inserted(Card()) if pretending else nullcontext():
+        from tests.pretend import PretendGpu, inserted
+    with inserted(PretendGpu()) if pretending else nullcontext():
         for method in ("ggd", "grade"):
-            pipeline.execute(shop_job(shop, folder, method, "cuda"), team)
+            execution.execute(shop_job(shop, folder, method, "cuda"), workers)
 
 
-def test_two_workers_on_a_card_give_one_cpus_result(card, request, shop, tmp_path):
-    in_team(2, shop_work, shop, tmp_path / "two", "pretend" in request.fixturenames)
+def test_two_workers_on_a_gpu_give_one_cpus_result(gpu, request, shop, tmp_path):
+    in_worker_group(2, shop_work, shop, tmp_path / "two", "pretend" in request.fixturenames)
     for method in ("ggd", "grade"):
-        pipeline.execute(shop_job(shop, tmp_path / "one", method, "cpu"), Team())
+        execution.execute(shop_job(shop, tmp_path / "one", method, "cpu"), WorkerGroup())
         assert_alike(tmp_path / "two" / method, tmp_path / "one" / method)
 
 
 def test_a_killed_job_resumes_to_the_same_bytes_and_its_exports_carry_the_type(cli, shop, tmp_path, monkeypatch):
     job, log = ["run", shop, *COMMON, "--memory", "200MB", "--epochs", 4, "--out"], tmp_path / "log"
-    # The shared cache may hold eigenvectors that a card or a team found, with other rounding.
+    # The shared cache may hold eigenvectors that a GPU or a worker group found, with other rounding.
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "first"))
     finish(
         fork(die_at, "scalegcl.training.trainer.Trainer:advance", 8, [*job, tmp_path / "killed"], log=log),

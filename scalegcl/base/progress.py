@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 LOG_EVERY_SECONDS, REDRAW_SECONDS = 10.0, 0.25
 _UNPRINTABLE = re.compile("[\\x00-\\x08\\x0b-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
-muted = False  # Set on every worker but the first, so that a team speaks with one voice.
+muted = False  # Set on every worker but the first, so that a worker group speaks with one voice.
 
 
 def printable(text: object) -> str:

@@ -1,7 +1,7 @@
 """Every setting but a method's own, by section."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -37,13 +37,11 @@ def setting(default: Any, meaning: str) -> Any:
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-    # The keys that were hashed into ids in format version 1. Never add to them.
-    ALWAYS_HASHED: ClassVar[tuple[str, ...]] = ()
 
     def identity(self) -> dict[str, Any]:
-        """What ids and keys are made from. A later setting counts only off its default, so stored ids stay valid."""
+        """The settings that are off their defaults. Keys are made from these, so a new setting changes no key."""
         fields = type(self).model_fields
-        return {key: value for key, value in self if key in self.ALWAYS_HASHED or value != fields[key].default}
+        return {key: value for key, value in self if value != fields[key].default}
 
 
 class InputSettings(Section):
@@ -66,8 +64,6 @@ class InputSettings(Section):
 
 
 class EncoderSettings(Section):
-    ALWAYS_HASHED = "kind", "layers", "width", "hidden_ratio", "activation", "skip", "layer_norm", "scaling"
-
     kind: Literal["gcn", "sage"] = setting("gcn", "`gcn`, or `sage` for GraphSAGE with the mean of the neighbours")
     layers: Annotated[int, Field(ge=1, le=1000)] = setting(2, "How many times a node takes in its neighbours' rows")
     width: Count = setting(256, "The number of values in a node's vector")
@@ -121,27 +117,17 @@ class TrainSettings(Section):
 
 
 class OutputSettings(Section):
+    """How a model's vectors are put together. Each kind of part, in `vectors`, adds its own keys."""
+
     parts: bool = setting(False, "Put a vector together from [several parts](methods.md#the-parts-of-a-vector)")
-    spectral: Whole = setting(0, "The most spectral columns among those parts")
-    means: Whole = setting(2, "How often those are averaged over each node and its neighbours")
-    alone: Annotated[float, Field(ge=0)] = setting(
-        0.0, "The weight, in a trained encoder's part, of its output for the node without its neighbours"
-    )
     trim: bool = setting(False, "Leave out columns that no part needs. It is off if you give `encoder.width`")
 
 
 class EmbedSettings(Section):
-    ALWAYS_HASHED = "hops", "own_share", "own_length", "unit_rows", "precision"
+    """How vectors are computed, which each export may change. Each kind of part adds its own keys."""
 
     hops: Whole = setting(10, "How far the encoder's output is spread over the graph: n in Z = H + ÂⁿH. 0 gives Z = H")
     fewer_hops: bool = setting(False, "Take [six hops in place of ten](methods.md#six-hops-for-ten), within 2.2% of H")
-    own_share: Share = setting(
-        0.0,
-        "The share of a vector that describes the node [apart from its surroundings](methods.md#the-parts-of-a-vector)",
-    )
-    own_length: Positive = setting(0.25, "That part's length, as a multiple of the encoder's")
-    propagated_share: Share = setting(0.0, "The share of a vector that holds the features, averaged over the graph")
-    spectral_length: Positive = setting(1.0, "The length of a vector's spectral part, as a multiple of the encoder's")
     unit_rows: bool = setting(True, "Scale each vector to length 1")
     precision: Literal["float32", "float16"] = setting(
         "float32", "`float32` or `float16`, for the export and the tiles. Sums are always float32"
@@ -152,17 +138,10 @@ class EmbedSettings(Section):
     def tile_precision(self) -> str:
         return "float16" if self.half_tiles else self.precision
 
-    def identity(self) -> dict[str, Any]:
-        # The first runs had no own columns, and their exports must stay current.
-        unused = () if self.own_share else ("own_share", "own_length")
-        return {key: value for key, value in super().identity().items() if key not in unused}
-
 
 class EvaluateSettings(Section):
-    ALWAYS_HASHED = "enabled", "controls", "split", "split_seed", "tail_threshold"
-
     enabled: bool = setting(True, "Score the embeddings")
-    controls: bool = setting(True, "Score the controls too. `--no-controls` turns it off")
+    controls: bool = setting(True, "Score the baselines too. `--no-controls` turns it off")
     split: Split = setting("auto", "[Which nodes train and test the probe](evaluation.md#splits)")
     split_seed: Whole = setting(0, "Decides a random split")
     cross_validate_below: Whole = setting(0, "With fewer labels than this, and no split of yours, cross-validate")
@@ -184,7 +163,7 @@ class ResourceSettings(Section):
     )
     workers: Count = setting(1, "The number of [Ray Train workers](ray.md)")
     gpus_per_worker: Annotated[float, Field(gt=0, le=1)] = setting(
-        1.0, "Below 1, workers share a card, and talk over gloo instead of NCCL"
+        1.0, "Below 1, workers share a GPU, and talk over gloo instead of NCCL"
     )
     retries: Whole = setting(3, "How often a job is retried after a lost worker or node")
     wait_seconds: Positive = setting(900.0, "How long to wait for workers to start")

@@ -30,8 +30,8 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Write each node's likeliest class and its probabilities. The classifier is kept in the run."""
-    from scalegcl.runs import answers
-    from scalegcl.runs.folder import RunFolder
+    from scalegcl.answers.predict import predict
+    from scalegcl.pipeline.folder import RunFolder
     from scalegcl.sources.tables.spec import Tables
     from scalegcl.storage.location import Location
 
@@ -42,7 +42,7 @@ def predict(
     )
     other = Location(embeddings) if embeddings else None
     with watching(strict):
-        result = answers.predict(
+        result = predict(
             RunFolder(run), Location(out), spec if labels else None, other, data_root, o.overrides(context)
         )
     printing.show(result, as_json, printing.predictions)
@@ -71,7 +71,7 @@ def neighbors(
     as_json: o.Json = False,
 ) -> None:
     """Find the nodes whose vectors are most similar: by cosine, or between two types by inner product."""
-    from scalegcl.runs.answers import find_neighbors
+    from scalegcl.answers.neighbors import find_neighbors
     from scalegcl.storage.location import Location
 
     if every != bool(out) or every == (node is not None):

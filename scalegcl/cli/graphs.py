@@ -9,7 +9,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
 from scalegcl.cli.runs import perform
-from scalegcl.runs.job import PrepareJob
+from scalegcl.pipeline.job import PrepareJob
 from scalegcl.sources.tables.spec import Tables, listed
 
 _COLUMN = "A name, or a number from 1."
@@ -100,6 +100,6 @@ def plan(
     as_json: o.Json = False,
 ) -> None:
     """Say where a run would keep things on this machine, and what it would need."""
-    from scalegcl.runs.plan import describe
+    from scalegcl.commands.plan import describe
 
     printing.show(describe(source, data_root, o.overrides(context)), as_json, printing.plan)

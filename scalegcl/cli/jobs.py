@@ -29,7 +29,7 @@ def _connect(address: str | None) -> Any:
 
 def _follow(jobs: Any, job_id: str, stream: Any) -> None:
     try:
-        status = jobs.follow(job_id, lambda text: print(text, end="", file=stream, flush=True), lambda _: False)
+        status = jobs.follow(job_id, lambda text: print(text, end="", file=stream, flush=True), lambda: False)
     except Interrupted as stopped:
         say(f"The job goes on. To stop it: scalegcl jobs stop {job_id}")
         status = stopped.exit_status
@@ -52,7 +52,6 @@ def submit(
 ) -> None:
     """Check a job file, and send it to a Ray cluster with this copy of scalegcl."""
     from scalegcl.distributed.job_file import read_job
-    from scalegcl.distributed.train import ACCEPTED
     from scalegcl.storage.location import Location
 
     job = read_job(Location(job_file), o.overrides(context), out)
@@ -66,7 +65,7 @@ def submit(
 
     say(f"Waiting up to {START_SECONDS} s to hear that the cluster can take the job")
     deadline = time.monotonic() + START_SECONDS
-    if status := jobs.follow(job_id, len, lambda log: ACCEPTED in log or time.monotonic() > deadline):
+    if status := jobs.follow(job_id, len, lambda: jobs.is_accepted(job_id) or time.monotonic() > deadline):
         say("\n".join(jobs.logs(job_id).splitlines()[-2:]) or jobs.status(job_id)["message"])
         raise typer.Exit(status)
     say(f"Submitted. To watch it: scalegcl jobs logs --follow {job_id}")

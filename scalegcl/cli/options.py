@@ -24,13 +24,13 @@ DataRoot = Annotated[str | None, Option(help="Data sets as ogb and PyG lay them 
 Memory = Annotated[str | None, Option(help="Each worker's RAM budget, such as 4GB.")]
 GpuMemory = Annotated[str | None, Option(help="Each worker's GPU memory budget, such as 16GB.")]
 Split = Annotated[str | None, Option(help="public, random, supervised or semi-supervised.")]
-Controls = Annotated[bool | None, Option("--controls/--no-controls", help="Score the training-free controls.")]
+Controls = Annotated[bool | None, Option("--controls/--no-controls", help="Score the training-free baselines.")]
 TestEdges = Annotated[str | None, Option(help="A file of edges that the vectors should find.")]
 Precision = Annotated[str | None, Option(help="float32 or float16.")]
 Config = Annotated[str | None, Option(help="A TOML file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="One setting. Repeatable.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the folder holds.")]
-Strict = Annotated[bool, Option("--strict", help="Fail on any warning, and on a loss to a control.")]
+Strict = Annotated[bool, Option("--strict", help="Fail on any warning, and on a loss to a baseline.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

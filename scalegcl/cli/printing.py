@@ -13,9 +13,9 @@ from rich.text import Text
 
 from scalegcl.base.progress import printable
 from scalegcl.base.sizes import human
+from scalegcl.pipeline.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 from scalegcl.report.summary import SCORES, comparison_table, percent, score_tables
 from scalegcl.report.verdict import left_out, standing, verdict
-from scalegcl.runs.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 
 Result = dict[str, Any]
 
@@ -187,9 +187,9 @@ def diagnosis(found: Result) -> None:
     for folder, free in found["disk"].items():
         line(f"Disk: {human(free)} free for {folder}")
     line(f"NVIDIA driver: {found['driver'] or 'none'}")
-    for number, card in enumerate(found["cards"]):
-        sizes = f", compute capability {card['capability']}, {human(card['memory'])}" if "memory" in card else ""
-        line(f"Card {number}: {card['name']}{sizes}")
+    for number, gpu in enumerate(found["cards"]):
+        sizes = f", compute capability {gpu['capability']}, {human(gpu['memory'])}" if "memory" in gpu else ""
+        line(f"GPU {number}: {gpu['name']}{sizes}")
     line(f"Device: {found['device']}\n")
     table(["Check", "result", ""], [check.values() for check in found["checks"]])
     warn(found["warnings"])

@@ -16,9 +16,9 @@ def report(
     as_json: o.Json = False,
 ) -> None:
     """Write one self-contained HTML page about the runs."""
+    from scalegcl.pipeline.folder import RunFolder
+    from scalegcl.pipeline.stages.evaluate import Evaluate
     from scalegcl.report.page import write_report
-    from scalegcl.runs.folder import RunFolder
-    from scalegcl.runs.stages.evaluate import Evaluate
     from scalegcl.storage.location import Location
 
     stages = [Evaluate(RunFolder(run)) for run in runs]
@@ -29,7 +29,7 @@ def report(
 
 def verify(path: Annotated[str, Argument(help="A graph, a run or an export.")], as_json: o.Json = False) -> None:
     """Read every file, and hold it to its checksum. The exit status is 2 if any is damaged."""
-    from scalegcl.runs import verify
+    from scalegcl.commands import verify
     from scalegcl.storage.location import Location
 
     found = verify.verify(Location(path))
@@ -49,8 +49,8 @@ def clean(
     as_json: o.Json = False,
 ) -> None:
     """Free what finished runs and the cache no longer need. What a job is using stays."""
-    from scalegcl.runs import cleaning
+    from scalegcl.commands import clean
     from scalegcl.storage.location import Location
 
     frees = bool(run or cache) and not dry_run
-    printing.show(cleaning.clean(Location(run) if run else None, cache or not run, frees), as_json, printing.cleaned)
+    printing.show(clean.clean(Location(run) if run else None, cache or not run, frees), as_json, printing.cleaned)

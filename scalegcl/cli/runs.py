@@ -9,7 +9,7 @@ from typer import Context, Option
 from scalegcl.base.errors import InputError
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
-from scalegcl.runs.job import MIN_COSINE, Destination, EmbedJob, ExportJob, Job, RunJob, TrainJob
+from scalegcl.pipeline.job import MIN_COSINE, Destination, EmbedJob, ExportJob, Job, RunJob, TrainJob
 from scalegcl.sources.tables.spec import Tables
 
 
@@ -129,7 +129,7 @@ def evaluate(
     strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
-    """Score a trained run's embeddings beside the controls."""
+    """Score a trained run's embeddings beside the baselines."""
     perform(RunJob, run, context)
 
 
@@ -158,10 +158,10 @@ def compare(
     strict: o.Strict = False,
     as_json: o.Json = False,
 ) -> None:
-    """Run several methods or settings over several seeds, beside the controls. Run it again to resume."""
+    """Run several methods or settings over several seeds, beside the baselines. Run it again to resume."""
     from scalegcl import api
-    from scalegcl.runs import comparison
+    from scalegcl.commands.compare import compare
 
     overrides, names = o.overrides(context, checked=False), methods.replace(",", " ").split()
     template = RunJob(out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite, strict)
-    printing.show(comparison.compare(template, names, seeds, api.perform, sweep or []), as_json, printing.comparison)
+    printing.show(compare(template, names, seeds, api.perform, sweep or []), as_json, printing.comparison)

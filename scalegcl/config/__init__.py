@@ -1,7 +1,7 @@
 """Settings, from what a user says and from recipes."""
 
 from scalegcl.config.given import FLAGS, PATHS, gather
-from scalegcl.config.resolving import inputs_for, predates_inputs, resolve, resume, training_differences
+from scalegcl.config.resolving import inputs_for, resolve, resume, training_differences
 from scalegcl.config.schema import known_keys, options_of, resources_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
 
@@ -15,7 +15,6 @@ __all__ = [
     "known_keys",
     "merge",
     "options_of",
-    "predates_inputs",
     "resolve",
     "resources_of",
     "resume",

@@ -5,24 +5,17 @@ from scalegcl.base.settings import InputSettings, Settings
 from scalegcl.config import recipes
 from scalegcl.config.schema import depth_of, inputs_of, options_of, section_of, validate
 from scalegcl.config.tree import Tree, flatten, merge
+from scalegcl.evaluation import holdout
 from scalegcl.graph.store import Graph, Shape
 from scalegcl.methods.registry import is_own, method_class
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import RUN
 from scalegcl.storage.run_files import MANIFEST
 
-HOLDOUT_SHARE, HOLDOUT_EDGES = 0.1, 20_000
 FEW_LABELS = 1000
 HOLD = 100.0
 # Changing any other setting changes the weights that a step gives.
 NOT_TRAINING = "embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps", "train.least_gain"
-# What runs did before there were settings for it.
-AT_FIRST: Tree = {"inputs": {"columns": "numbers", "weights": False, "spectral": 0}}
-
-
-def predates_inputs(saved: Tree) -> bool:
-    """Whether a run takes of its graph only what format version 1 stored."""
-    return inputs_of(merge(AT_FIRST, saved)) == inputs_of(AT_FIRST)
 
 
 def _inherited(overrides: Tree) -> Tree:
@@ -30,7 +23,7 @@ def _inherited(overrides: Tree) -> Tree:
     source = overrides.get("train", {}).get("init_from")
     if not source:
         return {}
-    from scalegcl.model.model_file import Model
+    from scalegcl.vectors.model import Model
 
     model = Model.of_run(source)
     inherited = model.encoder.settings
@@ -45,18 +38,15 @@ def _inherited(overrides: Tree) -> Tree:
         return refresh
     layout = resume(saved, {}).model_dump(include={"output", "embed"})
     del layout["embed"]["precision"]
-    if model.readout and model.readout.centre is None:  # Its vectors do without the encoder, so these must too.
+    if not model.uses_encoder:  # Its vectors do without the encoder, so these must too.
         refresh["train"]["epochs"] = 0
     return layout | refresh
 
 
 def _for_scoring(asked: Tree, method: str, graph: Graph | None) -> Tree:
     trains_on_labels = "evaluate.split" in method_class(method).trains_on  # Other folds would test it on those.
-    return {
-        "evaluate.cross_validate_below": 0 if trains_on_labels else FEW_LABELS,
-        "train.holdout_by": "time" if graph and graph.has_times else "hash",
-        "train.hidden_edges": asked.get("evaluate", {}).get("test_edges", ""),
-    }
+    folds = {"evaluate.cross_validate_below": 0 if trains_on_labels else FEW_LABELS}
+    return folds | holdout.default_settings(asked, graph)
 
 
 def _recipe_name(asked: Tree, shape: Shape) -> str:
@@ -85,14 +75,11 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
     settings = validate(merge(recipe, asked))
     if name == recipes.DEFAULT and not lightest:
         settings = validate(merge(recipe, recipes.default.following(settings, shape, graph, asked), asked))
-    if settings.is_untrained and not lightest and not (settings.output.parts and settings.output.spectral):
+    output = dict(settings.output)
+    if settings.is_untrained and not lightest and not (output["parts"] and output["spectral"]):
         raise InputError("--method spectral needs output.parts and output.spectral. Leave them out.")
     if settings.train.holdout == "auto":
-        # Without labels, held-out edges are the only way to score a run.
-        wanted = settings.evaluate.enabled and shape.edges > 0 and not settings.evaluate.test_edges
-        wanted = wanted and (not shape.labelled or shape.classes == 1)
-        share = min(HOLDOUT_SHARE, float(f"{2 * HOLDOUT_EDGES / shape.edges:.1g}")) if wanted else 0.0
-        settings = validate(merge(settings.model_dump(), {"train.holdout": share}))
+        settings = validate(merge(settings.model_dump(), {"train.holdout": holdout.automatic_share(settings, shape)}))
     options = method_class(method).resolve(options_of(settings), settings, shape)
     return settings.model_copy(
         update={section_of(method): options.model_dump(mode="json") if is_own(method) else options}
@@ -122,4 +109,4 @@ def resume(saved: Tree, overrides: Tree) -> Settings:
     asked = overrides.get("train", {})
     uncapped = {"train.max_steps": 0} if "epochs" in asked else {}
     exact = {"train.least_gain": 0} if asked.keys() & {"epochs", "max_steps"} else {}
-    return validate(merge(AT_FIRST, inherited, uncapped, exact, overrides))
+    return validate(merge(inherited, uncapped, exact, overrides))

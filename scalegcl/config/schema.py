@@ -19,10 +19,17 @@ def section_of(method: str) -> str:
 
 
 @cache
-def _schema(section: str) -> type[Settings]:
-    options: Any = dict if section == OWN else method_class(section).Options
-    fields: Any = {section: (options, options())}
+def _with_sections(*sections: tuple[str, Any]) -> type[Settings]:
+    fields: Any = {name: (section, section()) for name, section in sections}
     return create_model("Settings", __base__=Settings, **fields)
+
+
+def schema_for(section: str) -> type[Settings]:
+    """The settings with every part's options, and with those of the method that has this section."""
+    from scalegcl.vectors.registry import embed_section, output_section  # They need torch.
+
+    options = dict if section == OWN else method_class(section).Options
+    return _with_sections(("output", output_section()), ("embed", embed_section()), (section, options))
 
 
 def options_of(settings: Settings) -> Any:
@@ -46,7 +53,7 @@ def _keys(schema: type[Settings]) -> list[str]:
 
 
 def known_keys(method: str) -> list[str]:
-    return _keys(_schema(method))
+    return _keys(schema_for(method))
 
 
 def _parsed(schema: type[Settings], tree: Tree) -> Settings:
@@ -76,7 +83,7 @@ def validate(tree: Tree) -> Settings:
         raise InputError(f"There is no recipe {recipe}. {suggestion(str(recipe), names)}")
     if key := next((key for key, _ in flatten(tree) if key.partition(".")[0] in METHODS.keys() - {method}), None):
         raise InputError(f"{key} is a setting of another method than {method}. Remove it, or change --method.")
-    return _parsed(_schema(section_of(method)), tree)
+    return _parsed(schema_for(section_of(method)), tree)
 
 
 def depth_of(tree: Tree) -> int:

@@ -17,7 +17,7 @@ from scalegcl.base.errors import InputError, ScaleGCLError, first_line
 from scalegcl.base.progress import say
 from scalegcl.distributed import in_cluster
 from scalegcl.machine.host import host_cores
-from scalegcl.storage.location import cache_root
+from scalegcl.storage.cache import cache_root
 
 CONNECT_SECONDS, REPORT_SECONDS = 10, 15
 OBJECT_STORE_BYTES = 100 * 2**20  # Only small messages go through it.

@@ -7,10 +7,11 @@ from pydantic import ValidationError
 from scalegcl import config
 from scalegcl.base.errors import InputError, suggestion
 from scalegcl.base.settings import Section
-from scalegcl.runs.job import Destination, EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
+from scalegcl.pipeline.job import Destination, EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 from scalegcl.sources.prepare import find, is_named
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location, check_url, is_url
+from scalegcl.storage.migrations.runs import upgrade_job_file
 from scalegcl.storage.toml import read_toml
 
 VERSION = 2
@@ -18,7 +19,7 @@ PLACEHOLDER = "YOUR-BUCKET"
 
 
 class JobFile(Section):
-    version: Literal[1, 2]
+    version: Literal[2]
     command: Literal["prepare", "run", "train", "embed", "evaluate"] = "run"
     source: str | None = None
     tables: Tables | None = None
@@ -70,7 +71,7 @@ def _parse(tree: dict[str, Any], file: Location) -> JobFile:
 
 def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> JobFile:
     """The file with these overrides, checked as far as it can be without the cluster."""
-    spec = _parse(read_toml(file) | ({"out": out} if out else {}), file)
+    spec = _parse(upgrade_job_file(read_toml(file)) | ({"out": out} if out else {}), file)
     source = spec.source or spec.tables
     if (spec.source and spec.tables) or (source is None and spec.command in ("run", "train", "prepare")):
         raise InputError(f"{file}: the command {spec.command} needs a source or [tables], and not both.")

@@ -7,17 +7,20 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
+from ray.util.state import list_actors
+from ray.util.state.exception import RayStateApiException
 
 from scalegcl.base.errors import InputError, Interrupted, first_line
 from scalegcl.base.progress import say
 from scalegcl.distributed.job_file import JobFile
+from scalegcl.distributed.mailbox import Mailbox
 from scalegcl.distributed.own import copy_source
 from scalegcl.methods.registry import is_own
 from scalegcl.storage.location import check_url
@@ -106,8 +109,16 @@ class Jobs:
         with self._explained():
             return self.client.get_job_logs(job_id)
 
-    def follow(self, job_id: str, write: Callable[[str], object], until: Callable[[str], bool]) -> int | None:
-        """Pass the log on as it grows. Return the job's exit status, or None if `until` accepts the log first."""
+    def is_accepted(self, job_id: str) -> bool:
+        """Whether the job's driver has found the cluster large enough, which is when it starts its mailbox."""
+        with self._explained(), suppress(RayStateApiException):  # A cluster that is still starting cannot say yet.
+            driver = self.client.get_job_info(job_id).job_id
+            filters: Any = [("job_id", "=", driver), ("class_name", "=", Mailbox.__name__)]
+            return bool(driver and list_actors(self.address, filters, raise_on_missing_output=False))
+        return False
+
+    def follow(self, job_id: str, write: Callable[[str], object], until: Callable[[], bool]) -> int | None:
+        """Pass the log on as it grows. Return the job's exit status, or None once `until` is true."""
         shown = 0
         while True:
             status, log = self.status(job_id), self.logs(job_id)
@@ -115,7 +126,7 @@ class Jobs:
             shown = len(log)
             if status["ended"]:
                 return status["exit_status"]
-            if until(log):
+            if until():
                 return None
             time.sleep(1)
 
@@ -124,7 +135,7 @@ class Jobs:
             self.client.stop_job(job_id)
         say(f"Waiting up to {STOP_SECONDS + 10} s for {job_id} to save a checkpoint and stop")
         deadline = time.monotonic() + STOP_SECONDS + 10
-        self.follow(job_id, len, lambda _: time.monotonic() > deadline)
+        self.follow(job_id, len, lambda: time.monotonic() > deadline)
         return self.status(job_id)
 
 

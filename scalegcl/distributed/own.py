@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 from scalegcl.methods import registry
-from scalegcl.runs.job import Job
+from scalegcl.pipeline.job import Job
 
 
 def _package(method: str) -> ModuleType | None:

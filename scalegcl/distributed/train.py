@@ -17,12 +17,11 @@ from scalegcl.distributed import own
 from scalegcl.distributed.cluster import can_grow, capacity, connection
 from scalegcl.distributed.mailbox import Mailbox
 from scalegcl.machine.signals import deferred
-from scalegcl.runs.job import Job
+from scalegcl.pipeline.job import Job
 from scalegcl.storage.locks import WAIT_SECONDS
 
 STOP_SECONDS = 22  # Schedulers commonly allow 30 between SIGTERM and SIGKILL.
 REMIND_SECONDS = 30
-ACCEPTED = "Waiting up to"  # `submit` looks for this in the log, to know that the cluster can take the job.
 
 
 def worker_needs(asked: ResourceSettings, present: dict[str, float], can_grow: Callable[[], bool]) -> dict[str, float]:
@@ -53,7 +52,7 @@ def _first_node(asked: ResourceSettings) -> None:
     """Have the autoscaler bring a node, which then shows whether this cluster's nodes have GPUs."""
     from ray.util import placement_group, remove_placement_group
 
-    say(f"{ACCEPTED} {asked.wait_seconds:g} s for the autoscaler's first node")
+    say(f"Waiting up to {asked.wait_seconds:g} s for the autoscaler's first node")
     group, deadline = placement_group([{"CPU": 1}]), time.monotonic() + asked.wait_seconds
     try:
         while not group.wait(1):
@@ -75,7 +74,7 @@ def _fit(job: Job, asked: ResourceSettings, needs: dict[str, float], mailbox: An
     TorchTrainer(
         work,
         train_loop_config={"job": replace(job, overrides=overrides), "mailbox": mailbox, "method": own.packed(job)},
-        # NCCL refuses two processes on one card.
+        # NCCL refuses two processes on one GPU.
         torch_config=TorchConfig(backend="nccl" if needs.get("GPU") == 1 else "gloo", timeout_s=WAIT_SECONDS),
         scaling_config=ScalingConfig(
             num_workers=asked.workers,
@@ -121,6 +120,15 @@ def _watch(fitting: "Future[None]", mailbox: Any, asked: ResourceSettings) -> di
                 say(f"Waiting for {asked.workers} workers to start; {asked.wait_seconds - silence:.0f} s left")
 
 
+def _accept() -> Any:
+    """Start the job's mailbox beside the driver. By that actor, `submit` knows that the cluster can take the job."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
+
+
 def launch(job: Job) -> dict[str, Any]:
     asked = config.resources_of(job.overrides)
     for output in job.outputs:
@@ -129,14 +137,14 @@ def launch(job: Job) -> dict[str, Any]:
 
     with connection(asked.workers), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage:
         import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+        mailbox = None
         if asked.device == "auto" and not capacity()["CPU"] and can_grow():
+            mailbox = _accept()
             _first_node(asked)
         needs = worker_needs(asked, capacity(), can_grow)
-        say(f"{ACCEPTED} {asked.wait_seconds:g} s for {asked.workers} {'GPU' if 'GPU' in needs else 'CPU'} workers")
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
+        mailbox = mailbox or _accept()
+        say(f"Waiting up to {asked.wait_seconds:g} s for {asked.workers} {'GPU' if 'GPU' in needs else 'CPU'} workers")
         fitting: Future[None] = Future()
 
         def fit() -> None:

@@ -12,8 +12,8 @@ from ray.util.metrics import Gauge
 from scalegcl.base import progress
 from scalegcl.base.errors import ScaleGCLError, Unavailable, explained
 from scalegcl.distributed import own
-from scalegcl.machine.team import Team
-from scalegcl.runs.job import Job
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.pipeline.job import Job
 
 POLL_SECONDS = 0.5
 
@@ -28,7 +28,7 @@ def _listen(mailbox: Any, stop: threading.Event, done: threading.Event) -> None:
 
 
 def work(message: dict[str, Any]) -> None:
-    from scalegcl.runs import pipeline  # Not at the top, or Ray Train's controller would load it all too.
+    from scalegcl.pipeline import execution  # Not at the top, or Ray Train's controller would load it all too.
 
     job: Job = message["job"]
     mailbox, context, done = message["mailbox"], ray.train.get_context(), threading.Event()
@@ -40,21 +40,23 @@ def work(message: dict[str, Any]) -> None:
                 gauges[name] = Gauge(f"scalegcl_{name}", tag_keys=("run",))
             gauges[name].set(value, {"run": job.folder})
 
-    team = Team(context.get_world_rank(), context.get_world_size(), context.get_local_world_size(), publish=publish)
-    team.is_preempted = lambda: ray.train.get_preemption_info() is not None
-    progress.muted = not team.leads
+    workers = WorkerGroup(
+        context.get_world_rank(), context.get_world_size(), context.get_local_world_size(), publish=publish
+    )
+    workers.is_preempted = lambda: ray.train.get_preemption_info() is not None
+    progress.muted = not workers.is_rank_0
     os.environ.pop("OMP_NUM_THREADS", None)  # Ray sets it to the one CPU that reserves a worker's place.
-    threading.Thread(target=_listen, args=(mailbox, team.stop, done), daemon=True).start()
+    threading.Thread(target=_listen, args=(mailbox, workers.stop, done), daemon=True).start()
     outcome: dict[str, Any] | ScaleGCLError
     try:
         with explained():
             own.unpack(job, message["method"])
-            outcome = dict(pipeline.execute(job, team))
+            outcome = dict(execution.execute(job, workers))
     except Unavailable:
         raise  # so that Ray retries
     except ScaleGCLError as error:
         outcome = error  # Raising it would make Ray retry.
     finally:
         done.set()
-    if team.leads or isinstance(outcome, ScaleGCLError):
+    if workers.is_rank_0 or isinstance(outcome, ScaleGCLError):
         ray.get(mailbox.finish.remote(outcome))

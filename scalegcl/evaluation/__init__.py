@@ -1,1 +1,1 @@
-"""Scoring embeddings beside controls that need no training."""
+"""Scoring embeddings beside baselines that need no training."""

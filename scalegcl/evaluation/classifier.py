@@ -15,7 +15,7 @@ from scalegcl.base.sizes import require
 from scalegcl.evaluation.newton import block_width
 from scalegcl.evaluation.probe import PENALTIES, Probe, Problem
 from scalegcl.evaluation.tasks import Answers, Task
-from scalegcl.evaluation.verdict import LEAST_POSITIVES, LEAST_TESTED, judge
+from scalegcl.evaluation.verdict import LEAST_POSITIVES, LEAST_TESTED, compare_with_baselines
 from scalegcl.graph.splits import FOLDS
 
 VALIDATED_ROWS, HELD_ROWS = 2**14, 2**17
@@ -57,7 +57,7 @@ def _cross_validated(task: Task, rows: Tensor, truth: np.ndarray) -> tuple[float
     penalty = max(joined, key=lambda penalty: task.measure(task.tuned_by, joined[penalty]) or 0)
     scores = task.scores(joined[penalty])
     enough = len(truth) >= LEAST_TESTED and (not task.is_binary or task.counts[task.rarest] >= LEAST_POSITIVES)
-    verdict = judge(task.score, {"test": scores} | task.evidence(joined[penalty]), {}, enough)
+    verdict = compare_with_baselines(task.score, {"test": scores} | task.evidence(joined[penalty]), {}, enough)
     return penalty, {"nodes": len(truth), "cross_validated": scores, "verdict": verdict}
 
 

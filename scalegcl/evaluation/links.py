@@ -18,7 +18,7 @@ from scalegcl.inference.tiles import Span
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
 from scalegcl.machine.device import CPU, Device
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.storage.ids import type_numbers
 
 MOST_PAIRS, NEGATIVES = 2500, 1000
@@ -34,13 +34,15 @@ class Ranker:
     asking: Rows
     rows: Rows
     blocks: Callable[[Span], Iterator[tuple[int, Tensor]]]  # this worker's share of a range
-    team: Team
+    workers: WorkerGroup
     device: Device
     by_cosine: bool = True  # within one type
 
     @classmethod
     def of(cls, embedding: Embedding) -> "Ranker":
-        return cls(embedding.take, embedding.take, embedding.own_blocks, embedding.engine.team, embedding.engine.device)
+        return cls(
+            embedding.take, embedding.take, embedding.own_blocks, embedding.engine.workers, embedding.engine.device
+        )
 
     @classmethod
     def by_popularity(cls, graph: Graph) -> "Ranker":
@@ -50,7 +52,7 @@ class Ranker:
         def blocks(span: Span) -> Iterator[tuple[int, Tensor]]:
             return ((span[0] + a, degrees(span[0] + np.arange(a, b))) for a, b in spans(span[1] - span[0], 2**20))
 
-        return cls(lambda nodes: torch.ones(len(nodes), 1), degrees, blocks, Team(), CPU, False)
+        return cls(lambda nodes: torch.ones(len(nodes), 1), degrees, blocks, WorkerGroup(), CPU, False)
 
 
 def ranking_scores(true: Tensor, others: Tensor, usable: Tensor) -> Tensor:
@@ -130,7 +132,7 @@ class LinkPrediction:
         ranking = Ranking(_taken(ranker.asking, nodes, unit), self.count, barred, ranker.device)
         for first, rows in ranker.blocks(asked.span):
             ranking.offer(first, unit_rows(rows) if unit else rows)
-        scores, found = (torch.cat(each, 1) for each in zip(*ranker.team.collect(ranking.result()), strict=True))
+        scores, found = (torch.cat(each, 1) for each in zip(*ranker.workers.all_gather(ranking.result()), strict=True))
         lists = best_of(scores, found, self.count)[1].numpy()
         return list_scores(np.isin(np.arange(len(nodes))[:, None] << 32 | lists, wanted), np.bincount(wanted >> 32))
 

@@ -14,6 +14,7 @@ from scalegcl.base.progress import track
 from scalegcl.evaluation import lbfgs, newton
 from scalegcl.inference.embedding import unit_rows
 from scalegcl.kernels import cpu
+from scalegcl.model.pca import principal_axes
 
 PENALTIES = (10.0, 1.0, 0.1, 0.01, 0.001)  # Each fit starts from the one before. A tie goes to the stronger.
 DOUBLE_UP_TO = 2**22  # values; small problems are often separable, and need the digits
@@ -57,16 +58,13 @@ class Probe:
         return logits
 
 
-def _principal_axes(x: Tensor) -> Tensor:
-    """An orthonormal basis of the rows' span, in which the columns are uncorrelated. The penalty is blind to it."""
-    if len(x) >= x.shape[1]:
-        # A sample will do: any rotation gives the same optimum, only more slowly.
-        x = x[:: max(len(x) // (32 * x.shape[1]), 1)].contiguous()
-        return torch.linalg.eigh(_product(x.T, x).double()).eigenvectors.to(x.dtype)
-    x, dtype = x.double(), x.dtype
-    variances, vectors = torch.linalg.eigh(x @ x.T)
-    kept = variances > 1e-10 * variances[-1].clamp(min=1e-20)
-    return (x.T @ (vectors[:, kept] / variances[kept].sqrt())).to(dtype)
+def _rotation(x: Tensor) -> Tensor:
+    """An orthonormal basis of the rows' span, in which the columns are uncorrelated and grow in size.
+
+    The penalty is blind to a rotation, so a sample of many rows will do.
+    """
+    every = max(len(x) // (32 * x.shape[1]), 1)
+    return principal_axes(x[::every].contiguous(), x.shape[1]).flip(1)
 
 
 def _pass(
@@ -116,7 +114,7 @@ class Problem:
             rows.copy_(_unit(rows))
         self.centre, self.unit, self.several = x.mean(0), unit, y.ndim > 1
         spread = (x.sub_(self.centre).norm(dim=1).square().mean().sqrt()).clamp(min=1e-6)
-        self.axes = _principal_axes(x) / spread
+        self.axes = _rotation(x) / spread
         self.x = x.new_ones(len(x), self.axes.shape[1] + 1)
         for rows, target in zip(x.split(2**14), self.x.split(2**14), strict=True):
             target[:, :-1] = _product(rows, self.axes)

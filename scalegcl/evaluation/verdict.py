@@ -1,4 +1,4 @@
-"""What may be concluded from the scores of an embedding and its controls."""
+"""What may be concluded from the scores of an embedding and its baselines."""
 
 from typing import Any
 
@@ -16,8 +16,8 @@ def bare(scores: dict[str, Any] | None) -> dict[str, Any] | None:
     return scores and {key: value for key, value in scores.items() if key not in ("replicates", "chance")}
 
 
-def judge(score: str, ours: dict[str, Any], controls: dict[str, Any], enough: bool) -> dict[str, Any]:
-    """The rival is the best control on validation data. Without any, it is the best on the test data."""
+def compare_with_baselines(score: str, ours: dict[str, Any], baselines: dict[str, Any], enough: bool) -> dict[str, Any]:
+    """The rival is the best baseline on validation data. Without any, it is the best on the test data."""
     value, repeated = ours["test"][score], ours["replicates"]
     if not enough or value is None or not repeated:
         return {"score": score, "outcome": "too few"}
@@ -27,7 +27,7 @@ def judge(score: str, ours: dict[str, Any], controls: dict[str, Any], enough: bo
         "interval": interval(value, repeated),
         "chance": ours.get("chance"),
     }
-    if scored := {name: each for name, each in controls.items() if each}:
+    if scored := {name: each for name, each in baselines.items() if each}:
         name = max(scored, key=lambda name: (scored[name]["valid"] or scored[name]["test"])[score] or 0)
         margin = value - scored[name]["test"][score]
         low, high = interval(margin, np.subtract(repeated, scored[name]["replicates"]), -1)

@@ -55,7 +55,7 @@ class Content:
         return type_names(self.graph.types, np.arange(*block) if only is None else only + block[0])
 
     def _vectors(self, block: Span) -> torch.Tensor:
-        self.embedding.engine.team.check_stop()
+        self.embedding.engine.workers.check_stop()
         # Products round by their shape, so the whole block is computed, and a subset has the same bytes.
         rows, only = self.embedding.block(block, dtype=getattr(torch, self.precision)), self._within(block)
         rows = rows if only is None else rows[only]
@@ -83,15 +83,15 @@ class Content:
     def gathered(self) -> Iterator[tuple[Span, np.ndarray]]:
         """Every block in order. All workers take part, and only the first gets rows."""
         engine, dtype = self.embedding.engine, getattr(torch, self.precision)
-        team = engine.team
+        workers = engine.workers
         with track("Exporting", self.shape[0], "rows") as meter:
             for block in self.blocks:
                 owner = engine.owner(block)
-                with team.together():
-                    sent = {0: [self._vectors(block)]} if owner == team.rank else {}
-                wanted = {owner: [(self._count(block), self.shape[1])]} if team.leads else {}
-                received = team.exchange(sent, wanted, dtype)
-                yield block, self._on_host(received[owner][0]) if team.leads else np.empty(0)
+                with workers.shared_errors():
+                    sent = {0: [self._vectors(block)]} if owner == workers.rank else {}
+                wanted = {owner: [(self._count(block), self.shape[1])]} if workers.is_rank_0 else {}
+                received = workers.exchange(sent, wanted, dtype)
+                yield block, self._on_host(received[owner][0]) if workers.is_rank_0 else np.empty(0)
                 meter.advance(self._count(block))
 
     def manifest(self, complete: bool = True, **sizes: Unpack[ExportFiles]) -> ExportManifest:

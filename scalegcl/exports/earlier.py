@@ -77,7 +77,7 @@ def _drift(then: Tensor, now: Tensor) -> Tensor:
 
 
 def changes_since(path: Location, embedding: Embedding, graph: Graph, min_cosine: float) -> Changes:
-    """Every member of the team calls it."""
+    """Every member of the worker group calls it."""
     manifest = whole_manifest(path)
     if manifest["width"] != embedding.width:
         raise InputError(

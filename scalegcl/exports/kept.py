@@ -11,6 +11,7 @@ from scalegcl.kernels import cpu
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.machine.device import HOST
 from scalegcl.storage import spill
+from scalegcl.storage.cache import temporary_file
 from scalegcl.storage.exports import blocks_of, finished_manifest, open_array
 from scalegcl.storage.location import Location
 from scalegcl.storage.npy import raw
@@ -30,7 +31,7 @@ class KeptRows:
         """Keep the wanted rows of the export's next block."""
         if self._is_whole_file:
             return
-        self._file = self._file or spill.temporary_file()
+        self._file = self._file or temporary_file()
         low, high = np.searchsorted(self.nodes, block)
         self._file.write(raw(rows[self.nodes[low:high] - block[0]]))
 

@@ -25,15 +25,13 @@ from scalegcl.storage.location import Location
 
 MOST_QUERIES = 2**13  # in a part
 EXACT_PRODUCTS = 2**43  # for each thread: about five minutes
-CARD_THREADS = 500  # A card multiplies about as fast as so many.
+CARD_THREADS = 500  # A GPU multiplies about as fast as so many.
 CHECKED, WANTED_RECALL = 500, 0.95
 
 
 def is_too_slow(search: Search, width: int, resources: Resources) -> bool:
     (a, b), (c, d) = map(search.span, (search.source, search.target))
-    return (b - a) * (d - c) * width > EXACT_PRODUCTS * (
-        CARD_THREADS if resources.device.is_card else resources.threads
-    )
+    return (b - a) * (d - c) * width > EXACT_PRODUCTS * (CARD_THREADS if resources.device.is_gpu else resources.threads)
 
 
 @dataclass(frozen=True)

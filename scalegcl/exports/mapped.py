@@ -1,6 +1,7 @@
 """An export with any row at hand, and a Parquet file of answers about its nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 
 from scalegcl.base.errors import InputError
 from scalegcl.exports.loading import load_embeddings
+from scalegcl.storage.cache import temporary_folder
 from scalegcl.storage.exports import NpyFiles, blocks_of, manifest_at
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ExportManifest, NodeType
@@ -25,7 +27,14 @@ class Mapped:
     all_ids: np.ndarray
 
     @classmethod
-    def of(cls, path: Location, work: Path) -> "Mapped":
+    @contextmanager
+    def opened(cls, path: Location) -> Iterator["Mapped"]:
+        """The export at `path`, for the length of the block."""
+        with temporary_folder() as work:
+            yield cls._of(path, work)
+
+    @classmethod
+    def _of(cls, path: Location, work: Path) -> "Mapped":
         """Parquet, and whatever is remote, is first copied into `work`."""
         manifest = manifest_at(path)
         if "shards" not in manifest and not NpyFiles.at(path).vectors.remote:

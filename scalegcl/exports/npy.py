@@ -11,7 +11,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.sizes import human
 from scalegcl.exports.content import Content
 from scalegcl.exports.kept import KeptRows
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.storage.checksums import Checksum, Summing, piece, trust
 from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles
 from scalegcl.storage.ids import id_text, ids_to_numpy
@@ -53,7 +53,7 @@ def _write_ids(content: Content, file: Summing) -> None:
         file.write(raw(ids_to_numpy(content.ids(block)).astype(dtype)))
 
 
-def write_npy(content: Content, files: NpyFiles, team: Team, kept: KeptRows | None = None) -> None:
+def write_npy(content: Content, files: NpyFiles, workers: WorkerGroup, kept: KeptRows | None = None) -> None:
     """Write the export. A worker that writes all of it also offers its rows to `kept`."""
     start, row_bytes = header(content.shape, content.precision), content.shape[1] * np.dtype(content.precision).itemsize
     vectors = files.vectors.resolved()
@@ -80,16 +80,16 @@ def write_npy(content: Content, files: NpyFiles, team: Team, kept: KeptRows | No
         for file in (vectors, files.ids, files.manifest):
             file.parent.remove_partials(f"{file.name}.")
 
-    team.lead(clear)
+    workers.on_rank_0(clear)
     # An object cannot be written in pieces by several hosts. Nor can a file on NFS, which writes whole pages.
-    if vectors.remote or team.neighbours < team.size or team.size == 1:
+    if vectors.remote or workers.local_size < workers.size or workers.size == 1:
         with ExitStack() as stack:
-            with team.together():
-                file = stack.enter_context(vectors.writing()) if team.leads else None
+            with workers.shared_errors():
+                file = stack.enter_context(vectors.writing()) if workers.is_rank_0 else None
                 if file:
                     file.write(start)
             for block, rows in content.gathered():
-                with team.together():
+                with workers.shared_errors():
                     if file:
                         file.write(raw(rows))
                         pieces[block[0]] = piece(raw(rows))
@@ -97,7 +97,7 @@ def write_npy(content: Content, files: NpyFiles, team: Team, kept: KeptRows | No
                             kept.offer(block, rows)
                         if is_large:
                             let_go(file)
-            team.lead(lambda: publish(stack, [piece(start), *pieces.values()]))
+            workers.on_rank_0(lambda: publish(stack, [piece(start), *pieces.values()]))
         return
 
     def create() -> str:
@@ -111,10 +111,10 @@ def write_npy(content: Content, files: NpyFiles, team: Team, kept: KeptRows | No
             stack.push(lambda failed, *_: None if failed else os.replace(partial, vectors))
             publish(stack, [piece(start), *(pieces[first] for first in sorted(pieces))])
 
-    partial = vectors.parent / team.lead(create)
+    partial = vectors.parent / workers.on_rank_0(create)
     try:
-        with team.together(), open(partial, "r+b") as file:
-            for block, rows in content.vectors(content.blocks_of(team.rank)):
+        with workers.shared_errors(), open(partial, "r+b") as file:
+            for block, rows in content.vectors(content.blocks_of(workers.rank)):
                 file.seek(len(start) + content.position(block[0]) * row_bytes)
                 file.write(raw(rows))
                 pieces[block[0]] = piece(raw(rows))
@@ -122,9 +122,9 @@ def write_npy(content: Content, files: NpyFiles, team: Team, kept: KeptRows | No
                     let_go(file)
             file.flush()
             os.fsync(file.fileno())
-        for theirs in team.collect(pieces):
+        for theirs in workers.all_gather(pieces):
             pieces |= theirs
-        team.lead(swap)
+        workers.on_rank_0(swap)
     finally:
-        if team.leads:
+        if workers.is_rank_0:
             partial.remove()

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from scalegcl.base.parallel import spans
 from scalegcl.exports.content import Content
 from scalegcl.inference.tiles import Span
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.storage.checksums import Checksum, Summing, trust
 from scalegcl.storage.exports import PARQUET_GONE, PARQUET_MANIFEST
 from scalegcl.storage.location import Location
@@ -46,24 +46,24 @@ def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> Ch
     return summing.checksum
 
 
-def write_parquet(content: Content, folder: Location, work: Location, team: Team) -> None:
+def write_parquet(content: Content, folder: Location, work: Location, workers: WorkerGroup) -> None:
     """`work` is a folder of ours beside `folder`."""
     staged = work / "staged"
     block_bytes = content.embedding.engine.layout.rows * content.shape[1] * np.dtype(content.precision).itemsize
     shards = [
         (rank, blocks[start:stop])
-        for rank, blocks in enumerate(map(content.blocks_of, range(team.size)))
+        for rank, blocks in enumerate(map(content.blocks_of, range(workers.size)))
         for start, stop in spans(len(blocks), max(1, SHARD_BYTES // block_bytes))
     ] or [(0, [])]  # Without rows, readers still need the columns.
     names = [f"part-{number:05}.parquet" for number in range(len(shards))]
-    team.lead(staged.remove)
-    with team.together():
+    workers.on_rank_0(staged.remove)
+    with workers.shared_errors():
         own = {
             name: _write_shard(content, blocks, staged / name)
             for name, (rank, blocks) in zip(names, shards, strict=True)
-            if rank == team.rank
+            if rank == workers.rank
         }
-    checksums = {name: checksum for theirs in team.collect(own) for name, checksum in theirs.items()}
+    checksums = {name: checksum for theirs in workers.all_gather(own) for name, checksum in theirs.items()}
 
     def commit(target: Location) -> None:
         (target / PARQUET_GONE).remove()
@@ -91,5 +91,5 @@ def write_parquet(content: Content, folder: Location, work: Location, team: Team
             (staged / name).copy_within_store(folder / name)
         commit(folder)
 
-    old, sizes = team.lead(lambda: (check_target(folder), {name: (staged / name).size() for name in names}))
-    team.lead(move_objects if folder.remote else swap_folders)
+    old, sizes = workers.on_rank_0(lambda: (check_target(folder), {name: (staged / name).size() for name in names}))
+    workers.on_rank_0(move_objects if folder.remote else swap_folders)

@@ -19,7 +19,7 @@ from scalegcl.base.strict import heed
 from scalegcl.graph.csr import write_csr
 from scalegcl.graph.edge_rows import WEIGHTS, write_edge_rows
 from scalegcl.graph.features import check_row_count, write_features
-from scalegcl.graph.plain import fingerprint_in_version_1
+from scalegcl.graph.plain import is_known_as
 from scalegcl.graph.source import SPLITS, Source
 from scalegcl.graph.sparse import SparseWriter
 from scalegcl.graph.store import FILES, MANIFEST, MAX_NODES, Graph, Shape
@@ -29,6 +29,7 @@ from scalegcl.storage.formats import Format, digest, is_transient
 from scalegcl.storage.location import LOCK, PARTIAL, Location, sync
 from scalegcl.storage.locks import waiting_lock
 from scalegcl.storage.manifests import GRAPH, GraphManifest
+from scalegcl.storage.migrations.graphs import is_of_first_release
 from scalegcl.storage.npy import write_rows
 
 OF_A_VIEW = "spectral", "projected"  # among the fields of a Shape
@@ -56,11 +57,11 @@ def check_target(target: Location, format: Format[Any] = GRAPH) -> None:
 
 
 def is_upgrade(graph: Graph, target: Location, host: Host) -> bool:
-    """Whether `target` holds the same input, as format version 1 stored it."""
-    old: Any = None if GRAPH.is_damaged(target / MANIFEST) else GRAPH.read(target / MANIFEST)
-    if not old or old["version"] > 1 or old["fingerprint"] == graph.fingerprint:
+    """Whether `target` holds the same input, as an earlier release stored it."""
+    old = None if GRAPH.is_damaged(target / MANIFEST) else GRAPH.read(target / MANIFEST)
+    if not old or old["fingerprint"] == graph.fingerprint or old["shape"]["nodes"] != graph.num_nodes:
         return False
-    return old["fingerprint"] == fingerprint_in_version_1(graph, host)
+    return is_known_as(old["fingerprint"], graph, host, is_of_first_release(old))
 
 
 def commit(manifest: GraphManifest, target: Location, overwrite: bool, place: Callable[[str], object]) -> None:
@@ -188,7 +189,6 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
     more = {key: value for key, value in more.items() if value}
     manifest: GraphManifest = {
         "name": source.name,
-        # A graph that format version 1 could hold keeps the fingerprint that it had there.
         "fingerprint": digest(digests, source.feature_names, source.class_names, *([more] if more else [])),
         "shape": {key: value for key, value in asdict(shape).items() if key not in OF_A_VIEW},
         "counts": counts,

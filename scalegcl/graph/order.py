@@ -17,8 +17,7 @@ from scalegcl.graph.store import MANIFEST, Graph
 from scalegcl.kernels.mapped import as_tensor
 from scalegcl.kernels.numba_code import Array
 from scalegcl.kernels.topology import Csr, Topology
-from scalegcl.storage.formats import digest
-from scalegcl.storage.location import cache_root
+from scalegcl.storage.cache import Cache
 from scalegcl.storage.npy import write_rows
 
 # A stored run's seeds depend on these.
@@ -36,7 +35,7 @@ def _share_within(indptr: Array, indices: Array, labels: Array) -> float:
 
 
 def _folder(graph: Graph, together: bool, *what: object) -> Path:
-    return cache_root() / "orders" / digest(graph.fingerprint, *what, *(["together"] if together else []))
+    return Cache.ORDERS.entry(graph.fingerprint, *what, *(["together"] if together else []))
 
 
 def _found(graph: Graph, together: bool = False) -> dict[str, Array]:

@@ -1,9 +1,8 @@
-"""A graph as format version 1 had it: its numeric columns, dense, and no weights. That is what its models take."""
+"""A graph's plain features: its numeric columns as one dense matrix, for a model that encodes nothing."""
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,9 @@ from scalegcl.graph.features import write_features
 from scalegcl.graph.hashes import id_hashes, structural_features
 from scalegcl.graph.source import Source
 from scalegcl.graph.sparse import ITEM, field_key
-from scalegcl.graph.store import STRUCTURAL_NAMES, VERSION_1_FILES, Graph
+from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
 from scalegcl.machine.host import Host
-from scalegcl.storage.checksums import file_digest
-from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.migrations.graphs import earlier_fingerprints
 
 CHUNK_VALUES = 2**21
 
@@ -98,17 +95,11 @@ def column_order(mine: list[str] | None, width: int, theirs: list[str] | None, c
     return [places[name] for name in theirs] if theirs and mine != theirs else []
 
 
-def fingerprint_in_version_1(graph: Graph, host: Host) -> str:
-    """What a store of the same input had then, which is how a run of that time knows its graph."""
-    memo, plain = Location(cache_root() / "digests" / digest("version 1", graph.manifest)), PlainFeatures(graph)
-    if not memo.exists():
-        memo.parent.fs.makedirs(memo.parent.url, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=memo.parent) as work, quiet():
-            plain.write(Path(work), host)
-            files = {name: graph.folder / name for name in graph.manifest["files"]}
-            files |= {path.name: path for path in Path(work).iterdir()}
-            then = graph.manifest.get("version_1", {})
-            digests = {name: file_digest(files[name]) for name in VERSION_1_FILES if name in files} | then
-        listed = list(filter(None, map(digests.get, VERSION_1_FILES)))
-        memo.write_bytes(digest(listed, plain.names, then.get("class_names", graph.manifest["class_names"])).encode())
-    return memo.read_bytes().decode()
+def is_known_as(fingerprint: str, graph: Graph, host: Host, first_release_too: bool = False) -> bool:
+    """Whether this is the graph's fingerprint, or one that an earlier release gave the same input."""
+    if fingerprint == graph.fingerprint:
+        return True
+    plain = PlainFeatures(graph)
+    write = partial(plain.write, host=host)
+    with quiet():
+        return fingerprint in earlier_fingerprints(graph.manifest, graph.folder, plain.names, write, first_release_too)

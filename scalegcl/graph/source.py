@@ -64,8 +64,7 @@ class Source:
     sparse: Callable[[], Iterable[SparseRows]] | None = None
     edge_rows: EdgeRows | None = None
     memberships: Callable[[], Iterable[np.ndarray]] | None = None  # nodes × classes, where a node may have several
-    # Where format version 1 read the labels or the split otherwise: its files' digests, and its class names.
-    version_1: dict[str, Any] = field(default_factory=dict)
+    version_1: dict[str, Any] = field(default_factory=dict)  # for `migrations`
 
     @property
     def is_plain(self) -> bool:

@@ -18,7 +18,8 @@ from scalegcl.kernels.numba_code import serial
 from scalegcl.storage.checksums import SMALL_BYTES, damaged, pieces
 from scalegcl.storage.ids import range_of
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import GRAPH, Column, NodeType
+from scalegcl.storage.manifests import GRAPH, Column, GraphManifest, NodeType
+from scalegcl.storage.migrations.graphs import upgrade_graph
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,10 +28,12 @@ if TYPE_CHECKING:
 
 MANIFEST = "graph.json"
 REPAIR = "Prepare the graph again, or remove its folder if that is in the cache"
-VERSION_1_FILES = "indptr.npy", "indices.npy", "features.npy", "columns.npy", "labels.npy", "split.npy", "ids.arrow"
-FILES = *VERSION_1_FILES, "weights.npy", "edge-rows.npy", "memberships.npy", *sparse.FILES
+FILES = (
+    *("indptr.npy", "indices.npy", "features.npy", "columns.npy", "labels.npy", "split.npy", "ids.arrow"),
+    *("weights.npy", "edge-rows.npy", "memberships.npy", *sparse.FILES),
+)  # in the order in which a fingerprint takes them
 MAX_NODES = 2**31 - 1
-STRUCTURAL_NAMES = [f"structural[{column}]" for column in range(256)]  # what a graph without features gets
+STRUCTURAL_NAMES = [f"structural[{column}]" for column in range(256)]  # of noise that stands in for features
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,10 @@ class Graph:
     weights: np.ndarray | None = None
 
     def __init__(self, folder: Path) -> None:
-        manifest = GRAPH.read(Location(folder) / MANIFEST)
-        if manifest is None:
+        as_stored = GRAPH.read(Location(folder) / MANIFEST)
+        if as_stored is None:
             raise InputError(f"{folder} is not a prepared graph: it has no {MANIFEST}. Make one with scalegcl prepare.")
+        manifest: GraphManifest = upgrade_graph(as_stored)
         self.folder, self.manifest = folder, manifest
         self.name, self.fingerprint = manifest["name"], manifest["fingerprint"]
         self.shape = Shape(**manifest["shape"])
@@ -92,7 +96,7 @@ class Graph:
         try:
             self._open(manifest["files"])
         finally:  # A new store takes the manifest away before it touches a file.
-            if GRAPH.read(Location(folder) / MANIFEST) != manifest:
+            if GRAPH.read(Location(folder) / MANIFEST) != as_stored:
                 raise InputError(f"{folder} is being prepared again. Run this command again once that has ended.")
 
     def _open(self, sizes: dict[str, int]) -> None:
@@ -114,6 +118,9 @@ class Graph:
         self._sparse = SparseRows(*(arrays[name[:-4]] for name in sparse.FILES)) if self.fields else None
         # Four rows: each feature column's mean, standard deviation, minimum and maximum.
         self.column_statistics = np.array(arrays["columns"])
+        if not self.shape.features:  # The manifest decides, whatever the files hold.
+            self.features = np.empty((self.num_nodes, 0), np.float32)
+            self.column_statistics = np.empty((4, 0))
 
     def check(self, largest: float = math.inf) -> None:
         """Hold the files to their checksums, once. A job checks the large ones too, since it will read them anyway."""
@@ -178,7 +185,8 @@ class Graph:
 
     @property
     def is_featureless(self) -> bool:
-        return self.feature_names == STRUCTURAL_NAMES
+        """Whether the store has one type of node, and no columns for it."""
+        return not self.types and not self.has_node_columns
 
     @property
     def has_noise(self) -> bool:
@@ -193,7 +201,7 @@ class Graph:
 
     @property
     def has_node_columns(self) -> bool:
-        return bool(self.fields or (self.stored.features.shape[1] and not self.stored.is_featureless))
+        return bool(self.fields or self.stored.features.shape[1])
 
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
         """Their numbers of neighbours, by which scores are broken down."""

@@ -10,8 +10,7 @@ from scalegcl.graph.derived import derived
 from scalegcl.graph.edge_rows import CHUNK_ROWS, ends_of
 from scalegcl.graph.store import Graph
 from scalegcl.kernels.numba_code import serial
-from scalegcl.storage.formats import digest
-from scalegcl.storage.location import cache_root
+from scalegcl.storage.cache import Cache
 from scalegcl.storage.manifests import EdgeTable
 from scalegcl.storage.npy import allocate, write_rows
 
@@ -89,4 +88,4 @@ def summaries(graph: Graph) -> np.ndarray:
         blocks = (np.hstack([each.block(*span) for each in totals.values()]) for span in spans(graph.num_nodes, 2**16))
         write_rows(work / "summaries.npy", blocks, np.float32, (width,))
 
-    return derived(cache_root() / "features" / digest("summaries", graph.fingerprint), build)["summaries"]
+    return derived(Cache.FEATURES.entry("summaries", graph.fingerprint), build)["summaries"]

@@ -1,4 +1,4 @@
-"""Vectors as a function of tiles, and those of a model without a readout: Z = H + ÂⁿH."""
+"""A graph's vectors, as a function of the rows of a few tiled matrices."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,14 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.base.settings import EmbedSettings
 from scalegcl.inference.engine import Engine
-from scalegcl.inference.powers import Power
-from scalegcl.inference.tiled import TiledPass
 from scalegcl.inference.tiles import Span, Tiles, new_tile
 from scalegcl.kernels import cpu
 from scalegcl.machine.device import HOST
-from scalegcl.model.encoder import Alone, Encoder
 
 COLLAPSED_BELOW = 2e-3  # the mean squared distance of unit rows from their centre
 ONE_DIRECTION_ABOVE = 0.9999  # the share of their variance that lies along one line
@@ -39,7 +35,7 @@ class Embedding:
     normalised: bool = False
 
     def __post_init__(self) -> None:
-        if not self.engine.device.is_card:
+        if not self.engine.device.is_gpu:
             self.engine.rest()  # Whatever reads the rows needs that memory.
 
     @classmethod
@@ -58,22 +54,22 @@ class Embedding:
 
     def own_blocks(self, span: Span) -> Iterator[tuple[int, Tensor]]:
         """This worker's share of a run of rows, in pieces, each with its first node."""
-        for start, stop in self.engine.blocks_of(self.engine.team.rank):
+        for start, stop in self.engine.blocks_of(self.engine.workers.rank):
             if (low := max(start, span[0])) < (high := min(stop, span[1])):
                 yield low, self.block((start, stop))[low - start : high - start]
 
     def take(self, nodes: np.ndarray) -> Tensor:
         """The rows of these nodes, which are in ascending order. Every worker must ask, and every one gets them all."""
-        team = self.engine.team
+        workers = self.engine.workers
         out = cpu.empty((len(nodes), self.width), torch.float32, HOST)
-        if team.size > 1:
+        if workers.size > 1:
             out.zero_()
-        for block in self.engine.blocks_of(team.rank):
+        for block in self.engine.blocks_of(workers.rank):
             low, high = np.searchsorted(nodes, block)
             if low < high:
                 self.engine.device.copy(out[low:high], self.block(block, torch.from_numpy(nodes[low:high] - block[0])))
         self.engine.device.settle()
-        return team.add_up(out)
+        return workers.all_reduce(out)
 
     def warnings(self) -> list[str]:
         nodes = np.unique(np.linspace(0, self.engine.num_nodes - 1, 512).astype(np.int64))
@@ -86,19 +82,3 @@ class Embedding:
                 "Check that the features vary, and try encoder.scaling=auto or a lower train.learning_rate."
             ]
         return []
-
-
-def embed(engine: Engine, encoder: Encoder, x: Tensor, settings: EmbedSettings) -> Embedding:
-    encoder, own_width = encoder.to(engine.device.place), int(encoder.width * settings.own_share)
-    affine = encoder.scaling.affine(x)
-    h = encoder(TiledPass(engine, encoder, x, affine, encoder.width - own_width, power=Power.of(settings)))
-    engine.rest()
-    if not own_width:
-        return Embedding.of(engine, h, settings.unit_rows)
-
-    def with_own_columns(rows: Tensor, x: Tensor) -> Tensor:
-        """The encoder's last columns for each node on its own keep what averaging over unlike neighbours blurs."""
-        own = unit_rows(encoder(Alone(x, encoder.weighting))[:, -own_width:])
-        return torch.cat([rows, own.mul_(settings.own_length * rows.norm(dim=1, keepdim=True))], 1)
-
-    return Embedding(engine, (h, engine.features(x, affine)), encoder.width, with_own_columns, settings.unit_rows)

@@ -39,7 +39,7 @@ from scalegcl.kernels import ops
 from scalegcl.kernels.topology import PLAIN_HOP, Affine, Hop, Topology
 from scalegcl.machine.allocator import trim, trimming
 from scalegcl.machine.device import HOST, Device
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.storage.location import Location
 from scalegcl.storage.npy import header, raw
 
@@ -53,26 +53,26 @@ Written = Callable[[Span, Span], bool]
 
 
 class Engine:
-    """Every member of the team makes the same calls. `scratch` must be one that only these calls have used."""
+    """Every member of the worker group makes the same calls. `scratch` must be one that only these calls have used."""
 
     def __init__(
         self,
         adjacency: Adjacency,
         layout: Layout,
         device: Device,
-        team: Team,
+        workers: WorkerGroup,
         scratch: Location,
         ordered: Renumbered | None = None,
     ) -> None:
         self.ordered = ordered
-        self.layout, self.device, self.team, self.scratch = layout, device, team, scratch
+        self.layout, self.device, self.workers, self.scratch = layout, device, workers, scratch
         self.num_nodes, self.blocks = adjacency.num_nodes, spans(adjacency.num_nodes, layout.rows)
         self._given = adjacency
         self._scale = device.put(adjacency.scale())
         self._passes = self._results = 0
         self._workspace: list[Tensor] = []
         # Another host might still have an overwritten file's old content in its cache.
-        self._spare = None if scratch.remote or team.neighbours < team.size else scratch / "spare"
+        self._spare = None if scratch.remote or workers.local_size < workers.size else scratch / "spare"
 
     @cached_property
     def adjacency(self) -> Adjacency:
@@ -81,11 +81,11 @@ class Engine:
 
     def blocks_of(self, rank: int) -> list[Span]:
         """Between passes, a worker has the tiles of these blocks. Only tiles in files can be read by the others."""
-        return self.blocks[replace(self.team, rank=rank).slice(len(self.blocks))]
+        return self.blocks[replace(self.workers, rank=rank).slice(len(self.blocks))]
 
     @cached_property
     def _owners(self) -> dict[Span, int]:
-        return {block: rank for rank in range(self.team.size) for block in self.blocks_of(rank)}
+        return {block: rank for rank in range(self.workers.size) for block in self.blocks_of(rank)}
 
     def owner(self, block: Span) -> int:
         return self._owners[block]
@@ -119,7 +119,7 @@ class Engine:
         wanted, panels = slice(None) if only is None else only, self.panels(matrix.width)
         tiles = [self.device.put(tile) for tile in self._block(matrix, block, last_use, only)]
         scale = None if matrix.scale is None else matrix.scale[slice(*block)][wanted, None]
-        for start, stop in spans(len(tiles[0]), self.layout.rows if self.device.is_card else CPU_PIECE_ROWS):
+        for start, stop in spans(len(tiles[0]), self.layout.rows if self.device.is_gpu else CPU_PIECE_ROWS):
             piece = torch.empty(stop - start, matrix.width, device=self.device.place)
             for panel, tile in zip(panels, tiles, strict=True):
                 piece[:, slice(*panel)] = tile[start:stop]
@@ -131,23 +131,23 @@ class Engine:
 
     def _regrouped(self, matrix: Tiles, by_panel: bool, keep: bool = False) -> Tiles:
         """Tiles in memory, moved from their blocks' workers to their panels' workers, or back."""
-        if self.team.size == 1 or not isinstance(matrix, MemoryTiles):
+        if self.workers.size == 1 or not isinstance(matrix, MemoryTiles):
             return matrix
-        moved, rank = self._memory_tiles(matrix.width, matrix.scale), self.team.rank
-        panels, shares = self.panels(matrix.width), map(self.blocks_of, range(self.team.size))
+        moved, rank = self._memory_tiles(matrix.width, matrix.scale), self.workers.rank
+        panels, shares = self.panels(matrix.width), map(self.blocks_of, range(self.workers.size))
         with moved.writing() as writer:
             for blocks in zip_longest(*shares):  # One block of each worker's at a time, so that little is on its way.
                 sent, wanted = defaultdict(list), defaultdict(list)
                 for holder, block in enumerate(blocks):
                     for number, panel in enumerate(panels if block else ()):
-                        hopper = number % self.team.size
+                        hopper = number % self.workers.size
                         source, target = (holder, hopper) if by_panel else (hopper, holder)
                         if source == rank:
                             sent[target].append(matrix.read(block, panel, not keep))
                         if target == rank:
                             wanted[source].append((block, panel))
                 shapes = {source: [(b[1] - b[0], p[1] - p[0]) for b, p in tiles] for source, tiles in wanted.items()}
-                received = self.team.exchange(sent, shapes, self.layout.dtype)
+                received = self.workers.exchange(sent, shapes, self.layout.dtype)
                 for source, tiles in wanted.items():
                     for place, tile in zip(tiles, received[source], strict=True):
                         writer.write(*place, copied(tile, self.device, moved.place))
@@ -160,16 +160,16 @@ class Engine:
         self._passes += 1
         if self.layout.tiles != "disk":
             held = self._memory_tiles(width, scale)
-            with self.team.together(), held.writing() as writer:
+            with self.workers.shared_errors(), held.writing() as writer:
                 fill(writer, lambda *_: False)
             return held
         folder = self.scratch / f"pass-{self._passes}"
         stored = FileTiles(width, scale, self.layout.dtype, self.device, folder, self._spare)
         marker = self.scratch / FINISHED
-        if self.team.lead(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
+        if self.workers.on_rank_0(lambda: marker.exists() and int(marker.read_bytes()) >= self._passes):
             return stored
-        self.team.lead(stored.folder.remove_partials)
-        with self.team.together(), stored.writing() as writer:
+        self.workers.on_rank_0(stored.folder.remove_partials)
+        with self.workers.shared_errors(), stored.writing() as writer:
             names = set(stored.folder.names())
             fill(writer, lambda rows, columns: stored.name(rows, columns) in names)
 
@@ -178,11 +178,11 @@ class Engine:
             for matrix in spent:
                 matrix.discard()
 
-        self.team.lead(finish)
+        self.workers.on_rank_0(finish)
         return stored
 
     def _buffers(self) -> list[Tensor]:
-        """Two panels, for all passes. On a card, tiles would settle in a freed one, and split it for good."""
+        """Two panels, for all passes. On a GPU, tiles would settle in a freed one, and split it for good."""
         if not self._workspace:
             self.device.release()
             whole = (self.num_nodes * self.layout.columns,)
@@ -192,7 +192,7 @@ class Engine:
     def rest(self) -> None:
         """Give the workspace and the spare files back, after the last hop."""
         self._workspace = []
-        if self._spare and self.team.leads:
+        if self._spare and self.workers.is_rank_0:
             remove_tiles(self._spare)
         self.device.release()
 
@@ -206,7 +206,7 @@ class Engine:
         with track(label, total, "hops") as meter:
 
             def done() -> None:
-                self.team.check_stop()
+                self.workers.check_stop()
                 meter.advance()
 
             yield done
@@ -219,7 +219,7 @@ class Engine:
 
     def _loaded(self, hopper: Hopper, matrix: Tiles, panel: Span, last_use: bool) -> tuple[Tensor, Tensor]:
         """One whole panel of the matrix, and room for its next hop."""
-        if self._is_large(matrix) and panel == self.team.share(self.panels(matrix.width))[0]:
+        if self._is_large(matrix) and panel == self.workers.share(self.panels(matrix.width))[0]:
             trim()  # What the dense pass has freed would otherwise count against the panels.
         width = panel[1] - panel[0]
         x, spare = (buffer[: self.num_nodes * width].view(-1, width) for buffer in self._buffers())
@@ -235,17 +235,17 @@ class Engine:
         """
         matrix = self._regrouped(matrix, by_panel=True, keep=True)
         hopper = self._hopper(matrix, means)
-        panels = self.team.share(self.panels(matrix.width))
+        panels = self.workers.share(self.panels(matrix.width))
         results = [PickedTiles(matrix.width, matrix.scale, nodes) for _ in depths]
-        with self.team.together(), self._counting_hops(label, len(panels) * depths[-1]) as done:
+        with self.workers.shared_errors(), self._counting_hops(label, len(panels) * depths[-1]) as done:
             for panel in panels:
                 x, spare = self._loaded(hopper, matrix, panel, last_use=False)
                 picked = hopper.picked_rows(x, spare, depths, torch.from_numpy(nodes), done)
                 for result, rows in zip(results, picked, strict=True):
                     result.keep(panel, rows)
-                    if self.team.size == 1 and panel == panels[-1]:
+                    if self.workers.size == 1 and panel == panels[-1]:
                         yield result
-        if self.team.size > 1:
+        if self.workers.size > 1:
             yield from map(self._with_all_panels, results)
 
     def _with_all_panels(self, picked: PickedTiles) -> PickedTiles:
@@ -254,7 +254,7 @@ class Engine:
             rows = torch.zeros(len(picked.nodes), panel[1] - panel[0], dtype=self.layout.dtype)
             if panel in picked.panels:
                 rows.copy_(picked.panels[panel])
-            picked.keep(panel, self.team.add_up(rows))
+            picked.keep(panel, self.workers.all_reduce(rows))
         return picked
 
     def hops(
@@ -276,7 +276,7 @@ class Engine:
         keep = keep and matrix is given  # A regrouped copy is ours to use up.
 
         def fill(writer: Writer, written: Written) -> None:
-            panels = self.team.share(self.panels(matrix.width))
+            panels = self.workers.share(self.panels(matrix.width))
             panels = [panel for panel in panels if not all(written(block, panel) for block in self.blocks)]
             hopper = self._hopper(matrix, means)
             with self._counting_hops(label, len(panels) * count) as done:
@@ -322,11 +322,11 @@ class Engine:
             return tiles
 
         def fill(writer: Writer, written: Written) -> None:
-            blocks = self.blocks_of(self.team.rank)
+            blocks = self.blocks_of(self.workers.rank)
             blocks = [block for block in blocks if not all(written(block, panel) for panel in panels)]
             with torch.no_grad(), track(label, sum(stop - start for start, stop in blocks), "rows") as meter:
                 for block in blocks:
-                    self.team.check_stop()
+                    self.workers.check_stop()
                     for panel, tile in zip(panels, tiles_of(block), strict=True):
                         writer.write(block, panel, tile)
                     writer.publish()
@@ -356,10 +356,10 @@ class Engine:
         if self.layout.tiles != "disk":
             return compute()
         file = self.scratch / f"result-{self._results}"
-        if (data := self.team.lead(lambda: file.read_bytes() if file.exists() else None)) is not None:
+        if (data := self.workers.on_rank_0(lambda: file.read_bytes() if file.exists() else None)) is not None:
             return torch.from_numpy(np.load(io.BytesIO(data)))
         values = compute().numpy()
-        self.team.lead(lambda: file.write_bytes(header(values.shape, values.dtype) + bytes(raw(values))))
+        self.workers.on_rank_0(lambda: file.write_bytes(header(values.shape, values.dtype) + bytes(raw(values))))
         return torch.from_numpy(values)
 
     def gram(self, matrix: Tiles) -> Tensor:
@@ -367,10 +367,12 @@ class Engine:
 
         def compute() -> Tensor:
             total = torch.zeros(matrix.width, matrix.width, dtype=torch.float64, device=self.device.place)
-            with self.team.together():
-                for rows in (rows for block in self.blocks_of(self.team.rank) for rows in self.pieces(matrix, block)):
+            with self.workers.shared_errors():
+                for rows in (
+                    rows for block in self.blocks_of(self.workers.rank) for rows in self.pieces(matrix, block)
+                ):
                     total += ops.product(rows.T, rows)
-            return self.device.put(self.team.add_up(total), HOST)
+            return self.device.put(self.workers.all_reduce(total), HOST)
 
         return self.settled(compute)
 

@@ -42,7 +42,7 @@ class Layout:
     columns: int
     tiles: Where
     dtype: torch.dtype = torch.float32
-    streamed_edges: int = 0  # If not 0, the graph stays off the card and visits it this many edges at a time.
+    streamed_edges: int = 0  # If not 0, the graph stays off the GPU and visits it this many edges at a time.
 
 
 def new_tile(shape: tuple[int, ...], dtype: torch.dtype, place: torch.device) -> Tensor:

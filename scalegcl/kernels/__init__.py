@@ -1,4 +1,4 @@
-"""Sampling, aggregation and Â, in Numba for the CPU and in Triton for a card. Each runs where its data is."""
+"""Sampling, aggregation and Â, in Numba for the CPU and in Triton for a GPU. Each runs where its data is."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
@@ -8,7 +8,7 @@ if TYPE_CHECKING:  # Preparing a graph uses this package's hashes, and needs no 
 
     from scalegcl.kernels.protocol import Kernels
 
-FUSED_INPUTS = 128  # A card's fused layer keeps a panel of weights this deep on the chip.
+FUSED_INPUTS = 128  # A GPU's fused layer keeps a panel of weights this deep on the chip.
 _MODULES = {"cpu": "scalegcl.kernels.cpu", "cuda": "scalegcl.kernels.gpu"}
 
 

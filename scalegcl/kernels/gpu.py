@@ -1,4 +1,4 @@
-"""The kernels on a card, in Triton, and the fused first layer, which only a card has."""
+"""The kernels on a GPU, in Triton, and the fused first layer, which only a GPU has."""
 
 from functools import partial
 from typing import Any

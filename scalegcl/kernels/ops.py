@@ -35,7 +35,7 @@ def activate(x: Tensor, bias: Tensor, slope: Tensor) -> Tensor:
 def layer_sum(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block, fused: bool = False) -> Tensor:
     """block_sum(activate(x @ matrix, bias, slope), block), without storing the activations.
 
-    `fused` does not store the product either. It needs a card, a padded block, and an x that needs no gradient.
+    `fused` does not store the product either. It needs a GPU, a padded block, and an x that needs no gradient.
     """
     if fused:
         return _FusedLayerSum.apply(x, matrix, bias, slope, block)

@@ -1,4 +1,4 @@
-"""What the CPU's kernels and a card's both offer."""
+"""What the CPU's kernels and a GPU's both offer."""
 
 from typing import Protocol
 

@@ -1,4 +1,4 @@
-"""A card's random draws, which equal the CPU's. `triton_sums` says how such kernels are written."""
+"""A GPU's random draws, which equal the CPU's. `triton_sums` says how such kernels are written."""
 
 import triton
 import triton.language as tl

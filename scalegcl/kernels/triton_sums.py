@@ -1,4 +1,4 @@
-"""A card's sums. They use no atomics and no shapes that depend on data, so a CUDA graph can replay them.
+"""A GPU's sums. They use no atomics and no shapes that depend on data, so a CUDA graph can replay them.
 
 Triton's interpreter runs them in CI. It needs `while` for loaded bounds, and a conversion after each load.
 """

@@ -1,1 +1,1 @@
-"""What a process runs on: its device, budgets and team. Nothing outside this package asks about CUDA."""
+"""What a process runs on: its device, budgets and worker group. Nothing outside this package asks about CUDA."""

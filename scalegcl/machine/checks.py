@@ -34,7 +34,7 @@ class Verdict:
     detail: str
 
 
-def judge(name: str, check: Callable[[], Pairs], tolerance: float) -> Verdict:
+def run_check(name: str, check: Callable[[], Pairs], tolerance: float) -> Verdict:
     """Whole numbers must be equal."""
     try:
         pairs = [(actual.detach().cpu(), expected.detach()) for actual, expected in check()]
@@ -194,14 +194,14 @@ def check_kernels(device: Device) -> list[Verdict]:
         ("aggregate and spread", checks.layer, rounded),
         ("propagate", checks.propagate, exact),
     ]
-    if device.is_card:
+    if device.is_gpu:
         wanted.append(("copies", checks.copies, exact))
     if device.fused_inputs:
         wanted.append((FUSED, lambda: checks.layer(fused=True), rounded))
     if device.replays:
         wanted.append((REPLAY, lambda: checks.layer(replayed=True), rounded))
     with torch.enable_grad():
-        return [judge(*check) for check in wanted]
+        return [run_check(*check) for check in wanted]
 
 
 def less_what_fails(device: Device, verdicts: list[Verdict]) -> Device:

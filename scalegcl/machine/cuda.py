@@ -1,4 +1,4 @@
-"""An NVIDIA card."""
+"""An NVIDIA GPU."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ class _Recording:
 
     def begin_graph(self) -> None:
         graph = torch.cuda.CUDAGraph()
-        # Other threads, such as NCCL's, may go on using the card.
+        # Other threads, such as NCCL's, may go on using the GPU.
         self.capture.enter_context(torch.cuda.graph(graph, self.pool, capture_error_mode="thread_local"))
         self.parts.append(graph.replay)
         self._graph = graph
@@ -57,11 +57,11 @@ _underway: ContextVar[_Recording | None] = ContextVar("underway", default=None)
 
 @dataclass(frozen=True)
 class Cuda(Device):
-    is_card: ClassVar[bool] = True
+    is_gpu: ClassVar[bool] = True
 
     @classmethod
     def of(cls, capability: tuple[int, int], memory: int, index: int = 0) -> Self:
-        """`memory` is as much of the card as a job may use."""
+        """`memory` is as much of the GPU as a job may use."""
         half = capability >= BFLOAT16_FROM
         return cls(
             place=torch.device("cuda", index),
@@ -155,7 +155,7 @@ class Cuda(Device):
         ours = torch.cuda.memory_reserved(self.place)
         return (
             f"The GPU ran out of memory. The budget is {human(self.memory)}; this process holds {human(ours)} of the "
-            f"card's {human(total)}, and {human(free)} is free.\n"
-            "If other programs use the card, set --gpu-memory to what they leave. Otherwise raise it, set "
+            f"GPU's {human(total)}, and {human(free)} is free.\n"
+            "If other programs use the GPU, set --gpu-memory to what they leave. Otherwise raise it, set "
             "resources.features=host or resources.tiles=host, or lower sampler.batch_size."
         )

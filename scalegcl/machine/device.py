@@ -1,4 +1,4 @@
-"""Where a job computes, and everything that differs between a CPU and a card."""
+"""Where a job computes, and everything that differs between a CPU and a GPU."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,9 +18,9 @@ Step = Callable[[], Tensor]
 
 @dataclass(frozen=True)
 class Device:
-    """The CPU. `Cuda` overrides what a card does otherwise. It is plain data, so a plan needs no real card."""
+    """The CPU. `Cuda` overrides what a GPU does otherwise. It is plain data, so a plan needs no real GPU."""
 
-    is_card: ClassVar[bool] = False
+    is_gpu: ClassVar[bool] = False
 
     place: torch.device = HOST
     memory: int = 0  # its own, beside the host's

@@ -50,11 +50,11 @@ class Host:
     memory: int
 
 
-def host_share(settings: ResourceSettings, neighbours: int = 1) -> Host:
+def host_share(settings: ResourceSettings, local_size: int = 1) -> Host:
     """For one of so many workers on this host. It goes by the host's size, not by what is free, so reruns agree."""
-    ceiling = host_memory() // neighbours
+    ceiling = host_memory() // local_size
     memory = int(ceiling * AUTO_MEMORY_SHARE) if settings.memory == "auto" else min(settings.memory, ceiling)
-    threads = max(1, host_cores() // neighbours) if settings.threads == "auto" else settings.threads
-    if settings.threads == "auto" and neighbours == 1 and os.environ.get("OMP_NUM_THREADS", "").isdigit():
+    threads = max(1, host_cores() // local_size) if settings.threads == "auto" else settings.threads
+    if settings.threads == "auto" and local_size == 1 and os.environ.get("OMP_NUM_THREADS", "").isdigit():
         threads = max(1, min(threads, int(os.environ["OMP_NUM_THREADS"])))
     return Host(min(threads, MOST_THREADS), memory)

@@ -9,10 +9,10 @@ import numba
 import torch
 
 from scalegcl.base.settings import ResourceSettings
-from scalegcl.machine import cards
+from scalegcl.machine import gpus
 from scalegcl.machine.device import CPU, Device
 from scalegcl.machine.host import Host, host_share
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 
 FILLED_SHARE = 0.95
 
@@ -21,12 +21,12 @@ FILLED_SHARE = 0.95
 class Resources(Host):
     device: Device = CPU
     gpu_memory: int = 0
-    capped: bool = False  # whether others count on the rest of the card, so that the budget is enforced
+    capped: bool = False  # whether others count on the rest of the GPU, so that the budget is enforced
 
     @classmethod
-    def of(cls, settings: ResourceSettings, neighbours: int = 1) -> Self:
+    def of(cls, settings: ResourceSettings, local_size: int = 1) -> Self:
         """`neighbours` is the number of workers on this host, which share its cores and memory."""
-        host, device = host_share(settings, neighbours), cards.choose(settings)
+        host, device = host_share(settings, local_size), gpus.choose(settings)
         capped = settings.gpu_memory != "auto" or settings.gpus_per_worker < 1
         return cls(host.threads, host.memory, device, device.memory, capped)
 
@@ -38,10 +38,10 @@ class Resources(Host):
     def less(self, gpu_memory: int, memory: int) -> "Resources":
         return replace(self, gpu_memory=self.gpu_memory - gpu_memory, memory=self.memory - memory)
 
-    def common_to(self, team: Team) -> "Resources":
+    def common_to(self, workers: WorkerGroup) -> "Resources":
         """With the smallest budgets of any member, so that all cut their matrices alike."""
         own = self.memory, self.gpu_memory, self.device.grain
-        memory, gpu_memory, grain = map(min, zip(*team.collect(own), strict=True))
+        memory, gpu_memory, grain = map(min, zip(*workers.all_gather(own), strict=True))
         device = self.device if grain == self.device.grain else replace(self.device, grain=grain)
         return replace(self, device=device, memory=memory, gpu_memory=gpu_memory)
 

@@ -10,7 +10,7 @@ from scalegcl.base.settings import Section, Settings
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.graph.store import Shape
 from scalegcl.machine.device import Device
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.loader import Batch
@@ -25,7 +25,7 @@ class Context:
     """What a method may use beyond its batches."""
 
     inputs: Inputs
-    team: Team
+    workers: WorkerGroup
     seed: int
     # An encoder's exact output on the clean graph, as (first node, rows), for this worker's share of the nodes.
     encode: Callable[[Encoder], Iterator[tuple[int, Tensor]]]
@@ -75,7 +75,7 @@ class Method(nn.Module):
         return Cost()
 
     def phase(self, step: int) -> int:
-        """It must change whenever `loss` starts to do something else, so that a card records the step again."""
+        """It must change whenever `loss` starts to do something else, so that a GPU records the step again."""
         return 0
 
     def two_views(self, batch: Batch) -> list[View]:

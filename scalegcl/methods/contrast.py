@@ -54,7 +54,7 @@ def _log_denominators(batch: Batch, own: Tensor, first: int, seeds: int, tempera
             return values.flatten(0, 1)
         whole = values.new_zeros(seeds, *values.shape[1:])
         whole[places] = values
-        return batch.team.add_up(whole).flatten(0, 1)
+        return batch.workers.all_reduce(whole).flatten(0, 1)
 
     with torch.no_grad():
         rows = of_all_workers(own)
@@ -89,7 +89,7 @@ def contrastive_loss(batch: Batch, a: Tensor, b: Tensor, temperature: float, gro
     """
     own = torch.stack([a, b], 1)
     mine = batch.own
-    cuts = batch.team.cuts(batch.count)
+    cuts = batch.workers.cuts(batch.count)
     total = (a * b).sum() / -temperature
     for start, stop in _groups(batch.count, group_size):
         low = min(max(mine.start, start), stop)

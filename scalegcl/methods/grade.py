@@ -120,7 +120,7 @@ class GRADE(GRACE):
         )
         directions, key = self.directions(key), Key(device.put(key.state), key.salt)
         rewiring = Rewiring(context.inputs.adjacency, directions, rule, device.grain)
-        return [rewiring.draw(key.child(view), context.team, context.keep) for view in range(2)]
+        return [rewiring.draw(key.child(view), context.workers, context.keep) for view in range(2)]
 
     def directions(self, key: Key) -> Tensor:
         """Unit rows whose products are the similarities: exact, or from a random projection in half precision."""
@@ -132,7 +132,7 @@ class GRADE(GRACE):
         for first, rows in self.context.encode(self.refresher):
             inputs.device.copy(out[first : first + len(rows)], normalize(rows @ signs if sketch else rows))
         inputs.device.settle()
-        return self.context.team.add_up(out)
+        return self.context.workers.all_reduce(out)
 
     def two_views(self, batch: Batch) -> list[View]:
         if not self.topologies:

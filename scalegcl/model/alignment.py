@@ -1,7 +1,6 @@
 """The rotation that brings a model's vectors onto those of the model that it started from."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,9 +10,6 @@ from torch import Tensor
 class Alignment:
     rotation: Tensor
     fits: list[str]  # the ids of earlier models whose index these vectors may join
-
-    def parts(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return {"fits": self.fits}, {"rotation": self.rotation}
 
 
 def rotation_between(new: Tensor, old: Tensor) -> Tensor:

@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from scalegcl.graph.sparse import ITEM, SparseRows
+from scalegcl.model.pca import principal_axes
 
 MOST_KEYS = 2**17
-ROUNDS, SPARE_AXES = 3, 16
 VARIANCE = 16  # of all the compressed columns together, where a numeric column has 1
 
 
@@ -19,18 +18,6 @@ def vocabulary(rows: SparseRows, least: int) -> tuple[np.ndarray, np.ndarray]:
     keys, counts = np.unique(rows.keys, return_counts=True)
     kept = np.sort(np.argsort(-counts, kind="stable")[: min(MOST_KEYS, int((counts >= least).sum()))])
     return keys[kept], counts[kept]
-
-
-def principal_axes(matrix: Any, count: int) -> np.ndarray:
-    """By subspace iteration, from a fixed start."""
-    size = min(count + SPARE_AXES, *matrix.shape)
-    basis = np.random.default_rng(0).standard_normal((matrix.shape[1], size), np.float32)
-    for _ in range(ROUNDS):
-        basis = torch.linalg.qr(torch.from_numpy(matrix.T @ (matrix @ basis))).Q.contiguous().numpy()
-    blocks = torch.from_numpy(matrix @ basis).split(2**13)
-    gram = sum(block.double().T @ block.double() for block in blocks)
-    axes = basis @ torch.linalg.eigh(gram).eigenvectors.flip(1)[:, :count].float().numpy()
-    return axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(axes.shape[1])])
 
 
 @dataclass(frozen=True)
@@ -45,7 +32,7 @@ class Bag:
     def compressing(cls, sample: SparseRows, keys: np.ndarray, counts: np.ndarray, width: int) -> "Bag":
         whole = cls(keys, np.log((1 + len(sample)) / counts).astype(np.float32))
         matrix = whole._matrix(sample)
-        axes = principal_axes(matrix, width)
+        axes = principal_axes(matrix, width).numpy()
         variance = (matrix[:: max(1, len(sample) // 2**13)] @ axes).var(0).sum()
         return replace(whole, axes=(axes * np.sqrt(VARIANCE / max(variance, 1e-4))).astype(np.float16))
 

@@ -6,7 +6,6 @@ eigenvectors are rotated onto them, so that tomorrow's vectors fit today's index
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -49,12 +48,10 @@ class Basis:
     def count(self) -> int:
         return len(self.values)
 
-    def parts(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return {"damping": self.damping}, {"values": self.values, "hashes": self.hashes, "rows": self.rows}
-
     @cached_property
     def id(self) -> str:
-        return digest(self.damping, [xxhash.xxh3_128_hexdigest(t.numpy().tobytes()) for t in self.parts()[1].values()])
+        tensors = self.values, self.hashes, self.rows
+        return digest(self.damping, [xxhash.xxh3_128_hexdigest(each.numpy().tobytes()) for each in tensors])
 
     def aligned(self, graph: Graph, vectors: np.ndarray) -> "Spectral":
         """By the rotation and the one scale that bring the anchors' new rows nearest to their old ones."""

@@ -25,8 +25,8 @@ from scalegcl.model.bags import Bag
 from scalegcl.model.basis import Spectral
 from scalegcl.model.projection import Projection
 from scalegcl.model.raw import Raw, Reader
+from scalegcl.storage.cache import Cache
 from scalegcl.storage.formats import digest
-from scalegcl.storage.location import cache_root
 
 CHUNK_VALUES = 2**20
 BESIDE = 0.25  # a structural column's deviation beside others, which hundreds of full ones would drown
@@ -34,7 +34,7 @@ ROLES = "log degree", "neighbours' log degree"
 
 
 def folder_of(graph: Graph, *what: object) -> Path:
-    return cache_root() / "features" / digest(graph.fingerprint, *what)
+    return Cache.FEATURES.entry(graph.fingerprint, *what)
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,7 @@ class Encoding:
 
     @cached_property
     def id(self) -> str:
-        """Empty for what format version 1 did, so that its models keep their ids."""
-        if self.is_plain and not self.weighted:
-            return ""
+        """A digest of the encoding, under which the cache keeps what it makes."""
         arrays = {name: xxhash.xxh3_128_hexdigest(array.tobytes()) for name, array in self.arrays().items()}
         return digest(self.description(), arrays)
 
@@ -143,7 +141,7 @@ class Encoding:
     def _check(self, graph: Graph) -> None:
         places, kinds = Reader(graph).places, {each["name"]: each["encoding"] for each in graph.fields}
         if lacking := [name for name in (*self.numbers, *self.codes) if name not in places]:
-            new = [name for name in places if name not in {*self.numbers, *self.codes, *STRUCTURAL_NAMES}]
+            new = [name for name in places if name not in {*self.numbers, *self.codes}]
             adds = f" and adds {', '.join(new[:5])}" if new else ""
             raise InputError(
                 f"The features of {graph.name} are not the model's: it lacks {', '.join(lacking[:5])}{adds}. "

@@ -68,6 +68,8 @@ def _is_plain(graph: Graph) -> bool:
     plain = PlainFeatures(graph)
     if graph.types or summary_names(graph) or len(graph.fields) > bool(plain.matrix):
         return False
+    if graph.is_featureless:
+        return True
     if plain.matrix:
         small = plain.width <= DENSE_COLUMNS and plain.width * graph.num_nodes <= DENSE_VALUES
         return small and not graph.dense_columns
@@ -82,13 +84,13 @@ def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
         return encoding
     if _is_plain(graph) and not wants_spectral:
         plain = PlainFeatures(graph)
-        if not 0 < settings.projected_width < plain.width:
+        if graph.is_featureless or not 0 < settings.projected_width < plain.width:
             return encoding
         graph.check()
         projection = Projection.of(plain, settings.projected_width)
         return replace(encoding, given=plain.names or [], projection=projection)
     graph.check()
-    read, dense = Reader(graph), [] if graph.is_featureless else graph.dense_columns
+    read, dense = Reader(graph), graph.dense_columns
     coded = [column for column in dense if "category" in column["encoding"]]
     numbers = [column for column in dense if column["encoding"] != "category"]
     encoding = replace(

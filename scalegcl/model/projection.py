@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from scalegcl.graph.plain import PlainFeatures
-from scalegcl.model.bags import VARIANCE, principal_axes
+from scalegcl.model.bags import VARIANCE
+from scalegcl.model.pca import principal_axes
 
 SAMPLED_NODES, SAMPLED_VALUES = 2**15, 2**24
 SPARSE_BELOW = 0.1  # the share of a matrix's values that are not 0
@@ -41,7 +42,7 @@ class Projection:
         gain = np.log1p(count / having.clip(1)) * np.sqrt(having / np.where(squares > 1e-60, squares, np.inf))
         rows = (rows * gain).astype(np.float32)
         rows = rows if isinstance(rows, np.ndarray) else rows.tocsr()
-        axes = principal_axes(rows, width)
+        axes = principal_axes(rows, width).numpy()
         turn = torch.linalg.qr(torch.from_numpy(random.standard_normal((width, axes.shape[1]), np.float32))).Q
         axes = axes @ turn.numpy().T
         variance = (rows[:: max(1, count // 2**11)] @ axes).var(0).sum()

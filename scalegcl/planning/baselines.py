@@ -2,27 +2,26 @@
 
 from scalegcl.base.settings import Settings
 from scalegcl.graph.store import Shape
-from scalegcl.inference import controls, spectral
-from scalegcl.inference.powers import Power
-from scalegcl.planning.inference import Matrices
+from scalegcl.inference import baselines, spectral
+from scalegcl.planning.inference import Matrices, eigenvector_count
 from scalegcl.planning.stored import spectrum_bytes
+from scalegcl.vectors.layout import planned_layout
 
 VERY_LARGE_NODES = 2_000_000  # Below, every baseline takes under a minute or so.
 
 
 def own_matrices(shape: Shape) -> dict[str, Matrices]:
     """Those of the baselines that do not fit wherever the run itself does."""
-    stacked = controls.stack_width(shape.features)
-    leading = controls.spectral_width(shape.nodes)
+    stacked = baselines.stack_width(shape.features)
+    leading = baselines.spectral_width(shape.nodes)
     return {"stack": Matrices(stacked // 3 + 1, stacked + 1), "spectral": Matrices(leading, leading)}
 
 
 def _run_work(shape: Shape, settings: Settings) -> int:
     """The columns times the hops of the run's own inference, which is what its time follows."""
     layers = shape.features + sum(settings.encoder.widths[:-1])
-    spreading = len(Power.of(settings.embed).hops) * settings.encoder.width
-    eigenvectors = max(shape.spectral, settings.output.spectral) * spectral.HOPS
-    return layers + spreading + eigenvectors
+    parts = planned_layout(settings, shape).cost(settings).hops
+    return layers + parts + eigenvector_count(shape, settings) * spectral.HOPS
 
 
 def too_costly(shape: Shape, settings: Settings) -> list[str]:
@@ -30,8 +29,8 @@ def too_costly(shape: Shape, settings: Settings) -> list[str]:
     if shape.nodes < VERY_LARGE_NODES:
         return []
     work = {
-        "propagated": shape.features * controls.DEPTHS[-1],
-        "spectral": controls.spectral_width(shape.nodes) * (spectral.HOPS + controls.MEANS[-1]),
+        "propagated": shape.features * baselines.DEPTHS[-1],
+        "spectral": baselines.spectral_width(shape.nodes) * (spectral.HOPS + baselines.MEANS[-1]),
     }
     return [name for name in work if work[name] > _run_work(shape, settings)]
 
@@ -39,11 +38,11 @@ def too_costly(shape: Shape, settings: Settings) -> list[str]:
 def baseline_cache_bytes(name: str, shape: Shape, settings: Settings) -> int:
     """The most that one baseline adds to the cache: its scored rows at each depth, and its eigenvectors."""
     value = 2 if settings.embed.tile_precision == "float16" else 4
-    leading = controls.spectral_width(shape.nodes)
+    leading = baselines.spectral_width(shape.nodes)
     columns = {
-        "propagated": shape.features * len(controls.DEPTHS),
-        "stack": controls.stack_width(shape.features),
-        "spectral": leading * len(controls.MEANS),
+        "propagated": shape.features * len(baselines.DEPTHS),
+        "stack": baselines.stack_width(shape.features),
+        "spectral": leading * len(baselines.MEANS),
     }
     picked = shape.labelled * columns.get(name, 0) * value
     if name == "spectral":

@@ -5,13 +5,13 @@ from scalegcl.graph.store import Shape
 from scalegcl.machine.resources import Resources
 from scalegcl.planning.baselines import baseline_cache_bytes, too_costly
 from scalegcl.planning.disk import Cached
-from scalegcl.planning.inference import is_ordered
-from scalegcl.planning.stored import export_bytes, feature_bytes, graph_bytes, spectrum_bytes
+from scalegcl.planning.inference import eigenvector_count, export_bytes, is_ordered
+from scalegcl.planning.stored import feature_bytes, graph_bytes, spectrum_bytes
 
 
 def _structure_bytes(shape: Shape, settings: Settings) -> int:
     """For one set of edges: its eigenvectors, and the features that are made from them."""
-    eigenvectors = spectrum_bytes(shape.nodes, max(shape.spectral, settings.output.spectral))
+    eigenvectors = spectrum_bytes(shape.nodes, eigenvector_count(shape, settings))
     return eigenvectors + (feature_bytes(shape) if shape.spectral else 0)
 
 
@@ -27,7 +27,7 @@ def for_training(shape: Shape, settings: Settings, resources: Resources, spilled
         needed += 4 * shape.nodes
     if settings.train.check:
         needed += graph_bytes(shape)
-    has_hops = settings.train.check or shape.spectral or settings.output.spectral
+    has_hops = settings.train.check or eigenvector_count(shape, settings)
     return Cached(needed, _order_bytes(shape, resources) if has_hops else 0)
 
 

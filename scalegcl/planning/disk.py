@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from scalegcl.base.sizes import Usage, require
-from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.cache import cache_root
+from scalegcl.storage.location import Location
 
 LARGER_CACHE = "set SCALEGCL_CACHE to a larger disk"
 

@@ -7,6 +7,7 @@ import torch
 from scalegcl.base.parallel import power_of_two
 from scalegcl.base.settings import Settings
 from scalegcl.base.sizes import Usage, Where, held_at, require
+from scalegcl.config.recipes.default import HALF_TILES_FROM_NODES
 from scalegcl.evaluation.newton import block_width
 from scalegcl.graph import order
 from scalegcl.graph.store import Shape
@@ -15,6 +16,8 @@ from scalegcl.machine.device import Device
 from scalegcl.machine.resources import Resources
 from scalegcl.model.shapes import LayerShape, layer_shapes
 from scalegcl.planning.stored import encoder_bytes, graph_bytes
+from scalegcl.vectors.layout import planned_layout
+from scalegcl.vectors.spectral import spectral_columns
 
 MOST_ROWS, MOST_COLUMNS = 2**16, 256
 CPU_BLOCK_VALUES = 2**22  # Larger blocks miss the cache, and the allocator faults each one in afresh.
@@ -46,7 +49,7 @@ class InferencePlan:
 
 def _row_bytes(layers: list[LayerShape], device: Device) -> int:
     """What a dense layer holds, in float32, for each row of a block."""
-    if not device.is_card:
+    if not device.is_gpu:
         return 4 * CPU_BLOCK_COPIES * max(max(layer.inputs, layer.outputs) for layer in layers)
 
     def held(layer: LayerShape) -> int:
@@ -59,41 +62,39 @@ def _row_bytes(layers: list[LayerShape], device: Device) -> int:
 def is_ordered(shape: Shape, resources: Resources) -> bool:
     """Whether hops visit the nodes by community. Small panels fit the cache anyway."""
     fits = shape.edge_bytes + order.BYTES_PER_NODE * shape.nodes <= resources.memory
-    return not resources.device.is_card and shape.nodes >= ORDERED_FROM_NODES and fits
+    return not resources.device.is_gpu and shape.nodes >= ORDERED_FROM_NODES and fits
 
 
-def _tile_place(settings: Settings, fits_card: bool, fits_host: bool) -> Where:
+def _tile_place(settings: Settings, fits_gpu: bool, fits_host: bool) -> Where:
     if settings.resources.tiles != "auto":
         return settings.resources.tiles
-    return "gpu" if fits_card else "host" if fits_host else "disk"
+    return "gpu" if fits_gpu else "host" if fits_host else "disk"
 
 
 def plan_inference(
     shape: Shape,
     settings: Settings,
     resources: Resources,
-    team_size: int = 1,
+    num_workers: int = 1,
     graph_is_there: bool = False,
     matrices: Matrices | None = None,
 ) -> InferencePlan:
-    """`graph_is_there` says that the graph is on the card already, outside these budgets."""
-    on_gpu, dtype = resources.device.is_card, getattr(torch, settings.embed.tile_precision)
+    """`graph_is_there` says that the graph is on the GPU already, outside these budgets."""
+    on_gpu, dtype = resources.device.is_gpu, getattr(torch, settings.embed.tile_precision)
     layers = layer_shapes(settings.encoder, shape.features)
     budget = resources.gpu_room if on_gpu else resources.memory
     width, column = max(shape.features, *settings.encoder.widths), shape.nodes * dtype.itemsize
-    row_bytes, held, kept = (
-        _row_bytes(layers, resources.device),
-        width * (1 + layers[0].needs_own),
-        settings.encoder.width,
-    )
+    row_bytes = _row_bytes(layers, resources.device)
+    kept = planned_layout(settings, shape).cost(settings).held
+    held = max(kept, width * (1 + layers[0].needs_own))
     if matrices:
         width, held, kept = matrices.width, matrices.held, matrices.held
         row_bytes = 4 * CPU_BLOCK_COPIES * max(shape.features, held)
-    rows = min(power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // team_size))
+    rows = min(power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // num_workers))
     if not on_gpu:
         rows = min(rows, power_of_two(max(CPU_BLOCK_VALUES // width, shape.nodes // 256)))
     working = rows * row_bytes + BYTES_PER_NODE * shape.nodes
-    widest = min(-(-width // team_size), MOST_COLUMNS)
+    widest = min(-(-width // num_workers), MOST_COLUMNS)
     good_panels = 2 * column * min(widest, GOOD_ROW_BYTES // dtype.itemsize)
 
     fixed, streamed = working, 0  # `fixed` is all that the computing device holds beside the panels.
@@ -107,8 +108,8 @@ def plan_inference(
 
     whole = column * held
     # In memory each worker holds its share, and a block is on its way in each direction.
-    share = whole if team_size == 1 else whole // team_size + 3 * rows * width * dtype.itemsize
-    # A control's tiles stay beside the probe.
+    share = whole if num_workers == 1 else whole // num_workers + 3 * rows * width * dtype.itemsize
+    # A baseline's tiles stay beside the probe.
     probe = probe_bytes(shape, settings, held if matrices else None) if settings.evaluate.controls else 0
     host_room = resources.memory - max(working if on_gpu else working + good_panels, probe)
     tiles = _tile_place(settings, on_gpu and fixed + good_panels + share <= budget, share <= host_room)
@@ -128,7 +129,7 @@ def plan_inference(
     advice = ", or set resources.tiles=disk" if on_gpu else advice
     require("Inference", usage.ram, resources.memory, "RAM", f"Raise --memory{advice}")
     layout = Layout(rows, columns, tiles, dtype, streamed)
-    return InferencePlan(layout, usage, held_at(tiles, column * kept // (1 if tiles == "disk" else team_size)))
+    return InferencePlan(layout, usage, held_at(tiles, column * kept // (1 if tiles == "disk" else num_workers)))
 
 
 def probe_bytes(shape: Shape, settings: Settings, width: int | None = None) -> int:
@@ -143,7 +144,7 @@ def probe_bytes(shape: Shape, settings: Settings, width: int | None = None) -> i
 def plan_probe(
     shape: Shape, settings: Settings, resources: Resources, held: Usage | None = None, width: int | None = None
 ) -> Usage:
-    """The probe runs on the card if it fits there, beside a control's tiles."""
+    """The probe runs on the GPU if it fits there, beside a baseline's tiles."""
     size, held = probe_bytes(shape, settings, width), held if held and settings.evaluate.controls else Usage()
     if not size:
         return Usage()
@@ -152,3 +153,29 @@ def plan_probe(
     advice = "Raise --memory, add --no-controls, or set evaluate.enabled=false"
     require("The probe", size + held.ram, resources.memory, "RAM", advice)
     return Usage(0, size + held.ram)
+
+
+def export_bytes(shape: Shape, settings: Settings) -> int:
+    """The size of a whole export, with its ids."""
+    value = 2 if settings.embed.precision == "float16" else 4
+    return shape.nodes * (8 + planned_layout(settings, shape).width * value)
+
+
+def eigenvector_count(shape: Shape, settings: Settings) -> int:
+    """How many eigenvectors a run needs, for its encoder or for its vectors."""
+    return max(shape.spectral, spectral_columns(settings))
+
+
+def for_eigenvectors(settings: Settings, nodes: int) -> Settings:
+    """The settings with which eigenvectors are found. The export's precision must not change what a model is fed."""
+    precision = {"precision": "float32", "half_tiles": nodes >= HALF_TILES_FROM_NODES}
+    return settings.model_copy(update={"embed": settings.embed.model_copy(update=precision)})
+
+
+def eigenvector_usage(shape: Shape, settings: Settings, resources: Resources, num_workers: int) -> Usage:
+    """The peaks while a run's eigenvectors are found."""
+    count = eigenvector_count(shape, settings)
+    if not count:
+        return Usage()
+    settings = for_eigenvectors(settings, shape.nodes)
+    return plan_inference(shape, settings, resources, num_workers, matrices=Matrices(count, count)).usage

@@ -35,7 +35,7 @@ def _distinct(rows: int, k: int, shape: Shape) -> int:
 
 def _full_batch(nodes: int, layers: list[LayerShape], views: int, device: Device) -> StepBytes:
     first, widths = layers[0], [layer.outputs for layer in layers]
-    if not device.is_card:  # Its allocator keeps most of what a step frees.
+    if not device.is_gpu:  # Its allocator keeps most of what a step frees.
         copies = (2 if first.is_plain else 4) + (1 if first.skip else 0)
         return StepBytes(4 * nodes * ((views * copies + 2) * sum(widths) + 2 * first.inputs), 0, 0)
     kept = views * sum(widths) * (2 if first.is_plain else 3) + first.inputs
@@ -55,7 +55,7 @@ def _merged(layers: list[LayerShape], rows: list[int], slots: int, views: int) -
 def _padded(
     layers: list[LayerShape], rows: list[int], slots: int, passes: tuple[int, ...], device: Device
 ) -> StepBytes:
-    """On a card. Every pass keeps what its gradient needs, and the largest also has its temporaries."""
+    """On a GPU. Every pass keeps what its gradient needs, and the largest also has its temporaries."""
     first, size, widths = layers[0], device.dtype.itemsize, [layer.outputs for layer in layers]
     *hidden, last = map(mul, rows, widths)
     sums = list(map(mul, rows[1:], widths))

@@ -34,10 +34,6 @@ def encoder_bytes(shape: Shape, settings: Settings) -> int:
     return sum(layer.weight_bytes for layer in layer_shapes(settings.encoder, shape.features))
 
 
-def export_bytes(shape: Shape, settings: Settings) -> int:
-    return shape.nodes * (8 + settings.encoder.width * (2 if settings.embed.precision == "float16" else 4))
-
-
 def plan_prepare(shape: Shape, host: Host) -> Usage:
     keys = min(keys_at_once(host), max(min(shape.edges, CHUNK_KEYS), shape.edges // BUCKETS))
     # Each stored edge has a key of 8 bytes until it is sorted. An archive's sources add 2, and features may be there.

@@ -33,9 +33,9 @@ def _place(asked: Place, size: int, gpu_room: int, ram_room: int) -> Where:
     return asked if asked != "auto" else "gpu" if size <= gpu_room else "host" if size <= ram_room else "disk"
 
 
-def plan_training(shape: Shape, settings: Settings, resources: Resources, neighbours: int = 1) -> TrainingPlan:
+def plan_training(shape: Shape, settings: Settings, resources: Resources, local_size: int = 1) -> TrainingPlan:
     asked, device = settings.resources, resources.device
-    if not device.is_card and "gpu" in (asked.graph, asked.features, asked.tiles):
+    if not device.is_gpu and "gpu" in (asked.graph, asked.features, asked.tiles):
         raise InputError("A resources placement is set to gpu, but the device is the CPU. Choose host, disk or auto.")
     cost_on = partial(method_class(settings.method).cost, options_of(settings), settings, shape)
     cost = cost_on(device)
@@ -50,17 +50,17 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
     refresh = cost.encoded + max(cost.refresh, cost.joined, LEAST_ENCODING_BYTES * shape.nodes) if cost.encoded else 0
 
     # Workers on one host share the mapped files. Alone, a copy in RAM is faster, if it leaves room.
-    ram_room = resources.memory // 2 if neighbours == 1 else -1
-    ram_room -= 0 if device.is_card else model + max(passing, refresh)
-    gpu_room = resources.gpu_room - model if device.is_card else -1
-    if device.is_card and settings.sampler.full_batch:
+    ram_room = resources.memory // 2 if local_size == 1 else -1
+    ram_room -= 0 if device.is_gpu else model + max(passing, refresh)
+    gpu_room = resources.gpu_room - model if device.is_gpu else -1
+    if device.is_gpu and settings.sampler.full_batch:
         features_in: Where = "gpu"
         graph_in: Where = "gpu"
     else:
         encoding = LEAST_ENCODING_BYTES * shape.nodes if cost.encoded else 0
         features_in = _place(asked.features, feature_bytes(shape), gpu_room - max(passing, encoding), ram_room)
         ram_room -= feature_bytes(shape) if features_in == "host" else 0
-        # Sampling on the card for features that are off it would make every step wait for a copy back.
+        # Sampling on the GPU for features that are off it would make every step wait for a copy back.
         gpu_room = gpu_room - feature_bytes(shape) if features_in == "gpu" else -1
         together = graph + max(passing, refresh)
         in_turns = max(max(bare_graph, cost.kept) + passing, bare_graph + refresh)
@@ -68,7 +68,7 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
         take_turns = may_take_turns and in_turns <= gpu_room < together
         graph_in = "gpu" if take_turns else _place(asked.graph, graph, gpu_room - max(passing, refresh), ram_room)
 
-    computing: Where = "gpu" if device.is_card else "host"
+    computing: Where = "gpu" if device.is_gpu else "host"
     beside_graph: Where = "gpu" if graph_in == "gpu" else "host"
     beside = held_at(computing, model) + held_at(features_in, feature_bytes(shape))
     # The store is on disk already, but a mapped graph's scales are in RAM.
@@ -78,7 +78,7 @@ def plan_training(shape: Shape, settings: Settings, resources: Resources, neighb
         return replace(beside + held_at(graph_in, graph) + scales, disk=4 * parameters)
 
     in_step = held_at(computing, passing)
-    if device.is_card and features_in != "gpu":
+    if device.is_gpu and features_in != "gpu":
         in_step += Usage(ram=3 * step.inputs)  # The host sums in float32, and then converts.
     encoded = held_at(beside_graph, cost.encoded)
     spilled = cost.kept if take_turns or graph_in == "disk" else 0

@@ -12,6 +12,7 @@ from scalegcl.inference.ranking import Ranking, with_selves
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
 from scalegcl.machine.device import CPU
+from scalegcl.model.pca import principal_axes
 from scalegcl.storage.ids import id_text
 
 CURVE_POINTS = 300
@@ -73,8 +74,9 @@ def map_points(rows: Rows, graph: Graph) -> list[dict[str, Any]]:
     names = graph.manifest["class_names"]
     nodes = _mapped_nodes(graph)
     vectors = unit_rows(rows(nodes))
-    left, sizes, _ = torch.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
-    places = np.pad((left * sizes)[:, :2].double().numpy(), [(0, 0), (0, max(0, 2 - len(sizes)))]).round(4)
+    vectors -= vectors.mean(0)
+    places = (vectors @ principal_axes(vectors, 2)).double().numpy()
+    places = np.pad(places, [(0, 0), (0, 2 - places.shape[1])]).round(4)
     return [
         {
             "id": _id_of(graph, node),

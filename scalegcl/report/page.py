@@ -72,7 +72,7 @@ def _trailer(page: bytes) -> bytes:
 
 
 def is_whole(page: bytes) -> bool:
-    """Any command may write a report again, so it carries its own checksum. Those of earlier releases have none."""
+    """Whether a report is undamaged. Any command may write one again, so it carries its own checksum, if any."""
     size = len(_trailer(b""))
     return page[-size:] == _trailer(page[:-size]) or page.rstrip().endswith(b"</html>")
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-CONTROLS = {
+BASELINES = {
     "features": "features alone",
     "propagated": "propagated features",
     "stack": "stacked hops",
     "spectral": "spectral vectors",
     "untrained": "untrained encoder",
 }
-TITLES = CONTROLS | {"popularity": "popularity"}
+TITLES = BASELINES | {"popularity": "popularity"}
 SCORES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -39,20 +39,20 @@ def is_trained(metrics: dict[str, Any]) -> bool:
 
 
 def scored_rows(metrics: dict[str, Any], links: bool = False) -> list[tuple[str, dict[str, Any]]]:
-    """The trained embeddings' scores, then each control's."""
+    """The trained embeddings' scores, then each baseline's."""
     scores = metrics["link_prediction"] if links else metrics
     if not scores or not scores["test"]:
         return []
-    controls = [(TITLES[name], row) for name, row in scores["controls"].items() if row]
+    baselines = [(TITLES[name], row) for name, row in scores["controls"].items() if row]
     return [
         (f"{method_title(metrics['method'])}, {'trained' if is_trained(metrics) else 'untrained'}", scores),
-        *controls,
+        *baselines,
     ]
 
 
-def deciding(scores: dict[str, Any], links: bool = False) -> str:
-    """The score that the verdict goes by. Metrics of version 1 do not say."""
-    return (scores.get("verdict") or {}).get("score", "auc" if links else "accuracy")
+def deciding(scores: dict[str, Any]) -> str:
+    """The score that the verdict goes by. Without a verdict, tables show accuracy."""
+    return (scores.get("verdict") or {}).get("score", "accuracy")
 
 
 def _score_table(title: str, rows: list[tuple[str, dict[str, Any]]], first: str, suffix: str = "") -> Table:
@@ -80,7 +80,7 @@ def score_tables(metrics: dict[str, Any]) -> list[Table]:
     if rows := scored_rows(metrics, links=True):
         links = metrics["link_prediction"]
         title = "Link prediction %" + (", latest edges" if links.get("chosen") == "latest" else "")
-        tables.append(_score_table(title, rows, deciding(links, True), f"@{links.get('k')}"))
+        tables.append(_score_table(title, rows, deciding(links), f"@{links.get('k')}"))
     return tables
 
 

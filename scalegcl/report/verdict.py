@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from scalegcl.report.summary import SCORES, TITLES, deciding, is_trained, percent, scored_rows
+from scalegcl.report.summary import SCORES, TITLES, is_trained, percent, scored_rows
 
 OUTCOMES = {"ahead": "beat", "level": "is level with", "behind": "did not beat"}
 LEAST_OVERLAP = 0.9
-NO_CONTROLS = "The controls were not scored, so what training bought is unknown."
+NO_BASELINES = "The baselines were not scored, so what training bought is unknown."
 
 
 def _range(interval: list[float]) -> str:
@@ -15,11 +15,13 @@ def _range(interval: list[float]) -> str:
 
 
 def standing(found: dict[str, Any], scores: dict[str, Any]) -> str:
-    """Where the scores stand, whatever the controls did."""
+    """Where the scores stand, whatever the baselines did."""
     if found["outcome"] == "too few":
         return "There is too little test data for a verdict."
-    score, interval = found["score"], _range(found["interval"])
-    text = f"{SCORES[score]} is {percent(scores[score])}, with a 95% interval of {interval}"
+    score = found["score"]
+    text = f"{SCORES[score]} is {percent(scores[score])}"
+    if "interval" in found:
+        text += f", with a 95% interval of {_range(found['interval'])}"
     if found["outcome"] == "chance":
         return f"The vectors cannot tell the classes apart: {text}, and chance gives {percent(found['chance'])}."
     return f"The {text}."
@@ -53,18 +55,7 @@ def model_warnings(model: Mapping[str, Any] | None) -> list[str]:
 
 def _against(subject: str, outcome: str, rival: str, ours: float, theirs: float, unit: str) -> str:
     scores = f"{percent(ours)} against {percent(theirs)} test {unit}"
-    return f"{subject} {OUTCOMES[outcome]} the best control, {TITLES[rival]}: {scores}."
-
-
-def _of_version_1(scores: dict[str, Any], links: bool) -> str:
-    """Its metrics have no intervals."""
-    score, controls = deciding(scores, links), {name: each for name, each in scores["controls"].items() if each}
-    if not controls:
-        return NO_CONTROLS
-    rival = max(controls, key=lambda name: controls[name]["valid"][score])
-    ours, theirs = scores["test"][score], controls[rival]["test"][score]
-    outcome = "level" if abs(ours - theirs) < 0.003 else "ahead" if ours > theirs else "behind"
-    return _against("Training", outcome, rival, ours, theirs, SCORES[score])
+    return f"{subject} {OUTCOMES[outcome]} the best baseline, {TITLES[rival]}: {scores}."
 
 
 def left_out(names: list[str]) -> str:
@@ -77,17 +68,17 @@ def verdict(metrics: dict[str, Any]) -> str:
     if links and not scored_rows(metrics, links=True):
         return "Nothing was scored, so there is no verdict."
     scores = metrics["link_prediction"] if links else metrics
-    if not (found := scores.get("verdict")):
-        return _of_version_1(scores, links)
+    found = scores["verdict"]
     test, score = scores["test"], found["score"]
     if found["outcome"] in OUTCOMES:
         theirs = scores["controls"][found["rival"]]["test"][score]
-        unit = SCORES[score] + (f"@{scores['k']}" if links else "")
+        unit = SCORES[score] + (f"@{scores['k']}" if score == "recall" else "")
         subject = "Training" if is_trained(metrics) else "The untrained result"
         text = _against(subject, found["outcome"], found["rival"], test[score], theirs, unit)
-        text += f" The difference has a 95% interval of {_range(found['margin_interval'])}."
+        if "margin_interval" in found:
+            text += f" The difference has a 95% interval of {_range(found['margin_interval'])}."
     else:
-        text = standing(found, test) + (f" {NO_CONTROLS}" if found["outcome"] == "no control" else "")
+        text = standing(found, test) + (f" {NO_BASELINES}" if found["outcome"] == "no control" else "")
     rarest, precision = found.get("rarest"), test.get("average_precision")
     if rarest and precision is not None and rarest["share"] < 1 / 3 and found["outcome"] != "too few":
         text += (
@@ -100,6 +91,6 @@ def verdict(metrics: dict[str, Any]) -> str:
 
 
 def shortcomings(result: Mapping[str, Any]) -> list[str]:
-    """What --strict fails a finished job for: its warnings, and a loss to a control or to chance."""
+    """What --strict fails a finished job for: its warnings, and a loss to a baseline or to chance."""
     found = (result.get("verdict") or (result.get("link_prediction") or {}).get("verdict") or {}).get("outcome")
     return [*result.get("warnings", []), *([verdict(dict(result))] if found in ("behind", "chance") else [])]

@@ -78,7 +78,7 @@ class Inputs:
     def _whole(self) -> Tensor | tuple[Bags, Bags]:
         x = self.x.float()
         x = x if self.affine.row_scale is None else x * self.affine.row_scale[:, None]
-        if self.device.is_card or x.count_nonzero() > SPARSE_BELOW * x.numel():
+        if self.device.is_gpu or x.count_nonzero() > SPARSE_BELOW * x.numel():
             return x - self.affine.shift
         return _bags(x), _bags(x.T)
 

@@ -10,7 +10,7 @@ from scalegcl import kernels
 from scalegcl.base.settings import Settings
 from scalegcl.kernels.keys import EdgeDrop, Key, key_state
 from scalegcl.kernels.topology import Topology
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.sampling.inputs import Inputs
 from scalegcl.sampling.neighbors import NeighborSampler, walk_from
 from scalegcl.sampling.pyg_loader import PygSampler
@@ -21,15 +21,15 @@ class _Gather(torch.autograd.Function):
     """A sum of zero-padded slices, which unlike all_gather takes slices of different lengths."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, team: Team, count: int) -> Tensor:
-        ctx.team, ctx.own = team, team.slice(count)
+    def forward(ctx: Any, rows: Tensor, workers: WorkerGroup, count: int) -> Tensor:
+        ctx.workers, ctx.own = workers, workers.slice(count)
         whole = rows.new_zeros(count, *rows.shape[1:])
         whole[ctx.own] = rows
-        return team.add_up(whole)
+        return workers.all_reduce(whole)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return ctx.team.add_up(grad.clone(memory_format=torch.contiguous_format))[ctx.own], None, None
+        return ctx.workers.all_reduce(grad.clone(memory_format=torch.contiguous_format))[ctx.own], None, None
 
 
 @dataclass
@@ -38,16 +38,16 @@ class Batch:
 
     inputs: Inputs
     sampler: NeighborSampler | None
-    team: Team
+    workers: WorkerGroup
     key: Key
     seeds: Tensor  # this worker's
-    count: int  # the whole team's
+    count: int  # the whole worker group's
     views: int = 0
 
     @property
     def own(self) -> slice:
         """Where this worker's rows stand in what `gather` returns."""
-        return self.team.slice(self.count)
+        return self.workers.slice(self.count)
 
     def view(
         self, feature_drop: float = 0, edge_drop: float = 0, topology: Topology | None = None, walk: int = 0
@@ -76,7 +76,7 @@ class Batch:
 
     def gather(self, rows: Tensor) -> Tensor:
         """Every worker's rows, in the batch's order, with gradients."""
-        return rows if self.team.size == 1 else _Gather.apply(rows, self.team, self.count)
+        return rows if self.workers.size == 1 else _Gather.apply(rows, self.workers, self.count)
 
     def noise(self, rows: int, columns: int) -> Tensor:
         """Standard normal values. Each call gives others, and every worker and every resumed run gets the same."""
@@ -88,7 +88,7 @@ class Batch:
     def centre(self, rows: Tensor) -> Tensor:
         """The mean of every worker's rows, with gradients."""
         share = rows.sum(0, keepdim=True) / self.count
-        return (share if self.team.size == 1 else _Gather.apply(share, self.team, self.team.size)).sum(0)
+        return (share if self.workers.size == 1 else _Gather.apply(share, self.workers, self.workers.size)).sum(0)
 
     def standardised(self, rows: Tensor) -> Tensor:
         """Every worker's rows, with columns of mean 0 and variance 1. A constant column becomes 0."""
@@ -101,8 +101,8 @@ class Batch:
 class Loader:
     """What differs between steps is held in three tensors, so that a recorded step can make any step's batch."""
 
-    def __init__(self, inputs: Inputs, settings: Settings, team: Team) -> None:
-        self.inputs, self.team, self.seed = inputs, team, settings.seed
+    def __init__(self, inputs: Inputs, settings: Settings, workers: WorkerGroup) -> None:
+        self.inputs, self.workers, self.seed = inputs, workers, settings.seed
         self.batch_size, self.run_length = settings.batch_size(inputs.num_nodes), settings.sampler.run_length
         self.steps_per_epoch = settings.steps_per_epoch(inputs.num_nodes)
         sampler = PygSampler if settings.sampler.backend == "pyg" else NeighborSampler
@@ -132,10 +132,10 @@ class Loader:
         return order.index_select(0, torch.where(places < runs * length, moved, places))
 
     def current(self, count: int) -> Batch:
-        seeds = self._positions[self.team.slice(count)] + self._start
+        seeds = self._positions[self.workers.slice(count)] + self._start
         if self.sampler is not None:
             seeds = self._shuffled(seeds)
-        return Batch(self.inputs, self.sampler, self.team, self._step_key, seeds, count)
+        return Batch(self.inputs, self.sampler, self.workers, self._step_key, seeds, count)
 
     def batch(self, step: int) -> Batch:
         return self.current(self.seek(step))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from scalegcl.graph.adjacency import Adjacency
 from scalegcl.kernels.keys import Key
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 
 MOST_TRIES = 256
 TINY = 1e-6  # added to a head's similarities, so that it can always keep its share
@@ -127,23 +127,23 @@ class Rewiring:
         chosen = _largest(rows, scores, quotas)
         return rows[chosen].bincount(minlength=len(nodes)), members[chosen].int()
 
-    def draw(self, key: Key, team: Team, keep: Callable[[Iterator[Tensor]], Tensor]) -> Adjacency:
+    def draw(self, key: Key, workers: WorkerGroup, keep: Callable[[Iterator[Tensor]], Tensor]) -> Adjacency:
         """One view. The workers take turns at runs of rows, and all end up with the whole of it."""
         graph = self.graph
-        spans = graph.spans(min(self.grain * SPAN_EDGES, max(len(graph.indices), graph.num_nodes) // team.size + 1))
+        spans = graph.spans(min(self.grain * SPAN_EDGES, max(len(graph.indices), graph.num_nodes) // workers.size + 1))
         indptr = torch.zeros(graph.num_nodes + 1, dtype=torch.int64, device=graph.device)
 
         def chunks() -> Iterator[Tensor]:
-            for turn in range(0, len(spans), team.size):
-                together = spans[turn : turn + team.size]
-                with team.together():
-                    team.check_stop()
-                    if team.rank < len(together):
-                        start, stop = together[team.rank]
+            for turn in range(0, len(spans), workers.size):
+                together = spans[turn : turn + workers.size]
+                with workers.shared_errors():
+                    workers.check_stop()
+                    if workers.rank < len(together):
+                        start, stop = together[workers.rank]
                         indptr[start + 1 : stop + 1], own = self.rows(start, stop, key)
                 for rank, (start, stop) in enumerate(together):
-                    total = int(team.add_up(indptr[start + 1 : stop + 1]).sum())
-                    yield team.add_up(own if rank == team.rank else graph.indices.new_zeros(total))
+                    total = int(workers.all_reduce(indptr[start + 1 : stop + 1]).sum())
+                    yield workers.all_reduce(own if rank == workers.rank else graph.indices.new_zeros(total))
 
         indices = keep(chunks())
         view = Adjacency(indptr.cumsum_(0), indices, undirected=False)

@@ -14,7 +14,8 @@ from urllib.request import Request, urlopen
 from scalegcl.base import sizes
 from scalegcl.base.errors import InputError, first_line
 from scalegcl.base.progress import Meter, track
-from scalegcl.storage.location import COPY_BYTES, LOCK, PARTIAL, Location, cache_root
+from scalegcl.storage.cache import downloads_folder
+from scalegcl.storage.location import COPY_BYTES, LOCK, PARTIAL, Location
 from scalegcl.storage.locks import waiting_lock
 
 TIMEOUT_SECONDS, PAUSE_SECONDS, IDLE_ATTEMPTS = 120, 2, 3
@@ -89,14 +90,14 @@ def _explained(name: str, by_hand: str) -> Iterator[None]:
 
 def present(name: str, root: Path | None) -> Path | None:
     """The data set's folder, in the data root or among our own downloads."""
-    folders = (folder / name for folder in (root, cache_root() / "data") if folder)
+    folders = (folder / name for folder in (root, downloads_folder()) if folder)
     return next((folder for folder in folders if Location(folder / "raw").names()), None)
 
 
 def destination(name: str, root: Path | None) -> Path:
     """A download goes to the data root, or to the cache if there is none or it is read-only."""
     usable = root and not (root / name).exists() and os.access(root if root.exists() else root.parent, os.W_OK)
-    return (root if root and usable else cache_root() / "data") / name
+    return (root if root and usable else downloads_folder()) / name
 
 
 def find_or_fetch(name: str, root: Path | None, fetch: Callable[[Path], Path], by_hand: Callable[[Path], str]) -> Path:

@@ -8,7 +8,7 @@ from typing import IO, Any
 from isal import isal_zlib
 
 READ_BYTES = 2**18
-InflateError = isal_zlib.error
+InflateError: Any = isal_zlib.error
 
 
 class _Inflating(io.RawIOBase):

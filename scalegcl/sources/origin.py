@@ -7,9 +7,10 @@ from pathlib import Path
 from scalegcl.graph.source import Source
 from scalegcl.graph.store import Shape
 from scalegcl.machine.host import Host
+from scalegcl.storage.cache import Cache
 from scalegcl.storage.checksums import file_digest
 from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location, cache_root
+from scalegcl.storage.location import Location
 
 REMEMBER_FROM_BYTES = 2**27
 
@@ -34,7 +35,7 @@ def _remembered_digest(path: Path) -> str:
     if status.st_size < REMEMBER_FROM_BYTES:
         return file_digest(path)
     identity = str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    note = Location(cache_root() / "digests" / digest(identity))
+    note = Location(Cache.DIGESTS.entry(identity))
     if not note.exists():
         note.write_bytes(file_digest(path).encode())
     return note.read_bytes().decode()

@@ -13,9 +13,9 @@ from scalegcl.machine.host import Host
 from scalegcl.sources import ogb, pyg, synthetic
 from scalegcl.sources.origin import Origin
 from scalegcl.sources.tables.spec import Tables, TableSet
+from scalegcl.storage.cache import Cache
 from scalegcl.storage.checksums import damaged, matches
-from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location, cache_root, is_url
+from scalegcl.storage.location import Location, is_url
 from scalegcl.storage.manifests import GRAPH
 
 CUSTOMERS = "synthetic:customers"
@@ -73,11 +73,11 @@ def find(source: str | Tables, root: str | None = None) -> Origin | Location:
 def cached_at(found: Origin | Location) -> Path:
     """Where this host keeps the graph, once it is prepared."""
     if isinstance(found, Origin):
-        return cache_root() / "graphs" / digest(GRAPH.version, found.key())
+        return Cache.GRAPHS.entry(GRAPH.version, found.key())
     if not found.remote:
         return Path(found)
     manifest = GRAPH.read(found / MANIFEST)
-    return cache_root() / "graphs" / digest(manifest)
+    return Cache.GRAPHS.entry(manifest)
 
 
 def is_built(folder: Path) -> bool:

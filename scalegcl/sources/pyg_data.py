@@ -13,12 +13,10 @@ from torch import Tensor
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.graph.features import check_row_count
-from scalegcl.graph.hashes import id_hashes, structural_features
 from scalegcl.graph.source import UNLABELLED, EdgeRows, RowChunk, Source
 from scalegcl.graph.sparse import SparseRows, field_key
-from scalegcl.graph.store import STRUCTURAL_NAMES
 from scalegcl.sources.origin import Origin
-from scalegcl.sources.pyg_labels import array_of, in_version_1, read_labels
+from scalegcl.sources.pyg_labels import array_of, labels_for_migrations, read_labels
 from scalegcl.storage.manifests import Column, EdgeTable, NodeType
 from scalegcl.storage.npy import raw
 
@@ -104,11 +102,6 @@ def _count(store: Any, x: Tensor | None, ends: list[np.ndarray]) -> int:
 
 def _add_features(source: Source, types: list[_Nodes]) -> None:
     given = [each for each in types if each.x is not None]
-    if not given and not source.types:
-        width = source.num_features = len(STRUCTURAL_NAMES)
-        blocks, source.feature_names = spans(source.num_nodes, CHUNK_VALUES // width), STRUCTURAL_NAMES
-        source.features = lambda: (structural_features(id_hashes(pa.array(np.arange(*span)))) for span in blocks)
-        return
     for each in given:
         check_row_count(source.feature_file, len(each.x), each.count)  # type: ignore[arg-type]
     dense = [each for each in given if each.column["encoding"] == "array"]
@@ -145,7 +138,7 @@ def _add_labels(source: Source, types: list[_Nodes], warnings: list[str]) -> Non
     found = [(each, read_labels(each.store, each.count)) for each in types]
     warnings += [warning for _, labels in found for warning in labels.warnings]
     if not source.types:
-        source.version_1 = in_version_1(types[0].store, source.num_nodes)
+        source.version_1 = labels_for_migrations(types[0].store, source.num_nodes)
     if not (found := [pair for pair in found if pair[1].classes is not None]):
         return
     own, labels = found[0]

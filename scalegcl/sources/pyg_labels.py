@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-import xxhash
 
 from scalegcl.base.errors import InputError
 from scalegcl.graph.source import SPLITS, UNLABELLED
-from scalegcl.storage.npy import header, raw
+from scalegcl.storage.migrations.graphs import first_labels
 
 _MASKS = {"train": ("train_mask",), "valid": ("val_mask", "valid_mask", "validation_mask"), "test": ("test_mask",)}
 
@@ -85,20 +84,14 @@ def read_labels(store: Any, nodes: int) -> Labels:
     return labels
 
 
-def _digest(values: np.ndarray | None, dtype: type) -> str | None:
-    if values is None:
-        return None
-    return xxhash.xxh3_128_hexdigest(header(values.shape, dtype) + bytes(raw(values.astype(dtype))))
-
-
-def in_version_1(store: Any, nodes: int) -> dict[str, Any]:
-    """The files that format version 1 made of them: -1 was no label, and whole numbers in a mask were nodes."""
-    y, split = store.get("y"), None
-    classes = _one_each(array_of(y, "y"), nodes) if hasattr(y, "shape") and str(y.dtype)[0] not in "o<|" else None
+def labels_for_migrations(store: Any, nodes: int) -> dict[str, Any]:
+    """What `migrations` needs to know of `y` and the masks."""
+    y = store.get("y")
+    classes = None
+    if hasattr(y, "shape") and str(y.dtype)[0] not in "o<|":
+        classes = _one_each(array_of(y, "y"), nodes)
     masks = [store.get(names[0]) for names in _MASKS.values()]
-    if classes is not None and all(isinstance(mask, torch.Tensor) and not mask.is_floating_point() for mask in masks):
-        split = np.zeros(nodes, np.int8)
-        for mask, part in zip(masks, SPLITS.values(), strict=True):
-            chosen = array_of(mask[:, 0] if mask.dim() == 2 else mask, "A mask")
-            split[chosen.astype(bool) if chosen.dtype == np.uint8 and len(chosen) == nodes else chosen] = part
-    return {"labels.npy": _digest(classes, np.int32), "split.npy": _digest(split, np.int8), "class_names": None}
+    if not all(isinstance(mask, torch.Tensor) and not mask.is_floating_point() for mask in masks):
+        return first_labels(classes, None, nodes)
+    columns = [mask[:, 0] if mask.dim() == 2 else mask for mask in masks]
+    return first_labels(classes, [array_of(column, "A mask") for column in columns], nodes)

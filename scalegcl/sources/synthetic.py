@@ -166,5 +166,4 @@ def find(text: str) -> Origin:
     def read(_: Path, host: Host) -> Source:
         return generate(text, spec, host.threads)
 
-    described = astuple(spec) if spec.local else astuple(spec)[:-1]  # as it was before there were local ones
-    return Origin(lambda: digest(GENERATOR_VERSION, described), read, lambda: shape_of(spec))
+    return Origin(lambda: digest(GENERATOR_VERSION, astuple(spec)), read, lambda: shape_of(spec))

@@ -1,16 +1,70 @@
-"""The lock by which jobs share the cache, and `scalegcl clean` has it alone."""
+"""The cache: where it is, what it holds, and the lock by which jobs share it."""
 
 import fcntl
+import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from enum import StrEnum
+from pathlib import Path
 from typing import IO
 
-from scalegcl.storage.location import cache_root
+from scalegcl.storage.formats import digest
+
+
+def cache_root() -> Path:
+    """The cache's folder, which may not exist yet."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scalegcl"
+    return Path(os.environ.get("SCALEGCL_CACHE") or default).expanduser().absolute()
+
+
+class Cache(StrEnum):
+    """The sections of the cache. Their entries can be made again, so `scalegcl clean` frees them."""
+
+    GRAPHS = "graphs"  # stores, built from sources or copied from buckets
+    FEATURES = "features"  # a graph's features as a model encodes them
+    SPECTRA = "spectra"  # eigenvectors
+    ORDERS = "orders"  # nodes and edges in the order by community
+    HOLDOUTS = "holdouts"  # graphs less their held-out edges
+    BASELINES = "controls"  # the baselines' scores
+    DIGESTS = "digests"  # of large input files
+    CHECKED = "checked"  # a note for each large file that matched its checksum
+    SUSPECTED = "suspected"  # a note for each file that did not
+
+    @property
+    def folder(self) -> Path:
+        """Where the section's entries are."""
+        return cache_root() / self.value
+
+    def entry(self, *key: object) -> Path:
+        """The file or folder for what `key` identifies."""
+        return self.folder / digest(*key)
+
+
+def downloads_folder() -> Path:
+    """Where data sets go if there is no data root. `scalegcl clean` leaves them."""
+    return cache_root() / "data"
+
+
+def _existing_root() -> Path:
+    cache_root().mkdir(parents=True, exist_ok=True)
+    return cache_root()
+
+
+def temporary_file() -> IO[bytes]:
+    """A file without a name on the cache's disk, so that a kill leaves nothing."""
+    return tempfile.TemporaryFile(dir=_existing_root())
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """A folder on the cache's disk, which is removed after the block."""
+    with tempfile.TemporaryDirectory(dir=_existing_root()) as folder:
+        yield Path(folder)
 
 
 def _lock_file() -> IO[bytes]:
-    cache_root().mkdir(parents=True, exist_ok=True)
-    return (cache_root() / ".in-use").open("a+b")
+    return (_existing_root() / ".in-use").open("a+b")
 
 
 @contextmanager

@@ -10,8 +10,8 @@ import xxhash
 
 from scalegcl.base.errors import Damaged
 from scalegcl.base.parallel import ordered_map, spans
-from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location, PathLike, cache_root
+from scalegcl.storage.cache import Cache
+from scalegcl.storage.location import Location, PathLike
 
 PIECE_BYTES, READ_BYTES = 2**26, 2**20
 SMALL_BYTES = 2**26  # Up to this size, a file is checked whenever it is opened.
@@ -66,7 +66,7 @@ def _note(file: Location, expected: Checksum) -> Location:
     """Any write changes a file's ctime, and so this name."""
     status = os.stat(file)
     identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return Location(cache_root() / "checked" / digest(identity, expected))
+    return Location(Cache.CHECKED.entry(identity, expected))
 
 
 def trust(file: Location, expected: Checksum) -> None:
@@ -77,7 +77,7 @@ def trust(file: Location, expected: Checksum) -> None:
 
 
 def _suspicion(file: Location) -> Location:
-    return Location(cache_root() / "suspected" / digest(file.resolved().url))
+    return Location(Cache.SUSPECTED.entry(file.resolved().url))
 
 
 def suspect(file: Location) -> None:

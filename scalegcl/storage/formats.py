@@ -37,6 +37,7 @@ class Format(Generic[Content]):
     version: int
     fields: type[Content]  # a TypedDict
     sealed: bool = True  # whether it carries a checksum of the rest of itself
+    upgrade: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # from any older version to this one
 
     def text(self, content: Content, indent: int | None = None) -> str:
         stamped: dict[str, Any] = {
@@ -49,6 +50,14 @@ class Format(Generic[Content]):
         return json.dumps(stamped, indent=indent, allow_nan=False)
 
     def parse(self, text: str | bytes, where: object) -> Content:
+        """Check a manifest's text, and return its content in today's format."""
+        content: Any = self.parse_as_stored(text, where)
+        if self.upgrade and content["version"] < self.version:
+            content = self.upgrade(content) | {"version": self.version}
+        return content
+
+    def parse_as_stored(self, text: str | bytes, where: object) -> Content:
+        """Check a manifest's text, and return its content. `where` names it in an error."""
         advice = "Restore it, or write to a new folder."
         try:
             content = json.loads(text)

@@ -68,11 +68,6 @@ def _unless_busy(_: object, __: str, failure: Any) -> None:
         raise failure[1]
 
 
-def cache_root() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "scalegcl"
-    return Path(os.environ.get("SCALEGCL_CACHE") or default).expanduser().absolute()
-
-
 def sync(file: PathLike) -> None:
     with open(file, "rb") as stream:
         os.fsync(stream.fileno())

@@ -4,6 +4,7 @@ from typing import Any, NotRequired, TypedDict
 
 from scalegcl.storage.checksums import Checksum
 from scalegcl.storage.formats import Format
+from scalegcl.storage.migrations.runs import upgrade_metrics, upgrade_run
 
 
 class Notes(TypedDict, total=False):
@@ -30,7 +31,7 @@ class Column(TypedDict):
     encoding: str
     width: int
     type: str | None
-    plain: bool  # whether format version 1 had it as a feature too
+    plain: bool  # whether it is numbers that `inputs.columns=numbers` takes
 
 
 class EdgeTable(TypedDict):
@@ -55,7 +56,7 @@ class GraphManifest(TypedDict):
     columns: NotRequired[list[Column]]
     fields: NotRequired[list[Column]]
     edge_tables: NotRequired[list[EdgeTable]]
-    version_1: NotRequired[dict[str, Any]]
+    version_1: NotRequired[dict[str, Any]]  # for `migrations`
 
 
 class DerivedManifest(TypedDict):
@@ -115,11 +116,15 @@ class RunManifest(TypedDict, total=False):
 
 
 class ModelManifest(TypedDict):
+    """The description in a model's file. `migrations` gives an older one the keys from `id` to `trim`."""
+
     encoder: dict[str, Any]
     feature_names: list[str] | None
+    id: NotRequired[str]
     encoding: NotRequired[dict[str, Any]]
+    parts: NotRequired[dict[str, Any]]  # by name, in the order of their columns
+    trim: NotRequired[bool]
     basis: NotRequired[dict[str, Any]]
-    readout: NotRequired[dict[str, Any]]
     alignment: NotRequired[dict[str, Any]]
 
 
@@ -201,7 +206,7 @@ class Metrics(Scores):
     warnings: list[str]
 
 
-class ControlScores(TypedDict):
+class BaselineScores(TypedDict):
     scores: dict[str, Any]
 
 
@@ -220,14 +225,14 @@ class Comparison(TypedDict, total=False):
 
 
 GRAPH = Format("graph", 2, GraphManifest)
-RUN = Format("run", 6, RunManifest)
-MODEL = Format("model", 3, ModelManifest, sealed=False)
+RUN = Format("run", 6, RunManifest, upgrade=upgrade_run)
+MODEL = Format("model", 4, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
 CLASSIFIER = Format("classifier", 1, ClassifierManifest)
 EXPORT = Format("embeddings", 2, ExportManifest)
-METRICS = Format("metrics", 2, Metrics, sealed=False)
+METRICS = Format("metrics", 2, Metrics, sealed=False, upgrade=upgrade_metrics)
 FIGURES = Format("figures", 1, Figures, sealed=False)
 COMPARISON = Format("comparison", 1, Comparison, sealed=False)
 # These two live in the cache alone.
 DERIVED = Format("graph", 1, DerivedManifest)
-CONTROL = Format("metrics", 1, ControlScores)
+BASELINE = Format("metrics", 1, BaselineScores)

@@ -51,3 +51,8 @@ def rewriting(run: Location, *files: Location) -> Iterator[None]:
     forget(run, *files)
     yield
     remember(run, *files)
+
+
+def is_run(path: Location) -> bool:
+    """Whether this is a run's folder."""
+    return not path.is_file() and (path / MANIFEST).exists()

@@ -1,20 +1,13 @@
 """Arrays in temporary files of the cache, for data that need not fit in memory. A kill leaves nothing of them."""
 
-import tempfile
 from collections.abc import Iterable
 from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from scalegcl.storage.location import cache_root
+from scalegcl.storage.cache import temporary_file
 from scalegcl.storage.npy import raw
-
-
-def temporary_file() -> IO[bytes]:
-    """A file without a name, on the cache's disk."""
-    cache_root().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryFile(dir=cache_root())
 
 
 def mapped(file: IO[bytes], dtype: DTypeLike) -> np.ndarray:

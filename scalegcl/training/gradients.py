@@ -1,4 +1,4 @@
-"""One step's loss and gradients as one flat tensor, which a team adds up in one exchange."""
+"""One step's loss and gradients as one flat tensor, which a worker group adds up in one exchange."""
 
 import copy
 

@@ -29,8 +29,8 @@ def has_levelled(losses: list[float], least_gain: float) -> bool:
 
 def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry) -> None:
     """Train up to `steps`, or until the loss levels off, and leave a checkpoint."""
-    team, device, every = trainer.team, trainer.loader.inputs.device, trainer.settings.checkpoint
-    stride = GPU_STEPS_BETWEEN_LOOKS if device.is_card else 1
+    workers, device, every = trainer.workers, trainer.loader.inputs.device, trainer.settings.checkpoint
+    stride = GPU_STEPS_BETWEEN_LOOKS if device.is_gpu else 1
     looked = saved = asked = time.monotonic()
     seeds = 0
 
@@ -42,7 +42,7 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
         telemetry.flush()
 
     try:
-        with deferred(team.stop), reusing_memory(), track("Training", steps, "steps", trainer.step) as meter:
+        with deferred(workers.stop), reusing_memory(), track("Training", steps, "steps", trainer.step) as meter:
             while not is_over():
                 seeds += trainer.advance()
                 due = every.steps > 0 and trainer.step % every.steps == 0
@@ -57,22 +57,22 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
                 looked, seeds = now, 0
 
                 # Clocks and signals differ between workers, so they vote.
-                votes = [team.stop.is_set(), due or now - saved >= every.seconds, now - asked >= PREEMPTION_SECONDS]
-                stop, due, ask = team.add_up(torch.tensor(votes, device=device.place).int()).tolist()
+                votes = [workers.stop.is_set(), due or now - saved >= every.seconds, now - asked >= PREEMPTION_SECONDS]
+                stop, due, ask = workers.all_reduce(torch.tensor(votes, device=device.place).int()).tolist()
                 if stop:
                     raise Interrupted
-                if ask and team.is_preempted:
+                if ask and workers.is_preempted:
                     asked = now
-                    if team.is_preempted():
+                    if workers.is_preempted():
                         say(f"A node is about to be taken away, so a checkpoint is saved at step {trainer.step}")
                         due = True
                 if due and not is_over():
-                    team.lead(save)
+                    workers.on_rank_0(save)
                     saved = time.monotonic()
     except Interrupted:
-        team.lead(save)
+        workers.on_rank_0(save)
         say(f"Saved a checkpoint at step {trainer.step}")
         raise Interrupted from None
     if trainer.step < steps:
         say(f"The loss has levelled off, so training ends at step {trainer.step}. --epochs trains on.")
-    team.lead(save)
+    workers.on_rank_0(save)

@@ -10,7 +10,7 @@ from scalegcl.base.settings import TrainSettings
 
 
 class Adam:
-    """torch's fused update, on state that exists from the start and never moves, so that a card can record it."""
+    """torch's fused update, on state that exists from the start and never moves, so that a GPU can record it."""
 
     def __init__(self, parameters: Sequence[Tensor], settings: TrainSettings) -> None:
         self.parameters, self.settings = list(parameters), settings

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from scalegcl.machine.device import Device
 from scalegcl.machine.host import private_memory
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.storage.location import Location
 
 SECONDS_BETWEEN_POINTS = 0.2
@@ -15,8 +15,8 @@ SECONDS_BETWEEN_POINTS = 0.2
 class Telemetry:
     """Events are written whole with each checkpoint, so they can go to an object store, and none is ever redone."""
 
-    def __init__(self, folder: Location, team: Team, device: Device) -> None:
-        self.folder, self.team, self.device = folder, team, device
+    def __init__(self, folder: Location, workers: WorkerGroup, device: Device) -> None:
+        self.folder, self.workers, self.device = folder, workers, device
         self.file = folder / f"events.out.tfevents.{time.time_ns()}.scalegcl"
         self.points: list[tuple[float, int, dict[str, float]]] = []
         self.records = bytearray()
@@ -25,14 +25,14 @@ class Telemetry:
         device.reset_peak()
 
     def record(self, step: int, loss: float, seeds_per_second: float, final: bool) -> None:
-        if not self.team.leads or (time.time() - self.last < SECONDS_BETWEEN_POINTS and not final):
+        if not self.workers.is_rank_0 or (time.time() - self.last < SECONDS_BETWEEN_POINTS and not final):
             return
         self.last, memory = time.time(), private_memory()
         values = {"loss": loss, "seeds_per_second": seeds_per_second, "memory_bytes": memory}
         self.peaks["ram_bytes"] = max(self.peaks["ram_bytes"] or 0, memory - self.before)
         if (peak := self.device.peak()) is not None:
             values["gpu_memory_bytes"] = self.peaks["gpu_bytes"] = peak
-        self.team.publish(values)
+        self.workers.publish(values)
         self.points.append((self.last, step, values))
 
     def flush(self) -> None:

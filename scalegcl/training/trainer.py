@@ -6,7 +6,7 @@ from torch import Tensor
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Settings
 from scalegcl.methods.base import Method
-from scalegcl.model import model_file
+from scalegcl.model import tensor_files
 from scalegcl.sampling.loader import Loader
 from scalegcl.storage.location import Location
 from scalegcl.training.gradients import Gradients
@@ -16,9 +16,9 @@ from scalegcl.training.replay import Replayer
 
 class Trainer:
     def __init__(self, method: Method, settings: Settings) -> None:
-        inputs, self.team, self.settings = method.context.inputs, method.context.team, settings
+        inputs, self.workers, self.settings = method.context.inputs, method.context.workers, settings
         self.method = method.to(inputs.device.place)
-        self.loader = Loader(inputs, settings, self.team)
+        self.loader = Loader(inputs, settings, self.workers)
         self.gradients = Gradients(method, settings.train.hold)
         self.optimizer = Adam(self.gradients.parameters, settings.train)
         # Work on the host, such as sampling there, cannot be recorded.
@@ -49,7 +49,7 @@ class Trainer:
         return count
 
     def _step(self, count: int) -> Tensor:
-        flat = self.team.add_up(self.gradients.flat(self.loader.current(count)))
+        flat = self.workers.all_reduce(self.gradients.flat(self.loader.current(count)))
         self.optimizer.step(flat[:-1])
         return flat
 
@@ -68,10 +68,10 @@ class Trainer:
             raise _diverged("A weight", self.step)
         tensors |= {f"adam.{name}": tensor for name, tensor in self.optimizer.state().items()}
         tensors["losses"] = torch.tensor(self.losses)
-        model_file.write_checkpoint(file, tensors, self.step, self.seconds)
+        tensor_files.write_checkpoint(file, tensors, self.step, self.seconds)
 
     def load(self, file: Location) -> None:
-        tensors, description = model_file.read_checkpoint(file)
+        tensors, description = tensor_files.read_checkpoint(file)
         self.losses, self.seconds = tensors.pop("losses").tolist(), description["seconds"]
         weights, state = {}, self.optimizer.state()
         for key, tensor in tensors.items():

@@ -44,7 +44,7 @@ def test_a_bad_job_is_refused_before_anything_is_sent(cli, tmp_path, text, messa
 
 def test_a_users_text_stays_one_argument_of_the_entrypoint():
     out = '/runs/it\'s $(echo x); `y` "z"'
-    command = jobs.entrypoint(JobFile(version=1, out=out, source="demo")).replace(
+    command = jobs.entrypoint(JobFile(version=2, out=out, source="demo")).replace(
         "exec python -m scalegcl.cli.entry", "printf %s"
     )
     assert len(shlex.split(command)) == 3

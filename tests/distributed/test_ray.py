@@ -22,11 +22,11 @@ import scalegcl
 from scalegcl import config
 from scalegcl.cli import main
 from scalegcl.methods import registry
-from scalegcl.runs import pipeline
-from scalegcl.runs.job import RunJob
+from scalegcl.pipeline import execution
+from scalegcl.pipeline.job import RunJob
 from scalegcl.storage.location import Location
 from tests.methods.test_own import EXAMPLE
-from tests.processes import SECRET, checkpoint_step, finish, fork, free_port, in_team, start, wait_for
+from tests.processes import SECRET, checkpoint_step, finish, fork, free_port, in_worker_group, start, wait_for
 from tests.support import close, random_edges
 
 pytestmark = pytest.mark.ray
@@ -197,10 +197,10 @@ def test_two_workers_share_one_gpu_over_gloo(tmp_path):
     assert_same_run(tmp_path / "2", tmp_path / "1", 5e-2)
 
 
-def execute(team, job):
+def execute(workers, job):
     os.chdir(Path(job.folder).parent)
     registry.load(job.overrides["method"])
-    pipeline.execute(job, team)
+    execution.execute(job, workers)
 
 
 def own_method(folder):
@@ -226,7 +226,7 @@ def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_metho
         text = finish(process, log)
     assert len(set(re.findall(r"Resuming at step \d+", text))) == 2
     settings = config.merge(SETTINGS, {"train.epochs": 30, "method": "agreement:Agreement"})
-    in_team(2, execute, RunJob(str(tmp_path / "undisturbed"), GRAPH, None, settings))
+    in_worker_group(2, execute, RunJob(str(tmp_path / "undisturbed"), GRAPH, None, settings))
     assert_same_run(out, tmp_path / "undisturbed", 0)
     file.unlink()
     cli("embed", out, "--out", tmp_path / "z.npy")
@@ -284,7 +284,7 @@ def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3_with_our_own_m
     monkeypatch.chdir(own_method(tmp_path).parent)
     said = client("submit", tmp_path / "job.toml", "--follow", "--epochs", 1, "--set=method=agreement:Agreement")
     assert "Link prediction" in said and "Agreement, trained" in said
-    exported = pd.read_parquet(f"{bucket}/embeddings/customers")
+    exported = pd.read_parquet(f"{bucket}/embeddings/customers.parquet")
     assert sorted(exported.id) == sorted(ids)
     close(np.stack(exported.embedding), scalegcl.load_embeddings(f"{bucket}/runs/customers").vectors)
 

@@ -9,16 +9,16 @@ import yaml
 
 from scalegcl import config
 from scalegcl.distributed.job_file import read_job
-from scalegcl.machine.cards import usable_bytes
 from scalegcl.machine.cuda import Cuda
+from scalegcl.machine.gpus import usable_bytes
 from scalegcl.machine.resources import Resources
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.pipeline.folder import RunFolder
+from scalegcl.pipeline.schedule import stages_until
+from scalegcl.pipeline.stages.base import Sizes
+from scalegcl.pipeline.stages.evaluate import Evaluate
 from scalegcl.planning.stored import store_bytes
 from scalegcl.planning.training import plan_training
-from scalegcl.runs.folder import RunFolder
-from scalegcl.runs.plan import stages_until
-from scalegcl.runs.stages.base import Sizes
-from scalegcl.runs.stages.evaluate import Evaluate
 from scalegcl.sources import synthetic
 from scalegcl.storage.location import Location
 
@@ -80,7 +80,7 @@ def test_a_job_trains_one_whole_epoch_and_fits_its_worker(name):
     machine = worker_with(L40S)
     plan = plan_training(shape, settings, machine)
     assert (plan.graph, plan.features) == (GRAPH_PLACES[name], "gpu")
-    sizes = Sizes(shape, settings, machine, Team(0, workers))
+    sizes = Sizes(shape, settings, machine, WorkerGroup(0, workers))
     costs = [stage.cost(sizes) for stage in stages_until(Evaluate, RunFolder("s3://bucket/run"), settings)]
     cached = sum(cost.cached.needed + cost.cached.optional for cost in costs)
     assert store_bytes(shape) + cached < requested("ephemeral-storage")

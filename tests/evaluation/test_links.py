@@ -8,12 +8,12 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 
 import scalegcl
 from scalegcl import config
+from scalegcl.evaluation.holdout import hold_out
 from scalegcl.evaluation.links import LinkPrediction, Ranker, ranking_scores
-from scalegcl.graph.holdout import hold_out
 from scalegcl.kernels import cpu
 from scalegcl.machine.device import CPU
-from scalegcl.machine.team import Team
-from scalegcl.runs.viewing import new_encoding
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.pipeline.graphs import new_encoding
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.lookups import read_pairs
 from scalegcl.sources.tables.spec import Tables
@@ -33,7 +33,7 @@ def ranker_of(asking, rows):
     def blocks(span):
         return ((first, rows[first : min(first + 25, span[1])]) for first in range(*span, 25))
 
-    return Ranker(asking.__getitem__, rows.__getitem__, blocks, Team(), CPU, by_cosine=False)
+    return Ranker(asking.__getitem__, rows.__getitem__, blocks, WorkerGroup(), CPU, by_cosine=False)
 
 
 def test_negatives_are_never_edges():

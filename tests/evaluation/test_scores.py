@@ -87,11 +87,16 @@ def test_few_labels_are_cross_validated(tmp_path):
     assert low < metrics["test"]["accuracy"] < high
 
 
-@pytest.mark.parametrize("labels", [[0, 1] * 6, [0] * 90 + [1] * 3, [1] * 90], ids=["few", "few of one", "one class"])
-def test_too_few_labels_give_no_verdict_on_classes(tmp_path, labels):
+@pytest.mark.parametrize("labels", [[0, 1] * 6, [0] * 90 + [1] * 3], ids=["few", "few of one"])
+def test_too_few_labels_get_a_verdict_that_says_so(tmp_path, labels):
     metrics = run_on(tmp_path, np.array(labels + [-1] * 50), 2)
-    assert (metrics["verdict"] or {"outcome": "too few"})["outcome"] == "too few"
-    assert "test accuracy" not in verdict(metrics) and "test AUC" not in verdict(metrics)
+    assert metrics["verdict"]["outcome"] == "too few"
+    assert verdict(metrics) == "There is too little test data for a verdict."
+
+
+def test_one_class_is_not_scored(tmp_path):
+    metrics = run_on(tmp_path, np.array([1] * 90 + [-1] * 50), 2)
+    assert metrics["verdict"] is None and any("one class" in warning for warning in metrics["warnings"])
 
 
 def test_a_split_without_validation_nodes_is_scored(cli, tmp_path):

@@ -8,8 +8,8 @@ import pytest
 import scalegcl
 from scalegcl.exports import lists
 from scalegcl.inference import ranking
+from tests.pipeline.test_resume import die_at
 from tests.processes import finish, fork
-from tests.runs.test_resume import die_at
 from tests.support import close, write_shop
 
 
@@ -52,7 +52,7 @@ def test_every_list_equals_brute_force_whatever_the_blocks(cli, run, tmp_path, m
     assert [path.name for path in tmp_path.iterdir()] == [out.name]
 
 
-def test_on_a_card_and_from_a_parquet_export(cli, card, run, tmp_path):
+def test_on_a_gpu_and_from_a_parquet_export(cli, gpu, run, tmp_path):
     cli("embed", run, "--out", tmp_path / "z.parquet", "--device", "cpu")
     job = "neighbors", tmp_path / "z.parquet", "--all", "--from", "item", "--to", "user", "--device", "cuda"
     job += "--unlinked", "--out", tmp_path / "lists.parquet"

@@ -10,16 +10,26 @@ from scalegcl import config
 from scalegcl.graph import order
 from scalegcl.graph.communities import communities
 from scalegcl.graph.store import Shape
-from scalegcl.inference import embedding
 from scalegcl.inference.engine import Engine
 from scalegcl.inference.tiles import Layout
 from scalegcl.machine.device import CPU
-from scalegcl.planning.stored import export_bytes
-from scalegcl.runs.trainers import new_encoder
+from scalegcl.modelling.trainers import new_encoder
+from scalegcl.planning.inference import export_bytes
 from scalegcl.sources import prepare
 from tests.inference.test_embedding import dense_z
-from tests.processes import in_team
-from tests.support import RESOURCES, close, in_float32, losses, perturbed, store, trainer_for, workspace, write_shop
+from tests.processes import in_worker_group
+from tests.support import (
+    RESOURCES,
+    close,
+    in_float32,
+    losses,
+    perturbed,
+    plain_vectors,
+    store,
+    trainer_for,
+    workspace,
+    write_shop,
+)
 
 NODES, GROUPS = 410, 20
 RUNS = {"sampler": {"run_length": 16, "batch_size": 48}}
@@ -75,8 +85,8 @@ def test_hops_in_that_order_give_the_same_bits(weighted, layout):
     space = workspace(grouped(weighted), {"embed.hops": 3})
     encoder, found = perturbed(new_encoder(space)), []
     for name, ordered in {"plain": None, "ordered": order.renumbered(space.graph)}.items():
-        engine = Engine(space.graph.adjacency, layout, CPU, space.team, space.scratch / name, ordered)
-        found.append(embedding.embed(engine, encoder, space.graph.x, space.settings.embed).take(np.arange(NODES)))
+        engine = Engine(space.graph.adjacency, layout, CPU, space.workers, space.scratch / name, ordered)
+        found.append(plain_vectors(engine, encoder, space).take(np.arange(NODES)))
     assert ordered is not None and torch.equal(*found)
     close(found[1], dense_z(space, encoder), 3e-3 if layout.tiles == "disk" else 2e-5)
 
@@ -121,16 +131,16 @@ def test_runs_of_seeds_take_each_node_once_and_share_their_communities():
     assert (np.diff(first % GROUPS) == 0).mean() > 0.6
 
 
-def test_runs_are_the_same_on_a_card(card):
-    close(*(losses(trainer_for(grouped(), RUNS, device), 10) for device in (in_float32(card), CPU)), 1e-3)
+def test_runs_are_the_same_on_a_gpu(gpu):
+    close(*(losses(trainer_for(grouped(), RUNS, device), 10) for device in (in_float32(gpu), CPU)), 1e-3)
 
 
-def same_as_alone(team, alone):
-    close(losses(trainer_for(grouped(), RUNS, team=team), 10), alone, 1e-4)
+def same_as_alone(workers, alone):
+    close(losses(trainer_for(grouped(), RUNS, workers=workers), 10), alone, 1e-4)
 
 
 def test_runs_are_the_same_on_two_workers():
-    in_team(2, same_as_alone, losses(trainer_for(grouped(), RUNS), 10).tolist())
+    in_worker_group(2, same_as_alone, losses(trainer_for(grouped(), RUNS), 10).tolist())
 
 
 def test_a_stored_run_keeps_its_sampler_and_its_tiles():

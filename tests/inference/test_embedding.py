@@ -11,8 +11,8 @@ from scalegcl.inference.engine import Engine
 from scalegcl.inference.powers import Power
 from scalegcl.inference.tiles import ComputedTiles, FileTiles, Layout
 from scalegcl.machine.device import CPU
-from scalegcl.machine.team import Team
-from scalegcl.runs.trainers import new_encoder
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.modelling.trainers import new_encoder
 from scalegcl.storage.location import Location
 from tests.sampling.test_views import ENCODERS
 from tests.support import (
@@ -22,6 +22,7 @@ from tests.support import (
     device_at,
     normalised,
     perturbed,
+    plain_vectors,
     scaled,
     small_graph,
     store,
@@ -31,7 +32,7 @@ from tests.support import (
 
 
 def engine_for(space, layout, device=CPU):
-    return Engine(space.graph.adjacency, layout, device, space.team, space.scratch)
+    return Engine(space.graph.adjacency, layout, device, space.workers, space.scratch)
 
 
 def dense_z(space, encoder):
@@ -46,7 +47,7 @@ def dense_z(space, encoder):
 
 def assert_exact(space, layout, device=CPU, tolerance=2e-5):
     encoder = perturbed(new_encoder(space))
-    z = embedding.embed(engine_for(space, layout, device), encoder, space.graph.x, space.settings.embed)
+    z = plain_vectors(engine_for(space, layout, device), encoder, space)
     close(z.take(np.arange(space.graph.num_nodes)), dense_z(space, encoder), tolerance)
 
 
@@ -79,7 +80,7 @@ def test_fewer_hops_equal_their_polynomial_on_both_devices(device, hops, dtype, 
     six = (1440 * power(6) - 1200 * power(4) + 270 * power(2) - 9 * power(0)) / 512
     expected = h + (power(hops) if hops < 10 else power(hops - 10) @ six) @ h
     engine = engine_for(space, Layout(4, 8, "gpu", dtype), device_at(device))
-    close(embedding.embed(engine, encoder, graph.x, space.settings.embed).take(np.arange(10)), expected, tolerance)
+    close(plain_vectors(engine, encoder, space).take(np.arange(10)), expected, tolerance)
 
 
 @pytest.mark.parametrize("hops", [10, 11, 40])
@@ -102,8 +103,8 @@ def test_no_value_on_the_way_outgrows_the_result_of_six_hops_on_rows_that_are_al
 
 @pytest.mark.parametrize("one_host", [True, False])
 def test_a_pass_overwrites_the_files_of_the_one_before_last_and_none_is_left_over(tmp_path, one_host):
-    graph, team = small_graph(), Team(neighbours=int(one_host))
-    engine = Engine(graph.adjacency, Layout(16, 3, "disk"), CPU, team, Location(tmp_path / "tiles"))
+    graph, workers = small_graph(), WorkerGroup(neighbours=int(one_host))
+    engine = Engine(graph.adjacency, Layout(16, 3, "disk"), CPU, workers, Location(tmp_path / "tiles"))
     values = torch.rand(40, 5)
     first = engine.map(torch.clone, [ComputedTiles.of(values.numpy(), CPU)], 5, None, "First")
     os.link(tmp_path / "tiles/pass-1/16-3.tile", tmp_path / "link")
@@ -116,8 +117,8 @@ def test_a_pass_overwrites_the_files_of_the_one_before_last_and_none_is_left_ove
 @pytest.mark.parametrize(("fewer_hops", "passes"), [(True, 5), (False, 6)])
 def test_a_plain_last_layer_and_six_hops_share_one_pass(tmp_path, fewer_hops, passes):
     space = workspace(graph := small_graph(), {"encoder.layers": 3, "embed": {"hops": 10, "fewer_hops": fewer_hops}})
-    engine = Engine(graph.adjacency, Layout(16, 8, "disk"), CPU, space.team, Location(tmp_path))
-    z = embedding.embed(engine, encoder := perturbed(new_encoder(space)), graph.x, space.settings.embed)
+    engine = Engine(graph.adjacency, Layout(16, 8, "disk"), CPU, space.workers, Location(tmp_path))
+    z = plain_vectors(engine, encoder := perturbed(new_encoder(space)), space)
     close(z.take(np.arange(40)), dense_z(space, encoder), 0.022 if fewer_hops else 2e-5)
     assert sorted(os.listdir(tmp_path)) == ["finished", f"pass-{passes}"]
 
@@ -129,7 +130,7 @@ def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():
     encoder, rows = new_encoder(space), []
     for dtype in (torch.float16, torch.float32):
         engine = engine_for(space, Layout(2**16, 8, "host", dtype))
-        rows.append(embedding.embed(engine, encoder, space.graph.x, space.settings.embed).take(np.arange(100)))
+        rows.append(plain_vectors(engine, encoder, space).take(np.arange(100)))
     close(*rows, 5e-3)
 
 
@@ -141,7 +142,7 @@ def test_training_and_inference_take_their_degrees_from_the_adjacency_alone(monk
     scale = (3 * a.sum(1) + 1).rsqrt()
     expected = dense_encode(encoder, scale[:, None] * (a + torch.eye(40)) * scale, scaled(encoder, graph.features))
     close(trainer.loader.batch(0).view().encode(encoder), expected)
-    z = embedding.embed(engine_for(space, Layout(7, 3, "host")), encoder, graph.x, space.settings.embed)
+    z = plain_vectors(engine_for(space, Layout(7, 3, "host")), encoder, space)
     close(z.take(np.arange(40)), expected)
 
 

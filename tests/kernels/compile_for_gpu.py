@@ -1,4 +1,4 @@
-"""Compile the launches that `gpu` makes for real cards, with no card at hand, and print what each needs as JSON.
+"""Compile the launches that `gpu` makes for real GPUs, with no GPU at hand, and print what each needs as JSON.
 
 Usage: TRITON_INTERPRET=0 python -m tests.kernels.compile_for_gpu 75 80 90
 """
@@ -70,7 +70,7 @@ def launch_all(dtype, inputs, width, dropping):
     block, hidden = Block(torch.ones(2, 13)), torch.ones(26, width, dtype=dtype)
     activation = Activation(bias, slope) if dropping else None
     gpu.spread(gpu.aggregate(hidden, block, activation), hidden, block, activation, hidden)
-    half = torch.float16 if dtype == torch.float32 else dtype  # Older cards do not fuse, but the kernels must compile.
+    half = torch.float16 if dtype == torch.float32 else dtype  # Older GPUs do not fuse, but the kernels must compile.
     layer = summed.to(half), torch.ones(inputs, width, dtype=half), bias, slope, block
     gpu.fused_backward(gpu.fused_forward(*layer), *layer)
 
@@ -81,7 +81,7 @@ def main(architectures):
         for kernel in KERNELS:
             kernel.run = compiler(kernel, architecture, reports)
         dtype = torch.bfloat16 if architecture >= 80 else torch.float32
-        # papers100M's sizes. A card that never fuses would take a minute to compile that for as many features.
+        # papers100M's sizes. A GPU that never fuses would take a minute to compile that for as many features.
         launch_all(dtype, 128 if architecture >= 80 else 16, 256, dropping=True)
         if architecture == HOPPER:
             launch_all(dtype, 100, 1024, dropping=False)  # products'

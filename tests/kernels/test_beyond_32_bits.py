@@ -23,7 +23,7 @@ def sparse(tmp_path, device):
         return torch.from_numpy(np.memmap(path, dtype, "w+", shape=shape)).to(device)
 
     if device.type == "cuda" and torch.cuda.mem_get_info()[0] < 45 * 10**9:
-        pytest.skip("a card has no sparse files, so this needs 45 GB of it")
+        pytest.skip("a GPU has no sparse files, so this needs 45 GB of it")
     return make
 
 

@@ -18,7 +18,7 @@ def compiled(*architectures):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_every_kernel_compiles_for_every_card_and_none_spills_on_hopper():
+def test_every_kernel_compiles_for_every_gpu_and_none_spills_on_hopper():
     """The interpreter accepts code that the compiler does not."""
     pytest.importorskip("triton")
     reports = compiled(*ARCHITECTURES)

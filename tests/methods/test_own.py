@@ -8,7 +8,7 @@ import pytest
 
 import scalegcl
 from scalegcl.methods import registry
-from tests.processes import in_team
+from tests.processes import in_worker_group
 from tests.support import close, in_float32, losses, small_graph, trainer_for
 
 ROOT = Path(__file__).parents[2]
@@ -88,22 +88,23 @@ def test_the_examples_use_public_names_alone():
                 assert node.module == "scalegcl" and {alias.name for alias in node.names} <= {*scalegcl.__all__}
 
 
-def some_losses(team, **more):
+def some_losses(workers, **more):
     graph, settings = small_graph(), {"sampler.batch_size": 16}
     return [
-        losses(trainer_for(graph, settings | {"method": registry.load(name)}, team=team, **more), 4) for name in PAPERS
+        losses(trainer_for(graph, settings | {"method": registry.load(name)}, workers=workers, **more), 4)
+        for name in PAPERS
     ]
 
 
-def same_as_alone(team, alone):
-    for one, two in zip(alone, some_losses(team), strict=True):
+def same_as_alone(workers, alone):
+    for one, two in zip(alone, some_losses(workers), strict=True):
         close(two, one, 1e-4)
 
 
 def test_each_papers_objective_is_the_same_on_two_workers():
-    in_team(2, same_as_alone, [each.tolist() for each in some_losses(None)])
+    in_worker_group(2, same_as_alone, [each.tolist() for each in some_losses(None)])
 
 
-def test_each_papers_objective_is_the_same_on_a_card(card):
-    for host, there in zip(some_losses(None), some_losses(None, device=in_float32(card)), strict=True):
+def test_each_papers_objective_is_the_same_on_a_gpu(gpu):
+    for host, there in zip(some_losses(None), some_losses(None, device=in_float32(gpu)), strict=True):
         close(there, host, 1e-3)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import scalegcl
 from scalegcl import InputError
-from scalegcl.runs.viewing import new_encoding
+from scalegcl.pipeline.graphs import new_encoding
 from tests.sources.tables.support import load
 from tests.support import RESOURCES, close
 

@@ -9,9 +9,9 @@ from scipy import sparse
 import scalegcl
 from scalegcl import InputError, config
 from scalegcl.graph.plain import PlainFeatures
-from scalegcl.model.model_file import Model
 from scalegcl.model.projection import Projection
-from scalegcl.runs.viewing import new_encoding
+from scalegcl.pipeline.graphs import new_encoding
+from scalegcl.vectors.model import Model
 from tests.sources.tables.support import load
 from tests.support import RESOURCES, close, dense, dense_encode, normalised, random_edges, scaled, store
 

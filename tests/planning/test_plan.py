@@ -13,12 +13,12 @@ from scalegcl.machine import host
 from scalegcl.machine.cuda import Cuda
 from scalegcl.machine.device import CPU
 from scalegcl.machine.resources import Resources
+from scalegcl.pipeline.schedule import STAGES
+from scalegcl.pipeline.stages.embed import Embed
+from scalegcl.pipeline.stages.train import Train
 from scalegcl.planning import disk
 from scalegcl.planning.inference import plan_inference
 from scalegcl.planning.training import plan_training
-from scalegcl.runs.plan import STAGES
-from scalegcl.runs.stages.embed import Embed
-from scalegcl.runs.stages.train import Train
 from scalegcl.sources import synthetic
 from scalegcl.storage.location import Location
 from tests.support import close, planned, random_edges, small_graph, store
@@ -47,7 +47,7 @@ def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, fe
     assert (layout.tiles, layout.streamed_edges > 0, layout.dtype) == (tiles, streamed, torch.float16)
     assert plan_training(PAPERS, settings, machine).features == features
 
-    # What the chosen places must hold at the very least, by plain arithmetic. tests/card measures the rest.
+    # What the chosen places must hold at the very least, by plain arithmetic. tests/gpu measures the rest.
     nodes, training, embedding = 111_059_956, *(planned(stage, PAPERS, settings, machine) for stage in (Train, Embed))
     feature_bytes, tile_bytes, panel_bytes = 2 * nodes * 128, 2 * nodes * 256, 2 * 2 * nodes * layout.columns
     edge_bytes = 0 if streamed else 8 * nodes + 4 * 2 * 1_615_685_872
@@ -119,7 +119,7 @@ def test_a_containers_limit_caps_the_budget(tmp_path, monkeypatch, own, file):
     monkeypatch.setattr(host, "CGROUP", tmp_path)
     monkeypatch.setattr(host, "OWN_CGROUPS", tmp_path / "own")
     assert Resources.of(ResourceSettings()).memory == 0.7 * GB
-    assert Resources.of(ResourceSettings(memory="8GB"), neighbours=2).memory == GB / 2
+    assert Resources.of(ResourceSettings(memory="8GB"), local_size=2).memory == GB / 2
 
 
 def test_a_tiny_budget_gives_the_same_model_and_embeddings(tmp_path):

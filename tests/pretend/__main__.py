@@ -1,12 +1,12 @@
-"""`python -m tests.pretend SCRIPT.py ...` or `... -m MODULE ...` runs a program with the pretend card in."""
+"""`python -m tests.pretend SCRIPT.py ...` or `... -m MODULE ...` runs a program with the pretend GPU in."""
 
 import runpy
 import sys
 from pathlib import Path
 
-from tests.pretend import Card, inserted
+from tests.pretend import PretendGpu, inserted
 
-with inserted(Card()):
+with inserted(PretendGpu()):
     if sys.argv[1] == "-m":
         sys.argv = sys.argv[2:]
         runpy.run_module(sys.argv[0], run_name="__main__")

@@ -23,7 +23,7 @@ class Address:
         storage, temporaries = self.block.storage(), graph.pool().temporaries
         if storage is None and self.block not in temporaries:
             if self.block.graph not in graph.pool().tokens:
-                raise RuntimeError("CUDA error: the graph reads card memory that has been freed")
+                raise RuntimeError("CUDA error: the graph reads GPU memory that has been freed")
             # One graph may allocate what the next is the first to write.
             spoil(temporaries.setdefault(self.block, torch.UntypedStorage(self.block.size)))
         storage = temporaries[self.block] if storage is None else storage
@@ -37,8 +37,8 @@ class Pool:
 
 
 class Graph:
-    def __init__(self, card):
-        self.card, self.token, self.tape, self.launches = card, object(), [], []
+    def __init__(self, gpu):
+        self.gpu, self.token, self.tape, self.launches = gpu, object(), [], []
         self._pool, self._originals, self._own = None, {}, set()
         self._continues = False
 
@@ -46,7 +46,7 @@ class Graph:
         return self._pool
 
     def touch(self, given):
-        """Capture runs nothing on a real card. Here it does, so what it may change is put back afterwards."""
+        """Capture runs nothing on a real GPU. Here it does, so what it may change is put back afterwards."""
         with unmasked():
             for block in filter(None, map(block_of, given)):
                 if block.graph is not self.token and block not in self._originals:
@@ -69,21 +69,21 @@ class Graph:
 
     @contextmanager
     def capturing(self, pool):
-        card = self.card
-        card.wait("capture")
-        card.memory.empty_cache()
-        if pool is not None and not card.memory.graphs[pool]:
+        gpu = self.gpu
+        gpu.wait("capture")
+        gpu.memory.empty_cache()
+        if pool is not None and not gpu.memory.graphs[pool]:
             raise RuntimeError("CUDA error: the pool has no graph left")
         self._pool = pool or Pool()
         self._pool.tokens.add(self.token)
-        card.memory.graphs[self._pool] += 1
-        weakref.finalize(self, card.memory.graphs.subtract, [self._pool])
-        card.graphs.add(self)
-        card.capturing = self
+        gpu.memory.graphs[self._pool] += 1
+        weakref.finalize(self, gpu.memory.graphs.subtract, [self._pool])
+        gpu.graphs.add(self)
+        gpu.capturing = self
         try:
             yield
         finally:
-            card.capturing = None
+            gpu.capturing = None
             with unmasked():
                 for block, original in self._originals.items():
                     if (storage := block.storage()) is not None:
@@ -91,12 +91,12 @@ class Graph:
             self._originals.clear()
 
     def replay(self):
-        self.card.replays += 1
-        self.card.launches += self.launches
+        self.gpu.replays += 1
+        self.gpu.launches += self.launches
         # A graph may go on from the one before it in its pool. Any other may lie where those have their results.
         if not self._continues:
             self._pool.temporaries.clear()
-            for other in self.card.graphs:
+            for other in self.gpu.graphs:
                 if other.pool() is self._pool:
                     other.spoil()
         with unmasked():

@@ -1,4 +1,4 @@
-"""Triton's launches on the pretend card: interpreted, or done by the CPU's kernels, which are far faster."""
+"""Triton's launches on the pretend GPU: interpreted, or done by the CPU's kernels, which are far faster."""
 
 import math
 from functools import partial
@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Activation, Affine, Block, Hop, Topology
-from tests.pretend.marks import on_card, tensors, unmasked
+from tests.pretend.marks import on_gpu, tensors, unmasked
 
 
 def _drop(a):
@@ -107,21 +107,21 @@ def _size(kernel, arguments):
     return looked_up + sum(each.nbytes for each in tensors(named))
 
 
-def launcher(card, kernel):
+def launcher(gpu, kernel):
     """What replaces the kernel's `run`."""
-    work = partial(_interpret, kernel.run) if card.interpreted else partial(_stand_in, kernel)
+    work = partial(_interpret, kernel.run) if gpu.interpreted else partial(_stand_in, kernel)
 
     def run(*arguments, grid, warmup, **options):
         given, name = tensors(arguments), kernel.fn.__name__
-        if not all(map(on_card, given)):
+        if not all(map(on_gpu, given)):
             raise ValueError(f"Pointer argument of {name} cannot be accessed from Triton (cpu tensor?)")
         assert all(each.is_contiguous() for each in given), f"{name} would misread a strided tensor"
         assert grid[0] < 2**31 and max(grid[1:], default=0) < 2**16, f"{name}'s grid is too large"
         if math.prod(grid):
-            if card.capturing:
-                card.capturing.touch(given)
+            if gpu.capturing:
+                gpu.capturing.touch(given)
             with unmasked():
                 work(grid, *arguments, **options)
-                card.launch(f"triton.{name}", work, (grid, *arguments), options, [], _size(kernel, arguments))
+                gpu.launch(f"triton.{name}", work, (grid, *arguments), options, [], _size(kernel, arguments))
 
     return run

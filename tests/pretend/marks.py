@@ -1,4 +1,4 @@
-"""Every tensor really is on the CPU. A mark on its storage says that it is on the card, or in pinned memory."""
+"""Every tensor really is on the CPU. A mark on its storage says that it is on the GPU, or in pinned memory."""
 
 import threading
 import weakref
@@ -43,7 +43,7 @@ def block_of(tensor):
     return getattr(tensor.untyped_storage(), "block", None) if tensor.layout == torch.strided else None
 
 
-def on_card(tensor):
+def on_gpu(tensor):
     return block_of(tensor) is not None
 
 

@@ -9,8 +9,8 @@ def merge(known, more):
 
 
 class Stream:
-    def __init__(self, card, device=None):
-        self.card = card
+    def __init__(self, gpu, device=None):
+        self.gpu = gpu
         self.known = {}  # by stream, how many of its operations come before our next one
 
     def wait_event(self, event):
@@ -18,7 +18,7 @@ class Stream:
 
     def run(self, storages):
         """Queue an operation, which must be sure to come after all others on the same memory."""
-        merge(self.known, self.card.finished)
+        merge(self.known, self.gpu.finished)
         for storage in storages:
             if not is_over(storage, self.known):
                 raise RuntimeError("Two streams may use the same memory at once")
@@ -33,23 +33,23 @@ def is_over(storage, known):
 
 
 class Event:
-    def __init__(self, card):
-        self.card = card
+    def __init__(self, gpu):
+        self.gpu = gpu
         self.known = {}
 
     def record(self, stream=None):
-        self.known = dict((stream or self.card.stream).known)
+        self.known = dict((stream or self.gpu.stream).known)
 
     def synchronize(self):
-        self.card.wait("an event", self.known)
+        self.gpu.wait("an event", self.known)
 
 
 @contextmanager
-def on_stream(card, stream):
-    before = card.stream
-    card.stream = stream
-    card.streams.add(stream)
+def on_stream(gpu, stream):
+    before = gpu.stream
+    gpu.stream = stream
+    gpu.streams.add(stream)
     try:
         yield
     finally:
-        card.stream = before
+        gpu.stream = before

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import scalegcl
+from scalegcl.evaluation.verdict import compare_with_baselines
 from scalegcl.report.verdict import verdict
 from tests.sources.tables.support import load
 from tests.support import random_edges
@@ -45,11 +46,12 @@ def test_the_page_is_self_contained_and_users_text_stays_text(tmp_path):
 @pytest.mark.parametrize(("ours", "outcome"), [(0.9, "beat"), (0.801, "is level with"), (0.7, "did not beat")])
 def test_the_verdict_picks_its_rival_on_validation_nodes(ours, outcome):
     def scores(valid, test):
-        return {"valid": {"accuracy": valid}, "test": {"accuracy": test}}
+        return {"valid": {"accuracy": valid}, "test": {"accuracy": test}, "replicates": [test] * 20}
 
-    controls = {"features": scores(0.5, 0.99), "propagated": scores(0.6, 0.8), "untrained": None}
-    text = verdict({"method": "ggd", **scores(0.5, ours), "controls": controls})
-    assert text.startswith(f"Training {outcome} the best control, propagated features")
+    baselines = {"features": scores(0.5, 0.99), "propagated": scores(0.6, 0.8), "untrained": None}
+    found = compare_with_baselines("accuracy", scores(0.5, ours), baselines, enough=True)
+    text = verdict({"method": "ggd", **scores(0.5, ours), "controls": baselines, "verdict": found})
+    assert text.startswith(f"Training {outcome} the best baseline, propagated features")
 
 
 def test_a_comparison_resumes_and_its_runs_go_side_by_side(cli, tmp_path):

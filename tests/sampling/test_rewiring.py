@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 
 from scalegcl.kernels.keys import Key
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from scalegcl.sampling import rewiring
 from scalegcl.sampling.rewiring import Rewiring, Rule
 from tests.support import adjacency, adjacency_of, dense
@@ -25,7 +25,7 @@ DEGREES = A.sum(1)
 def view(rule=RULE, step=0, directions=H):
     return dense(
         Rewiring(adjacency_of(A), directions, rule).draw(
-            Key.of(0, step), Team(), lambda chunks: torch.cat(list(chunks))
+            Key.of(0, step), WorkerGroup(), lambda chunks: torch.cat(list(chunks))
         )
     )
 

@@ -3,7 +3,7 @@ import torch
 
 from scalegcl import kernels
 from scalegcl.machine.device import CPU
-from scalegcl.machine.team import Team
+from scalegcl.machine.workers import WorkerGroup
 from tests.support import (
     PADDED,
     close,
@@ -99,11 +99,11 @@ def test_one_pass_over_both_groups_equals_two(encoder):
         close(one, other)
 
 
-@pytest.mark.parametrize("workers", [1, 3])
-def test_every_node_is_a_seed_exactly_once_an_epoch(workers):
+@pytest.mark.parametrize("size", [1, 3])
+def test_every_node_is_a_seed_exactly_once_an_epoch(size):
     graph = small_graph(nodes=41)
     loaders = [
-        trainer_for(graph, {"sampler.batch_size": 8}, team=Team(rank, workers)).loader for rank in range(workers)
+        trainer_for(graph, {"sampler.batch_size": 8}, workers=WorkerGroup(rank, size)).loader for rank in range(size)
     ]
     epochs = [
         torch.cat([loader.batch(step).seeds for step in range(first, first + 6) for loader in loaders]).tolist()

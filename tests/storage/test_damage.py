@@ -11,7 +11,7 @@ import pytest
 import scalegcl
 from scalegcl.base.errors import Interrupted
 from scalegcl.graph import store as graph_store
-from scalegcl.runs.stages import train
+from scalegcl.pipeline.stages import train
 from scalegcl.storage import checksums
 from scalegcl.storage.location import Location
 from scalegcl.training.trainer import Trainer

@@ -45,13 +45,13 @@ def test_a_file_that_did_not_reach_the_disk_never_appears_and_is_reported(tmp_pa
 @pytest.mark.parametrize("refused", [False, True])
 @pytest.mark.parametrize("size", [0, 12, DIRECT_FROM, DIRECT_FROM + 4, 5 * DIRECT_FROM])
 def test_any_size_comes_back_as_it_was_also_where_direct_transfers_are_refused(tmp_path, monkeypatch, size, refused):
-    asked, control = [], fcntl.fcntl
+    asked, baseline = [], fcntl.fcntl
 
     def noted(*arguments):
         asked.append(arguments[2])
         if refused:
             raise OSError(errno.EINVAL, "not here")
-        return control(*arguments)
+        return baseline(*arguments)
 
     monkeypatch.setattr(fcntl, "fcntl", noted)
     values, file = np.random.default_rng(0).random((size // 4, 2), np.float32)[:, 1], Location(tmp_path / "tile")

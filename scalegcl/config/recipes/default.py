@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from scalegcl.base.parallel import power_of_two
-from scalegcl.base.settings import EmbedSettings, EncoderSettings, OutputSettings, Settings
+from scalegcl.base.settings import Settings
 from scalegcl.config.tree import Tree, merge
 from scalegcl.graph.store import Graph, Shape
 
@@ -69,11 +69,13 @@ def sized(method: str, shape: Shape) -> dict[str, Any]:
     }
 
 
-def _exported_columns(tree: Tree) -> int:
-    """About so many of the encoder's columns get into a vector, beside its other parts. 0 is all."""
-    output, width = OutputSettings(**tree["output"]), EncoderSettings(**tree["encoder"]).width
-    rest = width - int(width * EmbedSettings(**tree["embed"]).own_share)
-    return rest - min(output.spectral, rest // 2) if output.parts else 0
+def _exported_columns(tree: Tree, shape: Shape) -> int:
+    """How many of the encoder's columns get into a vector, beside its other parts. 0 is all."""
+    from scalegcl.config.schema import validate
+    from scalegcl.vectors.layout import planned_layout
+
+    settings = validate(tree)
+    return planned_layout(settings, shape).encoded_width if settings.output.parts else 0
 
 
 def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: float, exported: int) -> dict[str, Any]:
@@ -89,9 +91,7 @@ def _contrast(settings: Settings, shape: Shape, structural: bool, most_steps: fl
     rate = _rate(shape, factor if settings.encoder.width <= 1024 else 1, most_steps)
     options = {"contrast": 1, "walk": walk, "edge_drop": 0.2}
     if not (structural or shape.projected):  # The walk's end has other features anyway, and is often of another class.
-        options |= {"feature_drop": 0, "temperature": 0.35}
-        if not asked.keys() >= options.keys():  # A config.toml from before this setting must give the same run.
-            options["contrast_width"] = exported
+        options |= {"feature_drop": 0, "temperature": 0.35, "contrast_width": exported}
     return {"ggd": options, "train.learning_rate": rate}
 
 
@@ -101,8 +101,8 @@ def _own_part(graph: Graph | None) -> dict[str, float]:
         return {"embed.own_share": 0.25, "embed.own_length": ROLES_ONLY_LENGTH}
     import numpy as np
 
+    from scalegcl.model.sample import NEAR_COLUMNS, Sample
     from scalegcl.model.scaling import Scaling  # These need torch, and reading settings does not.
-    from scalegcl.model.sides import NEAR_COLUMNS, Sample
 
     scaling = Scaling("auto", graph.shape.features)
     scaling.fit(graph)
@@ -175,7 +175,7 @@ def following(settings: Settings, shape: Shape, graph: Graph | None, asked: dict
     if not settings.sampler.full_batch:  # A larger batch then trains the same objective, at a linear cost.
         recipe["ggd.contrast_group"] = LARGEST_BATCH
     structural = bool(shape.spectral or (graph and graph.has_noise))
-    exported = _exported_columns(merge(settings.model_dump(), recipe, asked))
+    exported = _exported_columns(merge(settings.model_dump(), recipe, asked), shape)
     rate_steps = math.inf if "epochs" in given else USUAL_STEPS
     recipe |= _contrast(settings, shape, structural, rate_steps, exported)
     if not shape.projected:

@@ -1,6 +1,5 @@
 """Tables that refer to nodes which exist already: edges to test on, and labels that arrive later."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +23,8 @@ from scalegcl.sources.tables.labels import MAX_CLASSES, classes_of
 from scalegcl.sources.tables.nodes import LABEL_NAMES, id_column, labels_of
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
+from scalegcl.storage.cache import temporary_folder
 from scalegcl.storage.ids import id_text
-from scalegcl.storage.location import cache_root
 
 IDS_AT_ONCE = 2**21
 
@@ -74,8 +73,7 @@ def read_pairs(graph: Graph, path: str, host: Host, warnings: list[str]) -> np.n
     columns, relations = _named_ends(graph, table) if table else ([], graph.manifest.get("relations", [[None, None]]))
     (source, target), header = columns or (None, None), table.has_header if table else None
     spec = Tables(path, source_column=source, target_column=target, edge_columns=("none",), header=header)
-    cache_root().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache_root()) as work, quiet():
+    with temporary_folder() as work, quiet():
         ends = pq.read_table(
             stage_edges(spec, Path(work, "edges"), whole, True).keyed.path, columns=["source", "target"]
         )

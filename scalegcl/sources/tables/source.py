@@ -12,10 +12,8 @@ import pyarrow as pa
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.graph.builder import check_sizes
-from scalegcl.graph.hashes import id_hashes, structural_features
 from scalegcl.graph.source import UNLABELLED, EdgeRows, RowChunk, Source
 from scalegcl.graph.sparse import SparseRows
-from scalegcl.graph.store import STRUCTURAL_NAMES
 from scalegcl.machine.host import Host
 from scalegcl.sources.origin import Origin, content_key
 from scalegcl.sources.tables import doubts
@@ -97,13 +95,6 @@ def _sparse_features(join: Join) -> Iterator[SparseRows]:
 
 def _add_features(source: Source, join: Join) -> None:
     matrices = [matrix for own in join.types.values() for matrix in own.matrices]
-    if not matrices and not source.types:
-        source.num_features, source.feature_names = len(STRUCTURAL_NAMES), STRUCTURAL_NAMES
-        chunks = join.types[None].ids
-        source.features = lambda: (
-            structural_features(id_hashes(ids)) for ids in chunks(CHUNK_VALUES // source.num_features)
-        )
-        return
     names = [name for matrix in matrices for name in matrix.names]
     columns = [column for matrix in matrices for column in matrix.columns]
     if any(own.spec.fill_missing == "median" and own.lacks_features() for own in join.types.values()):

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from scalegcl import InputError
-from scalegcl.graph.holdout import hold_out
+from scalegcl.evaluation.holdout import hold_out
 from scalegcl.graph.summaries import summaries, summary_names
 from scalegcl.sources import objects, prepare
 from scalegcl.sources.tables.lookups import read_pairs

@@ -1,0 +1,1 @@
+"""What is asked of finished vectors: classes, and nearest nodes."""

@@ -1,0 +1,153 @@
+"""The run's embeddings and the baselines, scored alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from scalegcl.base.errors import InputError
+from scalegcl.evaluation.classification import Classification
+from scalegcl.evaluation.holdout import Selection
+from scalegcl.evaluation.links import LinkPrediction, Ranker
+from scalegcl.evaluation.verdict import LEAST_POSITIVES, LEAST_TESTED, bare, compare_with_baselines
+from scalegcl.graph.splits import folds_of
+from scalegcl.inference.embedding import Rows
+from scalegcl.machine.device import HOST
+from scalegcl.modelling.baselines import Scorer, score_baselines
+from scalegcl.modelling.spectra import in_basis
+from scalegcl.modelling.workspace import Workspace
+from scalegcl.planning.inference import plan_inference, plan_probe
+from scalegcl.report.summary import BASELINES
+from scalegcl.storage.manifests import Scores
+from scalegcl.vectors.model import Model
+
+
+@dataclass(frozen=True)
+class RunModels:
+    """How to read a run's two models."""
+
+    initial: Callable[[], Model]
+    trained: Callable[[], Model]
+    hidden: list[str] | None  # the digests of the file of edges that training did not see
+
+
+def _baselines(space: Workspace, models: RunModels, scorer: Scorer, warnings: list[str]) -> dict[str, Any]:
+    if not space.settings.evaluate.controls:
+        return dict.fromkeys(BASELINES)
+    with space.workers.shared_errors():
+        initial = models.initial()
+    return score_baselines(in_basis(space, initial.basis), initial, scorer, warnings)
+
+
+def _probe_device(space: Workspace) -> torch.device:
+    sizes = space.graph.shape, space.settings, space.resources
+    fits = plan_probe(*sizes, plan_inference(*sizes, space.workers.size).held).gpu > 0
+    return space.resources.device.place if fits else HOST
+
+
+def _with_the_table(space: Workspace, models: RunModels, rows: Rows, classify: Classification) -> dict[str, Any] | None:
+    """The nodes' own columns alone, and beside the embeddings, with the two scaled to one size."""
+    graph, scaling = space.graph, models.initial().encoder.scaling
+    columns, sizes = space.encoding.own_columns(graph), (graph.shape, space.settings, space.resources)
+    try:
+        plan_probe(*sizes, width=len(columns) + space.settings.encoder.width)
+    except InputError:
+        return None
+
+    def table(nodes: np.ndarray) -> torch.Tensor:
+        return scaling(torch.tensor(graph.features[nodes]))[:, columns]
+
+    train = classify.folds[0].train
+    some = train[:: -(-len(train) // 2**11)]
+    own, theirs = (float(each(some).var(0, correction=0).sum().sqrt().clamp(min=1e-6)) for each in (table, rows))
+    alone = classify(table, unit=False)
+    both = classify(lambda nodes: torch.cat([table(nodes) / own, rows(nodes) / theirs], 1), unit=False)
+    gain = compare_with_baselines(classify.task.score, both, {"table": alone}, True)
+    found = {key: gain.get(key) for key in ("margin", "margin_interval")}
+    return found | {"alone": bare(alone), "with_embeddings": bare(both)}
+
+
+def score_classification(space: Workspace, models: RunModels, rows: Rows, warnings: list[str]) -> Scores:
+    graph, settings = space.graph, space.settings.evaluate
+    folds = folds_of(graph, settings)
+    if min(size for fold in folds for size in fold.sizes.values()) == 0:
+        warnings.append(f"The {folds[0].name} split has a part without labelled nodes, so accuracy is not measured.")
+        return {}
+    threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
+    classify = Classification(graph, folds, threshold, _probe_device(space))
+    task, names = classify.task, graph.manifest["class_names"]
+    if len(task.present) < 2:
+        warnings.append("The nodes that the probe would learn from all have one class, so accuracy is not measured.")
+        return {}
+    scores = space.workers.on_rank_0(lambda: classify(rows))
+    scorer = Scorer(lambda vectors, to_beat: classify(vectors.take, to_beat), task.score, "labels")
+    scorer = replace(scorer, nodes=classify.nodes)
+    if quick := classify.quick():
+        scorer = replace(scorer, quick=lambda vectors: quick(vectors.take, 2)["valid"][task.score] or 0)
+    baselines = _baselines(space, models, scorer, warnings)
+    if not all(each["probe"]["converged"] for each in (scores, *baselines.values()) if each):
+        warnings.append("A probe stopped short of convergence, so its accuracy may be understated.")
+    positives = (graph.truth(classify.tested) == task.rarest).sum() if task.is_binary else LEAST_POSITIVES
+    verdict = compare_with_baselines(
+        task.score, scores, baselines, len(classify.tested) >= LEAST_TESTED and positives >= LEAST_POSITIVES
+    )
+    if "precision_recall" in scores:
+        share = float(task.counts[task.rarest] / task.counts.sum())
+        verdict["rarest"] = {"name": names[task.rarest] if names else str(task.rarest), "share": share}
+    if verdict["outcome"] == "chance" and task.has_rare_class:
+        warnings.append("The vectors tell the classes apart no better than chance, whatever the accuracy says.")
+    table = None
+    # An array of features, such as OGB's, is no user's table, and "features alone" scores it already.
+    is_table = graph.stored.feature_names is not None or bool(graph.fields)
+    if settings.controls and is_table and len(space.encoding.own_columns(graph)):
+        seen = in_basis(space, space.workers.on_rank_0(models.initial).basis)
+        table = space.workers.on_rank_0(lambda: _with_the_table(seen, models, rows, classify))
+    return cast(Scores, bare(scores)) | {
+        "split": {"name": folds[0].name, **folds[0].sizes, "test": len(classify.tested)},
+        "controls": {name: bare(each) for name, each in baselines.items()},
+        "table": table,
+        "verdict": verdict,
+    }
+
+
+def score_links(space: Workspace, models: RunModels, warnings: list[str]) -> dict[str, Any] | None:
+    """On embeddings made without the held-out edges. The run's own export has used them all."""
+    graph = space.graph
+    settings = space.settings
+    selection = Selection.for_scoring(settings)
+    file = selection.file
+    reduced, holdout = space.without(selection, warnings)
+    was_hidden = space.workers.on_rank_0(selection.file_digests) == models.hidden
+    if file and not was_hidden and (seen := int(graph.has_edges(holdout.test).sum())):
+        warnings.append(
+            f"Training saw {seen:,} of the edges in {file}, which flatters its scores. "
+            "Start the run with --test-edges to keep them from it."
+        )
+    predict = LinkPrediction(graph, holdout.valid, holdout.test, settings.evaluate.top_k, bool(file))
+    popularity = space.workers.on_rank_0(lambda: predict(Ranker.by_popularity(reduced.graph)))
+    if not popularity["test"] or not (popularity["valid"] or file):
+        warnings.append("The graph has too few edges or non-edges for link prediction.")
+        return None
+
+    with space.workers.shared_errors():
+        model = models.trained()
+    with in_basis(reduced, model.basis).vectors(model, [model.id, settings.embed.model_dump()]) as vectors:
+        scores = space.workers.all_gather(predict(Ranker.of(vectors)))[0]
+    relations = graph.manifest.get("relations", [])
+    scorer = Scorer(
+        lambda vectors, to_beat: predict(Ranker.of(vectors), to_beat),
+        "recall",
+        [holdout.key, relations],
+        between_types=any(source != target for source, target in relations),
+        validated=popularity["valid"] is not None,
+    )
+    baselines = _baselines(reduced, models, scorer, warnings) | {"popularity": popularity}
+    return (bare(scores) or {}) | {
+        "held_out": len(holdout.valid) + len(holdout.test),
+        "chosen": "by the user" if file else {"time": "latest", "hash": "at random"}[selection.by],
+        "k": settings.evaluate.top_k,
+        "controls": {name: bare(each) for name, each in baselines.items()},
+        "verdict": compare_with_baselines("recall", scores, baselines, scores["queries"] >= LEAST_TESTED),
+    }

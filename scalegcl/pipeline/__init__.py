@@ -1,0 +1,1 @@
+"""A job, its folder, and the stages that fill it."""

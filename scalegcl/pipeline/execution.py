@@ -1,0 +1,207 @@
+"""A job from start to end. Every member of a worker group runs this; stages whose results are current are skipped."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from scalegcl import config
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import Settings
+from scalegcl.base.strict import heed, watching
+from scalegcl.evaluation.holdout import Selection
+from scalegcl.graph.splits import check_split
+from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.inference.engine import clear_scratch
+from scalegcl.machine.allocator import release_memory
+from scalegcl.machine.checks import proven
+from scalegcl.machine.gpus import warn_if_passed_over
+from scalegcl.machine.host import host_share
+from scalegcl.machine.resources import Resources
+from scalegcl.machine.workers import WorkerGroup
+from scalegcl.modelling.workspace import Workspace
+from scalegcl.pipeline import start
+from scalegcl.pipeline.folder import RunFolder
+from scalegcl.pipeline.graphs import as_known_to, encoding_for, graph_of_run
+from scalegcl.pipeline.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
+from scalegcl.pipeline.locking import exclusive
+from scalegcl.pipeline.schedule import pending, stages_until
+from scalegcl.pipeline.stages.base import Sizes, Stage
+from scalegcl.pipeline.stages.embed import Embed
+from scalegcl.pipeline.stages.evaluate import Evaluate
+from scalegcl.pipeline.stages.export import Export
+from scalegcl.pipeline.stages.holdout import HoldOut
+from scalegcl.pipeline.stages.prepare import Prepare
+from scalegcl.pipeline.stages.train import Train
+from scalegcl.planning.disk import Cost, check_disk, with_cache
+from scalegcl.report.verdict import shortcomings
+from scalegcl.sampling.pyg_loader import require_pyg_sampler
+from scalegcl.sources import prepare, synthetic
+from scalegcl.sources.tables.spec import Tables
+from scalegcl.storage.cache import cache_root, using_cache
+from scalegcl.storage.location import Location
+from scalegcl.storage.manifests import GRAPH
+from scalegcl.vectors.model import Model
+
+LAST_STAGE: dict[type[Job], type[Stage]] = {TrainJob: Train, EmbedJob: Embed, RunJob: Evaluate}
+WORTH_A_COLLECTION = 2**26  # bytes; collecting garbage takes longer than a smaller stage
+
+
+def _refuse_before_preparing(
+    job: Job, run: RunFolder, preparing: Prepare, resources: Resources, workers: WorkerGroup
+) -> None:
+    shape = preparing.shape()
+    if shape is None or isinstance(job, ExportJob) or (run.manifest() and not job.overwrite):
+        return
+    settings = config.resolve(job.overrides, shape, lightest=True)
+    sizes = Sizes(shape, settings, resources, workers)
+    costs = [stage.cost(sizes) for stage in stages_until(LAST_STAGE[type(job)], run, settings)]
+    if (downloads := preparing.download_costs()) or not preparing.stored():
+        check_disk([*downloads, preparing.cost(shape, resources, Location(cache_root())), *with_cache(costs)])
+
+
+def _load_graph(job: Job, run: RunFolder, resources: Resources, workers: WorkerGroup) -> Graph:
+    with workers.shared_errors():
+        if job.source is None:
+            graph = graph_of_run(run, job.data_root, resources)
+        else:
+            preparing = Prepare(job)
+            _refuse_before_preparing(job, run, preparing, resources, workers)
+            graph = preparing.load(resources)
+            graph = graph if job.overwrite else as_known_to(run.manifest(), graph, resources)
+        heed(graph.manifest["notes"].get("warnings", []))
+    if len(set(workers.all_gather(graph.fingerprint))) > 1:
+        raise InputError(f"The workers read different graphs from {job.source}. Put one copy where all of them see it.")
+    return graph
+
+
+def _pending(job: Job, run: RunFolder, settings: Settings) -> list[Stage]:
+    stages = stages_until(LAST_STAGE[type(job)], run, settings)
+    return pending([stage for stage in stages if not isinstance(stage, Train) or start.trains(run, job)], settings)
+
+
+def finished(job: Job, data_is_here: bool) -> Mapping[str, Any] | None:
+    """The job's result if there is nothing to do, as far as can be told without preparing or starting workers."""
+    run, last = RunFolder(job.folder), LAST_STAGE.get(type(job))
+    if last is None or job.overwrite or job.strict or job.outputs != [job.folder] or not (manifest := run.manifest()):
+        return None
+    if isinstance(job.source, Tables) or (job.source and prepare.is_graph_file(job.source)):
+        return None
+    if job.source is not None:
+        named = prepare.is_named(job.source)
+        if named and not (data_is_here or synthetic.is_generated(job.source)):
+            return None
+        stored = Prepare(job).stored() if named else GRAPH.read(Location(job.source) / MANIFEST)
+        if stored is None or stored["fingerprint"] != manifest["graph"]["fingerprint"]:
+            return None
+    if config.training_differences(manifest["settings"], job.overrides):
+        return None
+    settings = config.resume(manifest["settings"], job.overrides)
+    return None if _pending(job, run, settings) else last(run).result()
+
+
+def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, list[str]]:
+    """The job's settings, whether it starts afresh, and the stages to do."""
+    if job.overwrite or not run.manifest():
+        graph.check()  # The recipe reads it.
+    settings, afresh = start.settings_for(run, job, graph)
+    if not afresh:
+        return settings.model_dump(), False, [stage.name for stage in _pending(job, run, settings)]
+    if settings.train.init_from:
+        Model.of_run(settings.train.init_from).for_graph(graph)  # Refuse other features before anything is written.
+    stages = stages_until(LAST_STAGE[type(job)], run, settings)
+    held_out = Selection.for_training(settings).is_cached(graph.fingerprint)
+    return settings.model_dump(), True, [stage.name for stage in stages if stage.name != HoldOut.name or not held_out]
+
+
+def _check(
+    graph: Graph, settings: Settings, stages: list[Stage], resources: Resources, workers: WorkerGroup
+) -> list[Cost]:
+    """Refuse what would otherwise fail only after the run's folder has been changed, and return the stages' costs."""
+    check_split(graph, settings.evaluate)
+    if stages:
+        graph.check()
+    if any(isinstance(stage, Evaluate) for stage in stages):
+        Selection.for_scoring(settings).listed_pairs(graph, resources, [])
+    if settings.sampler.backend == "pyg" and any(isinstance(stage, Train) for stage in stages):
+        require_pyg_sampler()
+    return [stage.cost(Sizes(graph.shape, settings, resources, workers)) for stage in stages]
+
+
+def _finish(run: RunFolder) -> None:
+    for name in (run.scratch / "tiles").names():
+        clear_scratch(run.scratch / "tiles" / name)
+    run.scratch.remove()
+    run.update(restart=None)
+
+
+def _export(job: ExportJob, resources: Resources, workers: WorkerGroup) -> Mapping[str, Any]:
+    run = RunFolder(job.folder)
+    saved = workers.on_rank_0(run.trained)["settings"]
+    if changes := config.training_differences(saved, job.overrides):
+        raise InputError(f"An export cannot change how {run.root} was trained: {'; '.join(changes)}.")
+    graph, export = _load_graph(job, run, resources, workers), Export(run, job.export)
+    with workers.shared_errors():
+        encoding = Train(run).finished_model().encoding
+        graph = encoding.view(graph, resources)
+    export.run(Workspace(graph, config.resume(saved, job.overrides), resources, workers, run.scratch, encoding))
+    return workers.on_rank_0(export.result)
+
+
+def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[str, Any]:
+    run, last = RunFolder(job.folder), LAST_STAGE[type(job)]
+    workers.on_rank_0(run.trained if job.source is None else run.manifest)
+    export = Export(run, job.export) if isinstance(job, RunJob) and job.export else None
+    if export:
+        workers.on_rank_0(export.check)
+    with exclusive(run.root, workers):
+        started = time.monotonic()
+        graph = _load_graph(job, run, resources, workers)
+        encoding = workers.on_rank_0(lambda: encoding_for(job, run, graph))
+        with workers.shared_errors():
+            graph = encoding.view(graph, resources)
+        prepare_seconds = time.monotonic() - started
+        tree, afresh, names = workers.on_rank_0(lambda: _decide(job, run, graph))
+        settings = config.validate(tree)
+        stages = [stage for stage in stages_until(last, run, settings) if stage.name in names]
+        with workers.shared_errors():
+            costs = _check(graph, settings, stages, resources, workers)
+            check_disk(with_cache(costs) if afresh else costs)  # A run that goes on has filled the cache already.
+        workers.on_rank_0(lambda: start.begin(run, job, graph, settings, afresh, prepare_seconds))
+
+        space = Workspace(graph, settings, resources, workers, run.scratch, encoding)
+        for stage, cost in zip(stages, costs, strict=True):
+            if cost.usage.ram + cost.usage.gpu > WORTH_A_COLLECTION:
+                release_memory()
+            resources.device.release()
+            stage.run(space)
+        workers.on_rank_0(lambda: heed(shortcomings(last(run).result())))
+        if export:
+            export.run(space)
+        workers.on_rank_0(lambda: _finish(run))
+        result = workers.on_rank_0(last(run).result)
+        if export:
+            return {**result, "export": {"out": str(export.target), **workers.on_rank_0(export.result)}}
+        return result
+
+
+def execute(job: Job, workers: WorkerGroup) -> Mapping[str, Any]:
+    with using_cache(), watching(job.strict) as watch:
+        result = _execute(job, workers)
+    return {**result, "job_warnings": watch.warnings} if watch.warnings else result
+
+
+def _execute(job: Job, workers: WorkerGroup) -> Mapping[str, Any]:
+    asked = config.resources_of(job.overrides)
+    if isinstance(job, PrepareJob):
+        return workers.on_rank_0(lambda: Prepare(job).write(host_share(asked, workers.local_size)))
+    with workers.shared_errors():
+        resources = Resources.of(asked, workers.local_size)
+    warn_if_passed_over(asked)
+    workers.device = resources.device
+    with resources.in_use():
+        if resources.device.is_gpu:
+            with workers.shared_errors():
+                resources = replace(resources, device=proven(resources.device))
+        resources = resources.common_to(workers)
+        return _export(job, resources, workers) if isinstance(job, ExportJob) else _advance(job, resources, workers)

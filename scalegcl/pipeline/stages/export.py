@@ -1,0 +1,129 @@
+"""From a model to embeddings outside the run: another format, some of the nodes, or another graph."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from scalegcl.base.errors import InputError
+from scalegcl.base.settings import EmbedSettings
+from scalegcl.base.strict import heed, warn
+from scalegcl.exports import npy, parquet
+from scalegcl.exports.content import Content
+from scalegcl.exports.earlier import changes_since, whole_manifest
+from scalegcl.exports.selection import select
+from scalegcl.modelling.spectra import in_basis
+from scalegcl.modelling.workspace import Workspace
+from scalegcl.pipeline.folder import RunFolder
+from scalegcl.pipeline.job import Destination
+from scalegcl.pipeline.locking import exclusive
+from scalegcl.pipeline.stages.base import Sizes
+from scalegcl.pipeline.stages.embed import Embed, embedding_key, provenance
+from scalegcl.pipeline.stages.train import Train
+from scalegcl.planning.disk import Cost, check_disk
+from scalegcl.storage.exports import NpyFiles, finished_manifest, key_at, manifest_at, manifest_file
+from scalegcl.storage.formats import digest
+from scalegcl.storage.location import PARTIAL, Location
+from scalegcl.vectors.model import Model
+from scalegcl.vectors.space import Space
+
+
+class Export:
+    """It only reads the run, so several can go on at once. Its key needs the graph, so it is no `Stage` of the run."""
+
+    def __init__(self, run: RunFolder, destination: Destination) -> None:
+        self.folder, self.destination, self.out = run, destination, Location(destination.out)
+        self.target = self.out.resolved() if destination.is_parquet else NpyFiles.at(self.out).vectors
+        self.work = self.target.parent / f"._{self.target.name}{PARTIAL}"
+
+    def check(self) -> None:
+        if self.destination.is_parquet:
+            parquet.check_target(self.target)
+        elif self._overlaps_the_runs_own():
+            raise InputError(f"{self.out} is where the run keeps its own embeddings. Choose another --out.")
+        else:
+            npy.check_target(NpyFiles.at(self.out))
+        if since := self.destination.changed_since:
+            whole_manifest(Location(since))
+            if manifest_file(Location(since)).resolved().url == manifest_file(self.target).resolved().url:
+                raise InputError(f"The changes would replace {since}, the whole export. Choose another --out.")
+        if self.out.remote and "/" not in self.out.url.partition("://")[2]:
+            raise InputError(f"{self.out} is a whole bucket. Give a folder in it.")
+
+    def _overlaps_the_runs_own(self) -> bool:
+        """By any link, and by any of its files: --out embeddings.ids.npy would replace the run's ids."""
+        files = NpyFiles.at(self.out)
+        own = {file.resolved().url for file in Embed(self.folder).files}
+        return any(file.resolved().url in own for file in (files.vectors, files.ids, files.manifest))
+
+    def key(self, whole: str, nodes: np.ndarray | None) -> str:
+        """`whole` is the key of all the graph's embeddings."""
+        since, cosine = self.destination.changed_since, self.destination.min_cosine
+        earlier = [manifest_at(Location(since))["key"], cosine] if since else []
+        return digest(whole, None if nodes is None else xxhash.xxh3_128_hexdigest(nodes.data), *earlier)
+
+    def _mind_the_old(self, model: Model, settings: EmbedSettings) -> None:
+        """An index that was built from the old vectors may not fit these."""
+        space = model.space(settings)
+        consequences = {}
+        if key_at(self.target):
+            consequences[self.target] = "Once they are replaced, rebuild any index that was made from them."
+        if self.destination.changed_since:
+            since = Location(self.destination.changed_since)
+            consequences[since] = "Changes cannot bring its index up to date, so rebuild that from a whole export."
+        for export, consequence in consequences.items():
+            difference = Space.of_export(manifest_at(export)).difference_from(space)
+            if difference:
+                warn(f"{export} holds {difference}. {consequence}")
+        heed()
+
+    def _changed(self, content: Content, since: str) -> Content:
+        changes = changes_since(Location(since), content.embedding, content.graph, self.destination.min_cosine)
+        nodes = np.flatnonzero(changes.new | changes.moved)
+        nodes = nodes if content.nodes is None else np.intersect1d(nodes, content.nodes)
+        counts = {"new": int(changes.new[nodes].sum()), "moved": int(changes.moved[nodes].sum())}
+        about = {"since": since, "min_cosine": self.destination.min_cosine, "gone": len(changes.gone)}
+        content.record["changes"] = about | counts
+        return replace(content, nodes=nodes, gone=changes.gone_as_csv())
+
+    def cost(self, sizes: Sizes) -> Cost:
+        return replace(Embed(self.folder).cost(sizes), folder=self.work)
+
+    def run(self, space: Workspace) -> None:
+        workers, graph, settings = space.workers, space.graph, space.settings
+        with workers.shared_errors():
+            self.check()
+            model = Train(self.folder).finished_model()
+            matched = model.for_graph(graph)
+            graph.check()
+            nodes = select(graph, self.destination.ids) if self.destination.ids else None
+        whole = embedding_key(model.id, graph.fingerprint, settings)
+        key = workers.on_rank_0(lambda: self.key(whole, nodes))
+        if workers.on_rank_0(lambda: key_at(self.target)) == key:
+            workers.on_rank_0(lambda: heed(self.result()["warnings"]))
+            return
+        workers.on_rank_0(lambda: self._mind_the_old(model, settings.embed))
+
+        with exclusive(self.work, workers):
+            with workers.shared_errors():
+                cost = self.cost(Sizes(graph.shape, settings, space.resources, workers))
+                check_disk([cost] if nodes is None and not self.destination.changed_since else [])
+            space = in_basis(replace(space, scratch=self.work / "scratch"), model.basis)
+            with space.vectors(matched, whole) as embedding:
+                record = provenance(space, model, key, embedding.warnings())
+                content = Content(embedding, graph, settings.embed.precision, record, nodes)
+                if self.destination.changed_since:
+                    content = self._changed(content, self.destination.changed_since)
+                if not self.destination.is_parquet:
+                    record["warnings"] += workers.on_rank_0(lambda: npy.id_warnings(content))
+                workers.on_rank_0(lambda: heed(record["warnings"]))
+                if self.destination.is_parquet:
+                    parquet.write_parquet(content, self.target, self.work, workers)
+                else:
+                    npy.write_npy(content, NpyFiles.at(self.out), workers)
+        workers.on_rank_0(self.work.remove)
+
+    def result(self) -> Mapping[str, Any]:
+        return finished_manifest(self.target)

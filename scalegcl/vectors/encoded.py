@@ -1,0 +1,75 @@
+"""The encoder's part of a vector: its output less its mean, spread over the graph."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from scalegcl.base.settings import Section, Settings, setting
+from scalegcl.graph.store import Shape
+from scalegcl.inference.embedding import unit_rows
+from scalegcl.inference.powers import Power
+from scalegcl.inference.tiled import TiledPass
+from scalegcl.model.encoder import Alone
+from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part
+
+
+class EncodedOptions(Section):
+    alone: Annotated[float, Field(ge=0)] = setting(
+        0.0, "The weight, in a trained encoder's part, of its output for the node without its neighbours"
+    )
+
+
+@dataclass(frozen=True)
+class Encoded(Part):
+    """It takes the columns that the other parts leave, and has length 1."""
+
+    name = "encoded"
+    OutputOptions = EncodedOptions
+    uses_encoder = True
+
+    centre: Tensor  # GGD gives all rows one large direction, which says nothing of any node.
+    alone: float  # the weight of the output for a node without its edges
+
+    @classmethod
+    def fit(cls, fitting: Fitting) -> Self | None:
+        if fitting.centre is None:
+            return None
+        # Only a trained encoder says more of a node alone than its features do.
+        return cls(fitting.centre, fitting.output.alone if fitting.is_trained else 0)
+
+    @classmethod
+    def planned(cls, settings: Settings, shape: Shape) -> Self | None:
+        return None if settings.is_untrained else cls(torch.empty(0), 0)
+
+    def width(self, budget: Budget, embed: Any) -> int:
+        return budget.left
+
+    def cost(self, width: int, settings: Settings) -> Cost:
+        return Cost(width, width * len(Power.of(settings.embed).hops))
+
+    def compute(self, width: int, computing: Computing) -> Columns:
+        engine = computing.engine
+        encoder = computing.encoder.to(engine.device.place)
+        centre = engine.device.put(self.centre[:width])
+        x = computing.graph.x
+        tiled = TiledPass(engine, encoder, x, encoder.scaling.affine(x), width)
+
+        def centred(rows: Tensor) -> Tensor:
+            return rows[:, :width] - centre
+
+        def with_node_alone(rows: Tensor, features: Tensor) -> Tensor:
+            """Add what training has learnt about a node's own features, which the encoder's first sum blurs."""
+            alone = centred(encoder(Alone(features, encoder.weighting)))
+            return unit_rows(unit_rows(rows).add_(unit_rows(alone), alpha=self.alone))
+
+        if computing.encoding.spectral:  # Plain means suit such inputs better, since their lengths say nothing.
+            output = encoder(replace(tiled, finish=lambda rows: unit_rows(centred(rows)), then="mean"))
+            spread = computing.averaged(output, computing.embed.hops, "Propagating")
+        else:
+            spread = encoder(replace(tiled, finish=centred, power=Power.of(computing.embed)))
+        if self.alone:
+            return Columns([spread, computing.features()], with_node_alone)
+        return Columns([spread], unit_rows)
