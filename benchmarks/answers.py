@@ -34,7 +34,8 @@ def beside_boosting(name: str, data: Path, work: Path) -> list[list[object]]:
     """Both learn from the same four fifths of the labels, and are scored on the rest."""
     file, key, label = TABLES[name]
     rows = pd.read_csv(data / file).drop_duplicates(key).set_index(key).sample(frac=1, random_state=0)
-    labels, known = rows.pop(label).astype(str), np.arange(len(rows)) % 5 > 0
+    labels = rows.pop(label).astype(str)
+    known = np.arange(len(rows)) % 5 > 0
     truth = labels.str.get_dummies("|").drop(columns="False", errors="ignore")
     truth = truth.loc[:, truth[known].sum() >= 20]
 
@@ -61,7 +62,8 @@ def beside_boosting(name: str, data: Path, work: Path) -> list[list[object]]:
 
 def at_scale(millions: float, memory: str, work: Path) -> list[list[object]]:
     """Every node has one of two labels, and a vector of 64 values."""
-    rng, count = np.random.default_rng(0), int(millions * 1e6)
+    rng = np.random.default_rng(0)
+    count = int(millions * 1e6)
     x = rng.standard_normal((count, 4), np.float32)
     labels = (x[:, 0] + rng.standard_normal(count) > 2).astype(np.int8)
     pd.DataFrame({"id": np.arange(count), **dict(zip("abcd", x.T, strict=True)), "label": labels}).to_parquet(
@@ -85,7 +87,9 @@ def main() -> None:
     parser.add_argument("--data-root", type=Path)
     parser.add_argument("--memory", default="2GB")
     parser.add_argument("--out", type=Path, default=Path("results/answers.json"))
-    options, quality, scale = parser.parse_args(), [], []
+    options = parser.parse_args()
+    quality = []
+    scale = []
     for case in options.cases:
         with tempfile.TemporaryDirectory() as work:
             if case in TABLES:

@@ -20,12 +20,17 @@ Table = tuple[Tensor, Tensor]
 
 def sample(loader: Loader, step: int, fan_outs: list[int], merge_last: bool) -> tuple[Tensor, list[Table]]:
     """The input nodes, and each layer's table of rows and weights, with repeated nodes merged."""
-    batch, tables = loader.batch(step), []
-    nodes, key = batch.seeds, batch.key.child("view", 1).child("sample")
+    batch = loader.batch(step)
+    tables = []
+    nodes = batch.seeds
+    key = batch.key.child("view", 1).child("sample")
     for hop, k in enumerate(fan_outs):
         index, weight = kernels.backend(nodes).sample(loader.inputs.topology, nodes, k, key.child(hop), None)
         if hop < len(fan_outs) - 1 or merge_last:
-            nodes, index = index.unique(return_inverse=True) if index.is_cuda else cpu.deduplicate(index)
+            if index.is_cuda:
+                nodes, index = index.unique(return_inverse=True)
+            else:
+                nodes, index = cpu.deduplicate(index)
         tables.append((index.long(), weight))
     return nodes.long(), tables[::-1]
 
@@ -33,7 +38,9 @@ def sample(loader: Loader, step: int, fan_outs: list[int], merge_last: bool) -> 
 class Baseline(nn.Module):
     def __init__(self, loader: Loader, widths: list[int], fan_outs: list[int]) -> None:
         super().__init__()
-        self.loader, self.fan_outs, self.x = loader, fan_outs, loader.inputs.x
+        self.loader = loader
+        self.fan_outs = fan_outs
+        self.x = loader.inputs.x
         self.activations = nn.ModuleList(nn.PReLU() for _ in widths[1:])
         self.projector = nn.Linear(widths[-1], widths[-1])
 
@@ -61,7 +68,8 @@ class Library(Baseline):
     def __init__(self, loader: Loader, widths: list[int], fan_outs: list[int]) -> None:
         super().__init__(loader, widths, fan_outs)
         self.linears = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
-        self.x = self.x if self.x.is_cuda else self.x.float()
+        if not self.x.is_cuda:
+            self.x = self.x.float()
 
     def encode(self, tables: list[Table]) -> Tensor:
         h = self.x
@@ -121,7 +129,8 @@ class StockWithLoader(Stock):
         self.batches = (batch for _ in count() for batch in neighbours)
 
     def subgraph(self, step: int) -> tuple[Tensor, list[tuple[Tensor, Tensor, int]]]:
-        batch, layers = next(self.batches).to(self.x.device), []
+        batch = next(self.batches).to(self.x.device)
+        layers = []
         for hops in range(len(self.fan_outs), 0, -1):
             rows = sum(batch.num_sampled_nodes[:hops])
             loops = torch.arange(rows, device=self.x.device).expand(2, -1)

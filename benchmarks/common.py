@@ -19,11 +19,9 @@ from scalegcl.storage.location import Location
 
 def machine() -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
-    names = (
-        [line.partition(":")[2].strip() for line in info.read_text().splitlines() if "model name" in line]
-        if info.exists()
-        else []
-    )
+    names = []
+    if info.exists():
+        names = [line.partition(":")[2].strip() for line in info.read_text().splitlines() if "model name" in line]
     return {
         "command": " ".join(sys.argv),
         "cpu": names[0] if names else platform.processor(),
@@ -34,14 +32,18 @@ def machine() -> dict[str, Any]:
     }
 
 
+def wait_for_gpu() -> None:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+
+
 def timed(work: Callable[[], object], repeats: int = 1) -> float:
     """Seconds for all the repeats, with the GPU's queue drained at both ends."""
-    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
-    wait()
+    wait_for_gpu()
     started = time.perf_counter()
     for _ in range(repeats):
         work()
-    wait()
+    wait_for_gpu()
     return time.perf_counter() - started
 
 

@@ -24,9 +24,12 @@ def main() -> None:
     options = parser.parse_args()
     overrides = config.gather(None, ["recipe=default", *options.set, "evaluate.controls=true"], device=options.device)
 
-    lines, margins, results = [], [], {}
+    lines = []
+    margins = []
+    results = {}
     for source in options.sources:
-        folder, root = options.out.absolute() / Path(source).name, api.absolute_root(options.data_root)
+        folder = options.out.absolute() / Path(source).name
+        root = api.absolute_root(options.data_root)
         job = RunJob(str(folder), api.absolute(source), root, overrides)
         trained, *controls = results[source] = comparison.compare(job, ["ggd"], options.seeds, api.perform)["rows"]
         # The baseline that is best on the test nodes, which is the harder rival.

@@ -28,10 +28,14 @@ def write_edges(path: Path, nodes: int, degree: int) -> None:
 def run(command: list[object], cache: Path, kill_at: str | None = None) -> tuple[float, int]:
     """The seconds, and the peak private memory of its first process, with the interpreter's."""
     arguments = ["env", f"SCALEGCL_CACHE={cache}", sys.executable, "-m", "scalegcl", *map(str, command)]
-    started, process = time.perf_counter(), psutil.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    started = time.perf_counter()
+    process = psutil.Popen(arguments, stderr=subprocess.PIPE, text=True)
 
     def private() -> int:
-        return 0 if process.poll() is not None else (memory := process.memory_info()).rss - memory.shared
+        if process.poll() is not None:
+            return 0
+        memory = process.memory_info()
+        return memory.rss - memory.shared
 
     with Peak(private) as memory:
         for line in process.stderr:

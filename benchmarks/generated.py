@@ -38,7 +38,10 @@ class GeneratedGraph:
             uniform = torch.rand(stop - start, dtype=torch.float64, device=device.place)
             self.indices[start:stop] = node_of[uniform.square_().mul_(nodes).long()]
 
-        dtype = torch.float16 if shape.feature_bytes == 2 else torch.float32
+        if shape.feature_bytes == 2:
+            dtype = torch.float16
+        else:
+            dtype = torch.float32
         self.x = torch.empty(nodes, shape.features, dtype=dtype, device=device.place)
         for rows in self.x.split(CHUNK // shape.features):
             rows.normal_()

@@ -82,22 +82,33 @@ ROWS = {
 
 def rehearsed(program: str, arguments: list[str]) -> list[str]:
     source, *rest = arguments
-    rest += ["--own-hop-only"] if program == "speed" else []  # The pretend GPU has no sparse tensors.
+    # The pretend GPU has no sparse tensors.
+    if program == "speed":
+        rest += ["--own-hop-only"]
     name = source.removeprefix("synthetic:").partition("@")[0]
     return [f"synthetic:{name}@{REHEARSED_GRAPHS[name]}", *rest, *(f"--set={each}" for each in REHEARSED_SETTINGS)]
 
 
 def command_for(row: Row, result: Path, pretend: bool) -> list[str]:
     program, *arguments = shlex.split(row.command)
-    python = [sys.executable, "-m", "tests.pretend"] if pretend else [sys.executable]
+    if pretend:
+        python = [sys.executable, "-m", "tests.pretend"]
+    else:
+        python = [sys.executable]
     if program == "doctor":
         return [*python, "-m", "scalegcl", "doctor", "--device=cuda"]
     if program == "pytest":
-        markers = " ".join(arguments).replace("gpu", "pretend") if pretend else " ".join(arguments)
+        if pretend:
+            markers = " ".join(arguments).replace("gpu", "pretend")
+        else:
+            markers = " ".join(arguments)
         # Compiling the kernels takes most of the time, and the processes share what they have compiled.
-        parallel = [f"--numprocesses={min(os.cpu_count() or 1, 8)}", "--dist=loadfile"] if find_spec("xdist") else []
+        parallel = []
+        if find_spec("xdist"):
+            parallel = [f"--numprocesses={min(os.cpu_count() or 1, 8)}", "--dist=loadfile"]
         return [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", markers, *parallel]
-    arguments = rehearsed(program, arguments) if pretend else arguments
+    if pretend:
+        arguments = rehearsed(program, arguments)
     return [*python, str(ROOT / f"benchmarks/{program}.py"), *arguments, "--device=cuda", f"--out={result}"]
 
 
@@ -122,7 +133,11 @@ def run(command: list[str], log: IO[str], seconds: float) -> str:
         for line in process.stdout or ():
             print(line, end="", flush=True)
             log.write(line)
-        return "passed" if process.wait() == 0 else "timed out" if timer.finished.is_set() else "failed"
+        if process.wait() == 0:
+            return "passed"
+        if timer.finished.is_set():
+            return "timed out"
+        return "failed"
     finally:
         timer.cancel()
         end()
@@ -142,11 +157,14 @@ def main() -> None:
     deadline = time.monotonic() + options.budget
     for stopping in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(stopping, signal.default_int_handler)  # so that `run` ends its row's processes
-    if unknown := set(options.rows) - set(ROWS):
+    unknown = set(options.rows) - set(ROWS)
+    if unknown:
         parser.error(f"there is no row {', '.join(unknown)}; choose from {', '.join(ROWS)}")
     options.out.mkdir(parents=True, exist_ok=True)
     summary = options.out / "results.json"
-    results = json.loads(summary.read_text()) if summary.exists() else {}
+    results = {}
+    if summary.exists():
+        results = json.loads(summary.read_text())
     passed = {name for name, row in results.items() if row["status"] == "passed" and row["pretend"] == options.pretend}
     names = options.rows or [name for name in ROWS if name not in passed]
 
@@ -176,7 +194,9 @@ def main() -> None:
                 status = "skipped: the budget is spent"
             else:
                 status = run(command_for(row, result, options.pretend), log, min(left, ROW_SECONDS))
-            figures = json.loads(result.read_text()) if result.exists() else {}
+            figures = {}
+            if result.exists():
+                figures = json.loads(result.read_text())
             seconds = round(time.monotonic() - started)
             results[name] = {"status": status, "seconds": seconds, "pretend": options.pretend, **figures}
             summary.write_text(json.dumps(results, indent=1) + "\n")

@@ -34,17 +34,21 @@ def main() -> None:
     parser.add_argument("--method", default="ggd")
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path("results/kills.json"))
-    options, trials, moments = parser.parse_args(), [], random.Random(0)
+    options = parser.parse_args()
+    trials = []
+    moments = random.Random(0)
 
     with tempfile.TemporaryDirectory() as work:
         for name in ("compiling", "reference"):
-            process, began = start(options, reference := Path(work, name)), time.time()
+            process = start(options, reference := Path(work, name))
+            began = time.time()
             assert process.wait() == 0, (reference / "log").read_text()
         duration = (reference / "run/embeddings.manifest.json").stat().st_mtime - began
         expected = (reference / "run/embeddings.npy").read_bytes()
 
         while len(trials) < options.kills:
-            folder, moment = Path(tempfile.mkdtemp(dir=work)), moments.uniform(0, duration)
+            folder = Path(tempfile.mkdtemp(dir=work))
+            moment = moments.uniform(0, duration)
             process = start(options, folder)
             time.sleep(moment)
             process.kill()

@@ -70,7 +70,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results/launches.json"))
     options = parser.parse_args()
     progress.muted = True
-    architectures, given = list(map(int, options.architectures.split(","))), config.gather(None, options.set)
+    architectures = list(map(int, options.architectures.split(",")))
+    given = config.gather(None, options.set)
 
     steps = {
         f"{name}, sm_{architecture}": count(source, config.merge(own, given), divmod(architecture, 10))

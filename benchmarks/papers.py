@@ -23,7 +23,8 @@ from scalegcl.storage.location import Location
 
 PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text())
 PUBLISHED_EPOCH_MS = {("ggd", "ogbn-products"): 766_000, ("ggd", "ogbn-papers100M"): 33_300_000}
-CITATION, AMAZON = ["cora", "citeseer", "pubmed"], ["photo", "computers"]
+CITATION = ["cora", "citeseer", "pubmed"]
+AMAZON = ["photo", "computers"]
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,12 @@ def measure(options: argparse.Namespace, graph: str, variant: Variant, split: st
     # The Amazon graphs have no public split, and get GGD's random 10/10/80 one.
     flags = {"split": "auto" if split == "public" else split, "device": options.device}
     given = config.gather(None, options.set, checked=False, controls=variant.name in ("ggd", "grade"), **flags)
-    name = f"{variant.name}.{split}" if method_class(variant.method).trains_on else variant.name
-    folder, root = options.out.absolute() / "runs" / graph / name, api.absolute_root(options.data_root)
+    if method_class(variant.method).trains_on:
+        name = f"{variant.name}.{split}"
+    else:
+        name = variant.name
+    folder = options.out.absolute() / "runs" / graph / name
+    root = api.absolute_root(options.data_root)
     job = RunJob(str(folder), api.absolute(graph), root, config.merge({"recipe": "paper"}, variant.settings, given))
     rows = comparison.compare(job, [variant.method], options.seeds, api.perform)["rows"]
     resolved = tomllib.loads(next(folder.glob("*/config.toml")).read_text())
@@ -114,7 +119,10 @@ def published(table: Table, row: str, graph: str, split: str, score: str) -> flo
 
 
 def ours(file: Path, score: str, baseline: str | None) -> str:
-    cell = json.loads(file.read_text()) if file.exists() else {"rows": []}
+    if file.exists():
+        cell = json.loads(file.read_text())
+    else:
+        cell = {"rows": []}
     for row in (row for row in cell["rows"] if row["control"] == baseline):
         if score == "epoch_ms":
             return spread_text(row["train_seconds"], 1000 / max(cell["epochs"], 1), 0)
@@ -152,7 +160,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, default=Path("results/papers"))
     options = parser.parse_args(arguments)
     on_gpu = gpus.choose(config.resources_of({"resources": {"device": options.device}})).is_gpu
-    graphs = options.graphs.split(",") if options.graphs else CITATION + AMAZON if on_gpu else CITATION
+    if options.graphs:
+        graphs = options.graphs.split(",")
+    else:
+        if on_gpu:
+            graphs = CITATION + AMAZON
+        else:
+            graphs = CITATION
     options.seeds = options.seeds or (10 if on_gpu else 3)
 
     cells = [
@@ -163,8 +177,12 @@ def main(arguments: list[str] | None = None) -> None:
         for split, _ in table.columns
     ]
     names = list(dict.fromkeys(["ggd", "grade", *(variant.name for _, variant, _ in cells)]))
-    wanted = names if options.rows is None else list(filter(None, options.rows.split(",")))
-    if unknown := set(wanted) - set(names):
+    if options.rows is None:
+        wanted = names
+    else:
+        wanted = list(filter(None, options.rows.split(",")))
+    unknown = set(wanted) - set(names)
+    if unknown:
         parser.error(f"there is no row {', '.join(sorted(unknown))}. The rows are {', '.join(names)}")
     failures = set()
     for graph, variant, split in (cell for name in wanted for cell in cells if cell[1].name == name):

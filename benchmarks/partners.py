@@ -20,8 +20,10 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="a finished GRADE run with embed.hops=0, on a small labelled graph")
     run = parser.parse_args().run
     manifest = json.loads((run / "run.json").read_text())
-    graph, options = Graph(Path(manifest["graph"]["folder"])), manifest["settings"]["grade"]
-    topology, labels = graph.adjacency, torch.from_numpy(np.array(graph.labels))
+    graph = Graph(Path(manifest["graph"]["folder"]))
+    options = manifest["settings"]["grade"]
+    topology = graph.adjacency
+    labels = torch.from_numpy(np.array(graph.labels))
     directions = unit_rows(torch.from_numpy(np.array(scalegcl.load_embeddings(run).vectors)).float())
     is_tail = topology.indptr.diff() < options["threshold"]
     tails = is_tail.nonzero().flatten()

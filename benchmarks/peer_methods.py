@@ -42,7 +42,8 @@ def deepwalk(path: str, threads: int) -> np.ndarray:
     """10 walks of 40 steps from each node, and a window of 5."""
     from gensim.models import Word2Vec
 
-    matrix, rng = _adjacency(path), np.random.default_rng(0)
+    matrix = _adjacency(path)
+    rng = np.random.default_rng(0)
     degrees = np.diff(matrix.indptr)
     steps = [rng.permutation(np.repeat(np.flatnonzero(degrees), 10))]
     for _ in range(39):
@@ -56,7 +57,8 @@ def als(path: str, threads: int) -> np.ndarray:
     from implicit.als import AlternatingLeastSquares
 
     edges = np.loadtxt(path, np.int64)
-    first, second = edges[:, 0], edges[:, 1] - edges[:, 0].max() - 1
+    first = edges[:, 0]
+    second = edges[:, 1] - edges[:, 0].max() - 1
     model = AlternatingLeastSquares(WIDTH, num_threads=threads, random_state=0, use_gpu=False)
     model.fit(csr_matrix((np.ones(len(edges), np.float32), (first, second))), show_progress=False)
     return np.concatenate([model.user_factors, model.item_factors])

@@ -47,7 +47,8 @@ MEASURE = (
 def measured(commands: list[list[object]], threads: int, work: Path) -> tuple[float, int]:
     """Seconds and the peak of resident memory, with the interpreter's start and an empty cache."""
     environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"SCALEGCL_CACHE": str(work / "cache")}
-    started, peaks = time.perf_counter(), []
+    started = time.perf_counter()
+    peaks = []
     for command in commands:
         wrapped = [sys.executable, "-c", MEASURE, *map(str, command)]
         peaks.append(int(subprocess.run(wrapped, env=environment, stdout=subprocess.PIPE, check=True).stdout))
@@ -55,7 +56,8 @@ def measured(commands: list[list[object]], threads: int, work: Path) -> tuple[fl
 
 
 def embedded(method: str, graph: Graph, options: argparse.Namespace, work: Path) -> tuple[np.ndarray, float, int]:
-    adjacency, edges = graph.adjacency, work / "edges.txt"
+    adjacency = graph.adjacency
+    edges = work / "edges.txt"
     pairs = np.stack([adjacency.edge_rows().numpy(), graph.indices], 1)
     np.savetxt(edges, pairs[pairs[:, 0] < pairs[:, 1]], "%d")
     if method not in OURS:
@@ -66,7 +68,11 @@ def embedded(method: str, graph: Graph, options: argparse.Namespace, work: Path)
         rows = np.load(work / "z.npy")
         nodes = np.arange(len(rows))
     else:
-        us, types = [sys.executable, "-m", "scalegcl"], ["--source-type=a", "--target-type=b"] if graph.types else []
+        us = [sys.executable, "-m", "scalegcl"]
+        if graph.types:
+            types = ["--source-type=a", "--target-type=b"]
+        else:
+            types = []
         settings = f"--set=resources.threads={options.threads}", "--set=train.holdout=0", "--device=cpu"
         commands = [
             [*us, "prepare", "--edges", edges, "--undirected", *types, "--out", work / "graph"],
@@ -82,8 +88,10 @@ def embedded(method: str, graph: Graph, options: argparse.Namespace, work: Path)
                 work / "run",
             ],
         ]
-        cost, export = measured(commands, options.threads, work), scalegcl.load_embeddings(work / "run")
-        rows, nodes = export.vectors, export.ids.astype(np.int64)
+        cost = measured(commands, options.threads, work)
+        export = scalegcl.load_embeddings(work / "run")
+        rows = export.vectors
+        nodes = export.ids.astype(np.int64)
     z = np.zeros((graph.num_nodes, rows.shape[1]), np.float32)
     z[nodes] = rows
     return z, *cost
@@ -108,7 +116,8 @@ def plot(rows: list[list[str]], file: Path) -> None:
     graphs = list(dict.fromkeys(row[0] for row in rows))
     figure = Figure(figsize=(9, 2.6 * (lines := -(-len(graphs) // 3))), layout="constrained")
     for number, graph in enumerate(graphs, 1):
-        axes, own = figure.add_subplot(lines, 3, number), [row for row in rows if row[0] == graph]
+        axes = figure.add_subplot(lines, 3, number)
+        own = [row for row in rows if row[0] == graph]
         for _, method, _, value, seconds, _ in own:
             axes.plot(*(point := (float(seconds), float(value))), "o", color="C3" if method in OURS else "gray")
             axes.annotate(f"ours, {method}" if method in OURS else method, point, (0, 5), textcoords="offset points")
@@ -129,13 +138,17 @@ def main() -> None:
     parser.add_argument("--methods", help="[default: all that suit the graph]")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("results/peers"))
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
+    rows = []
     for name in options.graphs:
         if synthetic.is_generated(name):
             graph = prepare.load(prepare.find(name), Host(1, 2**32))
         else:
             graph = Graph(prepared(name, options.data_root, options.out))
-        usual = ["spectral", "als"] if graph.types else [*OURS, "cleora", "prone", "deepwalk"]
+        if graph.types:
+            usual = ["spectral", "als"]
+        else:
+            usual = [*OURS, "cleora", "prone", "deepwalk"]
         for method in options.methods.split(",") if options.methods else usual:
             with tempfile.TemporaryDirectory() as work, quiet():
                 vectors, seconds, peak = embedded(method, graph, options, Path(work))

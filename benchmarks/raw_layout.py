@@ -21,7 +21,8 @@ def add(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...], dtype: str,
 
 
 def write_raw(name: str, root: Path) -> None:
-    source, folder = synthetic.generate(name, synthetic.parse(name), threads=1), root / "ogbn_papers100M"
+    source = synthetic.generate(name, synthetic.parse(name), threads=1)
+    folder = root / "ogbn_papers100M"
     for part in ("raw", "split/time"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(folder / "raw/data.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

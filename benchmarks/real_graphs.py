@@ -47,7 +47,8 @@ def _arxiv_edges(data: Path, work: Path) -> Toml:
 def _unlike(name: str, data: Path, work: Path) -> Toml:
     arrays = np.load(min((data / name).glob("*.npz"), key=lambda path: len(path.name)))
     np.save(work / "x.npy", arrays["node_features"])
-    labels, masks = arrays["node_labels"], [arrays[f"{part}_masks"][0] for part in ("train", "val", "test")]
+    labels = arrays["node_labels"]
+    masks = [arrays[f"{part}_masks"][0] for part in ("train", "val", "test")]
     nodes = _table(work / "nodes.csv", {"id": range(len(labels)), "label": labels, "split": _split(len(labels), masks)})
     edges = _table(work / "edges.csv", dict(zip(("source", "target"), arrays["edges"].T, strict=True)))
     return {"edges": edges, "nodes": nodes, "features": work / "x.npy", "directed": False}
@@ -55,10 +56,12 @@ def _unlike(name: str, data: Path, work: Path) -> Toml:
 
 def _heco(name: str, others: dict[str, str], data: Path, work: Path) -> Toml:
     folder = data / name
-    labels, parts = np.load(folder / "labels.npy"), [np.load(folder / f"{p}_20.npy") for p in ("train", "val", "test")]
+    labels = np.load(folder / "labels.npy")
+    parts = [np.load(folder / f"{p}_20.npy") for p in ("train", "val", "test")]
     columns = {"id": range(len(labels)), "label": labels, "split": _split(len(labels), parts)}
     papers = {"file": _table(work / "papers.csv", columns), "type": "paper"}
-    if (features := folder / "p_feat.npz").exists():
+    features = folder / "p_feat.npz"
+    if features.exists():
         papers["features"] = str(features)
     edges = [{"file": str(folder / file), "source_type": "paper", "target_type": kind} for file, kind in others.items()]
     return {"nodes": [papers], "edges": edges}
@@ -71,7 +74,8 @@ def _twitch(data: Path, work: Path) -> Toml:
 
 def _imdb(data: Path, work: Path) -> Toml:
     """One table is the films, and four tables of edges. A film's genres are its labels."""
-    films, people = str(data / "imdb/movie_metadata.csv"), ["director_name", *(f"actor_{i}_name" for i in "123")]
+    films = str(data / "imdb/movie_metadata.csv")
+    people = ["director_name", *(f"actor_{i}_name" for i in "123")]
     nodes = {"file": films, "type": "film", "id_column": "movie_imdb_link", "label_column": "genres"}
     nodes |= {"ignore_columns": people, "repeated_ids": "first", "fill_missing": "median"}
     edge = {"file": films, "source_type": "film", "source_column": "movie_imdb_link", "edge_columns": "none"}
@@ -115,7 +119,8 @@ GRAPHS: dict[str, Callable[[Path, Path], Toml]] = {
 
 
 def prepared(name: str, data: Path, folder: Path) -> Path:
-    graph, work = folder.absolute() / name, folder.absolute() / "tables" / name
+    graph = folder.absolute() / name
+    work = folder.absolute() / "tables" / name
     if not (graph / "graph.json").exists():
         work.mkdir(parents=True, exist_ok=True)
         tables = GRAPHS[name](data.absolute(), work)

@@ -24,7 +24,8 @@ from scalegcl.pipeline.job import Destination, ExportJob, PrepareJob, RunJob
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.spec import Tables
 
-NEW_SHARE, QUERIES = 0.02, 2000
+NEW_SHARE = 0.02
+QUERIES = 2000
 
 
 def part_of(graph: Graph, kept: np.ndarray, folder: Path) -> str:
@@ -33,7 +34,9 @@ def part_of(graph: Graph, kept: np.ndarray, folder: Path) -> str:
     pd.DataFrame(pairs[kept[pairs].all(1)], columns=["source", "target"]).to_csv(folder / "edges.csv", index=False)
     pd.DataFrame({"id": np.flatnonzero(kept)}).to_csv(folder / "nodes.csv", index=False)
     np.save(folder / "x.npy", graph.features[kept])
-    features = None if graph.is_featureless else str(folder / "x.npy")
+    features = None
+    if not graph.is_featureless:
+        features = str(folder / "x.npy")
     tables = Tables(str(folder / "edges.csv"), nodes=str(folder / "nodes.csv"), features=features, directed=False)
     api.perform(PrepareJob(str(folder / "graph"), tables))
     return str(folder / "graph")
@@ -42,7 +45,8 @@ def part_of(graph: Graph, kept: np.ndarray, folder: Path) -> str:
 def overlap(old: Path, new: Path) -> float:
     """A node's own old row is in neither list."""
     then, now = (scalegcl.load_embeddings(each).to_dataframe() for each in (old, new))
-    index, places = normalize(torch.tensor(then.to_numpy())), np.random.default_rng(0).permutation(len(then))[:QUERIES]
+    index = normalize(torch.tensor(then.to_numpy()))
+    places = np.random.default_rng(0).permutation(len(then))[:QUERIES]
     lists = []
     for frame in (then, now):
         scores = torch.tensor(frame.loc[then.index[places]].to_numpy()) @ index.T
@@ -58,14 +62,21 @@ def main() -> None:
     parser.add_argument("--holds", default="100", help="values of train.hold")
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("results/refresh"))
-    options, rows = parser.parse_args(), []
-    settings, holds = config.gather(None, ["evaluate.enabled=false", *options.set]), options.holds.split(",")
+    options = parser.parse_args()
+    rows = []
+    settings = config.gather(None, ["evaluate.enabled=false", *options.set])
+    holds = options.holds.split(",")
     for name in options.graphs:
-        source = str(prepared(name, options.data_root, options.out)) if name in GRAPHS else name
+        if name in GRAPHS:
+            source = str(prepared(name, options.data_root, options.out))
+        else:
+            source = name
         with tempfile.TemporaryDirectory() as temporary, quiet():
-            graph, work = prepare.load(prepare.find(source, str(options.data_root)), Host(1, 2**32)), Path(temporary)
+            graph = prepare.load(prepare.find(source, str(options.data_root)), Host(1, 2**32))
+            work = Path(temporary)
             tickets = np.random.default_rng(0).random(graph.num_nodes)
-            then, now = part_of(graph, tickets >= NEW_SHARE, work / "then"), part_of(graph, tickets >= 0, work / "now")
+            then = part_of(graph, tickets >= NEW_SHARE, work / "then")
+            now = part_of(graph, tickets >= 0, work / "now")
             api.perform(RunJob(old := str(work / "old"), then, None, settings))
             api.perform(ExportJob(old, now, None, settings, export=Destination(str(work / "same.npy"))))
             for hold in holds:

@@ -48,9 +48,16 @@ def source_of(name: str, data: Path, work: Path, is_first: bool) -> list[object]
 
 
 def measure(name: str, side: Side, data: Path, is_first: bool) -> dict[str, float]:
-    is_huge, recipe = "papers100M" in name, "ogbn-arxiv" if "arxiv" in name else "default"
+    is_huge = "papers100M" in name
+    if "arxiv" in name:
+        recipe = "ogbn-arxiv"
+    else:
+        recipe = "default"
     budget = ["--memory=2GB"] * is_huge
-    flags = ["--set=recipe=ogbn-papers100M", "--set=train.max_steps=10"] if is_huge else [f"--set=recipe={recipe}"]
+    if is_huge:
+        flags = ["--set=recipe=ogbn-papers100M", "--set=train.max_steps=10"]
+    else:
+        flags = [f"--set=recipe={recipe}"]
     side("prepare", *source_of(name, data, side.work, is_first), *budget, "--out", "graph")
     seconds = {"train": side("train", "graph", "--device=cpu", *flags, *budget, "--out", "run")}
     seconds["embed"] = side("embed", "run", "--device=cpu", *budget)
@@ -69,7 +76,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--sides", default="first,now")
     parser.add_argument("--out", type=Path, default=Path("results/release.json"))
-    options, results, rows = parser.parse_args(), {}, []
+    options = parser.parse_args()
+    results = {}
+    rows = []
     codes = {"first": options.first.absolute(), "now": Path(scalegcl.__file__).parents[1]}
     for name in options.graphs:
         for which in options.sides.split(","):

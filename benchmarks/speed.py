@@ -48,11 +48,15 @@ def overrides_of(options: argparse.Namespace, method: str) -> config.Tree:
         "encoder": {"layers": 3, "width": options.width, "skip": False, "layer_norm": False},
         "sampler.full_batch": False,
     }
-    own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0, "contrast": 0}} if method == "ggd" else {}
+    own = {}
+    if method == "ggd":
+        own = {"ggd": {"projector_layers": 1, "feature_drop": 0.0, "contrast": 0}}
     asked = config.gather(None, options.set, checked=False, device=options.device, epochs=1)
     (given,) = variants([method], asked, []).values()
     # A generated graph has no communities to find, and DGL takes its seeds in random order.
-    shuffled = {"sampler.run_length": 1} if options.generate or "dgl" in options.baselines else {}
+    shuffled = {}
+    if options.generate or "dgl" in options.baselines:
+        shuffled = {"sampler.run_length": 1}
     return config.merge({} if options.recipe else model | own, shuffled, given)
 
 
@@ -76,8 +80,10 @@ def epoch(
     space: Workspace, start: Callable[[], Callable[[], object]], most_steps: int, reuse: bool = True
 ) -> dict[str, Any]:
     """Warm up on one model, then time a fresh one from its first step. `start` gives a function that takes a step."""
-    whole, device = space.settings.steps_per_epoch(space.graph.num_nodes), space.resources.device
-    steps, warm_up = min(whole, most_steps or whole), timed(start(), WARM_STEPS)
+    whole = space.settings.steps_per_epoch(space.graph.num_nodes)
+    device = space.resources.device
+    steps = min(whole, most_steps or whole)
+    warm_up = timed(start(), WARM_STEPS)
     release_memory()
     device.release()
     device.reset_peak()
@@ -96,7 +102,8 @@ def epoch(
 
 def inference(space: Workspace) -> dict[str, Any]:
     """Exact encoding and the hops, from a graph on the host, without the export."""
-    device, encoder = space.resources.device, new_encoder(space)
+    device = space.resources.device
+    encoder = new_encoder(space)
     if isinstance(space.graph, GeneratedGraph):
         space.graph.leave(device)
     release_memory()
@@ -123,7 +130,9 @@ def start_ours(space: Workspace) -> Callable[[], object]:
 
 
 def start_baseline(space: Workspace, name: str) -> Callable[[], object]:
-    loader, settings, device = new_trainer(space, new_encoder(space)).loader, space.settings, space.resources.device
+    loader = new_trainer(space, new_encoder(space)).loader
+    settings = space.settings
+    device = space.resources.device
     model = BASELINES[name](loader, [space.graph.shape.features, *settings.encoder.widths], settings.fan_outs)
     return model.to(device.place).steps(half=name == "library" and device.is_gpu).__next__
 
@@ -159,10 +168,11 @@ def torch_csr(topology: Topology, dtype: torch.dtype) -> torch.Tensor:
 
 def hops(space: Workspace, columns: int, beside_torch: bool) -> dict[str, Any]:
     device = space.resources.device
-    topology, dtype = (
-        space.graph.adjacency.moved(device.put).normalised(),
-        torch.float16 if device.is_gpu else torch.float32,
-    )
+    topology = space.graph.adjacency.moved(device.put).normalised()
+    if device.is_gpu:
+        dtype = torch.float16
+    else:
+        dtype = torch.float32
     x = torch.randn(topology.num_nodes, columns, device=device.place, dtype=dtype)
     products = {"ours": partial(device.kernels.propagate, topology, x, None, torch.empty_like(x))}
     if beside_torch and space.graph.shape.edges + topology.num_nodes < 2**31:

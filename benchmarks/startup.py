@@ -20,7 +20,8 @@ def cpu_seconds(arguments: list[str], folder: str, cache: Path) -> float:
     def used() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    before, environment = used(), os.environ | {"SCALEGCL_CACHE": str(cache)}
+    before = used()
+    environment = os.environ | {"SCALEGCL_CACHE": str(cache)}
     subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True)
     return used() - before
 

@@ -60,7 +60,8 @@ def main() -> None:
     parser.add_argument("--stages", default="prepare")
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("results/tables.json"))
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
+    rows = []
     overrides = config.gather(None, ["train.max_steps=10", *options.set], memory=options.memory)
     for size in (0.01, *options.sizes):  # The first loads the libraries.
         with tempfile.TemporaryDirectory() as work:
@@ -74,7 +75,8 @@ def main() -> None:
                 release_memory()
                 with PeakMemory() as memory:
                     seconds = timed(partial(api.perform, jobs[stage]))
-                rows += [[size, stage, round(seconds, 1), human(memory.peak)]] if size in options.sizes else []
+                if size in options.sizes:
+                    rows += [[size, stage, round(seconds, 1), human(memory.peak)]]
     table(["Millions", "stage", "seconds", "peak RAM"], rows)
     save(options.out, {"rows": rows})
 

@@ -42,7 +42,8 @@ def inference(options: argparse.Namespace) -> None:
     given = config.merge(
         {"train.max_steps": 1, "evaluate.enabled": False}, config.gather(None, options.set, device=options.device)
     )
-    seconds, first = {}, None
+    seconds = {}
+    first = None
     for workers in (0, *map(int, options.workers.split(","))):
         with tempfile.TemporaryDirectory(dir=options.shared) as folder:
             execution.execute(
@@ -52,8 +53,12 @@ def inference(options: argparse.Namespace) -> None:
             job = EmbedJob(folder, overrides=config.merge(given, {"resources.workers": workers or 1}))
             launch(job) if workers else execution.execute(job, WorkerGroup())
             vectors = np.array(load_embeddings(folder).vectors)
-            first = vectors if first is None else first
-            name = f"{workers} on Ray" if workers else "no Ray"
+            if first is None:
+                first = vectors
+            if workers:
+                name = f"{workers} on Ray"
+            else:
+                name = "no Ray"
             seconds[name] = RunFolder(folder).started()["seconds"]["embed"], float(np.abs(vectors - first).max())
     table(
         ["Workers", "seconds", "largest difference"],

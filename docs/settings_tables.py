@@ -10,7 +10,8 @@ from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import METHODS, method_class
 
 PAGE = Path(__file__).with_name("settings.md")
-START, END = "<!-- From here on, settings_tables.py writes this page. -->\n", "<!-- Up to here. -->\n"
+START = "<!-- From here on, settings_tables.py writes this page. -->\n"
+END = "<!-- Up to here. -->\n"
 # Graphs that differ in all that the default recipe goes by.
 GRAPHS = [
     Shape(nodes, 20 * nodes, features, labelled=1) for nodes, features in ((1000, 8), (10**5, 1000), (10**8, 128))
@@ -20,7 +21,9 @@ BY_CONTENT = {"embed.own_share", "embed.own_length", "embed.unit_rows"}
 
 
 def _shown(value: object) -> str:
-    return "none" if value == "" else f"`{value if isinstance(value, str) else json.dumps(value)}`"
+    if value == "":
+        return "none"
+    return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
 def _rows(section: type[Section], prefix: str, method: str) -> list[str]:
@@ -35,8 +38,13 @@ def _rows(section: type[Section], prefix: str, method: str) -> list[str]:
         if field.default == "auto":
             given = "`auto`"
         else:
-            given = "[by the rule](#the-default-recipe)" if len(values) > 1 or key in BY_CONTENT else values.pop()
-        base = "" if given == _shown(field.default) else _shown(field.default)
+            if len(values) > 1 or key in BY_CONTENT:
+                given = "[by the rule](#the-default-recipe)"
+            else:
+                given = values.pop()
+        base = ""
+        if given != _shown(field.default):
+            base = _shown(field.default)
         rows.append(f"| `{key}` | {given} | {base} | {field.description} |")
     return rows
 
@@ -51,7 +59,8 @@ def page() -> str:
     general = [row for row in _rows(schema_for("ggd"), "", "ggd") if not row.startswith("| `ggd.")]
     tables = [_table("All methods", general)]
     for method in METHODS:
-        if rows := _rows(method_class(method).Options, f"{method}.", method):
+        rows = _rows(method_class(method).Options, f"{method}.", method)
+        if rows:
             tables.append(_table(f"Only for {method}", rows))
     text = PAGE.read_text()
     return text.partition(START)[0] + START + "\n" + "\n".join(tables) + "\n" + END + text.partition(END)[2]

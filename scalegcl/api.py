@@ -31,13 +31,16 @@ if TYPE_CHECKING:
 
 
 def absolute(source: PathLike | Tables | None) -> str | Tables | None:
-    """Workers and later commands have other working directories."""
+    """Make a source's path absolute, since workers and later commands have other working directories."""
     if source is None or isinstance(source, Tables) or (isinstance(source, str) and is_named(source)):
         return source
-    return str(Location(source)) if "/" in os.fspath(source) or Location(source).exists() else os.fspath(source)
+    if "/" in os.fspath(source) or Location(source).exists():
+        return str(Location(source))
+    return os.fspath(source)
 
 
 def absolute_root(root: PathLike | None) -> str | None:
+    """The data root as an absolute path: the given one, or else `SCALEGCL_DATA`."""
     found = find_data_root(os.fspath(root) if root else None)
     return str(found) if found else None
 
@@ -48,7 +51,8 @@ def perform(job: Job) -> dict[str, Any]:
         given = configuration.flatten(job.overrides)
         paths = {key: str(Location(value)) for key, value in given if key in configuration.PATHS and value}
         job = replace(job, overrides=configuration.merge(job.overrides, paths))
-        asked, clustered = configuration.resources_of(job.overrides), in_cluster()
+        asked = configuration.resources_of(job.overrides)
+        clustered = in_cluster()
         alone = not clustered and asked.workers == 1
         if alone and isinstance(job, PrepareJob):
             with watching(job.strict):
@@ -61,7 +65,8 @@ def perform(job: Job) -> dict[str, Any]:
             registry.load(job.overrides["method"])
         if alone:
             return dict(execution.execute(job, WorkerGroup()))
-        if (result := execution.finished(job, data_is_here=not clustered)) is not None:
+        result = execution.finished(job, data_is_here=not clustered)
+        if result is not None:
             return dict(result)
         require_ray()
         from scalegcl.distributed.train import launch
@@ -79,7 +84,8 @@ def _stored(source: Any, overrides: configuration.Tree, folder: Path | None = No
         return source
     from scalegcl.sources import objects
 
-    found, host = objects.find(source), host_share(configuration.resources_of(overrides))
+    found = objects.find(source)
+    host = host_share(configuration.resources_of(overrides))
     return (prepare(found, Location(folder), host, False) if folder else load(found, host)).folder
 
 
@@ -124,7 +130,8 @@ def run(
             controls=controls,
             test_edges=os.fspath(test_edges) if test_edges else None,
         )
-        source, root = absolute(_stored(source, overrides)), absolute_root(data_root)
+        source = absolute(_stored(source, overrides))
+        root = absolute_root(data_root)
         metrics = perform(RunJob(str(Location(out)), source, root, overrides, overwrite, strict))
         metrics.pop("job_warnings", None)
         return metrics
@@ -152,7 +159,8 @@ def embed(
     with explained(), using_cache(), temporary_folder() as work:
         asked = _overrides(config, settings, **flags, memory=memory, gpu_memory=gpu_memory)
         overrides = configuration.merge(asked, {"evaluate.enabled": False})
-        source, folder = absolute(_stored(source, overrides, Path(work, "graph"))), f"{work}/run"
+        source = absolute(_stored(source, overrides, Path(work, "graph")))
+        folder = f"{work}/run"
         for warning in perform(EmbedJob(folder, source, absolute_root(data_root), overrides, strict=strict))[
             "warnings"
         ]:
@@ -171,7 +179,8 @@ def to_pyg(run: PathLike) -> "torch.nn.Module":
     from scalegcl.vectors.model import Model
 
     with explained():
-        model, encode = Model.of_run(run), None
+        model = Model.of_run(run)
+        encode = None
         if not (model.encoding.is_plain or model.encoding.projection):
             folder = RunFolder(os.fspath(run))
             fingerprint = folder.started()["graph"]["fingerprint"]

@@ -132,7 +132,9 @@ def gpu(request):
 
 @pytest.fixture(params=["numba", "triton"])
 def device(request):
-    return request.getfixturevalue("triton_device") if request.param == "triton" else torch.device("cpu")
+    if request.param == "triton":
+        return request.getfixturevalue("triton_device")
+    return torch.device("cpu")
 
 
 @pytest.fixture

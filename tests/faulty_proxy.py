@@ -16,13 +16,17 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.server.fails(self.command, self.path):
             self.server.failures += 1
-            status, headers, content = 500, {"Content-Length": len(FAILURE)}, FAILURE
+            status = 500
+            headers = {"Content-Length": len(FAILURE)}
+            content = FAILURE
         else:
             connection = http.client.HTTPConnection(self.server.behind)
             passed = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
             connection.request(self.command, self.path, body, passed)
             reply = connection.getresponse()
-            status, headers, content = reply.status, dict(reply.getheaders()), reply.read()
+            status = reply.status
+            headers = dict(reply.getheaders())
+            content = reply.read()
             connection.close()
         self.send_response_only(status)
         for name, value in headers.items():
@@ -37,7 +41,9 @@ class _Handler(BaseHTTPRequestHandler):
 def faulty_proxy(behind):
     """Set the server's `fails` to a function of a request's method and path."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.behind, server.fails, server.failures = urlsplit(behind).netloc, lambda *_: False, 0
+        server.behind = urlsplit(behind).netloc
+        server.fails = lambda *_: False
+        server.failures = 0
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server

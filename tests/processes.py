@@ -41,7 +41,9 @@ def wait_for(condition, what, seconds=300):
 
 def checkpoint_step(run):
     file = Location(run) / "checkpoint.safetensors"
-    return tensor_files.read_checkpoint(file)[1]["step"] if file.exists() else 0
+    if file.exists():
+        return tensor_files.read_checkpoint(file)[1]["step"]
+    return 0
 
 
 def _enter(environment, folder, log, work, arguments):
@@ -91,7 +93,7 @@ def _member(rank, size, meeting, work, arguments):
 
 
 def in_worker_group(size, work, *arguments):
-    """Call work(worker group, *arguments) in each of `size` processes. They start far faster than Ray's workers."""
+    """Call work(workers, *arguments) in each of `size` processes. They start far faster than Ray's workers."""
     folder = temporary_folder()
     logs = [folder / f"{rank}.log" for rank in range(size)]
     members = [fork(_member, rank, size, folder / "meeting", work, arguments, log=logs[rank]) for rank in range(size)]

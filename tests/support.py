@@ -45,7 +45,9 @@ def device_at(place):
     """A float32 Device for the `device` fixture's place, with the layout that its kernels take."""
     if place.type == "cuda":
         return in_float32(gpus.choose(ResourceSettings(device="cuda")))
-    return CPU if kernels.of(place) is cpu else PADDED
+    if kernels.of(place) is cpu:
+        return CPU
+    return PADDED
 
 
 def random_edges(nodes, edges, seed=0):
@@ -94,12 +96,16 @@ def dense_encode(encoder, a_hat, x):
         if "norm.weight" in weights:
             out = torch.layer_norm(out, out.shape[1:], weights["norm.weight"], weights["norm.bias"])
         out = torch.where(out > 0, out, out * weights["slope"])
-        h = out + h @ weights["skip"] + weights["skip_bias"] if "skip" in weights else out
+        if "skip" in weights:
+            h = out + h @ weights["skip"] + weights["skip_bias"]
+        else:
+            h = out
     return h
 
 
 def scaled(encoder, x):
-    x, scaling = torch.tensor(np.array(x)).double(), encoder.scaling
+    x = torch.tensor(np.array(x)).double()
+    scaling = encoder.scaling
     if scaling.mode == "row":
         x = x / x.abs().sum(1, keepdim=True).clamp(min=1e-30)
     return (x - scaling.shift.cpu()) * scaling.gain.cpu()
@@ -110,7 +116,8 @@ def close(actual, expected, tolerance=2e-5):
     actual, expected = (
         torch.as_tensor(np.array(each) if isinstance(each, np.ndarray) else each) for each in (actual, expected)
     )
-    actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
+    actual = actual.detach().cpu().double()
+    expected = expected.detach().cpu().double()
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * max(float(expected.abs().max()), 1e-3))
 
 
@@ -121,7 +128,10 @@ def temporary_folder():
 
 def store(edges, x, labels=None, folder=None, resources=RESOURCES, weights=None):
     source = Source("test", len(x), x.shape[1], lambda: [(edges[:, 0], edges[:, 1])], lambda: [x])
-    source.labels = None if labels is None else lambda: [labels]
+    if labels is None:
+        source.labels = None
+    else:
+        source.labels = lambda: [labels]
     if weights is not None:
         table = {"name": "edges", "directed": False, "time": None, "numbers": []}
         source.edge_rows = EdgeRows([table], lambda: [RowChunk(0, tuple(edges.T), weights)], weighted=True)
@@ -132,7 +142,8 @@ def store(edges, x, labels=None, folder=None, resources=RESOURCES, weights=None)
 def small_graph(nodes=40, edges=120, features=6, seed=0, labelled=False, weighted=False):
     rng = np.random.default_rng(seed)
     x = rng.normal(1, 2, (nodes, features)).astype(np.float32)
-    labels, weights = (x[:, 0] > 1).astype(np.int32), rng.lognormal(0, 1.5, edges)
+    labels = (x[:, 0] > 1).astype(np.int32)
+    weights = rng.lognormal(0, 1.5, edges)
     return store(
         random_edges(nodes, edges, seed), x, labels if labelled else None, weights=weights if weighted else None
     )
@@ -185,7 +196,8 @@ def write_csv(path, rows, fmt="%d"):
 
 def write_ogb(root, edges, x, name="ogbn_arxiv", split="time"):
     """A graph in OGB's text layout. Node i has class i mod 2, and is in part i mod 3 of the split."""
-    folder, nodes = root / name, np.arange(len(x))
+    folder = root / name
+    nodes = np.arange(len(x))
     write_csv(folder / "raw/edge.csv.gz", edges)
     write_csv(folder / "raw/node-feat.csv.gz", x, "%.9g")
     write_csv(folder / "raw/node-label.csv.gz", nodes % 2)
@@ -210,7 +222,8 @@ def skip_charts(replace_attribute):
 
 def write_shop(folder, users=90, items=60, rows=900, seed=0):
     """Synthetic tables of two types with the same ids, weights and times. A user mostly buys its own group's items."""
-    rng, folder = np.random.default_rng(seed), Path(folder)
+    rng = np.random.default_rng(seed)
+    folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     user = np.concatenate([np.arange(users), rng.integers(users, size=rows - users)])
     item = rng.integers(items // 3, size=rows) * 3 + np.where(rng.random(rows) < 0.9, user, user + 1) % 3

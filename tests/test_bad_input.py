@@ -16,7 +16,8 @@ from scalegcl.sources.tables import dialect
 from tests.processes import finish, fork
 from tests.support import random_edges, write_ogb
 
-EDGES, NODES = "source,target\na,b\nb,c\n", "id,age,label\na,30,x\nb,41,y\nc,17,x\n"
+EDGES = "source,target\na,b\nb,c\n"
+NODES = "id,age,label\na,30,x\nb,41,y\nc,17,x\n"
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +50,10 @@ def test_a_separator_that_cannot_be_one(cli, separator):
 @pytest.mark.parametrize("column", ["label", "split", "age"])
 def test_a_column_of_bytes_that_are_not_text(cli, column):
     pq.write_table(pa.table({"id": list("abc"), column: [b"\xff", b"\xfe", b"\xff"]}), "nodes.parquet")
-    chosen = ("--feature-columns", "age") if column == "age" else ()
+    if column == "age":
+        chosen = "--feature-columns", "age"
+    else:
+        chosen = ()
     error = cli("prepare", "--edges", "edges.csv", "--nodes", "nodes.parquet", *chosen, "--out", "graph", status=2).err
     assert f"column {column}: its binary values are not UTF-8 text" in error
 

@@ -14,11 +14,15 @@ from tests.support import close, small_graph, trainer_for
 def test_the_baselines_compute_our_model_on_our_sample(baseline):
     settings = {"encoder": {"layers": 3, "scaling": "none"}, "sampler": {"batch_size": 8, "num_neighbors": 3}}
     trainer = trainer_for(small_graph(), settings)
-    model, encoder = baseline(trainer.loader, [6, 8, 8, 8], [3, 3, 3]), trainer.method.encoder
+    model = baseline(trainer.loader, [6, 8, 8, 8], [3, 3, 3])
+    encoder = trainer.method.encoder
     theirs = dict(model.named_parameters())
     with torch.no_grad():
         for number, layer in enumerate(encoder.layers):
-            prefix = f"linears.{number}" if baseline is baselines.Library else f"convolutions.{number}"
+            if baseline is baselines.Library:
+                prefix = f"linears.{number}"
+            else:
+                prefix = f"convolutions.{number}"
             theirs.get(f"{prefix}.weight", theirs.get(f"{prefix}.lin.weight")).copy_(layer.matrix.T)
             theirs[f"{prefix}.bias"].copy_(layer.bias)
     real, fake = model.groups(1)
@@ -36,7 +40,8 @@ def test_the_papers_tables_come_from_runs_say_what_is_missing_and_resume(tmp_pat
     small = "--set", "train.epochs=1", "--set", "encoder.width=8", "--seeds", "2", "--device", "cpu"
     arguments = ["--graphs", "demo@0.05", "--rows", "logit-max,neither", "--out", str(tmp_path), *small]
     papers.main(arguments)
-    page, runs = capsys.readouterr().out, sorted(tmp_path.glob("runs/*/logit-max/*/metrics.json"))
+    page = capsys.readouterr().out
+    runs = sorted(tmp_path.glob("runs/*/logit-max/*/metrics.json"))
     scores = [100 * json.loads(run.read_text())["test"]["accuracy"] for run in runs]
     assert f"| logit-max | {statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f} |" in page
     assert "| logit-min | not measured |" in page and "| neither | not" not in page

@@ -39,7 +39,9 @@ def imports():
         owner = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                prefix = ""
+                if isinstance(node, ast.ImportFrom):
+                    prefix = f"{node.module}."
                 yield from ((owner, f"{prefix}{alias.name}".split(".")) for alias in node.names)
 
 

@@ -13,7 +13,8 @@ from tests.sources.tables.support import features_of
 from tests.support import RESOURCES, adjacency, close, dense, normalised, random_edges, small_graph, trainer_for
 
 A = adjacency(random_edges(50, 200), 50)
-EDGE_INDEX, X = A.nonzero().T, torch.randn(50, 7, generator=torch.Generator().manual_seed(0)) * 3 + 1
+EDGE_INDEX = A.nonzero().T
+X = torch.randn(50, 7, generator=torch.Generator().manual_seed(0)) * 3 + 1
 
 
 def stored(data):
@@ -25,9 +26,10 @@ def test_a_data_object_in_any_layout(layout):
     if layout == "torch-sparse":
         structure = {"adj_t": pytest.importorskip("torch_sparse").SparseTensor.from_dense(A)}
     else:
-        structure = (
-            {"edge_index": EDGE_INDEX} if layout == "edge_index" else {"adj_t": getattr(A, f"to_sparse_{layout}")()}
-        )
+        if layout == "edge_index":
+            structure = {"edge_index": EDGE_INDEX}
+        else:
+            structure = {"adj_t": getattr(A, f"to_sparse_{layout}")()}
     parts = {f"{name}_mask": torch.arange(50) % 3 == i for i, name in enumerate(("train", "val", "test"))}
     graph = stored(
         Data(x=X.to_sparse() if layout == "coo" else X, y=torch.arange(50)[:, None] % 2, **structure, **parts)
@@ -68,7 +70,9 @@ def test_edge_weights_reach_the_run_and_the_pyg_model(tmp_path, kind):
 
 def test_hetero_data_keeps_its_types_apart(tmp_path):
     data = HeteroData()
-    data["user"].x, data["user"].y, data["item"].num_nodes = X, torch.arange(50) % 2, 50
+    data["user"].x = X
+    data["user"].y = torch.arange(50) % 2
+    data["item"].num_nodes = 50
     data["user", "buys", "item"].edge_index = EDGE_INDEX
     assert torch.equal(dense(stored(data))[:50, 50:], A) or torch.equal(dense(stored(data))[50:, :50], A)
     scalegcl.run(data, tmp_path, epochs=1, controls=False, settings={"encoder.width": 8})
@@ -107,18 +111,21 @@ def neighbor_loader(request, monkeypatch):
 @pytest.mark.parametrize("encoder", ENCODERS, ids=str)
 @pytest.mark.parametrize(("seeds", "walk"), [(5, 0), (30, 2)])
 def test_neighbor_loader_at_full_fan_out_is_exact(neighbor_loader, encoder, seeds, walk):
-    graph, sampler = small_graph(weighted=not walk), {"backend": "pyg", "batch_size": seeds, "num_neighbors": 39}
+    graph = small_graph(weighted=not walk)
+    sampler = {"backend": "pyg", "batch_size": seeds, "num_neighbors": 39}
     assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}), walk)
 
 
 # torch-sparse's own draw favours some neighbours, so only pyg-lib can be held to this.
 @pytest.mark.parametrize("neighbor_loader", ["pyg_lib"], indirect=True)
 def test_neighbor_loader_is_unbiased(neighbor_loader):
-    graph, total = small_graph(edges=300), torch.zeros(40, 40).double()
+    graph = small_graph(edges=300)
+    total = torch.zeros(40, 40).double()
     loader = trainer_for(graph, {"encoder.layers": 1, "sampler": {"backend": "pyg", "num_neighbors": 3}}).loader
     torch.manual_seed(0)
     for step in range(1500):
-        sample = (batch := loader.batch(step)).view(edge_drop=0.2).sample
+        batch = loader.batch(step)
+        sample = batch.view(edge_drop=0.2).sample
         total.index_put_((batch.seeds[:, None].long(), sample.index.long()), sample.weight.double(), accumulate=True)
     close(total / 1500, normalised(dense(graph)), 0.04)
 

@@ -15,7 +15,9 @@ from scalegcl.sources.tables.spec import Tables
 from scalegcl.vectors.model import Model
 from tests.support import RESOURCES, store
 
-CORA, ARXIV, HUGE = Shape(2708, 10556, 1433), Shape(169_343, 2_315_598, 128), Shape(10**8, 3 * 10**9, 768)
+CORA = Shape(2708, 10556, 1433)
+ARXIV = Shape(169_343, 2_315_598, 128)
+HUGE = Shape(10**8, 3 * 10**9, 768)
 
 
 @pytest.mark.parametrize("method", TRAINED)
@@ -32,7 +34,8 @@ def test_every_recipe_is_valid_and_the_papers_for_ogb_are_one_sampled_epoch(meth
 
 def test_ggd_on_ogb_gets_the_default_recipe_and_stops_early_unless_epochs_are_given():
     papers = Shape(10**8, 3 * 10**9, 128, recipe="ogbn-papers100M")
-    usual, whole = config.resolve({}, papers), config.resolve({"train": {"epochs": 1}}, papers)
+    usual = config.resolve({}, papers)
+    whole = config.resolve({"train": {"epochs": 1}}, papers)
     assert usual.ggd.contrast and usual.output.parts and usual.embed.precision == "float16"
     assert (usual.steps(papers.nodes), whole.steps(papers.nodes)) == (4096, -(-papers.nodes // 2048))
     assert (usual.train.least_gain, whole.train.least_gain) == (0.025, 0)
@@ -117,7 +120,8 @@ def test_the_default_recipe_gives_way_to_what_the_user_implies():
 def test_any_recipe_can_be_asked_for_by_name():
     named = Shape(2708, 10556, 1433, recipe="cora")
     for name, shape, same in (("default", named, CORA), ("cora", CORA, named)):
-        asked, usual = config.resolve({"recipe": name}, shape), config.resolve({}, same)
+        asked = config.resolve({"recipe": name}, shape)
+        usual = config.resolve({}, same)
         assert asked.model_dump(exclude={"recipe"}) == usual.model_dump(exclude={"recipe"})
     with pytest.raises(InputError, match="Did you mean citeseer"):
         config.gather(None, ["recipe=citseer"])
@@ -135,7 +139,8 @@ def test_a_nodes_own_features_survive_unlike_neighbours(tmp_path):
 
 @pytest.mark.parametrize(("alike", "length"), [(True, 0.5), (False, 12)])
 def test_own_columns_count_for_more_the_less_the_neighbours_say(alike, length):
-    rng, pairs = np.random.default_rng(0), np.random.default_rng(1).integers(1000, size=(8000, 2))
+    rng = np.random.default_rng(0)
+    pairs = np.random.default_rng(1).integers(1000, size=(8000, 2))
     x = rng.normal(size=(1000, 8)) + 2 * rng.normal(size=(4, 8))[np.arange(1000) % 4]
     graph = store(pairs[pairs[:, 0] % 4 == pairs[:, 1] % 4] if alike else pairs, x.astype(np.float32))
     assert config.resolve({}, graph.shape, graph).embed.own_length == length

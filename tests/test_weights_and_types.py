@@ -57,9 +57,12 @@ def test_weighted_training_gives_the_dense_output_and_gradients(device, encoder,
 
 
 def test_a_weighted_sample_is_unbiased_and_a_walk_follows_the_weights():
-    graph, total = small_graph(nodes=12, edges=60, weighted=True), torch.zeros(12, 12).double()
-    topology, nodes = graph.adjacency.normalised("mean"), torch.arange(12).int()
-    visits, draws = total.clone(), 3000
+    graph = small_graph(nodes=12, edges=60, weighted=True)
+    total = torch.zeros(12, 12).double()
+    topology = graph.adjacency.normalised("mean")
+    nodes = torch.arange(12).int()
+    visits = total.clone()
+    draws = 3000
     for key in map(Key.of, range(draws)):
         index, weight = cpu.sample(topology, nodes, 3, key, None)
         total.scatter_add_(1, index.long(), weight.double())
@@ -114,7 +117,8 @@ def test_two_workers_on_a_gpu_give_one_cpus_result(gpu, request, shop, tmp_path)
 
 
 def test_a_killed_job_resumes_to_the_same_bytes_and_its_exports_carry_the_type(cli, shop, tmp_path, monkeypatch):
-    job, log = ["run", shop, *COMMON, "--memory", "200MB", "--epochs", 4, "--out"], tmp_path / "log"
+    job = ["run", shop, *COMMON, "--memory", "200MB", "--epochs", 4, "--out"]
+    log = tmp_path / "log"
     # The shared cache may hold eigenvectors that a GPU or a worker group found, with other rounding.
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "first"))
     finish(

@@ -13,7 +13,8 @@ class SUGRL(Method):
         bound: float = 0.4
 
     def loss(self, batch: Batch) -> Tensor:
-        drop, margin = self.options.feature_drop, self.options.margin
+        drop = self.options.feature_drop
+        margin = self.options.margin
         views = batch.view(drop, edge_drop=0.5), batch.view(drop), batch.view(drop, walk=1)
         anchor, whole, neighbour = (batch.gather(normalize(view.encode(self.encoder))) for view in views)
         near, nearby, far = ((anchor - other).square().sum(1) for other in (whole, neighbour, anchor.roll(1, 0)))

@@ -23,15 +23,19 @@ MOST_COLUMNS = 200  # With more classes, only the predicted one's probability is
 
 @dataclass(frozen=True)
 class Classifier:
+    """A fitted linear classifier, with the record of what it was fitted on."""
+
     probe: Probe
     about: ClassifierManifest
 
     @classmethod
     def read(cls, file: Location) -> "Classifier":
+        """Read a classifier's file."""
         tensors, about = read_sealed(CLASSIFIER, file, "Remove it, and run scalegcl predict again")
         return cls(Probe(tensors["weight"], tensors["bias"], tensors["classes"], about["penalty"], True), about)
 
     def write(self, file: Location) -> None:
+        """Write the classifier's file, with a checksum of its own."""
         write_sealed(
             CLASSIFIER, file, {name: getattr(self.probe, name) for name in ("weight", "bias", "classes")}, self.about
         )
@@ -42,9 +46,11 @@ class Classifier:
         return ours.difference_from(Space.of_export(export)) is None
 
     def _columns(self, shares: np.ndarray) -> dict[str, pa.Array]:
-        names, best = self.about["classes"], shares.argmax(1)
+        names = self.about["classes"]
+        best = shares.argmax(1)
         whole = all(name.removeprefix("-").isdecimal() and len(name) < 19 and str(int(name)) == name for name in names)
-        classes, rows = pa.array(names).cast(pa.int64() if whole else pa.string()), np.arange(len(shares))
+        classes = pa.array(names).cast(pa.int64() if whole else pa.string())
+        rows = np.arange(len(shares))
         columns = {"prediction": classes.take(best), "probability": pa.array(shares[rows, best])}
         if self.about["several"]:
             chosen = shares >= 0.5
@@ -54,11 +60,18 @@ class Classifier:
             columns = {
                 name: pa.ListArray.from_arrays(offsets, each) for name, each in zip(columns, listed, strict=True)
             }
-        each = zip(names, shares.T, strict=True) if len(names) <= MOST_COLUMNS else ()
-        return columns | {f"probability_{name}": pa.array(column) for name, column in each}
+        if len(names) <= MOST_COLUMNS:
+            columns |= {f"probability_{name}": pa.array(column) for name, column in zip(names, shares.T, strict=True)}
+        return columns
 
     def tables(self, export: Mapped, kind: NodeType | None, memory: int) -> Iterator[pa.Table]:
-        first, last = (kind["start"], kind["stop"]) if kind else (0, len(export.vectors))
+        """Predict the nodes of one type, or all nodes, a table at a time."""
+        if kind:
+            first = kind["start"]
+            last = kind["stop"]
+        else:
+            first = 0
+            last = len(export.vectors)
         classes = len(self.about["classes"])
         size = max(1, min(memory // 64, 2**23) // (export.manifest["width"] + 4 * classes))
         with track("Predicting", last - first, "nodes") as meter:

@@ -28,7 +28,10 @@ def _linked(path: Location, source: str | None, root: str | None, host: Host) ->
     """The graph whose edges --unlinked leaves out."""
     if not source and not is_run(path):
         raise InputError(f"{path} is an export, so --unlinked needs its graph. Name that with --graph.")
-    graph = prepare.load(prepare.find(source, root), host) if source else graph_of_run(RunFolder(path.url), root, host)
+    if source:
+        graph = prepare.load(prepare.find(source, root), host)
+    else:
+        graph = graph_of_run(RunFolder(path.url), root, host)
     manifest = manifest_at(path)
     if manifest["rows"] != graph.num_nodes or not is_known_as(manifest["graph"]["fingerprint"], graph, host):
         raise InputError(f"--unlinked needs the vectors of all the nodes of {graph.name}, and {path} has others.")
@@ -57,14 +60,22 @@ def find_neighbors(
     exact: bool | None,
     overrides: config.Tree,
 ) -> Any:
-    """`wanted` is one node's id, or the file for every node's list. `unlinked` has any graph's source and data root."""
-    asked, manifest = config.resources_of(overrides), manifest_at(path)
-    searches, host = neighbors.searches(manifest, *types), host_share(asked)
-    graph = _linked(path, *unlinked, host) if unlinked else None
+    """Find one node's nearest nodes, or write every node's.
+
+    `wanted` is one node's id, or the file for every node's list. `unlinked` has any graph's source and data root.
+    """
+    asked = config.resources_of(overrides)
+    manifest = manifest_at(path)
+    searches = neighbors.searches(manifest, *types)
+    host = host_share(asked)
+    graph = None
+    if unlinked:
+        graph = _linked(path, *unlinked, host)
     if isinstance(wanted, str):
         return neighbors.nearest(path, wanted, searches, count, host.memory, graph)
     check_answers(wanted)
-    resources, work = Resources.of(asked), wanted.parent / f"._{wanted.name}{PARTIAL}"
+    resources = Resources.of(asked)
+    work = wanted.parent / f"._{wanted.name}{PARTIAL}"
     warn_if_passed_over(asked)
     roughly = [_approximately(search, manifest["width"], resources, exact) for search in searches]
     with resources.in_use(), exclusive(work, WorkerGroup()), Mapped.opened(path) as export:

@@ -35,7 +35,8 @@ def _graphs_labels(run: RunFolder, root: str | None, host: Host) -> Labels | Non
     graph = graph_of_run(run, root, host)
     if graph.labels is None or not graph.shape.labelled:
         return None
-    nodes, names = np.flatnonzero(graph.labels >= 0), graph.manifest["class_names"]
+    nodes = np.flatnonzero(graph.labels >= 0)
+    names = graph.manifest["class_names"]
     names = names or list(map(str, range(graph.shape.classes)))
     return Labels(graph.labelled_type, nodes, lambda places: graph.truth(nodes[places]), names)
 
@@ -43,8 +44,10 @@ def _graphs_labels(run: RunFolder, root: str | None, host: Host) -> Labels | Non
 def _files_labels(
     run: RunFolder, export: Mapped, spec: Tables, root: str | None, host: Host, warnings: list[str]
 ) -> Labels:
-    types, usual = export.manifest.get("types", []), None
-    types = [type_named(types, spec.node_type, "The export")] if spec.node_type else types
+    types = export.manifest.get("types", [])
+    usual = None
+    if spec.node_type:
+        types = [type_named(types, spec.node_type, "The export")]
     if types[1:]:
         with suppress(InputError):  # The graph may be gone.
             usual = graph_of_run(run, root, host).labelled_type
@@ -62,7 +65,9 @@ def _key(manifest: ExportManifest, labels: Labels) -> str:
 
 def _stored(file: Location, replaceable: bool) -> Classifier | None:
     try:
-        return Classifier.read(file) if file.exists() else None
+        if file.exists():
+            return Classifier.read(file)
+        return None
     except Damaged:
         if not replaceable:
             raise
@@ -72,31 +77,46 @@ def _stored(file: Location, replaceable: bool) -> Classifier | None:
 def for_export(
     run: RunFolder, export: Mapped, is_other: bool, spec: Tables | None, root: str | None, host: Host
 ) -> Classifier:
-    """Labels from a file come first. Another export then gets the stored classifier, and the run its graph's labels."""
-    file, warnings = run.root / FILE, list[str]()
-    stored, manifest, vectors = _stored(file, spec is not None), export.manifest, export.vectors
-    if (model := run.trained()["model"]) is None or manifest["model"] != model["id"]:
+    """Return the classifier for an export: the stored one if it is current, or else a newly fitted one.
+
+    Labels from a file come first. Another export then gets the stored classifier, and the run its graph's labels.
+    """
+    file = run.root / FILE
+    warnings = list[str]()
+    stored = _stored(file, spec is not None)
+    manifest = export.manifest
+    vectors = export.vectors
+    model = run.trained()["model"]
+    if model is None or manifest["model"] != model["id"]:
         advice = f"Export again with scalegcl embed {run.root}"
         raise InputError(f"The embeddings come from another model than the one in {run.root}. {advice}.")
     if spec:
         labels: Labels | None = _files_labels(run, export, spec, root, host, warnings)
     else:
-        usable = stored if stored and stored.takes(manifest) else None
-        labels = None if usable and is_other else _graphs_labels(run, root, host)
+        usable = None
+        if stored and stored.takes(manifest):
+            usable = stored
+        if usable and is_other:
+            labels = None
+        else:
+            labels = _graphs_labels(run, root, host)
         if usable and not labels:
             return usable
     if not spec and is_other:
-        manifest, vectors = manifest_at(run.root), load_embeddings(run.root).vectors
+        manifest = manifest_at(run.root)
+        vectors = load_embeddings(run.root).vectors
     if labels is None:
         raise InputError(f"The graph of {run.root} has no labels. Give a table of ids and labels with --labels.")
     if stored and stored.about["key"] == _key(manifest, labels):
         classifier = stored
     else:
-        nodes, classes = labels.nodes, len(labels.names)
+        nodes = labels.nodes
+        classes = len(labels.names)
         probe, scores = fit_classifier(
             lambda places: vectors[nodes[places]], labels.truth, len(nodes), classes, host.memory
         )
-        warnings += [] if probe.converged else ["The classifier stopped short of convergence."]
+        if not probe.converged:
+            warnings += ["The classifier stopped short of convergence."]
         about = ClassifierManifest(
             key=_key(manifest, labels),
             model=manifest["model"],
@@ -110,7 +130,8 @@ def for_export(
             scores=scores,
             warnings=warnings,
         )
-        (classifier := Classifier(probe, about)).write(file)
+        classifier = Classifier(probe, about)
+        classifier.write(file)
     if not classifier.takes(export.manifest):
         raise InputError(f"The export has other embed settings than {run.root}. Export it again without them.")
     return classifier
@@ -125,7 +146,10 @@ def predict(
     root: str | None,
     overrides: config.Tree,
 ) -> dict[str, Any]:
-    """`other` is an export to score in place of the run's own embeddings."""
+    """Write each node's likeliest class to `out`, and return a summary.
+
+    `other` is an export to score in place of the run's own embeddings.
+    """
     if not is_run(run.root):
         raise InputError(
             f"{run.root} is not a run. To score an export, write: scalegcl predict RUN --embeddings EXPORT"
@@ -136,6 +160,8 @@ def predict(
         classifier = for_export(run, export, other is not None, labels, root, resources)
         about = classifier.about
         heed(about["warnings"])
-        kind = type_named(export.manifest.get("types", []), about["type"], "The export") if about["type"] else None
+        kind = None
+        if about["type"]:
+            kind = type_named(export.manifest.get("types", []), about["type"], "The export")
         rows = write_answers(out, classifier.tables(export, kind, resources.memory), json.dumps(about))
     return dict(about) | {"out": str(out), "rows": rows, "classifier": str(run.root / FILE)}

@@ -37,12 +37,16 @@ class Interrupted(ScaleGCLError):
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the choice nearest to a misspelt word, or lists the choices."""
     known = list(choices)
     nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.5)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(known)}."
+    if nearest:
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from {', '.join(known)}."
 
 
 def first_line(error: BaseException) -> str:
+    """The first line of an error's message, cut to a length that fits in one of ours."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
@@ -51,15 +55,15 @@ def is_passing(error: BaseException | None) -> bool:
     if error is None:
         return False
     answer = getattr(error, "response", None)
-    status = (
-        answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        if isinstance(answer, dict)
-        else getattr(error, "code", None)
-    )
+    if isinstance(answer, dict):
+        status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        status = getattr(error, "code", None)
     return (isinstance(status, int) and (status >= 500 or status == 429)) or is_passing(error.__cause__)
 
 
 def unavailable(what: object, error: BaseException) -> Unavailable:
+    """The error for a server that keeps failing."""
     return Unavailable(f"{what} keeps failing: {first_line(error)}. Run the same command again later to resume.")
 
 
@@ -90,5 +94,7 @@ def explained() -> Iterator[None]:
             raise unavailable("The store", error) from error
         if error.errno not in _ADVICE:
             raise
-        where = f": {error.filename}" if error.filename else ""
+        where = ""
+        if error.filename:
+            where = f": {error.filename}"
         raise InputError(f"{error.strerror}{where}. {_ADVICE[error.errno]}") from error

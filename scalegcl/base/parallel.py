@@ -22,8 +22,10 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], threa
 
 
 def spans(total: int, size: int) -> list[tuple[int, int]]:
+    """Cut range(total) into (start, stop) pairs of at most `size`."""
     return [(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 def power_of_two(most: int) -> int:
+    """The largest power of two up to `most`, and at least 1."""
     return 1 << max(most, 1).bit_length() - 1

@@ -11,17 +11,19 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-LOG_EVERY_SECONDS, REDRAW_SECONDS = 10.0, 0.25
+LOG_EVERY_SECONDS = 10.0
+REDRAW_SECONDS = 0.25
 _UNPRINTABLE = re.compile("[\\x00-\\x08\\x0b-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 muted = False  # Set on every worker but the first, so that a worker group speaks with one voice.
 
 
 def printable(text: object) -> str:
-    """Control characters and bytes that are not UTF-8 are spelled out, so that no name can steer a terminal."""
+    """Spell out control characters and bytes that are not UTF-8, so that no name can steer a terminal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def say(message: str) -> None:
+    """Write a line on standard error, unless progress is muted."""
     if not muted:
         sys.stderr.write(f"{printable(message)}\n")  # Ray Train replaces `print` with one that shows each line twice.
         sys.stderr.flush()
@@ -29,9 +31,10 @@ def say(message: str) -> None:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """For work inside other work, whose bar already shows."""
+    """Mute progress within the block, for work inside other work whose bar already shows."""
     global muted
-    before, muted = muted, True
+    before = muted
+    muted = True
     try:
         yield
     finally:
@@ -39,18 +42,28 @@ def quiet() -> Iterator[None]:
 
 
 class Meter:
+    """A count of work done, which prints with its rate and the time left."""
+
     def __init__(self, total: int | None, unit: str, done: int) -> None:
-        self.total, self.unit, self.done, self.note = total, unit, done, ""
-        self._first, self._started = done, time.monotonic()
+        self.total = total
+        self.unit = unit
+        self.done = done
+        self.note = ""
+        self._first = done
+        self._started = time.monotonic()
         self.show: Callable[[], object] = lambda: None
 
     def advance(self, amount: int = 1) -> None:
+        """Count more work as done."""
         self.done += amount
         self.show()
 
     def __str__(self) -> str:
         rate = (self.done - self._first) / max(time.monotonic() - self._started, 1e-9)
-        share = f"{self.done:,}" if self.total is None else f"{self.done:,}/{self.total:,}"
+        if self.total is None:
+            share = f"{self.done:,}"
+        else:
+            share = f"{self.done:,}/{self.total:,}"
         parts = [f"{share} {self.unit}", f"{rate:,.{0 if rate >= 100 else 2}f}/s"]
         if self.total is not None and self.done < self.total and rate > 0:
             parts.append(f"{timedelta(seconds=round((self.total - self.done) / rate))} left")
@@ -59,6 +72,7 @@ class Meter:
 
 @contextmanager
 def track(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[Meter]:
+    """Show a task's progress for the length of the block."""
     meter = Meter(total, unit, done)
     is_in_front = threading.current_thread() is threading.main_thread()  # Two bars would draw over each other.
     if sys.stderr.isatty() and is_in_front and not muted:

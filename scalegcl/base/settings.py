@@ -24,7 +24,11 @@ def _bytes(value: object) -> object:
 
 
 def _listed(value: object) -> object:
-    return [value] if isinstance(value, int) else value.split(",") if isinstance(value, str) else value
+    if isinstance(value, int):
+        return [value]
+    if isinstance(value, str):
+        return value.split(",")
+    return value
 
 
 Size = Annotated[Count | Literal["auto"], BeforeValidator(_bytes)]
@@ -36,6 +40,8 @@ def setting(default: Any, meaning: str) -> Any:
 
 
 class Section(BaseModel):
+    """A group of settings. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     def identity(self) -> dict[str, Any]:
@@ -45,6 +51,8 @@ class Section(BaseModel):
 
 
 class InputSettings(Section):
+    """Which of a graph's columns a model takes, and how it shrinks them."""
+
     columns: Literal["all", "numbers"] = setting(
         "all",
         "`all` takes [every column](own-graph.md#columns) and the edges' summaries. `numbers` takes only plain numbers",
@@ -64,6 +72,8 @@ class InputSettings(Section):
 
 
 class EncoderSettings(Section):
+    """The shape of the encoder."""
+
     kind: Literal["gcn", "sage"] = setting("gcn", "`gcn`, or `sage` for GraphSAGE with the mean of the neighbours")
     layers: Annotated[int, Field(ge=1, le=1000)] = setting(2, "How many times a node takes in its neighbours' rows")
     width: Count = setting(256, "The number of values in a node's vector")
@@ -77,10 +87,13 @@ class EncoderSettings(Section):
 
     @property
     def widths(self) -> list[int]:
+        """Each layer's number of output columns."""
         return [self.width * self.hidden_ratio] * (self.layers - 1) + [self.width]
 
 
 class SamplerSettings(Section):
+    """How a step's seeds and their neighbours are drawn."""
+
     full_batch: bool = setting(False, "Take one step an epoch, on the whole graph")
     backend: Literal["native", "pyg"] = setting("native", "`native`, or `pyg` for [PyG's sampler](own-graph.md#pyg)")
     batch_size: Count = setting(2048, "The seeds in a step, over all workers")
@@ -93,6 +106,8 @@ class SamplerSettings(Section):
 
 
 class TrainSettings(Section):
+    """How long and how the encoder is trained, and which edges it may see."""
+
     epochs: Whole = setting(1, "Each epoch makes every node a seed once")
     max_steps: Whole = setting(0, "A cap on the steps; 0 is none")
     least_gain: Share = setting(
@@ -136,10 +151,15 @@ class EmbedSettings(Section):
 
     @property
     def tile_precision(self) -> str:
-        return "float16" if self.half_tiles else self.precision
+        """The type in which inference keeps its matrices."""
+        if self.half_tiles:
+            return "float16"
+        return self.precision
 
 
 class EvaluateSettings(Section):
+    """How the vectors are scored."""
+
     enabled: bool = setting(True, "Score the embeddings")
     controls: bool = setting(True, "Score the baselines too. `--no-controls` turns it off")
     split: Split = setting("auto", "[Which nodes train and test the probe](evaluation.md#splits)")
@@ -153,11 +173,15 @@ class EvaluateSettings(Section):
 
 
 class CheckpointSettings(Section):
+    """How often training saves a checkpoint."""
+
     seconds: Positive = setting(30.0, "The time between checkpoints")
     steps: Whole = setting(0, "Also save one every so many steps; 0 is never")
 
 
 class ResourceSettings(Section):
+    """The device, workers and budgets. They belong to a machine, and change no result."""
+
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = setting(
         "auto", "`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if it can. `cuda` never falls back to the CPU"
     )
@@ -177,6 +201,8 @@ class ResourceSettings(Section):
 
 
 class Settings(Section):
+    """All of a run's settings. `config` adds the method's own section."""
+
     method: str = setting(
         "ggd",
         "[One of](methods.md) `ggd`, `spectral`, `grade`, `grace`, `dgi`, `cca-ssg`, `gbt`, `bgrl` and `supervised`, "
@@ -209,19 +235,27 @@ class Settings(Section):
 
     @property
     def fan_outs(self) -> list[int]:
-        """From the seeds outwards."""
+        """The neighbours to sample at each hop, from the seeds outwards."""
         return self.sampler.num_neighbors * (self.encoder.layers // len(self.sampler.num_neighbors))
 
     @property
     def is_untrained(self) -> bool:
+        """Whether the method takes no training step."""
         return self.method == "spectral"
 
     def batch_size(self, num_nodes: int) -> int:
-        return num_nodes if self.sampler.full_batch else min(self.sampler.batch_size, num_nodes)
+        """The seeds in a step on a graph of so many nodes."""
+        if self.sampler.full_batch:
+            return num_nodes
+        return min(self.sampler.batch_size, num_nodes)
 
     def steps_per_epoch(self, num_nodes: int) -> int:
+        """The steps that make every node a seed once."""
         return -(-num_nodes // self.batch_size(num_nodes))
 
     def steps(self, num_nodes: int) -> int:
-        steps = 0 if self.is_untrained else self.train.epochs * self.steps_per_epoch(num_nodes)
+        """The most steps that the run trains for."""
+        steps = 0
+        if not self.is_untrained:
+            steps = self.train.epochs * self.steps_per_epoch(num_nodes)
         return min(steps, self.train.max_steps or steps)

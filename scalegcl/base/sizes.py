@@ -26,10 +26,12 @@ class Usage:
 
 
 def held_at(where: Where, size: int) -> Usage:
+    """The usage of so many bytes in that place."""
     return {"gpu": Usage(gpu=size), "host": Usage(ram=size), "disk": Usage(disk=size)}[where]
 
 
 def human(size: float) -> str:
+    """A size in kB, MB, GB or TB."""
     for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if size >= factor:
             return f"{size / factor:.1f} {unit}"
@@ -37,6 +39,7 @@ def human(size: float) -> str:
 
 
 def require(what: str, needed: int, available: int, resource: str, advice: str) -> None:
+    """Raise an error that gives both sizes and the advice, if more is needed than is available."""
     if needed > available:
         raise InputError(
             f"{what} needs {needed:,} bytes ({human(needed)}) of {resource}, and has {human(available)}. {advice}."

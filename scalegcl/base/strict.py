@@ -11,6 +11,8 @@ from scalegcl.base.progress import say
 
 @dataclass(frozen=True)
 class Watch:
+    """The warnings of one job."""
+
     strict: bool = False
     warnings: list[str] = field(default_factory=list)  # of this job alone. A result stores those that last.
 
@@ -20,7 +22,9 @@ _watch: ContextVar[Watch | None] = ContextVar("watch", default=None)
 
 @contextmanager
 def watching(strict: bool) -> Iterator[Watch]:
-    token = _watch.set(watch := Watch(strict))
+    """Collect the warnings that are given within the block."""
+    watch = Watch(strict)
+    token = _watch.set(watch)
     try:
         yield watch
     finally:
@@ -28,13 +32,15 @@ def watching(strict: bool) -> Iterator[Watch]:
 
 
 def warn(message: str) -> None:
+    """Print a warning, and add it to the job's."""
     say(f"Warning: {message}")
-    if watch := _watch.get():
+    watch = _watch.get()
+    if watch:
         watch.warnings.append(message)
 
 
 def heed(warnings: Iterable[str] = ()) -> None:
-    """Call it before anything is replaced. A strict job fails on these warnings, and on any so far."""
+    """Fail a strict job on these warnings, or on any so far. Call it before anything is replaced."""
     watch = _watch.get()
     if watch and watch.strict and (found := [*watch.warnings, *warnings]):
         raise InputError(

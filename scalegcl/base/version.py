@@ -1,1 +1,3 @@
+"""The release's version number."""
+
 VERSION = "0.1.0"

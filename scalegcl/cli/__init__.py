@@ -30,7 +30,10 @@ class _Commands(TyperGroup):
         except Exception as error:
             if as_json:
                 message = getattr(error, "format_message", error.__str__)()
-                status = 2 if isinstance(error, _UsageError) else getattr(error, "exit_status", 1)
+                if isinstance(error, _UsageError):
+                    status = 2
+                else:
+                    status = getattr(error, "exit_status", 1)
                 printing.line(json.dumps({"error": message, "exit_status": status}, indent=1))
             raise
 
@@ -95,5 +98,6 @@ def program() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run one command."""
     with exit_statuses():
         app(arguments, prog_name="scalegcl")

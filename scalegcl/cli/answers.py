@@ -40,7 +40,9 @@ def predict(
     spec = Tables(
         "", labels, id_column=id_column, label_column=label_column, node_type=kind, header=header, separator=separator
     )
-    other = Location(embeddings) if embeddings else None
+    other = None
+    if embeddings:
+        other = Location(embeddings)
     with watching(strict):
         result = predict(
             RunFolder(run), Location(out), spec if labels else None, other, data_root, o.overrides(context)
@@ -76,6 +78,7 @@ def neighbors(
 
     if every != bool(out) or every == (node is not None):
         raise InputError("Give either a node's ID, or --all with --out FILE.parquet.")
-    wanted, edges = Location(out) if out else str(node), (graph, data_root) if unlinked else None
+    wanted = Location(out) if out else str(node)
+    edges = (graph, data_root) if unlinked else None
     found = find_neighbors(Location(run), wanted, count, (source, target), edges, exact, o.overrides(context))
     printing.show(found, as_json, printing.lists if every else printing.neighbors)

@@ -65,7 +65,8 @@ def submit(
 
     say(f"Waiting up to {START_SECONDS} s to hear that the cluster can take the job")
     deadline = time.monotonic() + START_SECONDS
-    if status := jobs.follow(job_id, len, lambda: jobs.is_accepted(job_id) or time.monotonic() > deadline):
+    status = jobs.follow(job_id, len, lambda: jobs.is_accepted(job_id) or time.monotonic() > deadline)
+    if status:
         say("\n".join(jobs.logs(job_id).splitlines()[-2:]) or jobs.status(job_id)["message"])
         raise typer.Exit(status)
     say(f"Submitted. To watch it: scalegcl jobs logs --follow {job_id}")

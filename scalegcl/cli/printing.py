@@ -21,15 +21,18 @@ Result = dict[str, Any]
 
 
 def line(text: object, file: TextIO | None = None) -> None:
+    """Print a line, with any control characters spelled out."""
     print(printable(text), file=file)
 
 
 def warn(warnings: Iterable[str]) -> None:
+    """Print warnings on standard error."""
     for warning in warnings:
         line(f"Warning: {warning}", file=sys.stderr)
 
 
 def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
+    """Print a result as JSON, or else in words."""
     if as_json:
         line(json.dumps(result, indent=1))
     else:
@@ -37,14 +40,17 @@ def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
 
 
 def outcome(job: Job, result: Result, as_json: bool) -> None:
+    """Print a job's result, and its warnings."""
     describe = {PrepareJob: graph, TrainJob: model, EmbedJob: export, ExportJob: export, RunJob: metrics}[type(job)]
     result = result | {"warnings": result.get("notes", result).get("warnings", [])}
-    stored, said = result["warnings"], result.pop("job_warnings", [])
+    stored = result["warnings"]
+    said = result.pop("job_warnings", [])
     show(result | {"warnings": [*said, *stored]}, as_json, lambda _: describe(result, job.outputs[0]))
     warn(stored)
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for number, title in enumerate(head):
         grid.add_column(Text(printable(title)), justify="right" if number else "left", overflow="fold")
@@ -59,7 +65,11 @@ def _refresh(found: Result | None) -> None:
 
 
 def metrics(result: Result, run: str) -> None:
-    graph, kind = result["graph"], "synthetic, " if result["synthetic"] else ""
+    """Print a run's scores and its verdict."""
+    graph = result["graph"]
+    kind = ""
+    if result["synthetic"]:
+        kind = "synthetic, "
     line(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges), {result['steps']:,} steps")
     for head, rows in score_tables(result):
         table(head, rows)
@@ -69,23 +79,28 @@ def metrics(result: Result, run: str) -> None:
     seconds = (f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value is not None)
     line(f"Seconds: {', '.join(seconds)}")
     line(f"Embeddings: {run}/embeddings.npy\nReport: {run}/report.html")
-    if exported := result.get("export"):
+    exported = result.get("export")
+    if exported:
         export(exported, exported["out"])
         warn(exported["warnings"])
 
 
 def model(result: Result, run: str) -> None:
-    steps, seconds = result["model"]["steps"], result["seconds"]["train"]
+    """Print what training did."""
+    steps = result["model"]["steps"]
+    seconds = result["seconds"]["train"]
     line(f"Trained for {steps:,} steps in {seconds:.1f} s: {run}/model.safetensors")
     _refresh(result["model"].get("refresh"))
 
 
 def export(result: Any, place: str) -> None:
+    """Print what an export holds."""
     from scalegcl.storage.exports import gone_file
     from scalegcl.storage.location import Location
 
     line(f"{result['rows']:,} × {result['width']} {result['precision']} embeddings are in {place}")
-    if changes := result.get("changes"):
+    changes = result.get("changes")
+    if changes:
         line(f"Since {changes['since']}: {changes['new']:,} new, {changes['moved']:,} moved, {changes['gone']:,} gone")
         line(f"The ids that are gone: {gone_file(Location(place), result)}")
 
@@ -97,7 +112,8 @@ def _some(names: Sequence[str]) -> str:
 def _understood(role: str, about: Result) -> None:
     line(f"Read {about['rows']:,} rows of {role} from {about['file']}")
     lines = {name: about.get(name) for name in ("id", "label", "split")}
-    ends, types = about.get("ends", []), about.get("types")
+    ends = about.get("ends", [])
+    types = about.get("types")
     lines["ends"] = _some([f"{end} ({kind})" for end, kind in zip(ends, types, strict=True)] if types else ends)
     if ends and not types:
         lines["ids"] = "shared by both ends. For two kinds of node, add --source-type and --target-type"
@@ -113,12 +129,16 @@ def _understood(role: str, about: Result) -> None:
 
 
 def graph(result: Result, place: str) -> None:
-    shape, counts, tables = result["shape"], result["counts"], result["notes"].get("tables", {})
+    """Print how a graph was read, and its sizes."""
+    shape = result["shape"]
+    counts = result["counts"]
+    tables = result["notes"].get("tables", {})
     line(f"Prepared {result['name']} in {place}")
     for role, about in tables.items():
         _understood(role, about)
     line(f"Nodes: {shape['nodes']:,}, of which {counts['isolated_nodes']:,} isolated")
-    if types := result.get("types"):
+    types = result.get("types")
+    if types:
         line("Types: " + ", ".join(f"{kind['name']} {kind['stop'] - kind['start']:,}" for kind in types))
     line(
         f"Edges: {shape['edges'] // 2:,} undirected{' and weighted' if shape.get('weighted') else ''}, from "
@@ -131,11 +151,15 @@ def graph(result: Result, place: str) -> None:
     elif tables and not types:
         line("Direction: not used. If it means something, add --directed")
     line(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
-    if (origin := result["notes"].get("features")) == "structural":
+    origin = result["notes"].get("features")
+    if origin == "structural":
         line("Features: none, so a run makes structural ones from the edges")
     else:
         line(f"Features: {shape['features']:,} columns{f' from {origin}' if origin else ''}")
-    several = ", several a node" if "memberships.npy" in result["files"] else ""
+    if "memberships.npy" in result["files"]:
+        several = ", several a node"
+    else:
+        several = ""
     line(
         f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes{several}"
         if shape["labelled"]
@@ -144,6 +168,7 @@ def graph(result: Result, place: str) -> None:
 
 
 def jobs(summaries: list[Result]) -> None:
+    """Print a table of a cluster's jobs."""
     starts = [
         f"{datetime.fromtimestamp(each['started']):%Y-%m-%d %H:%M}" if each["started"] else "" for each in summaries
     ]
@@ -154,10 +179,12 @@ def jobs(summaries: list[Result]) -> None:
 
 
 def job(summary: Result) -> None:
+    """Print how one job stands."""
     line(f"{summary['id']} {summary['status']}: {summary['message']}")
 
 
 def comparison(summary: Result) -> None:
+    """Print a comparison's table and its winner."""
     line(f"{summary['graph']['name']}: mean ± standard deviation over {summary['seeds']} seeds")
     table(*comparison_table(summary))
     if summary["winner"]:
@@ -165,11 +192,16 @@ def comparison(summary: Result) -> None:
 
 
 def plan(result: Result) -> None:
-    tile, budgets = result["tile"], result["budgets"]
+    """Print a plan."""
+    tile = result["tile"]
+    budgets = result["budgets"]
     places = {"gpu": "on the GPU", "host": "in RAM", "disk": "on disk"}
     line(f"{result['nodes']:,} nodes, {result['edges'] // 2:,} edges, {result['steps']:,} steps on {result['device']}")
     line("Placement: " + ", ".join(f"{name} {places[place]}" for name, place in result["placement"].items()))
-    streamed = ", with the graph streamed through the GPU" if tile["graph_streamed"] else ""
+    if tile["graph_streamed"]:
+        streamed = ", with the graph streamed through the GPU"
+    else:
+        streamed = ""
     line(f"Inference: tiles of {tile['rows']:,} rows × {tile['columns']} columns{streamed}")
     rows = [[name, *map(human, usage.values())] for name, usage in result["stages"].items()]
     table(
@@ -182,13 +214,16 @@ def plan(result: Result) -> None:
 
 
 def diagnosis(found: Result) -> None:
+    """Print what `doctor` found."""
     line("Versions: " + ", ".join(f"{name} {version or 'absent'}" for name, version in found["versions"].items()))
     line(f"Host: {found['cores']} cores, {human(found['memory'])} of memory")
     for folder, free in found["disk"].items():
         line(f"Disk: {human(free)} free for {folder}")
     line(f"NVIDIA driver: {found['driver'] or 'none'}")
     for number, gpu in enumerate(found["cards"]):
-        sizes = f", compute capability {gpu['capability']}, {human(gpu['memory'])}" if "memory" in gpu else ""
+        sizes = ""
+        if "memory" in gpu:
+            sizes = f", compute capability {gpu['capability']}, {human(gpu['memory'])}"
         line(f"GPU {number}: {gpu['name']}{sizes}")
     line(f"Device: {found['device']}\n")
     table(["Check", "result", ""], [check.values() for check in found["checks"]])
@@ -196,27 +231,32 @@ def diagnosis(found: Result) -> None:
 
 
 def neighbors(found: list[Result]) -> None:
+    """Print one node's nearest nodes."""
     about = found[0] if found else {}
     head = [about.get("type", "id"), about.get("measure", "cosine")]
     table(head, [[each["id"], f"{each['similarity']:.4f}"] for each in found])
 
 
 def lists(result: Result) -> None:
+    """Print how every node's list was found."""
     for each in result["searches"]:
-        kinds = f" from {each['from']} to {each['to']}" if each["from"] else ""
-        how = (
-            "exactly"
-            if each["exact"]
-            else f"with FAISS, which found {percent(each['recall'])}% of a sample's true lists"
-        )
+        kinds = ""
+        if each["from"]:
+            kinds = f" from {each['from']} to {each['to']}"
+        if each["exact"]:
+            how = "exactly"
+        else:
+            how = f"with FAISS, which found {percent(each['recall'])}% of a sample's true lists"
         line(f"Searched{kinds} by {each['measure']}, {how}")
     line(f"{result['rows']:,} rows are in {result['out']}")
 
 
 def predictions(result: Result) -> None:
+    """Print what a classifier learnt, and how well."""
     classes = len(result["classes"])
     line(f"The classifier learned {classes:,} classes from {result['labelled']:,} labels in {result['labels']}")
-    if scores := result["scores"]:
+    scores = result["scores"]
+    if scores:
         found = scores["cross_validated"]
         table(
             ["Cross-validated %", *map(SCORES.__getitem__, found)],
@@ -227,6 +267,7 @@ def predictions(result: Result) -> None:
 
 
 def verified(found: Result) -> None:
+    """Print what `verify` found."""
     for file, problem in found["damaged"].items():
         line(f"Damaged: {file}: {problem}")
     for file in found["unchecked"]:
@@ -235,6 +276,7 @@ def verified(found: Result) -> None:
 
 
 def cleaned(found: Result) -> None:
+    """Print what `clean` freed and kept."""
     if found["items"]:
         table(["Not needed", "size"], [[each["path"], human(each["bytes"])] for each in found["items"]])
     for each in found["kept"]:

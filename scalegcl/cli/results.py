@@ -22,18 +22,26 @@ def report(
     from scalegcl.storage.location import Location
 
     stages = [Evaluate(RunFolder(run)) for run in runs]
-    page = Location(out) if out else stages[0].report if len(runs) == 1 else Location("report.html")
+    if out:
+        page = Location(out)
+    else:
+        if len(runs) == 1:
+            page = stages[0].report
+        else:
+            page = Location("report.html")
     write_report([stage.evaluated() for stage in stages], page)
     printing.show({"report": str(page)}, as_json, lambda _: printing.line(page))
 
 
 def verify(path: Annotated[str, Argument(help="A graph, a run or an export.")], as_json: o.Json = False) -> None:
-    """Read every file, and hold it to its checksum. The exit status is 2 if any is damaged."""
+    """Check that no file is damaged. The exit status is 2 if any is."""
     from scalegcl.commands import verify
     from scalegcl.storage.location import Location
 
     found = verify.verify(Location(path))
-    error = None if found["ok"] else f"Damaged: {', '.join(found['damaged'])}. Restore it, or make it again."
+    error = None
+    if not found["ok"]:
+        error = f"Damaged: {', '.join(found['damaged'])}. Restore it, or make it again."
     printing.show(found | ({"error": error, "exit_status": 2} if error else {}), as_json, printing.verified)
     if error:
         printing.line(f"Error: {error}", file=sys.stderr)

@@ -14,12 +14,17 @@ from scalegcl.sources.tables.spec import Tables
 
 
 def perform(make: Callable[..., Job], folder: str, context: Context, source: str | Tables | None = None) -> None:
+    """Build a job from a command's options, do it, and print its result."""
     from scalegcl import api
     from scalegcl.storage.location import Location
 
     given = context.params
-    source, root = api.absolute(source), given.get("data_root")
-    root = api.absolute_root(root) if source or root else None
+    source = api.absolute(source)
+    root = given.get("data_root")
+    if source or root:
+        root = api.absolute_root(root)
+    else:
+        root = None
     job = make(
         str(Location(folder)), source, root, o.overrides(context), given.get("overwrite", False), given["strict"]
     )
@@ -162,6 +167,7 @@ def compare(
     from scalegcl import api
     from scalegcl.commands.compare import compare
 
-    overrides, names = o.overrides(context, checked=False), methods.replace(",", " ").split()
+    overrides = o.overrides(context, checked=False)
+    names = methods.replace(",", " ").split()
     template = RunJob(out, api.absolute(source), api.absolute_root(data_root), overrides, overwrite, strict)
     printing.show(compare(template, names, seeds, api.perform, sweep or []), as_json, printing.comparison)

@@ -1,4 +1,4 @@
-"""What finished runs and the cache no longer need."""
+"""`scalegcl clean`: free what finished runs and the cache no longer need."""
 
 import re
 from contextlib import ExitStack, suppress
@@ -26,15 +26,20 @@ ENTRY = re.compile(r"[0-9a-f]{32}(\.json)?")
 
 @dataclass
 class Sweep:
+    """What one cleaning has freed, and what it has kept."""
+
     freed: bool  # or only listed
     items: list[dict[str, Any]] = field(default_factory=list)
     kept: list[dict[str, str]] = field(default_factory=list)
 
     def keep(self, path: Location, reason: str) -> None:
+        """Note that something stays, and why."""
         self.kept.append({"path": str(path), "reason": reason})
 
     def free(self, shown: Location, paths: list[Location]) -> None:
-        if paths := [path for path in paths if path.exists()]:
+        """List these paths under one name, and remove them unless this is a dry run."""
+        paths = [path for path in paths if path.exists()]
+        if paths:
             self.items.append({"path": str(shown), "bytes": sum(path.fs.du(path.url) for path in paths)})
         for path in paths if self.freed else ():
             # Its manifest goes first, so that what a kill leaves is known for unfinished, and is built again.
@@ -50,7 +55,8 @@ def _clean_run(run: RunFolder, sweep: Sweep) -> None:
             stack.enter_context(exclusive(run.root, WorkerGroup()))
         except Taken:
             return sweep.keep(run.root, "a job is using it")
-        manifest, train = run.started(), Train(run)
+        manifest = run.started()
+        train = Train(run)
         settings = config.resume(manifest["settings"], {})
         if not train.is_current(settings) or manifest["restart"]:
             return sweep.keep(run.root, "it has not finished, and its command will resume it")
@@ -65,7 +71,7 @@ def _clean_run(run: RunFolder, sweep: Sweep) -> None:
 
 
 def _is_leftover(name: str) -> bool:
-    """Of a killed write. An export's work folder, which starts with ._, has a lock of its own."""
+    """Whether a killed write left this. An export's work folder, which starts with ._, has a lock of its own."""
     return name.startswith(".") and name.endswith(PARTIAL) and not name.startswith("._")
 
 
@@ -83,7 +89,8 @@ def _clean_cache(sweep: Sweep) -> None:
             return sweep.keep(root, "a job is using it")
         for section in (Location(each.folder) for each in Cache):
             entries = [section / name for name in section.names() if ENTRY.fullmatch(name)]
-            if only := [each for each in entries if section.name == Cache.GRAPHS and _is_only_copy(each)]:
+            only = [each for each in entries if section.name == Cache.GRAPHS and _is_only_copy(each)]
+            if only:
                 sweep.keep(section, f"{len(only):,} made from Python objects, which their runs could not make again")
             sweep.free(section, [each for each in entries if each not in only])
         if downloads_folder().exists():
@@ -92,7 +99,7 @@ def _clean_cache(sweep: Sweep) -> None:
 
 
 def clean(runs: Location | None, cache: bool, frees: bool) -> dict[str, Any]:
-    """`runs` is a run, or a folder of them."""
+    """Clean a run or a folder of runs, the cache, or both. Without `frees`, only list what would go."""
     sweep = Sweep(frees)
     if runs:
         folders = [runs, *(runs / name for name in runs.names())]

@@ -60,9 +60,13 @@ def _baseline(run: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def summarise(results: dict[str, list[dict[str, Any]]]) -> Comparison:
-    """Baselines follow a method's scaling, depth and hops, so each method brings its own. Equal ones show once."""
+    """Turn each variant's runs into a row of means and deviations, with rows for the baselines.
+
+    Baselines follow a method's scaling, depth and hops, so each method brings its own. Equal ones show once.
+    """
     score = deciding(next(iter(results.values()))[0])
-    rows, seen = [_row(name, runs[0]["method"], None, runs, score) for name, runs in results.items()], []
+    rows = [_row(name, runs[0]["method"], None, runs, score) for name, runs in results.items()]
+    seen = []
     for baseline, title in TITLES.items():
         for name, runs in results.items():
             scores = [_baseline(run, baseline) for run in runs]
@@ -71,12 +75,14 @@ def summarise(results: dict[str, list[dict[str, Any]]]) -> Comparison:
                 rows.append(_row(f"{title} ({name})", runs[0]["method"], baseline, scores, score))
     key = next((key for key in ("valid_score", "recall_valid") if rows[0][key]), "link_valid")
     scored = [row for row in rows if row[key]]
-    winner = max(scored, key=lambda row: row[key]["mean"])["name"] if scored else None
+    winner = None
+    if scored:
+        winner = max(scored, key=lambda row: row[key]["mean"])["name"]
     return {"graph": next(iter(results.values()))[0]["graph"], "score": score, "winner": winner, "rows": rows}
 
 
 def _tried(sweep: str) -> list[tuple[str, Any]]:
-    """From `key=a,b`. A list among the values has brackets."""
+    """The keys and values that `key=a,b` lists. A list among the values has brackets."""
     key, _, listed = sweep.partition("=")
     texts = re.findall(r"(?:\[[^\]]*\]|[^,])+", listed)
     if not texts or key.strip() in ("method", "seed"):
@@ -91,9 +97,11 @@ def _applies(key: str, method: str) -> bool:
 
 def variants(methods: list[str], overrides: config.Tree, sweeps: Sequence[str]) -> dict[str, config.Tree]:
     """Each method with each combination of the swept values, by name, and without the other methods' settings."""
-    found, grids = {}, [_tried(sweep) for sweep in sweeps]
+    found = {}
+    grids = [_tried(sweep) for sweep in sweeps]
     methods = [load(method) for method in methods]
-    if idle := [grid[0][0] for grid in grids if not any(_applies(grid[0][0], method) for method in methods)]:
+    idle = [grid[0][0] for grid in grids if not any(_applies(grid[0][0], method) for method in methods)]
+    if idle:
         raise InputError(f"--sweep {idle[0]} is a setting of none of the methods. Add its method to --methods.")
     for method in methods:
         shared = {key: value for key, value in overrides.items() if _applies(key, method)}
@@ -104,9 +112,11 @@ def variants(methods: list[str], overrides: config.Tree, sweeps: Sequence[str]) 
 
 
 def _folder_name(variant: str) -> str:
-    """Where characters had to go, a digest keeps two variants apart."""
+    """A variant's name as a folder's. Where characters had to go, a digest keeps two variants apart."""
     plain = re.sub(r"[^\w.=-]", "_", variant)
-    return plain if plain == variant.replace(" ", "_") and len(plain) < 200 else f"{plain[:190]}-{digest(variant)[:8]}"
+    if plain == variant.replace(" ", "_") and len(plain) < 200:
+        return plain
+    return f"{plain[:190]}-{digest(variant)[:8]}"
 
 
 def compare(
@@ -116,10 +126,11 @@ def compare(
     perform: Callable[[Job], dict[str, Any]],
     sweeps: Sequence[str] = (),
 ) -> Comparison:
-    """`template.folder` is the folder for all the runs."""
+    """Run every variant with every seed in `template.folder`, and write the comparison and its report."""
     if not methods or seeds < 1:
         raise InputError("A comparison needs at least one method and one seed, as in --methods ggd,grade --seeds 3.")
-    folder, settings = Location(template.folder), variants(methods, template.overrides, sweeps)
+    folder = Location(template.folder)
+    settings = variants(methods, template.overrides, sweeps)
     if COMPARISON.claim(folder / MANIFEST) is None:
         COMPARISON.write(folder / MANIFEST, {"rows": []})
 
@@ -127,7 +138,8 @@ def compare(
     first = template.overrides.get("seed", 0)
     for name, seed in product(settings, range(first, first + seeds)):
         say(f"{name}, seed {seed}")
-        out, overrides = folder / f"{_folder_name(name)}-{seed}", settings[name] | {"seed": seed}
+        out = folder / f"{_folder_name(name)}-{seed}"
+        overrides = settings[name] | {"seed": seed}
         results[name].append(perform(replace(template, folder=str(out), overrides=overrides)))
     summary = summarise(results)
     summary["seeds"] = seeds

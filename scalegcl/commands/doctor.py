@@ -1,4 +1,4 @@
-"""What this machine has, and whether it computes rightly."""
+"""`scalegcl doctor`: what this machine has, and whether it computes rightly."""
 
 import platform
 import tempfile
@@ -72,12 +72,16 @@ def _check_step(resources: Resources, device: Device) -> Verdict:
 
 
 def diagnose(asked: ResourceSettings) -> dict[str, Any]:
+    """Describe the machine, and test the kernels on its device."""
     resources = Resources.of(asked)
     with resources.in_use():
         verdicts = check_kernels(resources.device)
         if resources.device.is_gpu and not any(map(is_fatal, verdicts)):
             verdicts.append(_check_step(resources, less_what_fails(resources.device, verdicts)))
-    unused = None if resources.device.is_gpu or asked.device == "cpu" else gpus.passed_over()
+    if resources.device.is_gpu or asked.device == "cpu":
+        unused = None
+    else:
+        unused = gpus.passed_over()
     return {
         "versions": {
             "scalegcl": VERSION,

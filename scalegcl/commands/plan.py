@@ -33,12 +33,15 @@ def _peaks(cost: Cost) -> dict[str, int]:
 
 
 def describe(source: str, root: str | None, overrides: config.Tree, cached: bool | None = None) -> dict[str, Any]:
-    asked, prepare = config.resources_of(overrides), Prepare(Job(".", source, root))
+    """Plan a run on this machine. `cached` says whether the graph is prepared already."""
+    asked = config.resources_of(overrides)
+    prepare = Prepare(Job(".", source, root))
     workers = WorkerGroup(0, asked.workers, asked.workers)
     resources = Resources.of(asked, workers.local_size)
     warn_if_passed_over(asked)
     view = None
-    if (shape := prepare.shape()) is None:
+    shape = prepare.shape()
+    if shape is None:
         with using_cache():
             graph = prepare.load(resources)
             view = new_encoding(overrides, graph).view(graph, resources)
@@ -46,7 +49,9 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
     settings = config.resolve(overrides, shape, view)
     if cached is None:
         cached = isinstance(prepare.found, Location) and prepare.stored() is not None
-    costs = [] if cached else [*prepare.download_costs(), prepare.cost(shape, resources, Location(cache_root()))]
+    costs = []
+    if not cached:
+        costs = [*prepare.download_costs(), prepare.cost(shape, resources, Location(cache_root()))]
     costs += [
         stage.cost(Sizes(shape, settings, resources, workers))
         for stage in stages_until(Evaluate, RunFolder("."), settings)

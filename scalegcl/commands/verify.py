@@ -1,4 +1,4 @@
-"""Holding every file of a graph, a run or an export to its checksum."""
+"""`scalegcl verify`: check that no file of a graph, a run or an export is damaged."""
 
 import json
 from dataclasses import dataclass, field
@@ -18,17 +18,21 @@ from scalegcl.storage.migrations.graphs import is_of_first_release, matches_fing
 
 @dataclass
 class Findings:
+    """The files that were checked, by outcome."""
+
     whole: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # without a checksum, or still changing
     damaged: dict[str, str] = field(default_factory=dict)
 
     def note(self, file: Location, right: bool, problem: str = "it does not match its checksum") -> None:
+        """Record a file as whole or as damaged."""
         if right:
             self.whole.append(str(file))
         else:
             self.damaged[str(file)] = problem
 
     def check(self, file: Location, expected: Checksum | None, size: int | None = None) -> None:
+        """Compare a file with its expected size and checksum, and record the outcome."""
         if not file.exists():
             self.note(file, False, "it is missing")
         elif size is not None and file.size() != size:
@@ -39,6 +43,7 @@ class Findings:
             self.note(file, matches(file, expected))
 
     def manifest(self, format: Format[Content], file: Location) -> Content | None:
+        """Check a manifest, and return its content unless it is unreadable."""
         data = file.read_bytes()
         try:
             content = format.parse_as_stored(data, file)
@@ -54,7 +59,8 @@ class Findings:
 
 
 def _graph(folder: Location, found: Findings) -> None:
-    if (manifest := found.manifest(GRAPH, folder / store.MANIFEST)) is None:
+    manifest = found.manifest(GRAPH, folder / store.MANIFEST)
+    if manifest is None:
         return
     for name, size in manifest["files"].items():
         found.check(folder / name, manifest.get("checksums", {}).get(name), size)
@@ -65,7 +71,8 @@ def _graph(folder: Location, found: Findings) -> None:
 
 
 def _export(path: Location, found: Findings) -> None:
-    if (manifest := found.manifest(EXPORT, manifest_file(path))) is None:
+    manifest = found.manifest(EXPORT, manifest_file(path))
+    if manifest is None:
         return
     if not manifest["complete"]:
         found.note(path, False, "the export was interrupted")
@@ -89,7 +96,8 @@ def _run(folder: Location, found: Findings) -> None:
     for name, expected in checksums.items():
         found.check(folder / name, expected)
     run = RunFolder(folder.url)
-    train, report = Train(run), Evaluate(run).report
+    train = Train(run)
+    report = Evaluate(run).report
     if report.exists():
         found.note(report, is_whole(report.read_bytes()))
     if manifest is not None:
@@ -102,7 +110,8 @@ def _run(folder: Location, found: Findings) -> None:
                         found.note(file, Model.read(file).id == manifest["model"]["id"], "it is not the run's model")
                 except InputError as error:
                     found.note(file, False, str(error).removeprefix(f"{file} "))
-    if (file := folder / classifier.FILE).exists():
+    file = folder / classifier.FILE
+    if file.exists():
         try:
             found.note(file, bool(classifier.Classifier.read(file)))
         except InputError as error:
@@ -116,6 +125,7 @@ def _run(folder: Location, found: Findings) -> None:
 
 
 def verify(path: Location) -> dict[str, Any]:
+    """Read every file of a graph, a run or an export, and say which are damaged."""
     found = Findings()
     if (path / store.MANIFEST).exists():
         _graph(path, found)

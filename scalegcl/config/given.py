@@ -39,7 +39,10 @@ def _assignment(text: str) -> Tree:
 
 def gather(config: str | None, assignments: Iterable[str] | Tree, checked: bool = True, **flags: Any) -> Tree:
     """Everything that the user has said, in one tree."""
-    assigned = [assignments] if isinstance(assignments, dict) else map(_assignment, assignments)
+    if isinstance(assignments, dict):
+        assigned = [assignments]
+    else:
+        assigned = list(map(_assignment, assignments))
     given = {FLAGS[name]: value for name, value in flags.items() if value is not None}
     tree = merge(read_toml(Location(config)) if config else {}, *assigned, given)
     if "method" in tree:

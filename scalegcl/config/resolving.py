@@ -1,4 +1,4 @@
-"""A run's settings: what the user has said beats the recipe, or the run's saved settings."""
+"""A run's settings: the user's override the recipe's, or those that the run has saved."""
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import InputSettings, Settings
@@ -19,7 +19,7 @@ NOT_TRAINING = "embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs
 
 
 def _inherited(overrides: Tree) -> Tree:
-    """A run that starts from another's weights has its encoder, and with its method also the layout of its vectors."""
+    """The settings that a run takes from the one whose weights it starts from: its encoder and its layout."""
     source = overrides.get("train", {}).get("init_from")
     if not source:
         return {}
@@ -28,7 +28,8 @@ def _inherited(overrides: Tree) -> Tree:
     model = Model.of_run(source)
     inherited = model.encoder.settings
     asked = validate(merge({"encoder": inherited.model_dump()}, {"encoder": overrides.get("encoder", {})})).encoder
-    if key := next((key for key, value in asked if value != getattr(inherited, key)), None):
+    key = next((key for key, value in asked if value != getattr(inherited, key)), None)
+    if key:
         raise InputError(
             f"encoder.{key} is {getattr(inherited, key)} in {source}, whose weights this run starts from. Leave it out."
         )
@@ -54,7 +55,7 @@ def _recipe_name(asked: Tree, shape: Shape) -> str:
 
 
 def inputs_for(overrides: Tree, shape: Shape) -> InputSettings:
-    """A new run's. They come first, since the other settings depend on the columns that they give."""
+    """A new run's `inputs` settings. They come first, since the others depend on the columns that they give."""
     is_default = _recipe_name(overrides, shape) == recipes.DEFAULT
     return inputs_of(merge(recipes.default.inputs(overrides) if is_default else {}, overrides))
 
@@ -64,9 +65,11 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
     asked = merge(_inherited(overrides), overrides)
     if asked.get("sampler", {}).get("backend") == "pyg":
         asked = merge({"sampler.full_batch": False}, asked)  # Asking for a sampler is asking to sample.
-    if (depth := depth_of(asked)) > 1:
+    depth = depth_of(asked)
+    if depth > 1:
         asked = merge({"encoder.layers": depth}, asked)
-    method, name = asked.get("method", Settings().method), _recipe_name(asked, shape)
+    method = asked.get("method", Settings().method)
+    name = _recipe_name(asked, shape)
     if method == "spectral" and name != recipes.DEFAULT:
         raise InputError("--method spectral has only the default recipe. Leave recipe out.")
     recipe = merge(_for_scoring(asked, method, graph), *recipes.tables(name, method, shape))
@@ -107,6 +110,10 @@ def resume(saved: Tree, overrides: Tree) -> Settings:
     inherited = {section: value for section, value in saved.items() if section != "resources"}
     # Asking for epochs or steps asks for all of them.
     asked = overrides.get("train", {})
-    uncapped = {"train.max_steps": 0} if "epochs" in asked else {}
-    exact = {"train.least_gain": 0} if asked.keys() & {"epochs", "max_steps"} else {}
+    uncapped = {}
+    if "epochs" in asked:
+        uncapped = {"train.max_steps": 0}
+    exact = {}
+    if asked.keys() & {"epochs", "max_steps"}:
+        exact = {"train.least_gain": 0}
     return validate(merge(inherited, uncapped, exact, overrides))

@@ -15,6 +15,7 @@ OWN = "options"  # the section of a user's own method. It is stored as it is, so
 
 
 def section_of(method: str) -> str:
+    """The name of the section that holds a method's options."""
     return OWN if is_own(method) else method
 
 
@@ -28,7 +29,10 @@ def schema_for(section: str) -> type[Settings]:
     """The settings with every part's options, and with those of the method that has this section."""
     from scalegcl.vectors.registry import embed_section, output_section  # They need torch.
 
-    options = dict if section == OWN else method_class(section).Options
+    if section == OWN:
+        options = dict
+    else:
+        options = method_class(section).Options
     return _with_sections(("output", output_section()), ("embed", embed_section()), (section, options))
 
 
@@ -39,11 +43,16 @@ def options_of(settings: Settings) -> Any:
         return stored
     from scalegcl.methods.own import Absent, options_schema
 
-    if (method := method_class(settings.method)) is Absent:
+    method = method_class(settings.method)
+    if method is Absent:
         return stored
     schema = options_schema(method)
-    if unknown := min(stored.keys() - schema.model_fields.keys(), default=None):
-        advice = suggestion(unknown, schema.model_fields) if schema.model_fields else "It has none."
+    unknown = min(stored.keys() - schema.model_fields.keys(), default=None)
+    if unknown:
+        if schema.model_fields:
+            advice = suggestion(unknown, schema.model_fields)
+        else:
+            advice = "It has none."
         raise InputError(f"{settings.method} has no setting {OWN}.{unknown}. {advice}")
     return _built(schema, stored, OWN)
 
@@ -53,15 +62,23 @@ def _keys(schema: type[Settings]) -> list[str]:
 
 
 def known_keys(method: str) -> list[str]:
+    """Every dotted key that a run of this method has."""
     return _keys(schema_for(method))
 
 
 def _parsed(schema: type[Settings], tree: Tree) -> Settings:
-    known, free = _keys(schema), f"{OWN}." if OWN in schema.model_fields else ()
+    known = _keys(schema)
+    free: str | tuple[()] = ()
+    if OWN in schema.model_fields:
+        free = f"{OWN}."
     given = [key for key, _ in flatten(tree) if not key.startswith(free)]
-    if unknown := next((key for key in given if key not in known), None):
+    unknown = next((key for key in given if key not in known), None)
+    if unknown:
         same_name = [key for key in known if key.endswith("." + unknown.rpartition(".")[2])]
-        advice = f"Did you mean {same_name[0]}?" if same_name else suggestion(unknown, known)
+        if same_name:
+            advice = f"Did you mean {same_name[0]}?"
+        else:
+            advice = suggestion(unknown, known)
         raise InputError(f"There is no setting {unknown}. {advice}")
     return _built(schema, tree)
 
@@ -71,17 +88,22 @@ def _built(schema: Any, tree: Tree, *section: str) -> Any:
         return schema(**tree)
     except ValidationError as error:
         problem = error.errors()[0]
-        key, message = ".".join(map(str, (*section, *problem["loc"])[:2])), problem["msg"].removeprefix("Value error, ")
+        key = ".".join(map(str, (*section, *problem["loc"])[:2]))
+        message = problem["msg"].removeprefix("Value error, ")
         raise InputError(f"{key} = {problem['input']!r}: {message}." if key else f"{message}.") from None
 
 
 def validate(tree: Tree) -> Settings:
+    """Turn a tree into settings, or raise an error that names the wrong key."""
     method = tree.get("method", Settings().method)
     if not isinstance(method, str) or not (method in METHODS or is_own(method)):
         raise InputError(f"There is no method {method}. {suggestion(str(method), METHODS)}")
-    if (recipe := tree.get("recipe", "auto")) not in (names := ["auto", *recipes.names()]):
+    recipe = tree.get("recipe", "auto")
+    names = ["auto", *recipes.names()]
+    if recipe not in names:
         raise InputError(f"There is no recipe {recipe}. {suggestion(str(recipe), names)}")
-    if key := next((key for key, _ in flatten(tree) if key.partition(".")[0] in METHODS.keys() - {method}), None):
+    key = next((key for key, _ in flatten(tree) if key.partition(".")[0] in METHODS.keys() - {method}), None)
+    if key:
         raise InputError(f"{key} is a setting of another method than {method}. Remove it, or change --method.")
     return _parsed(schema_for(section_of(method)), tree)
 
@@ -89,7 +111,9 @@ def validate(tree: Tree) -> Settings:
 def depth_of(tree: Tree) -> int:
     """The number of hops that sampler.num_neighbors lists."""
     value = dict(flatten(tree)).get("sampler.num_neighbors")
-    return max(len(value), 1) if isinstance(value, list) else str(value).count(",") + 1
+    if isinstance(value, list):
+        return max(len(value), 1)
+    return str(value).count(",") + 1
 
 
 def check(tree: Tree) -> None:
@@ -104,8 +128,10 @@ def check(tree: Tree) -> None:
 
 
 def inputs_of(tree: Tree) -> InputSettings:
+    """A tree's `inputs` section, checked."""
     return _parsed(Settings, {"inputs": tree.get("inputs", {})}).inputs
 
 
 def resources_of(tree: Tree) -> ResourceSettings:
+    """A tree's `resources` section, checked."""
     return _parsed(Settings, {"resources": tree.get("resources", {})}).resources

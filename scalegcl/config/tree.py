@@ -7,6 +7,7 @@ Tree = dict[str, Any]
 
 
 def flatten(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value with its dotted key."""
     for key, value in tree.items():
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{key}.")
@@ -15,7 +16,7 @@ def flatten(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def merge(*trees: Tree) -> Tree:
-    """Later trees win. Keys may be dotted."""
+    """Merge trees, of which later ones win. Keys may be dotted."""
     merged: Tree = {}
     for key, value in (pair for tree in trees for pair in flatten(tree)):
         section, dotted, name = key.partition(".")

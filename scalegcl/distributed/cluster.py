@@ -19,7 +19,8 @@ from scalegcl.distributed import in_cluster
 from scalegcl.machine.host import host_cores
 from scalegcl.storage.cache import cache_root
 
-CONNECT_SECONDS, REPORT_SECONDS = 10, 15
+CONNECT_SECONDS = 10
+REPORT_SECONDS = 15
 OBJECT_STORE_BYTES = 100 * 2**20  # Only small messages go through it.
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -42,12 +43,19 @@ def _listening(address: str) -> bool:
 def _started_here() -> str | None:
     """The cluster that `ray start` joined this machine to, if it is still up."""
     record = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()) / "ray" / "ray_current_cluster"
-    address = record.read_text().strip() if record.is_file() else None
-    return address if address and _listening(address) else None
+    address = None
+    if record.is_file():
+        address = record.read_text().strip()
+    if address and _listening(address):
+        return address
+    return None
 
 
 def _forget_token() -> None:
-    """Ray keeps the first token that a process reads, and would offer it to every later cluster."""
+    """Make Ray forget its token.
+
+    Ray keeps the first token that a process reads, and would offer it to every later cluster.
+    """
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
@@ -103,7 +111,12 @@ def _private_cluster(workers: int) -> Iterator[None]:
 
 @contextmanager
 def connection(workers: int) -> Iterator[None]:
-    address = os.environ.get("RAY_ADDRESS", "auto") if in_cluster() else _started_here()
+    """Connect to the cluster that we are in, or to a private one that lasts for the block."""
+    address: str | None
+    if in_cluster():
+        address = os.environ.get("RAY_ADDRESS", "auto")
+    else:
+        address = _started_here()
     if address is None:
         with _private_cluster(workers):
             yield
@@ -139,13 +152,15 @@ def can_grow() -> bool:
     # Version 1 reports on every cluster. Where it only looks on, it makes up a type for each node from its id.
     for _ in range(REPORT_SECONDS):
         report = json.loads(client.internal_kv_get(b"__autoscaling_status", None) or "{}")
-        if kinds := report.get("autoscaler_report", {}).get("active_nodes"):
+        kinds = report.get("autoscaler_report", {}).get("active_nodes")
+        if kinds:
             return not all(re.fullmatch("node_[0-9a-f]{56}", kind) for kind in kinds)
         time.sleep(1)
     return True
 
 
 def capacity() -> dict[str, float]:
+    """The CPUs and GPUs that the cluster has now."""
     import ray
 
     return {name: ray.cluster_resources().get(name, 0) for name in ("CPU", "GPU")}

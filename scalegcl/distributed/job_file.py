@@ -19,6 +19,8 @@ PLACEHOLDER = "YOUR-BUCKET"
 
 
 class JobFile(Section):
+    """The content of a job file."""
+
     version: Literal[2]
     command: Literal["prepare", "run", "train", "embed", "evaluate"] = "run"
     source: str | None = None
@@ -31,6 +33,7 @@ class JobFile(Section):
     settings: dict[str, Any] = {}
 
     def job(self) -> Job:
+        """The job that it describes."""
         common = self.out, self.source or self.tables, self.data_root, self.settings, self.overwrite, self.strict
         if self.command in ("run", "evaluate"):
             return RunJob(*common, export=self.export)
@@ -47,7 +50,10 @@ def _check_path(key: str, path: str | None) -> None:
     if is_url(path):
         check_url(path)
     elif not path.startswith(("/", "~/")) or path.startswith("/tmp/ray/"):
-        fate = "would vanish with" if key.endswith("out") else "would be looked for in"
+        if key.endswith("out"):
+            fate = "would vanish with"
+        else:
+            fate = "would be looked for in"
         raise InputError(
             f"{key} = {path} {fate} the job's working directory. "
             "Use an s3:// or gs:// URL, or an absolute path that every node shares."
@@ -59,8 +65,12 @@ def _parse(tree: dict[str, Any], file: Location) -> JobFile:
         raise InputError(
             f"{file} has version {tree['version']}, newer than this release's {VERSION}. Upgrade scalegcl."
         )
-    if key := min(tree.keys() - JobFile.model_fields.keys(), default=None):
-        advice = "Put it under [settings]." if key in config.FLAGS else suggestion(key, JobFile.model_fields)
+    key = min(tree.keys() - JobFile.model_fields.keys(), default=None)
+    if key:
+        if key in config.FLAGS:
+            advice = "Put it under [settings]."
+        else:
+            advice = suggestion(key, JobFile.model_fields)
         raise InputError(f"{file}: a job file has no key {key}. {advice}")
     try:
         return JobFile(**tree)

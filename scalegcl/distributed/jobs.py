@@ -27,7 +27,8 @@ from scalegcl.storage.location import check_url
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 TIMEOUT = 10, 60  # seconds to connect, and to answer
-STOP_SECONDS, START_SECONDS = 30, 90
+STOP_SECONDS = 30
+START_SECONDS = 90
 
 
 class _Client(JobSubmissionClient):
@@ -36,7 +37,7 @@ class _Client(JobSubmissionClient):
 
 
 def copy_package(folder: Path) -> Path:
-    """Our source and data files and nothing else, whatever else lies in the checkout or the installation."""
+    """Copy our source and data files, and nothing else that lies in the checkout or the installation."""
     package = Path(__file__).resolve().parents[1]
     for pattern in ("**/*.py", "**/*.toml", "**/*.html"):
         for file in package.glob(pattern):
@@ -47,11 +48,13 @@ def copy_package(folder: Path) -> Path:
 
 
 def entrypoint(job: JobFile) -> str:
-    """`exec`, so that Ray waits for the job's checkpoint when it stops it, not for a shell that has gone."""
+    """The shell command that runs a job. With `exec`, Ray waits for the job's checkpoint when it stops it."""
     return shlex.join(["exec", "python", "-m", "scalegcl.cli.entry", job.model_dump_json()])
 
 
 class Jobs:
+    """A client of one cluster's Jobs API, whose failures become errors of ours."""
+
     def __init__(self, address: str | None) -> None:
         candidates = (os.environ.get(name, "") for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"))
         address = address or next((each for each in candidates if each.startswith("http")), DEFAULT_ADDRESS)
@@ -86,26 +89,31 @@ class Jobs:
             raise InputError(f"The cluster at {self.address} says: {first_line(error)}") from error
 
     def submit(self, job: JobFile) -> str:
+        """Upload our package, submit the job, and return its id."""
         with self._explained(), tempfile.TemporaryDirectory() as folder:
             environment: dict[str, Any] = {
                 "py_modules": [str(copy_package(Path(folder)))],
                 "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
             }
-            if is_own(method := job.settings.get("method", "")):
+            method = job.settings.get("method", "")
+            if is_own(method):
                 environment["working_dir"] = str(copy_source(method, Path(folder, "method")))
             metadata = {"scalegcl": job.command, "out": job.out}
             return self.client.submit_job(entrypoint=entrypoint(job), runtime_env=environment, metadata=metadata)
 
     def status(self, job_id: str) -> dict[str, Any]:
+        """How a job stands."""
         with self._explained():
             return _summary(self.client.get_job_info(job_id))
 
     def all(self) -> list[dict[str, Any]]:
+        """How every job stands, oldest first."""
         with self._explained():
             jobs = [_summary(job) for job in self.client.list_jobs() if job.submission_id]
         return sorted(jobs, key=lambda job: job["started"] or 0)
 
     def logs(self, job_id: str) -> str:
+        """A job's whole log."""
         with self._explained():
             return self.client.get_job_logs(job_id)
 
@@ -121,7 +129,8 @@ class Jobs:
         """Pass the log on as it grows. Return the job's exit status, or None once `until` is true."""
         shown = 0
         while True:
-            status, log = self.status(job_id), self.logs(job_id)
+            status = self.status(job_id)
+            log = self.logs(job_id)
             write(log[shown:])
             shown = len(log)
             if status["ended"]:
@@ -131,6 +140,7 @@ class Jobs:
             time.sleep(1)
 
     def stop(self, job_id: str) -> dict[str, Any]:
+        """Stop a job, wait for its checkpoint, and say how it stands."""
         with self._explained():
             self.client.stop_job(job_id)
         say(f"Waiting up to {STOP_SECONDS + 10} s for {job_id} to save a checkpoint and stop")

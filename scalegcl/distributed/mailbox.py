@@ -15,13 +15,16 @@ class Mailbox:
         self.outcome: dict[str, Any] | ScaleGCLError | None = None
 
     def poll(self) -> bool:
+        """Note that a worker is alive, and tell it whether to stop."""
         self.heard = time.monotonic()
         return self.stopping
 
     def stop(self) -> None:
+        """Ask the workers to stop."""
         self.stopping = True
 
     def finish(self, outcome: dict[str, Any] | ScaleGCLError) -> None:
+        """Leave the job's result or error for the driver."""
         self.outcome = outcome
 
     def state(self) -> tuple[float, dict[str, Any] | ScaleGCLError | None]:

@@ -15,8 +15,9 @@ def _package(method: str) -> ModuleType | None:
 
 
 def packed(job: Job) -> bytes | None:
-    """With its code, since a worker may have neither the file nor the notebook."""
-    if not registry.is_own(method := job.overrides.get("method", "")):
+    """A user's own method, pickled with its code, since a worker may have neither the file nor the notebook."""
+    method = job.overrides.get("method", "")
+    if not registry.is_own(method):
         return None
     from ray import cloudpickle
 
@@ -31,6 +32,7 @@ def packed(job: Job) -> bytes | None:
 
 
 def unpack(job: Job, method: bytes | None) -> None:
+    """Register such a method on a worker."""
     if method:
         from ray import cloudpickle
 

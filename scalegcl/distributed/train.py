@@ -53,7 +53,8 @@ def _first_node(asked: ResourceSettings) -> None:
     from ray.util import placement_group, remove_placement_group
 
     say(f"Waiting up to {asked.wait_seconds:g} s for the autoscaler's first node")
-    group, deadline = placement_group([{"CPU": 1}]), time.monotonic() + asked.wait_seconds
+    group = placement_group([{"CPU": 1}])
+    deadline = time.monotonic() + asked.wait_seconds
     try:
         while not group.wait(1):
             if time.monotonic() > deadline:
@@ -90,7 +91,9 @@ def _fit(job: Job, asked: ResourceSettings, needs: dict[str, float], mailbox: An
 def _watch(fitting: "Future[None]", mailbox: Any, asked: ResourceSettings) -> dict[str, Any]:
     import ray
 
-    stop, stopped_at, reminded = threading.Event(), None, time.monotonic()
+    stop = threading.Event()
+    stopped_at = None
+    reminded = time.monotonic()
     answered = reminded
     with deferred(stop):
         while True:
@@ -99,7 +102,9 @@ def _watch(fitting: "Future[None]", mailbox: Any, asked: ResourceSettings) -> di
                 silence, outcome = ray.get(mailbox.state.remote(), timeout=5)
                 answered = time.monotonic()
             except ray.exceptions.GetTimeoutError:
-                silence, outcome, ended = time.monotonic() - answered, None, False
+                silence = time.monotonic() - answered
+                outcome = None
+                ended = False
             if isinstance(outcome, ScaleGCLError):
                 wait([fitting], 5)
                 raise outcome
@@ -130,6 +135,7 @@ def _accept() -> Any:
 
 
 def launch(job: Job) -> dict[str, Any]:
+    """Run a job on Ray Train workers, and return its result."""
     asked = config.resources_of(job.overrides)
     for output in job.outputs:
         if "/runtime_resources/working_dir_files/" in output:

@@ -28,10 +28,13 @@ def _listen(mailbox: Any, stop: threading.Event, done: threading.Event) -> None:
 
 
 def work(message: dict[str, Any]) -> None:
+    """Do the job as one of its workers, and pass the outcome to the driver."""
     from scalegcl.pipeline import execution  # Not at the top, or Ray Train's controller would load it all too.
 
     job: Job = message["job"]
-    mailbox, context, done = message["mailbox"], ray.train.get_context(), threading.Event()
+    mailbox = message["mailbox"]
+    context = ray.train.get_context()
+    done = threading.Event()
     gauges: dict[str, Gauge] = {}
 
     def publish(values: dict[str, float]) -> None:

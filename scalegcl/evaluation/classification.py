@@ -20,14 +20,15 @@ from scalegcl.machine.allocator import reusing_memory
 from scalegcl.machine.device import HOST
 
 VALUES_AT_ONCE = 2**23
-LARGE, WORTHWHILE = 2**19, 0.001  # training values; a gain in the score
+LARGE = 2**19  # training values
+WORTHWHILE = 0.001  # a gain in the score
 QUICK_NODES = MANY_ROWS
 ROUGH_PENALTIES = (1.0,)
 MOST_SAMPLED = 2**15
 
 
 def _union(*sets: np.ndarray) -> np.ndarray:
-    """np.unique hashes, which takes ten times as long."""
+    """The distinct nodes of several sets, in ascending order. np.unique takes ten times as long."""
     members = np.sort(np.concatenate(sets))
     return members[np.diff(members, prepend=-1) > 0]
 
@@ -39,12 +40,17 @@ def _sample(nodes: np.ndarray, count: int) -> np.ndarray:
 def _sample_with_every_class(truth: np.ndarray) -> np.ndarray:
     """The positions of the training nodes on which a penalty is chosen."""
     count = min(max(MANY_ROWS, len(truth) // 8), MOST_SAMPLED)
-    firsts = truth.argmax(0) if truth.ndim > 1 else np.unique(truth, return_index=True)[1]
+    if truth.ndim > 1:
+        firsts = truth.argmax(0)
+    else:
+        firsts = np.unique(truth, return_index=True)[1]
     return _union(_sample(np.arange(len(truth)), count), firsts)
 
 
 @dataclass(frozen=True)
 class Classification:
+    """Scores any embedding on one graph's labels, with the same split and probe."""
+
     graph: Graph
     folds: list[Split]  # one, unless it is cross-validated
     tail_threshold: int
@@ -53,11 +59,13 @@ class Classification:
 
     @cached_property
     def task(self) -> Task:
+        """The kind of labels, as the training and validation nodes show it."""
         seen = _union(*(nodes for fold in self.folds for nodes in (fold.train, fold.valid)))
         return Task.of(self.graph.truth(seen), self.graph.shape.classes, "ogb" in self.graph.manifest["notes"])
 
     @cached_property
     def tested(self) -> np.ndarray:
+        """The test nodes of all the folds."""
         return np.concatenate([fold.test for fold in self.folds])
 
     @cached_property
@@ -74,18 +82,27 @@ class Classification:
         truth = self.graph.truth(fold.train)
         sampled = _sample_with_every_class(truth)
         problem = Problem(rows(fold.train[sampled]).to(self.device), torch.tensor(truth[sampled]), unit, each)
-        choosing = _sample(fold.valid, QUICK_NODES) if len(sampled) >= MANY_ROWS else fold.valid
+        if len(sampled) >= MANY_ROWS:
+            choosing = _sample(fold.valid, QUICK_NODES)
+        else:
+            choosing = fold.valid
         valid = rows(choosing)
 
         def score(probe: Probe) -> float:
             return self.task.measure(self.task.tuned_by, self._answers(probe, choosing, valid)) or 0
 
-        least_gain = WORTHWHILE if problem.x.numel() > LARGE else -1
+        if problem.x.numel() > LARGE:
+            least_gain = WORTHWHILE
+        else:
+            least_gain = -1
         probe = problem.best(score, least_gain, ROUGH_PENALTIES if self.is_rough else PENALTIES)
         if self.is_rough or len(sampled) < MANY_ROWS:
             return probe, self._answers(probe, choosing, valid)
         train = problem.centred(rows(fold.train).to(self.device))
-        size = CHUNK_ROWS if self.device == HOST else len(train) // 8 + 1
+        if self.device == HOST:
+            size = CHUNK_ROWS
+        else:
+            size = len(train) // 8 + 1
         chunks = list(zip(train.split(size), torch.tensor(truth).to(self.device).split(size), strict=True))
         with quiet():
             probe = problem.on_all(lambda: chunks, len(train), probe, FINE)
@@ -102,7 +119,7 @@ class Classification:
         return replace(self, folds=folds, is_rough=True)
 
     def __call__(self, rows: Rows, to_beat: float = -1, unit: bool = True) -> dict[str, Any]:
-        """The test nodes are scored only if the validation nodes' score is above `to_beat`."""
+        """Fit the probe and score it. The test nodes are scored only if the validation score is above `to_beat`."""
         has_chunks = self.device == HOST and len(self.folds[0].train) >= MANY_ROWS
         with reusing_memory(), threads_by_chunk() if has_chunks else nullcontext(map) as each:
             return self._scores(rows, to_beat, unit, each)
@@ -116,11 +133,13 @@ class Classification:
         scores: dict[str, Any] = {"valid": self.task.scores(Answers.joined([answers for _, answers in fits]))}
         if (scores["valid"][self.task.score] or 0) <= to_beat:
             return scores
-        size, parts = max(1, VALUES_AT_ONCE // max(*fits[0][0].weight.shape)), []
+        size = max(1, VALUES_AT_ONCE // max(*fits[0][0].weight.shape))
+        parts = []
         for (probe, _), fold in zip(fits, self.folds, strict=True):
             chunks = (fold.test[start:stop] for start, stop in spans(len(fold.test), size))
             parts += [self._answers(probe, nodes, rows(nodes)) for nodes in chunks]
-        test, penalties = Answers.joined(parts), sorted(probe.penalty for probe, _ in fits)
+        test = Answers.joined(parts)
+        penalties = sorted(probe.penalty for probe, _ in fits)
         scores["test"] = self.task.scores(test)
         scores["probe"] = {"penalty": penalties[len(fits) // 2], "converged": all(fit[0].converged for fit in fits)}
         scores["fairness"] = fairness(self.graph.degrees(self.tested), test.correct, self.tail_threshold)

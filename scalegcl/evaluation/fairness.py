@@ -12,11 +12,13 @@ Z_95 = 1.959963984540054  # 95% of a normal distribution lies within this many d
 
 
 def _mean(correct: np.ndarray) -> float | None:
-    return float(correct.mean()) if len(correct) else None
+    if len(correct):
+        return float(correct.mean())
+    return None
 
 
 def _statistics(degrees: np.ndarray, accuracies: np.ndarray) -> dict[str, np.ndarray]:
-    """Of the last axis of `accuracies`. One degree alone has no spread or slope."""
+    """The mean, variance and slope over degrees, along the last axis. One degree alone has only a mean."""
     found = {"group_mean": accuracies.mean(-1)}
     if len(degrees) > 1:
         centred = degrees - degrees.mean()
@@ -36,14 +38,18 @@ def _by_degree(degrees: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
     shuffled = np.random.default_rng(0).multivariate_hypergeometric(counts, int(correct.sum()), SHUFFLES) / counts
     chance = _statistics(values, shuffled)
     scores["chance"] |= {name: float(value.mean()) for name, value in chance.items()}
-    scores["chance"]["slope_deviation"] = float(chance["slope"].std()) if "slope" in chance else None
+    if "slope" in chance:
+        scores["chance"]["slope_deviation"] = float(chance["slope"].std())
+    else:
+        scores["chance"]["slope_deviation"] = None
     rows = zip(values.tolist(), counts.tolist(), accuracies.tolist(), strict=True)
     return scores | {"by_degree": [{"degree": k, "count": count, "accuracy": share} for k, count, share in rows]}
 
 
 def wilson_interval(hits: int, count: int) -> list[float]:
-    """SciPy has this, but importing it takes longer than a small run."""
-    share, total = hits / count, 2 * (count + Z_95**2)
+    """Wilson's 95% interval for a share. SciPy has it, but takes longer to import than a small run."""
+    share = hits / count
+    total = 2 * (count + Z_95**2)
     centre = (2 * count * share + Z_95**2) / total
     reach = Z_95 / total * math.sqrt(4 * count * share * (1 - share) + Z_95**2)
     return [centre - reach if hits else 0.0, centre + reach if hits < count else 1.0]
@@ -51,7 +57,8 @@ def wilson_interval(hits: int, count: int) -> list[float]:
 
 def _buckets(degrees: np.ndarray, correct: np.ndarray) -> list[dict[str, Any]]:
     """Degrees 0, 1, 2-3, 4-7 and so on, with Wilson's 95% intervals."""
-    buckets, bits = [], np.frexp(degrees)[1]
+    buckets = []
+    bits = np.frexp(degrees)[1]
     for size in np.unique(bits).tolist():
         inside = correct[bits == size]
         bucket = {"from": 2**size // 2, "to": 2**size - 1, "count": len(inside), "accuracy": _mean(inside)}
@@ -60,7 +67,9 @@ def _buckets(degrees: np.ndarray, correct: np.ndarray) -> list[dict[str, Any]]:
 
 
 def fairness(degrees: np.ndarray, correct: np.ndarray, threshold: int) -> dict[str, Any]:
-    tail, capped = degrees < threshold, degrees < DEGREE_CAP
+    """Break the test nodes' accuracy down by their degrees."""
+    tail = degrees < threshold
+    capped = degrees < DEGREE_CAP
     return {
         "micro_f1": _mean(correct),  # With one label a node, it equals accuracy.
         "threshold": threshold,

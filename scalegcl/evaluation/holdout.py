@@ -120,15 +120,19 @@ def _tickets(hashes: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.nd
 
 
 def _folder(fingerprint: str, share: float, by: str, given: np.ndarray | None) -> Path:
-    listed = None if given is None else xxhash.xxh3_128_hexdigest(raw(given))
+    listed = None
+    if given is not None:
+        listed = xxhash.xxh3_128_hexdigest(raw(given))
     return Cache.HOLDOUTS.entry("held out", fingerprint, share, by, listed)
 
 
 def _at_random(graph: Graph, hashes: np.ndarray, share: float) -> list[np.ndarray]:
-    adjacency, held = graph.adjacency, [np.empty((0, 3))]
+    adjacency = graph.adjacency
+    held = [np.empty((0, 3))]
     for span in adjacency.spans(CHUNK):
         part = adjacency.rows(*span)
-        v, u = part.edge_rows().numpy(), part.indices.numpy()
+        v = part.edge_rows().numpy()
+        u = part.indices.numpy()
         drawn = _tickets(hashes, v, u)
         out = (drawn < share) & (v < u)
         held.append(np.stack([drawn[out], v[out], u[out]], 1))
@@ -143,21 +147,27 @@ def _first_times(rows: np.ndarray) -> Iterator[np.ndarray]:
         stop = min(start + CHUNK, len(rows))
         while stop < len(rows) and rows[stop]["pair"] == rows[stop - 1]["pair"]:
             stop += int((rows[stop : stop + CHUNK]["pair"] == rows[stop - 1]["pair"]).sum())
-        chunk, start = np.asarray(rows[start:stop]), stop
+        chunk = np.asarray(rows[start:stop])
+        start = stop
         firsts = np.flatnonzero(is_first(chunk))
         pairs = np.stack([*ends_of(chunk[firsts]), np.fmin.reduceat(chunk["time"], firsts)], 1)
         yield pairs[~np.isnan(pairs[:, 2])]
 
 
 def _latest(graph: Graph, hashes: np.ndarray, share: float) -> list[np.ndarray]:
-    """The test pairs were the last to be linked, and the validation pairs came just before. A hash breaks ties."""
+    """Choose the validation and the test pairs by time.
+
+    The test pairs were the last to be linked, and the validation pairs came just before. A hash breaks ties.
+    """
     if not graph.has_times or graph.edge_rows is None:
         raise InputError(
             f"The edges of {graph.name} have no time. Prepare it with --time-column, or set train.holdout_by=hash."
         )
-    held, timed = np.empty((0, 3)), 0
+    held = np.empty((0, 3))
+    timed = 0
     for pairs in _first_times(graph.edge_rows):
-        held, timed = np.concatenate([held, pairs]), timed + len(pairs)
+        held = np.concatenate([held, pairs])
+        timed = timed + len(pairs)
         order = np.lexsort([_tickets(hashes, *held[:, :2].astype(np.int64).T), -held[:, 2]])
         held = held[order[: int(share * graph.shape.edges / 2)]]
     return np.array_split(held[: int(share * timed), :2].astype(np.int64), 2)[::-1]
@@ -178,9 +188,10 @@ def _write_without(graph: Graph, pairs: np.ndarray, folder: Path) -> None:
 
 
 def hold_out(graph: Graph, share: float, by: str = "hash", given: np.ndarray | None = None) -> Holdout:
-    """Half of the share is for validation, and half for testing, unless the test pairs are `given`.
+    """Draw the edges to hold out, and build the graph without them in the cache.
 
-    `graph` is a store, not a model's view.
+    Half of the share is for validation, and half for testing, unless the test pairs are `given`. `graph` is a store,
+    not a model's view.
     """
 
     def build(work: Path) -> None:
@@ -193,16 +204,22 @@ def hold_out(graph: Graph, share: float, by: str = "hash", given: np.ndarray | N
             say(f"Holding out {'the latest ' * (by == 'time')}{100 * share:.3g}% of the edges for link prediction")
             valid, test = (_latest if by == "time" else _at_random)(graph, hashes, share)
         if given is not None:
-            valid, test = np.concatenate([valid, test]), given
+            valid = np.concatenate([valid, test])
+            test = given
             valid = valid[~np.isin(valid @ [2**32, 1], given @ [2**32, 1])]
         for name, pairs in {"valid": valid, "test": test}.items():
             np.save(work / f"{name}.npy", pairs[_tickets(hashes, *pairs.T).argsort(kind="stable")])
-        if graph.has_edges(held := np.concatenate([valid, test])).any():
+        held = np.concatenate([valid, test])
+        if graph.has_edges(held).any():
             _write_without(graph, held, work)
 
     folder = _folder(graph.fingerprint, share, by, given)
-    arrays, reduced = derived(folder, build), copy.copy(graph)
+    arrays = derived(folder, build)
+    reduced = copy.copy(graph)
     if "indptr" in arrays:
-        reduced.indptr, reduced.indices, reduced.weights = arrays["indptr"], arrays["indices"], arrays.get("weights")
-        reduced.fingerprint, reduced.stored = folder.name, reduced
+        reduced.indptr = arrays["indptr"]
+        reduced.indices = arrays["indices"]
+        reduced.weights = arrays.get("weights")
+        reduced.fingerprint = folder.name
+        reduced.stored = reduced
     return Holdout(reduced, np.array(arrays["valid"]), np.array(arrays["test"]), folder.name)

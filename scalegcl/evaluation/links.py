@@ -21,15 +21,18 @@ from scalegcl.machine.device import CPU, Device
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.storage.ids import type_numbers
 
-MOST_PAIRS, NEGATIVES = 2500, 1000
-VALID_QUERIES, TEST_QUERIES = 2000, 5000
-LEAST_QUERIES, MOST_SCORES = 200, 2**31
+MOST_PAIRS = 2500
+NEGATIVES = 1000
+VALID_QUERIES = 2000
+TEST_QUERIES = 5000
+LEAST_QUERIES = 200
+MOST_SCORES = 2**31
 TIE = 1e-6
 
 
 @dataclass(frozen=True)
 class Ranker:
-    """A pair's score is the inner product of what one end is `asking` and the other's row."""
+    """Scores pairs of nodes by the inner product of one end's `asking` row and the other's row."""
 
     asking: Rows
     rows: Rows
@@ -40,12 +43,15 @@ class Ranker:
 
     @classmethod
     def of(cls, embedding: Embedding) -> "Ranker":
+        """The ranker that goes by an embedding."""
         return cls(
             embedding.take, embedding.take, embedding.own_blocks, embedding.engine.workers, embedding.engine.device
         )
 
     @classmethod
     def by_popularity(cls, graph: Graph) -> "Ranker":
+        """The baseline that ranks every node by its degree."""
+
         def degrees(nodes: np.ndarray) -> Tensor:
             return torch.from_numpy(graph.degrees(nodes)).float()[:, None]
 
@@ -57,7 +63,8 @@ class Ranker:
 
 def ranking_scores(true: Tensor, others: Tensor, usable: Tensor) -> Tensor:
     """Each pair's AUC and reciprocal rank, if it has a usable negative. A tie counts as a coin toss."""
-    margins, counts = others - true[:, None], usable.sum(1)
+    margins = others - true[:, None]
+    counts = usable.sum(1)
     above, tied = ((usable & test).sum(1)[counts > 0] for test in (margins > TIE, margins.abs() <= TIE))
     harmonic = torch.cat([torch.zeros(1), 1 / torch.arange(1, others.shape[1] + 2)]).double().cumsum(0)
     auc = 1 - (above + tied.double() / 2) / counts[counts > 0]
@@ -81,9 +88,14 @@ class _Question:
 
 
 def _questions(graph: Graph, pairs: np.ndarray) -> Iterator[_Question]:
-    """Between two types, only the source of the edges' table asks: a user for items, and no item for users."""
-    both, names = np.stack([pairs, pairs[:, ::-1]], 1).reshape(-1, 2), graph.kinds
-    kinds, relations = type_numbers(graph.types, both), graph.manifest.get("relations", [])
+    """Group held-out pairs by the types at their ends.
+
+    Between two types, only the source of the edges' table asks: a user for items, and no item for users.
+    """
+    both = np.stack([pairs, pairs[:, ::-1]], 1).reshape(-1, 2)
+    names = graph.kinds
+    kinds = type_numbers(graph.types, both)
+    relations = graph.manifest.get("relations", [])
     for source, target in np.unique(kinds, axis=0).tolist():
         if source == target or [names[target], names[source]] not in relations:
             own = both[(kinds == [source, target]).all(1)]
@@ -97,6 +109,8 @@ def _taken(rows: Rows, nodes: np.ndarray, unit: bool) -> Tensor:
 
 @dataclass(frozen=True)
 class LinkPrediction:
+    """Scores any ranker on one graph's held-out edges."""
+
     graph: Graph  # with all its edges, so that none, held out or not, is ever taken for a negative
     valid: np.ndarray  # pairs of nodes, in random order
     test: np.ndarray
@@ -104,11 +118,13 @@ class LinkPrediction:
     whole_test: bool = False  # whether to ask for every node that has a test edge, as far as that is affordable
 
     def _sampled(self, ranker: Ranker, asked: _Question) -> Tensor:
-        """Against a sample of the candidates."""
-        (start, stop), unit = asked.span, asked.within and ranker.by_cosine
+        """Each pair's AUC and reciprocal rank against a sample of the candidates."""
+        start, stop = asked.span
+        unit = asked.within and ranker.by_cosine
         first = torch.arange(min(NEGATIVES, stop - start), dtype=torch.int32)
         candidates = start + np.sort(cpu.permute(first, stop - start, Key.of(0).child("negatives")).long().numpy())
-        sources, targets = asked.sources[: 2 * MOST_PAIRS], asked.targets[: 2 * MOST_PAIRS]
+        sources = asked.sources[: 2 * MOST_PAIRS]
+        targets = asked.targets[: 2 * MOST_PAIRS]
         nodes, rows = np.unique(sources, return_inverse=True)
         kept = np.isin(asked.sources, nodes)
         held = np.searchsorted(nodes, asked.sources[kept]), asked.targets[kept]
@@ -121,13 +137,14 @@ class LinkPrediction:
         return ranking_scores((queries * true).sum(1), queries @ others.T, torch.from_numpy(usable[rows]))
 
     def _listed(self, ranker: Ranker, asked: _Question, most: int) -> np.ndarray:
-        """Against all the candidates that a query is not known to be linked to."""
+        """Each query's recall and NDCG against all the candidates that it is not known to be linked to."""
         most = min(most, max(MOST_SCORES // (asked.span[1] - asked.span[0]), LEAST_QUERIES))
         nodes = np.sort(np.random.default_rng(0).permutation(np.unique(asked.sources))[:most])
         kept = np.isin(asked.sources, nodes)
         wanted = np.searchsorted(nodes, asked.sources[kept]) << 32 | asked.targets[kept]
         places, linked = links_of(self.graph, nodes)
-        known, unit = ~np.isin(places << 32 | linked, wanted), asked.within and ranker.by_cosine
+        known = ~np.isin(places << 32 | linked, wanted)
+        unit = asked.within and ranker.by_cosine
         barred = with_selves(nodes, (places[known], linked[known]))
         ranking = Ranking(_taken(ranker.asking, nodes, unit), self.count, barred, ranker.device)
         for first, rows in ranker.blocks(asked.span):
@@ -142,7 +159,8 @@ class LinkPrediction:
 
     def _part(self, ranker: Ranker, part: str, most: int) -> tuple[dict[str, float] | None, np.ndarray]:
         """The scores, and each query's recall. Several kinds of edge share the queries in proportion."""
-        questions, total = self._asked[part], sum(len(each.sources) for each in self._asked[part])
+        questions = self._asked[part]
+        total = sum(len(each.sources) for each in self._asked[part])
         if not total or not len(sampled := torch.cat([self._sampled(ranker, each) for each in questions])):
             return None, np.empty(0)
         listed = np.concatenate(
@@ -152,13 +170,15 @@ class LinkPrediction:
         return dict(zip(("auc", "mrr", "recall", "ndcg"), means, strict=True)), listed[:, 0]
 
     def each_auc(self, ranker: Ranker) -> np.ndarray:
+        """The AUC of each test pair."""
         return np.concatenate([self._sampled(ranker, each)[:, 0].numpy() for each in self._asked["test"]])
 
     def each_ndcg(self, ranker: Ranker) -> np.ndarray:
+        """The NDCG of each test query."""
         return np.concatenate([self._listed(ranker, each, TEST_QUERIES)[:, 1] for each in self._asked["test"]])
 
     def __call__(self, ranker: Ranker, to_beat: float = -1) -> dict[str, Any]:
-        """The test edges are scored only if the validation edges' recall is above `to_beat`."""
+        """Score a ranker. The test edges are scored only if the validation recall is above `to_beat`."""
         valid = self._part(ranker, "valid", VALID_QUERIES)[0]
         if valid and valid["recall"] <= to_beat:
             return {"valid": valid}

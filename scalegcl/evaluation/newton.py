@@ -14,18 +14,28 @@ from torch.nn.functional import softplus
 from scalegcl.kernels import cpu
 
 TOLERANCE = 1e-6  # Newton's estimate of how far the loss still is from its least, as a share of it
-NEWTON_STEPS, CG_STEPS = 100, 250
-SAMPLES_PER_COLUMN, BLOCK_COLUMNS, MOST_BLOCK_VALUES = 8, 257, 2**24
+NEWTON_STEPS = 100
+CG_STEPS = 250
+SAMPLES_PER_COLUMN = 8
+BLOCK_COLUMNS = 257
+MOST_BLOCK_VALUES = 2**24
 
 Map = Callable[[Tensor], Tensor]
 
 
 def probabilities(logits: Tensor, several: bool) -> Tensor:
-    return logits.sigmoid() if several else logits.softmax(1)
+    """Each class's probability, from the logits."""
+    if several:
+        return logits.sigmoid()
+    return logits.softmax(1)
 
 
 def cross_entropy(logits: Tensor, y: Tensor) -> float:
-    losses = softplus(torch.where(y, -logits, logits)) if y.ndim > 1 else -logits.log_softmax(1).gather(1, y[:, None])
+    """The loss, summed over the rows."""
+    if y.ndim > 1:
+        losses = softplus(torch.where(y, -logits, logits))
+    else:
+        losses = -logits.log_softmax(1).gather(1, y[:, None])
     return float(losses.double().sum())
 
 
@@ -38,26 +48,35 @@ def loss_and_errors(logits: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def errors(p: Tensor, y: Tensor) -> Tensor:
-    return p - y.to(p) if y.ndim > 1 else p.scatter_add(1, y[:, None], p.new_full((len(y), 1), -1))
+    """The loss's gradient for the logits, from the probabilities."""
+    if y.ndim > 1:
+        return p - y.to(p)
+    return p.scatter_add(1, y[:, None], p.new_full((len(y), 1), -1))
 
 
 def ridge_for(w: Tensor, penalty: float) -> Tensor:
+    """The penalty on each row of the weights."""
     ridge = torch.full_like(w[:, :1], penalty)
     ridge[-1] = 1e-6  # Adding a constant to all logits changes nothing, so the Hessian would be singular.
     return ridge
 
 
 def centred(w: Tensor, several: bool) -> Tensor:
-    """Softmax is flat along what all classes share, and the optimum has none of it. Leaving it in stalls CG."""
-    return w if several else w - w.mean(1, keepdim=True)
+    """Remove what all classes share. Softmax is flat along it, and leaving it in stalls the solver."""
+    if several:
+        return w
+    return w - w.mean(1, keepdim=True)
 
 
 def block_width(width: int, rows: int, classes: int) -> int:
+    """How many columns the preconditioner takes together."""
     return max(min(width, BLOCK_COLUMNS, rows // SAMPLES_PER_COLUMN, isqrt(MOST_BLOCK_VALUES // max(classes, 1))), 1)
 
 
 def _gram(rows: Tensor) -> Tensor:
-    return rows.T @ rows if rows.is_cuda else cpu.recurring_product(rows.T, rows)
+    if rows.is_cuda:
+        return rows.T @ rows
+    return cpu.recurring_product(rows.T, rows)
 
 
 def preconditioner(x: Tensor, p: Tensor, ridge: Tensor, most_columns: int = BLOCK_COLUMNS) -> Map:
@@ -68,7 +87,8 @@ def preconditioner(x: Tensor, p: Tensor, ridge: Tensor, most_columns: int = BLOC
     for rows, share in zip(x[:, :-width].split(2**12), curvature.split(2**12), strict=True):
         diagonal += (share.T @ rows.square()).T
 
-    inverses, drawn = x.new_empty(p.shape[1], width, width), SAMPLES_PER_COLUMN * width
+    inverses = x.new_empty(p.shape[1], width, width)
+    drawn = SAMPLES_PER_COLUMN * width
     marks = (torch.arange(drawn, device=x.device) + 0.5) / drawn
     for label, share in enumerate(curvature.T.contiguous()):
         # Rows are drawn in proportion to their curvature, which a few doubtful ones hold nearly all of.
@@ -84,7 +104,8 @@ def newton_step(
     x: Tensor, p: Tensor, gradient: Tensor, ridge: Tensor, precondition: Map, several: bool
 ) -> tuple[Tensor, int]:
     """Solve Hessian @ step = -gradient, roughly. Return the step, and the iterations that it took."""
-    step, residual = torch.zeros_like(gradient), centred(-gradient, several)
+    step = torch.zeros_like(gradient)
+    residual = centred(-gradient, several)
     direction = centred(precondition(residual), several)
     size = first = (residual * direction).sum()
     taken = 0
@@ -96,7 +117,8 @@ def newton_step(
         curvature = (direction * curved).sum()
         if curvature <= 0:
             break
-        step, residual = step + size / curvature * direction, centred(residual - size / curvature * curved, several)
+        step = step + size / curvature * direction
+        residual = centred(residual - size / curvature * curved, several)
         smoothed = centred(precondition(residual), several)
         size, before = (residual * smoothed).sum(), size
         direction = smoothed + size / before * direction
@@ -104,13 +126,16 @@ def newton_step(
 
 
 def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float) -> tuple[Tensor, bool]:
-    """The summed cross-entropy plus penalty / 2 · |w|², from w on. It says whether it converged."""
-    ridge, several = ridge_for(w, penalty), y.ndim > 1
+    """Minimise the summed cross-entropy plus penalty / 2 · |w|², from w on. Also say whether it converged."""
+    ridge = ridge_for(w, penalty)
+    several = y.ndim > 1
 
     def objective(w: Tensor) -> tuple[float, Tensor]:
-        return float((ridge * w * w).double().sum() / 2) + cross_entropy(logits := x @ w, y), logits
+        logits = x @ w
+        return float((ridge * w * w).double().sum() / 2) + cross_entropy(logits, y), logits
 
-    (value, logits), taken = objective(w), CG_STEPS
+    value, logits = objective(w)
+    taken = CG_STEPS
     for _ in range(NEWTON_STEPS):
         p = probabilities(logits, several)
         gradient = (errors(p, y).T @ x).T + ridge * w
@@ -126,5 +151,6 @@ def minimise(x: Tensor, y: Tensor, w: Tensor, penalty: float) -> tuple[Tensor, b
                 break
         else:
             return w, False
-        w, value = w + length * step, trial
+        w = w + length * step
+        value = trial
     return w, False

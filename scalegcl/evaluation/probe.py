@@ -34,11 +34,15 @@ def _unit(rows: Tensor) -> Tensor:
     """`unit_rows`, in one pass where no length is so extreme as to need its care."""
     lengths = rows.norm(dim=1, keepdim=True)
     are_ordinary = ((lengths > 1e-15) & lengths.isfinite()).all()
-    return rows / lengths if are_ordinary else unit_rows(rows)
+    if are_ordinary:
+        return rows / lengths
+    return unit_rows(rows)
 
 
 @dataclass(frozen=True)
 class Probe:
+    """A fitted linear classifier."""
+
     weight: Tensor
     bias: Tensor
     classes: Tensor
@@ -48,6 +52,7 @@ class Probe:
     solution: Tensor = field(default_factory=Tensor)  # the same weights, in its problem's own coordinates
 
     def logits(self, rows: Tensor) -> Tensor:
+        """The logits of the classes that it was trained on."""
         rows = rows.to(self.weight)
         return _product(_unit(rows) if self.unit else rows, self.weight) + self.bias
 
@@ -100,11 +105,13 @@ def threads_by_chunk() -> Iterator[Mapper]:
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    return a @ b if a.is_cuda else cpu.recurring_product(a, b)
+    if a.is_cuda:
+        return a @ b
+    return cpu.recurring_product(a, b)
 
 
 class Problem:
-    """Training rows, which it overwrites, centred, rescaled and rotated. `y` is as `newton` takes it."""
+    """A logistic regression to solve: training rows, which it overwrites, centred, rescaled and rotated."""
 
     def __init__(self, train: Tensor, y: Tensor, unit: bool = True, each: Mapper = map) -> None:
         self.each = each
@@ -112,7 +119,9 @@ class Problem:
         x = train.double() if is_small else train
         for rows in x.split(2**14) if unit else ():
             rows.copy_(_unit(rows))
-        self.centre, self.unit, self.several = x.mean(0), unit, y.ndim > 1
+        self.centre = x.mean(0)
+        self.unit = unit
+        self.several = y.ndim > 1
         spread = (x.sub_(self.centre).norm(dim=1).square().mean().sqrt()).clamp(min=1e-6)
         self.axes = _rotation(x) / spread
         self.x = x.new_ones(len(x), self.axes.shape[1] + 1)
@@ -123,7 +132,9 @@ class Problem:
 
     def _numbered(self, y: Tensor) -> Tensor:
         y = y.to(self.classes.device)
-        return y[:, self.classes] if self.several else torch.searchsorted(self.classes, y)
+        if self.several:
+            return y[:, self.classes]
+        return torch.searchsorted(self.classes, y)
 
     def _probe(self, w: Tensor, penalty: float, converged: bool) -> Probe:
         weight = self.axes @ w[:-1]
@@ -133,6 +144,7 @@ class Problem:
         return self.x.new_zeros(self.x.shape[1], len(self.classes))
 
     def probes(self, penalties: Iterable[float] = PENALTIES) -> Iterator[Probe]:
+        """Fit a probe to convergence for each penalty, each from the one before."""
         w = self._start()
         for penalty in penalties:
             w, converged = newton.minimise(self.x, self.y, w, penalty)

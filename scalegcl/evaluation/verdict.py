@@ -6,19 +6,24 @@ import numpy as np
 
 from scalegcl.evaluation.intervals import interval
 
-LEAST_TESTED, LEAST_POSITIVES = 30, 5
+LEAST_TESTED = 30
+LEAST_POSITIVES = 5
 LEVEL_WITHIN = 0.003  # about the spread between seeds
 SURE = 1.5  # A lead over chance counts from this many half-widths of its interval, which is three standard errors.
 
 
 def bare(scores: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Without what only a verdict needs."""
+    """The scores without what only a verdict needs."""
     return scores and {key: value for key, value in scores.items() if key not in ("replicates", "chance")}
 
 
 def compare_with_baselines(score: str, ours: dict[str, Any], baselines: dict[str, Any], enough: bool) -> dict[str, Any]:
-    """The rival is the best baseline on validation data. Without any, it is the best on the test data."""
-    value, repeated = ours["test"][score], ours["replicates"]
+    """Say whether our scores are ahead of the best baseline's, level, behind, or at chance.
+
+    The rival is the best baseline on validation data. Without any, it is the best on the test data.
+    """
+    value = ours["test"][score]
+    repeated = ours["replicates"]
     if not enough or value is None or not repeated:
         return {"score": score, "outcome": "too few"}
     found: dict[str, Any] = {
@@ -27,11 +32,15 @@ def compare_with_baselines(score: str, ours: dict[str, Any], baselines: dict[str
         "interval": interval(value, repeated),
         "chance": ours.get("chance"),
     }
-    if scored := {name: each for name, each in baselines.items() if each}:
+    scored = {name: each for name, each in baselines.items() if each}
+    if scored:
         name = max(scored, key=lambda name: (scored[name]["valid"] or scored[name]["test"])[score] or 0)
         margin = value - scored[name]["test"][score]
         low, high = interval(margin, np.subtract(repeated, scored[name]["replicates"]), -1)
-        outcome = "level" if low <= 0 <= high or abs(margin) < LEVEL_WITHIN else "ahead" if margin > 0 else "behind"
+        if low <= 0 <= high or abs(margin) < LEVEL_WITHIN:
+            outcome = "level"
+        else:
+            outcome = "ahead" if margin > 0 else "behind"
         found |= {"outcome": outcome, "rival": name, "margin": margin, "margin_interval": [low, high]}
     if found["chance"] is not None and value - SURE * (value - found["interval"][0]) <= found["chance"]:
         found["outcome"] = "chance"

@@ -19,6 +19,7 @@ SPARE = 4  # candidates for each place of a list, beyond those that are barred
 
 
 def faiss_module() -> Any:
+    """Import FAISS, or say how to install it."""
     try:
         import faiss
     except ImportError as error:
@@ -27,7 +28,7 @@ def faiss_module() -> Any:
 
 
 def _code(width: int, room: int) -> str:
-    """The finest one that takes no more than `room` bytes."""
+    """The finest of FAISS's codes that takes no more than `room` bytes."""
     scalars = {"Flat": 4 * width, "SQ8": width, "SQ4": -(-width // 2)}
     products = {f"PQ{size}": size for size in range(width // 3, 0, -1) if not width % size}
     return next((name for name, size in (scalars | products).items() if size <= room), "PQ1")
@@ -37,9 +38,12 @@ class Index:
     """Inverted lists: a query looks only in the `probes` lists whose centres are nearest."""
 
     def __init__(self, rows: Callable[[np.ndarray], Tensor], span: Span, width: int, memory: int) -> None:
-        faiss, size = faiss_module(), span[1] - span[0]
+        faiss = faiss_module()
+        size = span[1] - span[0]
         require("The index", 4 * 12 * size, memory, "RAM", "Raise --memory, or add --exact")
-        self.rows, self.first, self.probes = rows, span[0], 1
+        self.rows = rows
+        self.first = span[0]
+        self.probes = 1
         self.lists = max(1, min(int(2 * size**0.5), size // ROWS_A_LIST, memory // (32 * ROWS_A_LIST * width)))
         code = _code(width, memory // 4 // size - 8)  # A list doubles as it grows.
         self.index = faiss.index_factory(width, f"IVF{self.lists},{code}", faiss.METRIC_INNER_PRODUCT)
@@ -52,7 +56,7 @@ class Index:
                 meter.advance(stop - start)
 
     def search(self, queries: Tensor, count: int, barred: Pairs) -> tuple[Tensor, Tensor]:
-        """As `Ranking.result`. A query with many barred nodes may get too few."""
+        """Return what `Ranking.result` would. A query with many barred nodes may get too few."""
         self.index.nprobe = self.probes
         found = self.index.search(queries.numpy(), SPARE * count + min(len(barred[0]) // len(queries), 256) + 1)[1]
         nodes = self.first + found.clip(0)
@@ -61,5 +65,6 @@ class Index:
         for start, stop in spans(len(nodes), max(1, 2**21 // nodes.shape[1] // queries.shape[1])):
             rows = self.rows(nodes[start:stop].ravel()).view(stop - start, -1, queries.shape[1])
             scores[start:stop] = (rows @ queries[start:stop, :, None])[:, :, 0]
-        scores[unusable], nodes[unusable] = -torch.inf, -1
+        scores[unusable] = -torch.inf
+        nodes[unusable] = -1
         return best_of(scores, torch.from_numpy(nodes), count)

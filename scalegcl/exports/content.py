@@ -21,6 +21,8 @@ from scalegcl.storage.manifests import ExportFiles, ExportManifest, Provenance
 
 @dataclass(frozen=True)
 class Content:
+    """The rows that an export holds, and where they come from."""
+
     embedding: Embedding
     graph: Graph
     precision: str
@@ -30,35 +32,47 @@ class Content:
 
     @property
     def blocks(self) -> list[Span]:
+        """The blocks that have any exported node."""
         return [block for block in self.embedding.engine.blocks if self.position(block[0]) < self.position(block[1])]
 
     def blocks_of(self, rank: int) -> list[Span]:
+        """Those blocks that this worker holds."""
         return [block for block in self.blocks if self.embedding.engine.owner(block) == rank]
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The export's rows and columns."""
         return self.position(self.graph.num_nodes), self.embedding.width
 
     def position(self, node: int) -> int:
         """The number of exported rows before this node."""
-        return node if self.nodes is None else int(np.searchsorted(self.nodes, node))
+        if self.nodes is None:
+            return node
+        return int(np.searchsorted(self.nodes, node))
 
     def _within(self, block: Span) -> np.ndarray | None:
-        return None if self.nodes is None else self.nodes[self.position(block[0]) : self.position(block[1])] - block[0]
+        if self.nodes is None:
+            return None
+        return self.nodes[self.position(block[0]) : self.position(block[1])] - block[0]
 
     def ids(self, block: Span) -> pa.Array:
-        ids, only = self.graph.ids(*block), self._within(block)
+        """The ids of a block's exported nodes."""
+        ids = self.graph.ids(*block)
+        only = self._within(block)
         return ids if only is None else ids.take(only)
 
     def types(self, block: Span) -> pa.Array:
+        """The types of a block's exported nodes."""
         only = self._within(block)
         return type_names(self.graph.types, np.arange(*block) if only is None else only + block[0])
 
     def _vectors(self, block: Span) -> torch.Tensor:
         self.embedding.engine.workers.check_stop()
         # Products round by their shape, so the whole block is computed, and a subset has the same bytes.
-        rows, only = self.embedding.block(block, dtype=getattr(torch, self.precision)), self._within(block)
-        rows = rows if only is None else rows[only]
+        rows = self.embedding.block(block, dtype=getattr(torch, self.precision))
+        only = self._within(block)
+        if only is not None:
+            rows = rows[only]
         if not torch.stack(rows.aminmax()).isfinite().all():
             node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
             raise InputError(
@@ -74,7 +88,7 @@ class Content:
         return self.embedding.engine.device.put(rows, HOST).numpy()
 
     def vectors(self, blocks: Sequence[Span]) -> Iterator[tuple[Span, np.ndarray]]:
-        """Of blocks that are this worker's own."""
+        """Compute the exported rows of blocks that this worker holds."""
         with track("Exporting", sum(map(self._count, blocks)), "rows") as meter:
             for block in blocks:
                 yield block, self._on_host(self._vectors(block))
@@ -82,19 +96,25 @@ class Content:
 
     def gathered(self) -> Iterator[tuple[Span, np.ndarray]]:
         """Every block in order. All workers take part, and only the first gets rows."""
-        engine, dtype = self.embedding.engine, getattr(torch, self.precision)
+        engine = self.embedding.engine
+        dtype = getattr(torch, self.precision)
         workers = engine.workers
         with track("Exporting", self.shape[0], "rows") as meter:
             for block in self.blocks:
                 owner = engine.owner(block)
                 with workers.shared_errors():
-                    sent = {0: [self._vectors(block)]} if owner == workers.rank else {}
-                wanted = {owner: [(self._count(block), self.shape[1])]} if workers.is_rank_0 else {}
+                    sent = {}
+                    if owner == workers.rank:
+                        sent = {0: [self._vectors(block)]}
+                wanted = {}
+                if workers.is_rank_0:
+                    wanted = {owner: [(self._count(block), self.shape[1])]}
                 received = workers.exchange(sent, wanted, dtype)
                 yield block, self._on_host(received[owner][0]) if workers.is_rank_0 else np.empty(0)
                 meter.advance(self._count(block))
 
     def manifest(self, complete: bool = True, **sizes: Unpack[ExportFiles]) -> ExportManifest:
+        """The export's manifest, with these sizes of its files."""
         rows, width = self.shape
         manifest: ExportManifest = {
             "complete": complete,

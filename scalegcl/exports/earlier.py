@@ -33,12 +33,16 @@ class Matched:
     read: Callable[[], np.ndarray]
 
     def vectors(self, rows: np.ndarray) -> Tensor:
+        """These rows of the block, in float32."""
         return torch.from_numpy(self.read()[rows].astype(np.float32))
 
 
 def matched(path: Location, graph: Graph) -> Iterator[Matched]:
+    """Read an export a block at a time, and find each row's node in the graph."""
     hashes = np.concatenate([node_hashes(graph, *span) for span in spans(graph.num_nodes, 2**20)])
-    order, types, start = hashes.argsort().astype(np.int32), manifest_at(path).get("types", []), 0
+    order = hashes.argsort().astype(np.int32)
+    types = manifest_at(path).get("types", [])
+    start = 0
     hashes.sort()
     for ids, read in blocks_of(path, BLOCK_VALUES):
         wanted = typed_hashes(pa.array(ids), types, start)
@@ -48,25 +52,31 @@ def matched(path: Location, graph: Graph) -> Iterator[Matched]:
 
 
 def rows_of(embedding: Embedding, nodes: np.ndarray) -> Tensor:
-    """In any order."""
+    """The vectors of these nodes, which may be in any order."""
     order = nodes.argsort()
     return embedding.take(nodes[order].astype(np.int64))[order.argsort()]
 
 
 def whole_manifest(path: Location) -> ExportManifest:
-    if "changes" in (manifest := manifest_at(path)):
+    """An export's manifest. One that holds only changes is refused."""
+    manifest = manifest_at(path)
+    if "changes" in manifest:
         raise InputError(f"{path} holds only changes, so it cannot say what is new. Give the last whole export.")
     return manifest
 
 
 @dataclass(frozen=True)
 class Changes:
+    """Which nodes are new, have moved or have gone since an export."""
+
     new: np.ndarray  # a flag for each node
     moved: np.ndarray
     gone: pa.Table
 
     def gone_as_csv(self) -> bytes:
-        pyarrow.csv.write_csv(self.gone, text := io.BytesIO())
+        """The ids that have gone, as a CSV file."""
+        text = io.BytesIO()
+        pyarrow.csv.write_csv(self.gone, text)
         return text.getvalue()
 
 
@@ -77,19 +87,27 @@ def _drift(then: Tensor, now: Tensor) -> Tensor:
 
 
 def changes_since(path: Location, embedding: Embedding, graph: Graph, min_cosine: float) -> Changes:
-    """Every member of the worker group calls it."""
+    """Compare today's vectors with an earlier export. Every worker calls it."""
     manifest = whole_manifest(path)
     if manifest["width"] != embedding.width:
         raise InputError(
             f"{path} has {manifest['width']} columns and these vectors have {embedding.width}, so all have changed. "
             "Leave --changed-since out."
         )
-    new, moved, gone = np.ones(graph.num_nodes, bool), np.zeros(graph.num_nodes, bool), []
+    new = np.ones(graph.num_nodes, bool)
+    moved = np.zeros(graph.num_nodes, bool)
+    gone = []
     for block in matched(path, graph):
-        kept, lost = np.flatnonzero(block.nodes >= 0), np.flatnonzero(block.nodes < 0)
-        then, now = block.vectors(kept), rows_of(embedding, block.nodes[kept])
+        kept = np.flatnonzero(block.nodes >= 0)
+        lost = np.flatnonzero(block.nodes < 0)
+        then = block.vectors(kept)
+        now = rows_of(embedding, block.nodes[kept])
         drift = _drift(then.double(), now.double())
-        new[block.nodes[kept]], moved[block.nodes[kept]] = False, (drift > max(1 - min_cosine, 1e-12)).numpy()
-        types = {"type": type_names(manifest["types"], block.start + lost)} if "types" in manifest else {}
+        new[block.nodes[kept]] = False
+        moved[block.nodes[kept]] = (drift > max(1 - min_cosine, 1e-12)).numpy()
+        if "types" in manifest:
+            types = {"type": type_names(manifest["types"], block.start + lost)}
+        else:
+            types = {}
         gone.append(pa.table({"id": block.ids[lost], **types}))
     return Changes(new, moved, pa.concat_tables(gone))

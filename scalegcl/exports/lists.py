@@ -25,17 +25,21 @@ from scalegcl.storage.location import Location
 
 MOST_QUERIES = 2**13  # in a part
 EXACT_PRODUCTS = 2**43  # for each thread: about five minutes
-CARD_THREADS = 500  # A GPU multiplies about as fast as so many.
-CHECKED, WANTED_RECALL = 500, 0.95
+GPU_THREADS = 500  # A GPU multiplies about as fast as so many.
+CHECKED = 500
+WANTED_RECALL = 0.95
 
 
 def is_too_slow(search: Search, width: int, resources: Resources) -> bool:
+    """Whether an exact search of this size takes so long that an approximate one is the default."""
     (a, b), (c, d) = map(search.span, (search.source, search.target))
-    return (b - a) * (d - c) * width > EXACT_PRODUCTS * (CARD_THREADS if resources.device.is_gpu else resources.threads)
+    return (b - a) * (d - c) * width > EXACT_PRODUCTS * (GPU_THREADS if resources.device.is_gpu else resources.threads)
 
 
 @dataclass(frozen=True)
 class Lists:
+    """One search for every node's nearest nodes, exact or approximate."""
+
     export: Mapped
     search: Search
     count: int
@@ -45,7 +49,7 @@ class Lists:
 
     @property
     def _values(self) -> int:
-        """Those that one array may hold."""
+        """The most values that one array may hold."""
         return max(min(self.resources.memory, self.resources.gpu_room or 2**62) // 64, 1)
 
     def _rows(self, nodes: np.ndarray | slice) -> Tensor:
@@ -55,7 +59,8 @@ class Lists:
         return with_selves(nodes, links_of(self.linked, nodes) if self.linked else None)
 
     def _exact(self, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
-        device, (first, last) = self.resources.device, self.search.span(self.search.target)
+        device = self.resources.device
+        first, last = self.search.span(self.search.target)
         at_once = max(min(SCORES_AT_ONCE, self._values // device.grain), 1)
         ranking = Ranking(self._rows(nodes), self.count, self._barred(nodes), device, at_once)
         for start, stop in spans(last - first, max(1, min(self._values, 2**23) // self.export.manifest["width"])):
@@ -64,7 +69,10 @@ class Lists:
 
     @cached_property
     def _index(self) -> tuple[Index, float]:
-        """One sample of queries sets how far it looks, and another measures its recall."""
+        """Build the approximate index, and measure its recall.
+
+        One sample of queries sets how far it looks, and another measures its recall.
+        """
         index = Index(
             self._rows, self.search.span(self.search.target), self.export.manifest["width"], self.resources.memory
         )
@@ -72,7 +80,8 @@ class Lists:
         truths = [self._exact(nodes)[1] for nodes in samples]
 
         def recall(sample: int) -> float:
-            found, truth = self._through(index, samples[sample])[1], truths[sample]
+            found = self._through(index, samples[sample])[1]
+            truth = truths[sample]
             return float((truth[:, :, None] == found[:, None]).any(2)[truth >= 0].float().mean().nan_to_num(1))
 
         while index.probes < index.lists and recall(0) < WANTED_RECALL:
@@ -81,25 +90,34 @@ class Lists:
 
     def _through(self, index: Index, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
         scores, found = index.search(self._rows(nodes), self.count, self._barred(nodes))
-        if (short := found[:, -1] < 0).any():
+        short = found[:, -1] < 0
+        if short.any():
             scores[short], found[short] = self._exact(nodes[short.numpy()])
         return scores, found
 
     @property
     def recall(self) -> float | None:
-        return self._index[1] if self.approximate else None
+        """The share of the exact neighbours that an approximate search finds."""
+        if self.approximate:
+            return self._index[1]
+        return None
 
     def parts(self, work: Location) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Queries, their scores and their nodes."""
-        (first, last), width = self.search.span(self.search.source), self.export.manifest["width"]
+        """Search a few queries at a time, and yield them with their scores and their nodes."""
+        first, last = self.search.span(self.search.source)
+        width = self.export.manifest["width"]
         size = min(MOST_QUERIES, power_of_two(self._values // (width + 8 * self.count)))
         about = self.export.manifest["key"], self.search.source, self.search.target, self.count, self.approximate
         folder = work / digest(about, self.linked and self.linked.fingerprint)
         with track("Searching", last - first, "nodes") as meter:
             for start, stop in spans(last - first, size):
-                nodes, file = np.arange(first + start, first + stop), folder / f"{start}-{stop}.npz"
+                nodes = np.arange(first + start, first + stop)
+                file = folder / f"{start}-{stop}.npz"
                 if not file.exists():
-                    scores, found = self._through(self._index[0], nodes) if self.approximate else self._exact(nodes)
+                    if self.approximate:
+                        scores, found = self._through(self._index[0], nodes)
+                    else:
+                        scores, found = self._exact(nodes)
                     with file.writing() as stream:
                         np.savez(stream, scores=scores.numpy(), found=found.to(torch.int32).numpy())
                 stored = np.load(io.BytesIO(file.read_bytes()))
@@ -108,7 +126,9 @@ class Lists:
 
 
 def write_lists(lists: list[Lists], out: Location, work: Location) -> dict[str, Any]:
-    export, searches = lists[0].export, [each.search for each in lists]
+    """Run the searches, write their lists to one Parquet file, and return a summary."""
+    export = lists[0].export
+    searches = [each.search for each in lists]
 
     def tables() -> Iterator[pa.Table]:
         for own in lists:

@@ -17,7 +17,10 @@ if TYPE_CHECKING:  # Loading needs neither.
 
 @dataclass(frozen=True)
 class Embeddings:
-    """Row i of `vectors` belongs to `ids[i]`. `manifest` says which model and graph made them."""
+    """A graph's vectors, with their ids.
+
+    Row i of `vectors` belongs to `ids[i]`. `manifest` says which model and graph made them.
+    """
 
     ids: np.ndarray
     vectors: np.ndarray
@@ -27,16 +30,16 @@ class Embeddings:
     def types(self) -> np.ndarray | None:
         """Each row's node type, if the graph has types."""
         kinds = self.manifest.get("types")
-        return (
-            np.repeat([kind["name"] for kind in kinds], [kind["stop"] - kind["start"] for kind in kinds])
-            if kinds
-            else None
-        )
+        if kinds:
+            return np.repeat([kind["name"] for kind in kinds], [kind["stop"] - kind["start"] for kind in kinds])
+        return None
 
     def of_type(self, name: str) -> "Embeddings":
+        """The embeddings of one type of node."""
         kind = type_named(self.manifest.get("types", []), name, "The export")
         ids, vectors = (each[kind["start"] : kind["stop"]] for each in (self.ids, self.vectors))
-        ids = ids.astype(np.int64) if kind["integer_ids"] and ids.dtype.kind == "U" else ids
+        if kind["integer_ids"] and ids.dtype.kind == "U":
+            ids = ids.astype(np.int64)
         return Embeddings(
             ids, vectors, self.manifest | {"rows": len(ids), "types": [kind | {"start": 0, "stop": len(ids)}]}
         )
@@ -51,7 +54,8 @@ class Embeddings:
         """A copy, with a column for each value. Its index is `id`, or `type` and `id`."""
         import pandas
 
-        index, types = pandas.Index(np.array(self.ids), name="id"), self.types
+        index = pandas.Index(np.array(self.ids), name="id")
+        types = self.types
         if types is not None:
             index = pandas.MultiIndex.from_arrays([types, index], names=["type", "id"])
         return pandas.DataFrame(np.array(self.vectors), index)
@@ -61,17 +65,26 @@ def load_embeddings(path: PathLike, type: str | None = None) -> Embeddings:
     """Open a run's or an export's embeddings, or one type's. Local .npy files are mapped, and others read whole."""
     with explained():
         location = Location(path)
-        manifest, files = manifest_at(location), NpyFiles.at(location)
+        manifest = manifest_at(location)
+        files = NpyFiles.at(location)
         if "shards" in manifest:
-            blocks, vectors, done = [], np.empty((manifest["rows"], manifest["width"]), manifest["precision"]), 0
+            blocks = []
+            vectors = np.empty((manifest["rows"], manifest["width"]), manifest["precision"])
+            done = 0
             for block, read in shard_blocks(location, manifest, max(1, 2**23 // manifest["width"])):
                 vectors[done : done + len(block)] = read()
                 blocks.append(block)
                 done += len(block)
-            ids = np.concatenate(blocks) if blocks else np.empty(0, np.int64)
+            if blocks:
+                ids = np.concatenate(blocks)
+            else:
+                ids = np.empty(0, np.int64)
         else:
-            ids, vectors = open_array(files.ids), open_array(files.vectors)
+            ids = open_array(files.ids)
+            vectors = open_array(files.vectors)
         if finished_manifest(location) != manifest:  # The ids might be one export's, and the vectors another's.
             raise InputError(f"The export in {location} was replaced while it was being read. Load it again.")
         whole = Embeddings(ids, vectors, dict(manifest))
-        return whole if type is None else whole.of_type(type)
+        if type is None:
+            return whole
+        return whole.of_type(type)

@@ -22,6 +22,8 @@ MARK = b"scalegcl-answers"
 
 @dataclass(frozen=True)
 class Mapped:
+    """An export whose vectors and ids are mapped files."""
+
     manifest: ExportManifest
     vectors: np.ndarray
     all_ids: np.ndarray
@@ -35,7 +37,7 @@ class Mapped:
 
     @classmethod
     def _of(cls, path: Location, work: Path) -> "Mapped":
-        """Parquet, and whatever is remote, is first copied into `work`."""
+        """Map an export. Parquet, and whatever is remote, is first copied into `work`."""
         manifest = manifest_at(path)
         if "shards" not in manifest and not NpyFiles.at(path).vectors.remote:
             loaded = load_embeddings(path)
@@ -47,14 +49,16 @@ class Mapped:
         return cls(manifest, *(np.load(work / name, mmap_mode="r") for name in ("vectors.npy", "ids.npy")))
 
     def ids(self, rows: np.ndarray | slice, kinds: Iterable[NodeType | None] = (None,)) -> pa.Array:
-        """Integers, if they are that in all of these types."""
+        """The ids of these rows, as integers if they are that in all of these types."""
         ids = pa.array(self.all_ids[rows])
         as_text = pa.types.is_string(ids.type)
-        return ids.cast(pa.int64()) if as_text and all(kind and kind["integer_ids"] for kind in kinds) else ids
+        if as_text and all(kind and kind["integer_ids"] for kind in kinds):
+            return ids.cast(pa.int64())
+        return ids
 
 
 def check_answers(out: Location) -> None:
-    """Only an earlier file of answers is replaced."""
+    """Refuse a target that is not Parquet, or that is a file other than an earlier one of answers."""
     if not out.name.lower().endswith(".parquet") or (out.exists() and not out.is_file()):
         raise InputError(f"--out {out} must be a file whose name ends in .parquet.")
     if out.exists() and out.size():
@@ -68,8 +72,9 @@ def check_answers(out: Location) -> None:
 
 
 def write_answers(out: Location, tables: Iterable[pa.Table], about: str) -> int:
-    """It appears whole, with `about` in its metadata. There must be a table, even an empty one. Return the rows."""
-    rows, remaining = 0, iter(tables)
+    """Write at least one table to a Parquet file, with `about` in its metadata. Return the number of rows."""
+    rows = 0
+    remaining = iter(tables)
     table: pa.Table | None = next(remaining)
     out = out.resolved()
     out.parent.remove_partials(f"{out.name}.")
@@ -77,5 +82,6 @@ def write_answers(out: Location, tables: Iterable[pa.Table], about: str) -> int:
     with out.writing() as file, pq.ParquetWriter(file, table.schema.with_metadata({MARK: about})) as writer:
         while table is not None:
             writer.write_table(table)
-            rows, table = rows + len(table), next(remaining, None)
+            rows = rows + len(table)
+            table = next(remaining, None)
     return rows

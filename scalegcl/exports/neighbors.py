@@ -22,27 +22,35 @@ from scalegcl.storage.manifests import ExportManifest, NodeType
 
 @dataclass(frozen=True)
 class Search:
-    """From the nodes of one type to those of one type. Without types, both are None."""
+    """A search from the nodes of one type to those of one type. Without types, both are None."""
 
     source: NodeType | None
     target: NodeType | None
     rows: int
 
     def span(self, kind: NodeType | None) -> Span:
-        return (kind["start"], kind["stop"]) if kind else (0, self.rows)
+        """The rows of a type, or all rows."""
+        if kind:
+            return kind["start"], kind["stop"]
+        return 0, self.rows
 
     @property
     def measure(self) -> str:
-        """Between two types, a vector's length says how popular its node is."""
-        return "cosine" if self.source == self.target else "inner product"
+        """How similarity is measured. Between two types, a vector's length says how popular its node is."""
+        if self.source == self.target:
+            return "cosine"
+        return "inner product"
 
     def prepared(self, rows: np.ndarray) -> Tensor:
+        """The rows in the form whose inner product is that measure."""
         vectors = torch.tensor(rows, dtype=torch.float32)
-        return unit_rows(vectors) if self.measure == "cosine" else vectors
+        if self.measure == "cosine":
+            return unit_rows(vectors)
+        return vectors
 
 
 def searches(manifest: ExportManifest, source: str | None, target: str | None) -> list[Search]:
-    """One for each type that asks. Without a target, each type searches itself."""
+    """A search for each type that asks. Without a target, each type searches itself."""
     types = manifest.get("types", [])
     one, other = (type_named(types, name, "The export") if name else None for name in (source, target))
     asking: list[Any] = [one] if one else [*types] or [None]
@@ -50,10 +58,12 @@ def searches(manifest: ExportManifest, source: str | None, target: str | None) -
 
 
 def _blocks(path: Location, span: Span, memory: int) -> Iterator[tuple[int, np.ndarray, Any]]:
-    """Those that reach into the span: each one's first row, its ids, and a function that gives its vectors."""
+    """The blocks that reach into the span: each one's first row, its ids, and a function that gives its vectors."""
     first = 0
     for ids, read in blocks_of(path, min(memory // 32, 2**23)):
-        if (low := max(first, span[0])) < (high := min(first + len(ids), span[1])):
+        low = max(first, span[0])
+        high = min(first + len(ids), span[1])
+        if low < high:
             inside = slice(low - first, high - first)
             yield low, ids[inside], lambda read=read, inside=inside: read()[inside]
         first += len(ids)
@@ -63,7 +73,9 @@ def _position(ids: np.ndarray, node: str) -> np.ndarray:
     if ids.dtype.kind not in "iu":
         return np.flatnonzero(ids == node)
     canonical = node.removeprefix("-").isdecimal() and str(int(node)) == node
-    return np.flatnonzero(ids == int(node)) if canonical else np.empty(0, int)
+    if canonical:
+        return np.flatnonzero(ids == int(node))
+    return np.empty(0, int)
 
 
 def _ranked(path: Location, search: Search, ranking: Ranking, memory: int) -> list[list[dict[str, Any]]]:
@@ -71,7 +83,9 @@ def _ranked(path: Location, search: Search, ranking: Ranking, memory: int) -> li
     for first, ids, read in _blocks(path, search.span(search.target), memory):
         ranking.offer(first, search.prepared(read()))
         names |= {node: ids[node - first].item() for node in ranking.nodes[ranking.nodes >= first].tolist()}
-    typed = {"type": search.target["name"], "measure": search.measure} if search.target else {}
+    typed = {}
+    if search.target:
+        typed = {"type": search.target["name"], "measure": search.measure}
     return [
         [{"id": names[node], "similarity": score, **typed} for score, node in zip(*row, strict=True) if node >= 0]
         for row in zip(*(each.tolist() for each in ranking.result()), strict=True)
@@ -81,7 +95,7 @@ def _ranked(path: Location, search: Search, ranking: Ranking, memory: int) -> li
 def nearest(
     path: Location, node: str, among: list[Search], count: int, memory: int, linked: Graph | None = None
 ) -> list[dict[str, Any]]:
-    """Most similar first, and without the node's neighbours in the graph `linked`."""
+    """A node's most similar nodes, best first, without its neighbours in the graph `linked`."""
     found = [
         (search, first + at[:1], read()[at[:1]])
         for search in among

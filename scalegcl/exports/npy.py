@@ -19,11 +19,14 @@ from scalegcl.storage.manifests import EXPORT, ExportFiles
 from scalegcl.storage.npy import header, raw
 from scalegcl.storage.uncached import let_go
 
-PADDED_FROM_BYTES, PADDED_FROM_RATIO = 2**23, 20  # Even ids of one length take four times their text.
+# Even ids of one length take four times their text.
+PADDED_FROM_BYTES = 2**23
+PADDED_FROM_RATIO = 20
 UNCACHED_FROM = 2**30  # bytes. A smaller export stays in the page cache, for whoever reads it next.
 
 
 def check_target(files: NpyFiles) -> None:
+    """Refuse a place where an .npy export would replace or join files that are not ours."""
     folder = files.vectors.parent
     if (folder / PARQUET_MANIFEST).exists():
         raise InputError(f"{folder} is a Parquet export, which can hold nothing else. Choose another --out.")
@@ -32,10 +35,12 @@ def check_target(files: NpyFiles) -> None:
 
 
 def id_warnings(content: Content) -> list[str]:
+    """Warn if padding the ids to one length would waste much disk."""
     if pa.types.is_integer(content.graph.ids(0, 1).type) or not content.blocks:
         return []
     lengths = [pc.utf8_length(id_text(content.ids(block))).to_numpy() for block in content.blocks]
-    longest, text = max(int(each.max()) for each in lengths), sum(int(each.sum()) for each in lengths)
+    longest = max(int(each.max()) for each in lengths)
+    text = sum(int(each.sum()) for each in lengths)
     size = 4 * longest * content.shape[0]
     if size < max(PADDED_FROM_BYTES, PADDED_FROM_RATIO * text):
         return []
@@ -55,7 +60,8 @@ def _write_ids(content: Content, file: Summing) -> None:
 
 def write_npy(content: Content, files: NpyFiles, workers: WorkerGroup, kept: KeptRows | None = None) -> None:
     """Write the export. A worker that writes all of it also offers its rows to `kept`."""
-    start, row_bytes = header(content.shape, content.precision), content.shape[1] * np.dtype(content.precision).itemsize
+    start = header(content.shape, content.precision)
+    row_bytes = content.shape[1] * np.dtype(content.precision).itemsize
     vectors = files.vectors.resolved()
     pieces: dict[int, str] = {}  # by their first node
     is_large = not vectors.remote and content.shape[0] * row_bytes >= UNCACHED_FROM
@@ -85,7 +91,9 @@ def write_npy(content: Content, files: NpyFiles, workers: WorkerGroup, kept: Kep
     if vectors.remote or workers.local_size < workers.size or workers.size == 1:
         with ExitStack() as stack:
             with workers.shared_errors():
-                file = stack.enter_context(vectors.writing()) if workers.is_rank_0 else None
+                file = None
+                if workers.is_rank_0:
+                    file = stack.enter_context(vectors.writing())
                 if file:
                     file.write(start)
             for block, rows in content.gathered():
@@ -102,7 +110,8 @@ def write_npy(content: Content, files: NpyFiles, workers: WorkerGroup, kept: Kep
 
     def create() -> str:
         os.makedirs(vectors.parent, exist_ok=True)
-        with open(partial := vectors.partial(), "wb") as stream:
+        partial = vectors.partial()
+        with open(partial, "wb") as stream:
             stream.write(start)
         return partial.name
 

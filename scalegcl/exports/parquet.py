@@ -24,18 +24,22 @@ BESIDE = SUCCESS, PARQUET_GONE
 
 
 def check_target(folder: Location) -> list[str]:
-    """The folder is replaced whole, so it may hold nothing but an export of ours. Return that one's shards."""
+    """Refuse a folder that holds anything but an export of ours, and return that one's shards."""
     shards = [name for name in ([] if folder.is_file() else folder.names()) if re.fullmatch(r"part-\d+\.parquet", name)]
     if EXPORT.is_damaged(folder / PARQUET_MANIFEST) and set(folder.names()) <= {*shards, *BESIDE, PARQUET_MANIFEST}:
         return shards
     manifest = EXPORT.claim(folder / PARQUET_MANIFEST, lambda _: False, lambda ours: {*ours["shards"], *BESIDE})
-    return list(manifest["shards"]) if manifest else []
+    if manifest:
+        return list(manifest["shards"])
+    return []
 
 
 def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> Checksum:
     vector = pa.list_(pa.from_numpy_dtype(np.dtype(content.precision)), content.shape[1])
     record = {"scalegcl": json.dumps(content.record)}
-    typed = [("type", pa.string())] if content.graph.types else []
+    typed = []
+    if content.graph.types:
+        typed = [("type", pa.string())]
     schema = pa.schema([("id", content.graph.ids(0, 1).type), ("embedding", vector), *typed], record)
     options = {"compression": {"id": "zstd", "type": "zstd"}, "use_dictionary": False, "write_statistics": ["id"]}
     with file.writing() as stream, pq.ParquetWriter(summing := Summing(stream), schema, **options) as writer:
@@ -47,7 +51,7 @@ def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> Ch
 
 
 def write_parquet(content: Content, folder: Location, work: Location, workers: WorkerGroup) -> None:
-    """`work` is a folder of ours beside `folder`."""
+    """Write the export's shards in `work`, a folder of ours beside `folder`, and then publish them."""
     staged = work / "staged"
     block_bytes = content.embedding.engine.layout.rows * content.shape[1] * np.dtype(content.precision).itemsize
     shards = [

@@ -37,7 +37,12 @@ def _read(graph: Graph, path: str, separator: str | None) -> tuple[Table, pa.Arr
     """The table, its ids, and their nodes in each type that its column `type` allows."""
     spec = Tables(path, separator=separator, comments=False)
     table = Table(path, spec, [], 1, lambda cell: _lookup(graph, pa.array([cell])).max() >= 0)
-    key, typed = id_column(table, None) if table.names else 0, table.find("type") if graph.types else None
+    key = 0
+    if table.names:
+        key = id_column(table, None)
+    typed = None
+    if graph.types:
+        typed = table.find("type")
     chunks = list(table.chunks([key] if typed is None else [key, typed]))
     wanted = pa.chunked_array([checked_ids(chunk, key) for chunk in chunks], pa.string()).combine_chunks()
     nodes = _lookup(graph, wanted)
@@ -49,7 +54,10 @@ def _read(graph: Graph, path: str, separator: str | None) -> tuple[Table, pa.Arr
 
 
 def select(graph: Graph, path: str) -> np.ndarray:
-    """In ascending order. The file is one id a line, or a table. Without a type, an id counts in every type."""
+    """The nodes that a file of ids names.
+
+    In ascending order. The file is one id a line, or a table. Without a type, an id counts in every type.
+    """
     nodes = np.empty(0, int)
     with suppress(InputError):  # A table's lines may be longer than any id.
         table, wanted, nodes = _read(graph, path, WHOLE_LINES)

@@ -26,13 +26,15 @@ class Adjacency(Csr):
 
     @cached_property
     def _strengths(self) -> Tensor:
-        """In double precision and in pieces, so that a hub's sum keeps its digits within little memory."""
+        """The sums of the weights. Double precision keeps a hub's digits, and pieces bound the memory."""
         parts = (self.rows(*span) for span in self.spans(SUMMED_AT_ONCE))
         return torch.cat([_row_sums(part) for part in parts])
 
     def degrees(self) -> Tensor:
         """The sum of each node's weights."""
-        return self.lengths().float() if self.weights is None else self._strengths.clone()
+        if self.weights is None:
+            return self.lengths().float()
+        return self._strengths.clone()
 
     def scale(self) -> Tensor:
         """The diagonal of S = (D + I)^-1/2."""
@@ -46,11 +48,18 @@ class Adjacency(Csr):
         return (left / left.max()).sqrt_(), means
 
     def normalised(self, kind: Weighting | Literal["looped mean"] = "gcn") -> Topology:
-        """`gcn` is Â = S (A + I) S, and `mean` is D⁻¹A. `looped mean` is S² (A + I), which takes S·H to S·Â·H."""
+        """The matrix that a hop multiplies by.
+
+        `gcn` is Â = S (A + I) S, and `mean` is D⁻¹A. `looped mean` is S² (A + I), which takes S·H to S·Â·H.
+        """
         between = partial(Topology, self.indptr, self.indices, undirected=self.undirected, weights=self.weights)
         if kind == "gcn":
             scale = self.scale()
             return between(scale, scale, loops=True)
-        looped, total = kind == "looped mean", self.degrees()
-        total = total.add_(1) if looped else total.masked_fill_(total < 1e-30, 1)
+        looped = kind == "looped mean"
+        total = self.degrees()
+        if looped:
+            total = total.add_(1)
+        else:
+            total = total.masked_fill_(total < 1e-30, 1)
         return between(total.reciprocal_(), None, loops=looped)

@@ -1,4 +1,4 @@
-"""A source to a store. The manifest is written last, so a store is whole or absent."""
+"""Building a store from a source. The manifest is written last, so a store is whole or absent."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -39,6 +39,7 @@ ID_BATCH = 2**16
 
 
 def check_sizes(name: str, nodes: int, features: int) -> None:
+    """Refuse a graph whose numbers of nodes or features are past our limits."""
     if not 0 < nodes <= MAX_NODES:
         raise InputError(f"{name} has {nodes:,} nodes. A graph needs from 1 to {MAX_NODES:,} (2^31 - 1).")
     if not 0 < features <= MAX_FEATURES:
@@ -58,7 +59,9 @@ def check_target(target: Location, format: Format[Any] = GRAPH) -> None:
 
 def is_upgrade(graph: Graph, target: Location, host: Host) -> bool:
     """Whether `target` holds the same input, as an earlier release stored it."""
-    old = None if GRAPH.is_damaged(target / MANIFEST) else GRAPH.read(target / MANIFEST)
+    old = None
+    if not GRAPH.is_damaged(target / MANIFEST):
+        old = GRAPH.read(target / MANIFEST)
     if not old or old["fingerprint"] == graph.fingerprint or old["shape"]["nodes"] != graph.num_nodes:
         return False
     return is_known_as(old["fingerprint"], graph, host, is_of_first_release(old))
@@ -68,7 +71,9 @@ def commit(manifest: GraphManifest, target: Location, overwrite: bool, place: Ca
     """Have `place` put each of the manifest's files in `target`."""
     if not overwrite and GRAPH.is_damaged(target / MANIFEST):
         raise InputError(f"{target / MANIFEST} is damaged. Add --overwrite to replace the graph.")
-    old = None if overwrite else GRAPH.read(target / MANIFEST)
+    old = None
+    if not overwrite:
+        old = GRAPH.read(target / MANIFEST)
     if old and old["fingerprint"] != manifest["fingerprint"]:
         raise InputError(f"{target} holds another graph ({old['name']}). Give a new folder, or add --overwrite.")
     (target / STAGING / "committing").write_bytes(b"")
@@ -85,7 +90,8 @@ def commit(manifest: GraphManifest, target: Location, overwrite: bool, place: Ca
 @contextmanager
 def staging(folder: Path, format: Format[Any] = GRAPH) -> Iterator[Path]:
     """A work folder inside `folder`, for one process at a time. A failure leaves nothing of it."""
-    target, existed = Location(folder), Location(folder).exists()
+    target = Location(folder)
+    existed = Location(folder).exists()
     check_target(target, format)
     with waiting_lock(folder / LOCK, f"another process that is preparing {folder}", tidy=not existed):
         work = target / STAGING
@@ -106,13 +112,17 @@ def _write_labels(source: Source, folder: Path) -> dict[str, int]:
     if source.labels is None:
         return counts
     check_row_count(source.label_file, write_rows(folder / "labels.npy", source.labels(), np.int32), source.num_nodes)
-    labels, split = np.load(folder / "labels.npy", mmap_mode="r"), None
+    labels = np.load(folder / "labels.npy", mmap_mode="r")
+    split = None
     if source.split is not None:
         check_row_count("The split", write_rows(folder / "split.npy", source.split(), np.int8), source.num_nodes)
         split = np.load(folder / "split.npy", mmap_mode="r")
     for start, stop in spans(source.num_nodes, 2**22):
         known = labels[start:stop] >= 0
-        fitted = known if split is None else known & np.isin(split[start:stop], [SPLITS["train"], SPLITS["valid"]])
+        if split is None:
+            fitted = known
+        else:
+            fitted = known & np.isin(split[start:stop], [SPLITS["train"], SPLITS["valid"]])
         counts["labelled"] += int(known.sum())
         counts["fitted"] += int(fitted.sum())
         counts["classes"] = max(counts["classes"], int(labels[start:stop].max()) + 1)
@@ -125,11 +135,15 @@ def _write_labels(source: Source, folder: Path) -> dict[str, int]:
 
 
 def _write_ids(reader: pa.RecordBatchReader, path: Path) -> None:
-    """In batches of one size, so that the file depends on the ids alone."""
-    schema, held = pa.schema([("id", reader.schema.field(0).type)]), None
+    """Write the ids in batches of one size, so that the file depends on them alone."""
+    schema = pa.schema([("id", reader.schema.field(0).type)])
+    held = None
     with path.open("wb") as file, pa.ipc.new_file(file, schema) as writer:
         for batch in reader:
-            held = batch.column(0) if held is None else pa.concat_arrays([held, batch.column(0)])
+            if held is None:
+                held = batch.column(0)
+            else:
+                held = pa.concat_arrays([held, batch.column(0)])
             while len(held) >= ID_BATCH:
                 writer.write_batch(pa.record_batch([pa.concat_arrays([held[:ID_BATCH]])], schema))
                 held = held[ID_BATCH:]

@@ -4,11 +4,16 @@ import numpy as np
 from numba import prange
 
 from scalegcl.base.progress import track
-from scalegcl.kernels.numba_code import Array, parallel, uncounted
+from scalegcl.kernels.jit import Array, parallel, uncounted
 from scalegcl.kernels.vectors import prefetch_row
 
-ROUNDS, VOTERS = 5, 16  # A stored run's seeds depend on these.
-ROUNDS_TOGETHER, LEAST_BATCHES, MOST_AT_ONCE, TASKS = 7, 256, 2**14, 64
+# A stored run's seeds depend on these.
+ROUNDS = 5
+VOTERS = 16
+ROUNDS_TOGETHER = 7
+LEAST_BATCHES = 256
+MOST_AT_ONCE = 2**14
+TASKS = 64
 NODES_AHEAD = 3
 
 
@@ -31,19 +36,22 @@ def _favourite(
     """
     for edge in _voters(indptr, min(v + NODES_AHEAD, len(labels) - 1), turn):
         prefetch_row(labels, int(indices[edge]))
-    own, count = labels[v, 0], 0
+    own = labels[v, 0]
+    count = 0
     for edge in _voters(indptr, v, turn):
         votes[count] = labels[indices[edge], 0]
         count += labels.shape[1] == 1 or labels[indices[edge], 1] == labels[v, 1]
     votes[count:] = -1
-    best, most = own, 0
+    best = own
+    most = 0
     for label in votes[:count]:
         same = np.int32(0)
         for other in range(VOTERS):  # A fixed length becomes two vector comparisons.
             same = np.int32(same + np.int32(votes[other] == label))
         support = 2 * same + (label == own)
         if support > most and (label == own or sizes[label] < cap):
-            best, most = label, support
+            best = label
+            most = support
     return best
 
 
@@ -77,9 +85,13 @@ def _vote_together(indptr: Array, indices: Array, cap: int, labels: Array, sizes
 
 
 def communities(indptr: Array, indices: Array, cap: int, within: Array | None = None, together: bool = False) -> Array:
-    """Each node's. None has over `cap` nodes, and each lies inside one of those `within`."""
+    """Find each node's community. None has over `cap` nodes, and each lies inside one of those `within`."""
     own = np.arange(len(indptr) - 1, dtype=np.int32)
-    labels, sizes = own.reshape(-1, 1) if within is None else np.stack([own, within], 1), np.ones_like(own)
+    if within is None:
+        labels = own.reshape(-1, 1)
+    else:
+        labels = np.stack([own, within], 1)
+    sizes = np.ones_like(own)
     if together:
         with track("Finding communities", ROUNDS_TOGETHER, "rounds") as meter:
             for turn in range(ROUNDS_TOGETHER):

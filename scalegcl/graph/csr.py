@@ -17,7 +17,9 @@ from scalegcl.storage.npy import header, raw, write_rows
 
 def _distinct(keys: np.ndarray) -> np.ndarray:
     keys.sort()
-    return keys[np.concatenate([[True], keys[1:] != keys[:-1]])] if len(keys) else keys
+    if len(keys):
+        return keys[np.concatenate([[True], keys[1:] != keys[:-1]])]
+    return keys
 
 
 def _check_range(source: Source, ends: EdgeChunk, rows_before: int) -> None:
@@ -33,7 +35,8 @@ def _check_range(source: Source, ends: EdgeChunk, rows_before: int) -> None:
 
 def write_csr(source: Source, folder: Path, host: Host) -> dict[str, Any]:
     """Write indptr.npy and indices.npy, and return what was counted on the way."""
-    nodes, capacity = source.num_nodes, keys_at_once(host)
+    nodes = source.num_nodes
+    capacity = keys_at_once(host)
     counts = {"edge_rows": 0, "self_loops": 0, "isolated_nodes": nodes, "max_degree": 0}
 
     def both_directions() -> Iterator[np.ndarray]:
@@ -45,20 +48,24 @@ def write_csr(source: Source, folder: Path, host: Host) -> dict[str, Any]:
                     meter.advance(len(u))
                     is_edge = u != v
                     if not is_edge.all():
-                        u, v = u[is_edge], v[is_edge]
+                        u = u[is_edge]
+                        v = v[is_edge]
                     counts["self_loops"] += stop - start - len(u)
                     yield np.concatenate([u << 32 | v, v << 32 | u])
             counts["edge_rows"] = meter.done
 
     def neighbours(offsets: Any) -> Iterator[np.ndarray]:
-        written, edges, last = 0, 0, 0
+        written = 0
+        edges = 0
+        last = 0
 
         def write_offsets(stop: int, keys: np.ndarray) -> None:
             nonlocal written, last
             for low, high in spans(stop - written, capacity):
                 rows = np.arange(written + low, written + high) << 32
                 indptr = edges + np.searchsorted(keys, rows)
-                degrees, last = np.diff(indptr, prepend=last), indptr[-1]
+                degrees = np.diff(indptr, prepend=last)
+                last = indptr[-1]
                 counts["isolated_nodes"] -= int(np.count_nonzero(degrees))
                 counts["max_degree"] = max(counts["max_degree"], int(degrees.max()))
                 offsets.write(raw(indptr))

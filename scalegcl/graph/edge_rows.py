@@ -10,12 +10,13 @@ from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
 from scalegcl.graph.sorting import Sorter
 from scalegcl.graph.source import EdgeRows, RowChunk
-from scalegcl.kernels.numba_code import serial
+from scalegcl.kernels.jit import serial
 from scalegcl.machine.host import Host
 from scalegcl.storage.manifests import EdgeTable
 from scalegcl.storage.npy import allocate, write_rows
 
-ROWS, WEIGHTS = "edge-rows.npy", "weights.npy"
+ROWS = "edge-rows.npy"
+WEIGHTS = "weights.npy"
 CHUNK_ROWS = 2**18
 HEAVIEST = 1e30  # so that a hub's sum of weights stays within float32
 # An undirected list has each pair once, or each pair both ways. Below this share, an exception may be a slip.
@@ -34,8 +35,10 @@ def is_first(rows: np.ndarray) -> np.ndarray:
 
 def _layout(given: EdgeRows) -> np.dtype:
     fields = [("pair", "i8"), ("table", "i2"), ("reversed", "?")]
-    fields += [("weight", "f4")] if given.weighted else []
-    fields += [("time", "f8")] if any(table["time"] for table in given.tables) else []
+    if given.weighted:
+        fields += [("weight", "f4")]
+    if any(table["time"] for table in given.tables):
+        fields += [("time", "f8")]
     fields += [(f"value {i}", "f4") for i in range(max(len(table["numbers"]) for table in given.tables))]
     return np.dtype(fields)
 
@@ -43,16 +46,20 @@ def _layout(given: EdgeRows) -> np.dtype:
 def _records(chunk: RowChunk, dtype: np.dtype, directed: bool) -> np.ndarray:
     u, v = (end.astype(np.int64) for end in chunk.ends)
     rows = np.zeros(len(u), dtype)
-    rows["pair"], rows["table"] = np.minimum(u, v) << 32 | np.maximum(u, v), chunk.table
+    rows["pair"] = np.minimum(u, v) << 32 | np.maximum(u, v)
+    rows["table"] = chunk.table
     rows["reversed"] = (u > v) & directed
     given = {"weight": chunk.weight, "time": chunk.time} | {f"value {i}": each for i, each in enumerate(chunk.numbers)}
     for name in (dtype.names or ())[3:]:
-        rows[name] = (1 if name == "weight" else np.nan) if given.get(name) is None else given[name]
+        if given.get(name) is None:
+            rows[name] = 1 if name == "weight" else np.nan
+        else:
+            rows[name] = given[name]
     return rows[u != v]
 
 
 def _sorted(rows: np.ndarray) -> np.ndarray:
-    """By every field, so that the order of a table's rows never matters. Rows that hold no value count once."""
+    """Sort rows by every field, so that a table's order never matters. Rows that hold no value count once."""
     rows = rows.take(rows["pair"].argsort())
     repeated = ~is_first(rows)
     tied = repeated | np.roll(repeated, -1)
@@ -65,8 +72,10 @@ def _sorted(rows: np.ndarray) -> np.ndarray:
 
 def _pair_weights(rows: np.ndarray) -> np.ndarray:
     firsts = np.flatnonzero(is_first(rows))
-    sums, counts = np.add.reduceat(rows["weight"].astype(np.float64), firsts), np.diff(firsts, append=len(rows))
-    one, other = rows[firsts], rows[firsts + counts - 1]
+    sums = np.add.reduceat(rows["weight"].astype(np.float64), firsts)
+    counts = np.diff(firsts, append=len(rows))
+    one = rows[firsts]
+    other = rows[firsts + counts - 1]
     # Once each way with one weight is how PyG stores an undirected edge.
     mirrored = (counts == 2) & (one["reversed"] != other["reversed"]) & (one["weight"] == other["weight"])
     if sums.max() > HEAVIEST:
@@ -88,12 +97,13 @@ def _may_be_directed(duplicates: int, pairs: int) -> bool:
 
 
 def write_edge_rows(given: EdgeRows, folder: Path, host: Host, duplicates: int, pairs: int) -> list[EdgeTable]:
-    """Beside the CSR in `folder`. Return the tables whose rows are kept, with their directions settled."""
+    """Write the rows beside the CSR in `folder`. Return the tables that are kept, with their directions."""
     undecided = given.tables[0]["directed"] is None
     kept = any(table["directed"] or table["time"] or table["numbers"] for table in given.tables)
     if not pairs or not (kept or given.weighted or (undecided and _may_be_directed(duplicates, pairs))):
         return []
-    sorter, indptr = Sorter(_layout(given), _sorted, folder, host), np.load(folder / "indptr.npy", mmap_mode="r")
+    sorter = Sorter(_layout(given), _sorted, folder, host)
+    indptr = np.load(folder / "indptr.npy", mmap_mode="r")
 
     def chunks() -> Iterator[np.ndarray]:
         with track("Sorting edge rows", None, "rows") as meter:
@@ -104,7 +114,8 @@ def write_edge_rows(given: EdgeRows, folder: Path, host: Host, duplicates: int, 
                 meter.advance(len(rows))
 
     def weighed(runs: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        weights, cursors = allocate(folder / WEIGHTS, (2 * pairs,), np.float32), np.array(indptr)
+        weights = allocate(folder / WEIGHTS, (2 * pairs,), np.float32)
+        cursors = np.array(indptr)
         for rows in runs:
             _place(*ends_of(rows[is_first(rows)]), _pair_weights(rows), cursors, weights)
             yield rows
@@ -115,4 +126,6 @@ def write_edge_rows(given: EdgeRows, folder: Path, host: Host, duplicates: int, 
         kept = LEAST_MUTUAL <= count / pairs - 1 <= 1 - LEAST_MUTUAL
     if not kept:
         (folder / ROWS).unlink()
-    return [table | {"directed": table["directed"] is not False} for table in given.tables] if kept else []
+    if kept:
+        return [table | {"directed": table["directed"] is not False} for table in given.tables]
+    return []

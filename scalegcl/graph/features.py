@@ -9,7 +9,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import ordered_map
 from scalegcl.base.progress import track
 from scalegcl.graph.source import Source
-from scalegcl.kernels.numba_code import serial
+from scalegcl.kernels.jit import serial
 from scalegcl.machine.host import Host
 from scalegcl.storage.npy import write_rows
 
@@ -22,7 +22,10 @@ class _NeedsSinglePrecision(Exception):
 
 
 def stored_bytes(nodes: int, width: int) -> int:
-    return 2 if nodes * width >= HALF_FROM_VALUES else 4
+    """The bytes that a feature value takes in a store of this size."""
+    if nodes * width >= HALF_FROM_VALUES:
+        return 2
+    return 4
 
 
 def _blocks(chunks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
@@ -30,7 +33,8 @@ def _blocks(chunks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
     for chunk in chunks:
         while len(chunk) >= (missing := rows - sum(map(len, held))):
             yield np.concatenate([*held, chunk[:missing]]) if held else chunk[:missing]
-            held, chunk = [], chunk[missing:]
+            held = []
+            chunk = chunk[missing:]
         if len(chunk):
             held.append(chunk)
     if held:
@@ -41,19 +45,25 @@ def _blocks(chunks: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
 def _statistics(block: np.ndarray) -> np.ndarray:
     """Each column's mean, summed squared deviation, minimum and maximum."""
     rows, width = block.shape
-    total, squares = np.zeros(width), np.zeros(width)
-    origin, low, high = block[0].astype(np.float64), block[0].copy(), block[0].copy()
+    total = np.zeros(width)
+    squares = np.zeros(width)
+    origin = block[0].astype(np.float64)
+    low = block[0].copy()
+    high = block[0].copy()
     for i in range(rows):
         for c in range(width):
             step = block[i, c] - origin[c]
             total[c] += step
             squares[c] += step * step
         for c in range(width):
-            low[c], high[c] = min(low[c], block[i, c]), max(high[c], block[i, c])
+            low[c] = min(low[c], block[i, c])
+            high[c] = max(high[c], block[i, c])
     out = np.empty((4, width))
     for c in range(width):
-        out[0, c], out[1, c] = origin[c] + total[c] / rows, max(squares[c] - total[c] ** 2 / rows, 0)
-        out[2, c], out[3, c] = low[c], high[c]
+        out[0, c] = origin[c] + total[c] / rows
+        out[1, c] = max(squares[c] - total[c] ** 2 / rows, 0)
+        out[2, c] = low[c]
+        out[3, c] = high[c]
     return out
 
 
@@ -67,7 +77,8 @@ def _write(source: Source, path: Path, half: bool, threads: int) -> np.ndarray:
     width = source.num_features
     block_rows = max(1, BLOCK_VALUES // width)
     merged = np.zeros((4, width))
-    merged[2], merged[3] = np.inf, -np.inf
+    merged[2] = np.inf
+    merged[3] = -np.inf
 
     def convert(item: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         with np.errstate(over="ignore"):
@@ -86,7 +97,8 @@ def _write(source: Source, path: Path, half: bool, threads: int) -> np.ndarray:
             for block, new in ordered_map(convert, enumerate(_blocks(source.features(), block_rows)), threads):
                 if half and np.abs(new[2:]).max() > np.finfo(np.float16).max:
                     raise _NeedsSinglePrecision
-                step, share = new[0] - merged[0], len(block) / (meter.done + len(block))
+                step = new[0] - merged[0]
+                share = len(block) / (meter.done + len(block))
                 merged[0] += step * share
                 merged[1] += new[1] + step**2 * meter.done * share
                 merged[2], merged[3] = np.minimum(merged[2], new[2]), np.maximum(merged[3], new[3])
@@ -104,8 +116,12 @@ def _write(source: Source, path: Path, half: bool, threads: int) -> np.ndarray:
 
 
 def check_row_count(file: str, rows: int, expected: int) -> None:
+    """Refuse a file that has another number of rows than expected."""
     if rows != expected:
-        cause = "It is truncated, or belongs" if rows < expected else "It belongs"
+        if rows < expected:
+            cause = "It is truncated, or belongs"
+        else:
+            cause = "It belongs"
         raise InputError(f"{file} ends at row {rows}, but {expected} rows are expected. {cause} to another graph.")
 
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 from numba import uint64
 
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
-from scalegcl.kernels.numba_code import draw, serial
+from scalegcl.kernels.jit import serial
+from scalegcl.kernels.numba_draws import draw
 from scalegcl.storage.ids import id_text
 from scalegcl.storage.manifests import NodeType
 
@@ -32,12 +33,12 @@ def id_hashes(ids: pa.Array) -> np.ndarray:
 
 
 def node_hashes(graph: Graph, start: int, stop: int) -> np.ndarray:
-    """Those of a run of nodes' ids, with their types mixed in."""
+    """The hashes of a run of nodes' ids, with their types mixed in."""
     return typed_hashes(graph.ids(start, stop), graph.types, start)
 
 
 def typed_hashes(ids: pa.Array, types: Sequence[NodeType], start: int) -> np.ndarray:
-    """The ids are those of the rows from `start` on."""
+    """The hashes of the ids of the rows from `start` on, with their types mixed in."""
     hashes = id_hashes(ids)
     for kind in types:
         hashes[max(kind["start"] - start, 0) : max(kind["stop"] - start, 0)] ^= zlib.crc32(kind["name"].encode())
@@ -49,7 +50,8 @@ def tickets(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A number in [0, 1) for each pair of hashes, the same either way round."""
     out = np.empty(len(first))
     for i in range(len(out)):
-        one, other = first[i], second[i]
+        one = first[i]
+        other = second[i]
         out[i] = (draw(draw(min(one, other), 0, 1) ^ max(one, other), 0, 2) >> np.uint64(11)) / 2.0**53
     return out
 
@@ -69,5 +71,5 @@ def noise(key: int, seeds: np.ndarray, width: int) -> np.ndarray:
 
 
 def structural_features(hashes: np.ndarray, width: int = len(STRUCTURAL_NAMES)) -> np.ndarray:
-    """For a graph that has none. Smoothed over the edges, a node's own noise places it."""
+    """Noise that stands in for features. Smoothed over the edges, a node's own noise places it."""
     return noise(np.uint64(0), hashes, width)

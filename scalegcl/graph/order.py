@@ -14,18 +14,22 @@ from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.communities import communities
 from scalegcl.graph.derived import derived
 from scalegcl.graph.store import MANIFEST, Graph
+from scalegcl.kernels.jit import Array
 from scalegcl.kernels.mapped import as_tensor
-from scalegcl.kernels.numba_code import Array
 from scalegcl.kernels.topology import Csr, Topology
 from scalegcl.storage.cache import Cache
 from scalegcl.storage.npy import write_rows
 
 # A stored run's seeds depend on these.
-LARGE, SMALL = 4096, 128
-LEAST_COMMUNITIES, SMALL_UP_TO_NODES = 64, 2**22  # The large ones grow with the graph, and the small ones cost time.
+LARGE = 4096
+SMALL = 128
+# The large ones grow with the graph, and the small ones cost time.
+LEAST_COMMUNITIES = 64
+SMALL_UP_TO_NODES = 2**22
 
 BYTES_PER_NODE = 28  # while the order is found
-ROWS_AT_ONCE, THREADS = 2**13, 2
+ROWS_AT_ONCE = 2**13
+THREADS = 2
 WORTHWHILE = 0.25  # the share of the edges that must lie within communities
 
 
@@ -44,7 +48,8 @@ def _found(graph: Graph, together: bool = False) -> dict[str, Array]:
     def build(work: Path) -> None:
         edges = np.asarray(graph.indptr), np.asarray(graph.indices)
         large = communities(*edges, max(LARGE, graph.num_nodes // LEAST_COMMUNITIES), together=together)
-        np.save(work / "share.npy", [share := _share_within(*edges, large)])
+        share = _share_within(*edges, large)
+        np.save(work / "share.npy", [share])
         keys = large.astype(np.int64) << 32
         if share >= WORTHWHILE and graph.num_nodes <= SMALL_UP_TO_NODES:
             keys |= communities(*edges, SMALL, large)
@@ -54,6 +59,7 @@ def _found(graph: Graph, together: bool = False) -> dict[str, Array]:
 
 
 def community_order(graph: Graph) -> Array:
+    """The nodes, with each community's together."""
     return _found(graph)["order"]
 
 
@@ -66,6 +72,7 @@ class Renumbered:
     places: Tensor  # of each node
 
     def topology(self, means: Topology) -> Topology:
+        """The same matrix with the nodes renumbered."""
         assert means.right is None
         edges = self.edges
         return replace(
@@ -83,12 +90,15 @@ def _edges_folder(graph: Graph) -> Path:
 
 def bytes_to_renumber(graph: Graph) -> int:
     """What `renumbered` may still add to the cache: the edges, their rows' starts, the order and its inverse."""
-    return 0 if (_edges_folder(graph) / MANIFEST).exists() else graph.shape.edge_bytes + 16 * graph.num_nodes
+    if (_edges_folder(graph) / MANIFEST).exists():
+        return 0
+    return graph.shape.edge_bytes + 16 * graph.num_nodes
 
 
 def renumbered(graph: Graph) -> Renumbered | None:
-    """A mapped copy, unless the graph has no communities to speak of."""
-    found, indptr = _found(graph, _on_all_threads(graph)), np.asarray(graph.indptr)
+    """The edges in the order by community, from the cache. None if the graph has no communities to speak of."""
+    found = _found(graph, _on_all_threads(graph))
+    indptr = np.asarray(graph.indptr)
     if found["share"][0] < WORTHWHILE:
         return None
     order = np.asarray(found["order"])

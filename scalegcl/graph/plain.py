@@ -30,11 +30,12 @@ class PlainFeatures:
 
     @cached_property
     def places(self) -> list[int]:
+        """Where the plain columns are among the dense ones."""
         return [place for place, column in enumerate(self.graph.dense_columns) if column["plain"]]
 
     @property
     def matrix(self) -> tuple[str, int] | None:
-        """Its name and width."""
+        """The name and the width of the sparse matrix of features, if there is one."""
         return next(((field["name"], field["width"]) for field in self.graph.fields if field["plain"]), None)
 
     @property
@@ -44,18 +45,28 @@ class PlainFeatures:
 
     @property
     def width(self) -> int:
-        return self.matrix[1] if self.matrix else len(self.places) or len(STRUCTURAL_NAMES)
+        """The number of plain features."""
+        if self.matrix:
+            return self.matrix[1]
+        return len(self.places) or len(STRUCTURAL_NAMES)
 
     @property
     def names(self) -> list[str] | None:
+        """Their names, unless they came as an array."""
         if not self.places:
-            return None if self.matrix else STRUCTURAL_NAMES
-        columns, places = self.graph.dense_columns, self.places
-        return None if columns[places[0]]["encoding"] == "array" else [columns[place]["name"] for place in places]
+            if self.matrix:
+                return None
+            return STRUCTURAL_NAMES
+        columns = self.graph.dense_columns
+        places = self.places
+        if columns[places[0]]["encoding"] == "array":
+            return None
+        return [columns[place]["name"] for place in places]
 
     def rows(self, nodes: np.ndarray) -> Any:
-        """Of the given features, in float32. A sparse matrix stays SciPy's."""
-        if not (matrix := self.matrix):
+        """These nodes' features in float32. A sparse matrix stays SciPy's."""
+        matrix = self.matrix
+        if not matrix:
             return self.graph.features[nodes][:, self.places].astype(np.float32)
         from scipy.sparse import csr_array
 
@@ -74,6 +85,7 @@ class PlainFeatures:
                 yield structural_features(id_hashes(self.graph.ids(start, stop)))
 
     def write(self, folder: Path, host: Host) -> None:
+        """Write them as features.npy and columns.npy."""
         write_features(Source(self.graph.name, self.graph.num_nodes, self.width, list, self._chunks), folder, host)
 
 
@@ -92,7 +104,9 @@ def column_order(mine: list[str] | None, width: int, theirs: list[str] | None, c
             "Prepare it from the same kind of file; for JSON features, give --feature-count."
         )
     places = {name: place for place, name in enumerate(mine or [])}
-    return [places[name] for name in theirs] if theirs and mine != theirs else []
+    if theirs and mine != theirs:
+        return [places[name] for name in theirs]
+    return []
 
 
 def is_known_as(fingerprint: str, graph: Graph, host: Host, first_release_too: bool = False) -> bool:

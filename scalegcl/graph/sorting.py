@@ -17,12 +17,13 @@ MOST_KEYS = 2**24  # Larger runs sort no faster.
 
 
 def keys_at_once(host: Host) -> int:
+    """How many keys one thread may sort at a time."""
     return min(max(host.memory // (BYTES_PER_KEY * (host.threads + 2)), 256), MOST_KEYS)
 
 
 @dataclass(frozen=True)
 class Sorter:
-    """Items are int64 keys, or records whose first field is one."""
+    """Sorts int64 keys, or records whose first field is one, through files."""
 
     dtype: np.dtype
     tidy: Callable[[np.ndarray], np.ndarray]  # sorts a chunk, and may drop what it repeats
@@ -31,6 +32,7 @@ class Sorter:
 
     @property
     def capacity(self) -> int:
+        """How many items are sorted at a time."""
         return 8 * keys_at_once(self.host) // self.dtype.itemsize + 1
 
     def _read(self, path: Path) -> Iterator[np.ndarray]:
@@ -39,18 +41,23 @@ class Sorter:
         path.unlink()
 
     def runs(self, chunks: Iterable[np.ndarray], low: int, high: int) -> Iterator[np.ndarray]:
-        """In order, with all of a key's items in one run. The keys lie in range(low, high)."""
+        """Yield the items in order, with all of a key's in one run. The keys lie in range(low, high)."""
         bounds = sorted({low + (high - low) * i // BUCKETS for i in range(BUCKETS + 1)})
         paths = [self.folder / f"{start}-{stop}.keys" for start, stop in zip(bounds, bounds[1:], strict=False)]
         with ExitStack() as stack:
             files = [stack.enter_context(path.open("wb")) for path in paths]
             for items in ordered_map(self.tidy, chunks, self.host.threads):
-                keys = items[self.dtype.names[0]] if self.dtype.names else items
+                if self.dtype.names:
+                    keys = items[self.dtype.names[0]]
+                else:
+                    keys = items
                 for file, part in zip(files, np.split(items, np.searchsorted(keys, bounds[1:-1])), strict=True):
                     file.write(raw(part))
 
         def finish(bucket: int) -> Iterable[np.ndarray]:
-            path, start, stop = paths[bucket], bounds[bucket], bounds[bucket + 1]
+            path = paths[bucket]
+            start = bounds[bucket]
+            stop = bounds[bucket + 1]
             if path.stat().st_size <= self.capacity * self.dtype.itemsize:
                 return list(map(self.tidy, self._read(path)))
             if stop - start > 1:

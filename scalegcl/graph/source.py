@@ -38,7 +38,7 @@ class EdgeRows:
 
 @dataclass
 class Source:
-    """Nodes are numbered from 0. Each callable streams chunks in order, and can be called again."""
+    """A graph to store, with nodes numbered from 0. Each callable streams chunks in order, and can be called again."""
 
     name: str
     num_nodes: int

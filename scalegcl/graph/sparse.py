@@ -15,12 +15,14 @@ ITEM = 2**32 - 1  # the half of a key that holds a word's hash, or a matrix's co
 
 
 def field_key(name: str) -> int:
-    """The other half, which is the same for all that one column of a table holds."""
+    """The half of a key that names a table's column."""
     return zlib.crc32(name.encode(errors="surrogateescape")) >> 1 << 32
 
 
 @dataclass(frozen=True)
 class SparseRows:
+    """Rows of keys and values, in compressed sparse row (CSR) form."""
+
     indptr: np.ndarray
     keys: np.ndarray
     values: np.ndarray
@@ -30,16 +32,18 @@ class SparseRows:
 
     @classmethod
     def of(cls, count: int, rows: np.ndarray, keys: np.ndarray, values: np.ndarray) -> Self:
-        """From entries in the order of their rows."""
+        """Build rows from entries that are in the order of their rows."""
         indptr = np.searchsorted(rows, np.arange(count + 1))
         return cls(indptr, keys.astype(np.int64, copy=False), values.astype(np.float32, copy=False))
 
     @classmethod
     def empty(cls, count: int) -> Self:
+        """So many rows without entries."""
         return cls.of(count, *np.empty((3, 0)))
 
     @classmethod
     def beside(cls, count: int, parts: Sequence[Self]) -> Self:
+        """Join the entries that several sets have for the same rows."""
         if len(parts) < 2:
             return parts[0] if parts else cls.empty(count)
         columns = zip(*((part.rows(), part.keys, part.values) for part in parts), strict=True)
@@ -49,14 +53,15 @@ class SparseRows:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Map a store's sparse files."""
         return cls(*(np.load(folder / name, mmap_mode="r") for name in FILES))
 
     def rows(self) -> np.ndarray:
-        """That of each entry."""
+        """The row of each entry."""
         return np.repeat(np.arange(len(self)), np.diff(self.indptr))
 
     def take(self, rows: np.ndarray) -> "SparseRows":
-        """Row -1 is an empty one."""
+        """These rows. Row -1 is an empty one."""
         starts = self.indptr[rows].astype(np.int64)
         lengths = np.where(rows < 0, 0, self.indptr[rows + 1] - starts)
         indptr = np.concatenate([[0], lengths.cumsum()])
@@ -70,7 +75,9 @@ class SparseWriter:
     KINDS = np.int64, np.int64, np.float32
 
     def __init__(self, folder: Path) -> None:
-        self.files, self.rows, self.entries = [(folder / name).open("wb") for name in FILES], 0, 0
+        self.files = [(folder / name).open("wb") for name in FILES]
+        self.rows = 0
+        self.entries = 0
         self._write_headers()
         self.files[0].write(raw(np.zeros(1, np.int64)))
 
@@ -80,13 +87,16 @@ class SparseWriter:
             file.write(header((size,), kind))
 
     def write(self, chunks: Iterable[SparseRows]) -> None:
+        """Append these chunks of rows."""
         for chunk in chunks:
             arrays = self.entries + chunk.indptr[1:], chunk.keys, chunk.values
             for file, array, kind in zip(self.files, arrays, self.KINDS, strict=True):
                 file.write(raw(array.astype(kind, copy=False)))
-            self.rows, self.entries = self.rows + len(chunk), self.entries + len(chunk.keys)
+            self.rows = self.rows + len(chunk)
+            self.entries = self.entries + len(chunk.keys)
 
     def close(self) -> None:
+        """Finish the files."""
         self._write_headers()
         for file in self.files:
             file.close()

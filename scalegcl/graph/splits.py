@@ -13,13 +13,15 @@ from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
 
 DEGREE_CAP = 50
-TEST_NODES, VALID_NODES, PER_CLASS = 1000, 500, 20
+TEST_NODES = 1000
+VALID_NODES = 500
+PER_CLASS = 20
 FOLDS = 5
 
 
 @dataclass(frozen=True)
 class Split:
-    """Nodes in ascending order."""
+    """The training, validation and test nodes, each in ascending order."""
 
     name: str
     train: np.ndarray
@@ -28,10 +30,12 @@ class Split:
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The number of nodes in each of the three."""
         return {part: len(getattr(self, part)) for part in SPLITS}
 
 
 def check_split(graph: Graph, settings: EvaluateSettings) -> None:
+    """Refuse the public split for a graph that has none."""
     if settings.split == "public" and graph.split is None:
         raise InputError(f"{graph.name} has no public split. Use --split random.")
 
@@ -42,10 +46,16 @@ def _shuffled(nodes: np.ndarray, settings: EvaluateSettings) -> np.ndarray:
 
 
 def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
-    """It depends on the graph and on split_seed alone, so every method and seed is tested on the same nodes."""
+    """Split the labelled nodes. Only the graph and `split_seed` decide, so all methods and seeds share it."""
     assert graph.labels is not None
     labelled = np.flatnonzero(graph.labels >= 0)
-    name = settings.split if settings.split != "auto" else "random" if graph.split is None else "public"
+    if settings.split != "auto":
+        name = settings.split
+    else:
+        if graph.split is None:
+            name = "random"
+        else:
+            name = "public"
     if name == "public":
         assert graph.split is not None
         return Split(name, *(labelled[graph.split[labelled] == part] for part in SPLITS.values()))
@@ -68,7 +78,8 @@ def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
 
 def folds_of(graph: Graph, settings: EvaluateSettings) -> list[Split]:
     """The splits that a run is scored on. In a cross-validation, each labelled node is tested in one of them."""
-    split, labels = choose_split(graph, settings), graph.labels
+    split = choose_split(graph, settings)
+    labels = graph.labels
     assert labels is not None
 
     def dealt(nodes: np.ndarray) -> list[np.ndarray]:

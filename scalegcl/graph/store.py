@@ -14,7 +14,7 @@ import pyarrow as pa
 from scalegcl.base.errors import Damaged, InputError
 from scalegcl.graph import sparse
 from scalegcl.graph.sparse import SparseRows
-from scalegcl.kernels.numba_code import serial
+from scalegcl.kernels.jit import serial
 from scalegcl.storage.checksums import SMALL_BYTES, damaged, pieces
 from scalegcl.storage.ids import range_of
 from scalegcl.storage.location import Location
@@ -54,10 +54,12 @@ class Shape:
 
     @property
     def usual_spectral(self) -> int:
+        """The number of spectral columns that a graph of this size gets."""
         return 256 if self.nodes <= 2_000_000 else 128
 
     @property
     def edge_bytes(self) -> int:
+        """The size of the edges, with any weights."""
         return self.edges * (8 if self.weighted else 4)
 
     @property
@@ -70,14 +72,18 @@ class Shape:
 def _places(indptr: np.ndarray, indices: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     out = np.empty(len(first), np.int64)
     for i in range(len(out)):
-        start, stop = indptr[first[i]], indptr[first[i] + 1]
+        start = indptr[first[i]]
+        stop = indptr[first[i] + 1]
         place = start + np.searchsorted(indices[start:stop], second[i])
-        out[i] = place if place < stop and indices[place] == second[i] else -1
+        if place < stop and indices[place] == second[i]:
+            out[i] = place
+        else:
+            out[i] = -1
     return out
 
 
 class Graph:
-    """It opens every file at once, so it stays one version of the graph even if the folder is prepared again."""
+    """An open store. It maps every file at once, so it stays one version even if the folder is prepared again."""
 
     types: Sequence[NodeType] = ()
     weights: np.ndarray | None = None
@@ -87,11 +93,15 @@ class Graph:
         if as_stored is None:
             raise InputError(f"{folder} is not a prepared graph: it has no {MANIFEST}. Make one with scalegcl prepare.")
         manifest: GraphManifest = upgrade_graph(as_stored)
-        self.folder, self.manifest = folder, manifest
-        self.name, self.fingerprint = manifest["name"], manifest["fingerprint"]
+        self.folder = folder
+        self.manifest = manifest
+        self.name = manifest["name"]
+        self.fingerprint = manifest["fingerprint"]
         self.shape = Shape(**manifest["shape"])
-        self.num_nodes, self.feature_names = self.shape.nodes, manifest["feature_names"]
-        self.types, self.fields = manifest.get("types", []), manifest.get("fields", [])
+        self.num_nodes = self.shape.nodes
+        self.feature_names = manifest["feature_names"]
+        self.types = manifest.get("types", [])
+        self.fields = manifest.get("fields", [])
         self.stored = self  # A model's view of it has other features.
         try:
             self._open(manifest["files"])
@@ -108,14 +118,22 @@ class Graph:
         self.check(SMALL_BYTES)
         try:
             arrays = {name[:-4]: np.load(self.folder / name, mmap_mode="r") for name in sizes if name.endswith(".npy")}
-            self._ids = None if ids is None else pa.ipc.open_file(pa.py_buffer(ids)).read_all().column(0)
+            if ids is None:
+                self._ids = None
+            else:
+                self._ids = pa.ipc.open_file(pa.py_buffer(ids)).read_all().column(0)
         except Exception:
             self.check()  # Damage to a large file's header is the likely cause, and has the better message.
             raise
-        self.indptr, self.indices, self.features = arrays["indptr"], arrays["indices"], arrays["features"]
-        self.labels, self.split = arrays.get("labels"), arrays.get("split")
+        self.indptr = arrays["indptr"]
+        self.indices = arrays["indices"]
+        self.features = arrays["features"]
+        self.labels = arrays.get("labels")
+        self.split = arrays.get("split")
         self.weights, self.edge_rows, self.memberships = map(arrays.get, ("weights", "edge-rows", "memberships"))
-        self._sparse = SparseRows(*(arrays[name[:-4]] for name in sparse.FILES)) if self.fields else None
+        self._sparse: SparseRows | None = None
+        if self.fields:
+            self._sparse = SparseRows(*(arrays[name[:-4]] for name in sparse.FILES))
         # Four rows: each feature column's mean, standard deviation, minimum and maximum.
         self.column_statistics = np.array(arrays["columns"])
         if not self.shape.features:  # The manifest decides, whatever the files hold.
@@ -123,7 +141,7 @@ class Graph:
             self.column_statistics = np.empty((4, 0))
 
     def check(self, largest: float = math.inf) -> None:
-        """Hold the files to their checksums, once. A job checks the large ones too, since it will read them anyway."""
+        """Check once that no file up to this size is damaged. A job checks them all, since it will read them anyway."""
         checksums = self.manifest.get("checksums", {})
         for name, data in list(self._unchecked.items()):
             if len(data) <= largest:
@@ -134,23 +152,31 @@ class Graph:
     @cached_property
     def dense_columns(self) -> list[Column]:
         """An entry for each column of features.npy."""
-        width, names = self.features.shape[1], self.manifest["feature_names"]
+        width = self.features.shape[1]
+        names = self.manifest["feature_names"]
         whole = Column(name="", encoding="number" if names else "array", width=width, type=None, plain=True)
         columns = [column for column in self.manifest.get("columns") or [whole] for _ in range(column["width"])]
         names = names or [f"features[{place}]" for place in range(width)]
         return [column | {"name": name, "width": 1} for column, name in zip(columns, names, strict=True)]
 
     def sparse_rows(self, nodes: np.ndarray) -> SparseRows:
-        return SparseRows.empty(len(nodes)) if self._sparse is None else self._sparse.take(nodes)
+        """These nodes' categories, words and sparse features."""
+        if self._sparse is None:
+            return SparseRows.empty(len(nodes))
+        return self._sparse.take(nodes)
 
     @property
     def kinds(self) -> list[str | None]:
         """The types' names, or None alone."""
-        return [kind["name"] for kind in self.types] if self.types else [None]
+        if self.types:
+            return [kind["name"] for kind in self.types]
+        return [None]
 
     def range_of(self, kind: str | None) -> tuple[int, int]:
         """The nodes of a type. None is all of them."""
-        return range_of(self.types, kind, self.name) if kind else (0, self.num_nodes)
+        if kind:
+            return range_of(self.types, kind, self.name)
+        return 0, self.num_nodes
 
     def edges_of(self, nodes: np.ndarray) -> np.ndarray:
         """The places in `indices` of these nodes' edges, one node after another."""
@@ -162,7 +188,9 @@ class Graph:
     ) -> "Graph":
         """A model's view: the same nodes and edges, with the features that it takes."""
         view = copy.copy(self)
-        view.features, view.column_statistics, view.feature_names = features, statistics, names
+        view.features = features
+        view.column_statistics = statistics
+        view.feature_names = names
         view.weights = self.weights if weighted else None
         sizes = {"features": features.shape[1], "feature_bytes": features.itemsize, "spectral": spectral}
         view.shape = replace(self.shape, weighted=view.weights is not None, **sizes)
@@ -171,16 +199,21 @@ class Graph:
     # These two load torch, which preparing a graph does not need.
     @property
     def x(self) -> "Tensor":
+        """The features as a tensor."""
         from scalegcl.kernels.mapped import as_tensor
 
         return as_tensor(self.features)
 
     @property
     def adjacency(self) -> "Adjacency":
+        """The edges as tensors."""
         from scalegcl.graph.adjacency import Adjacency
         from scalegcl.kernels.mapped import as_tensor
 
-        weights = None if self.weights is None else as_tensor(self.weights)
+        if self.weights is None:
+            weights = None
+        else:
+            weights = as_tensor(self.weights)
         return Adjacency(as_tensor(self.indptr), as_tensor(self.indices), weights=weights)
 
     @property
@@ -201,10 +234,11 @@ class Graph:
 
     @property
     def has_node_columns(self) -> bool:
+        """Whether the store has any column for its nodes."""
         return bool(self.fields or self.stored.features.shape[1])
 
     def degrees(self, nodes: np.ndarray) -> np.ndarray:
-        """Their numbers of neighbours, by which scores are broken down."""
+        """These nodes' numbers of neighbours."""
         return self.indptr[nodes + 1] - self.indptr[nodes]
 
     def places_of(self, pairs: np.ndarray) -> np.ndarray:
@@ -212,24 +246,28 @@ class Graph:
         return _places(np.asarray(self.indptr), np.asarray(self.indices), pairs[:, 0], pairs[:, 1])
 
     def has_edges(self, pairs: np.ndarray) -> np.ndarray:
+        """Whether each pair of nodes is linked."""
         return self.places_of(pairs) >= 0
 
     @property
     def has_times(self) -> bool:
+        """Whether any table of edges has a time."""
         return any(table["time"] for table in self.manifest.get("edge_tables", []))
 
     @property
     def labelled_type(self) -> str | None:
+        """The type whose nodes have labels, in a graph with types."""
         if self.labels is None:
             return None
         return next((each["name"] for each in self.types if self.labels[each["start"] : each["stop"]].max() >= 0), None)
 
     def labelled_nodes(self) -> np.ndarray:
+        """The nodes that have a label, in ascending order."""
         assert self.labels is not None
         return np.flatnonzero(self.labels >= 0)
 
     def truth(self, nodes: np.ndarray) -> np.ndarray:
-        """Their classes, or a flag for each class if a node may have several."""
+        """These nodes' classes, or a flag for each class if a node may have several."""
         assert self.labels is not None
         if self.memberships is None:
             return np.array(self.labels[nodes], np.int64)

@@ -9,7 +9,7 @@ from scalegcl.base.parallel import spans
 from scalegcl.graph.derived import derived
 from scalegcl.graph.edge_rows import CHUNK_ROWS, ends_of
 from scalegcl.graph.store import Graph
-from scalegcl.kernels.numba_code import serial
+from scalegcl.kernels.jit import serial
 from scalegcl.storage.cache import Cache
 from scalegcl.storage.manifests import EdgeTable
 from scalegcl.storage.npy import allocate, write_rows
@@ -19,7 +19,9 @@ TIMES = "first time", "last time"
 
 
 def _ways(table: EdgeTable) -> list[str]:
-    return [" out", " in"] if table["directed"] else [""]
+    if table["directed"]:
+        return [" out", " in"]
+    return [""]
 
 
 def _told(graph: Graph) -> Iterator[tuple[int, EdgeTable]]:
@@ -28,6 +30,7 @@ def _told(graph: Graph) -> Iterator[tuple[int, EdgeTable]]:
 
 
 def summary_names(graph: Graph) -> list[str]:
+    """The names of the columns that the edges give each node."""
     names = []
     for _, table in _told(graph):
         each_way = ["count", *(f"{kind} of {name}" for kind in ("sum", "mean") for name in table["numbers"])]
@@ -50,7 +53,8 @@ def _add(totals: np.ndarray, nodes: np.ndarray, ways: np.ndarray, values: np.nda
 
 class _Totals:
     def __init__(self, table: EdgeTable, nodes: int, stem: Path) -> None:
-        self.table, self.width = table, len(table["numbers"])
+        self.table = table
+        self.width = len(table["numbers"])
         self.sums = allocate(stem.with_suffix(".sums"), (nodes, len(_ways(table)), 1 + 2 * self.width), np.float64)
         self.times = allocate(stem.with_suffix(".times"), (2 if table["time"] else 0, nodes), np.float64)
         self.times[:] = np.nan
@@ -73,7 +77,8 @@ class _Totals:
 
 def summaries(graph: Graph) -> np.ndarray:
     """A column for each of `summary_names`, with NaN where there is no row to tell. Held-out edges do not count."""
-    if not (width := len(summary_names(graph))):
+    width = len(summary_names(graph))
+    if not width:
         return np.empty((graph.num_nodes, 0), np.float32)
 
     def build(work: Path) -> None:

@@ -19,8 +19,11 @@ from scalegcl.model.pca import principal_axes
 from scalegcl.model.sample import some_nodes
 from scalegcl.model.scaling import Scaling
 
-DEPTHS, MEANS, RANKS = (1, 2, 4, 8, 16), (2, 4, 8, 16, 32), (32, 64, 128, 256)
-STACKED_COLUMNS, SAMPLED_NODES = 128, 2**12
+DEPTHS = 1, 2, 4, 8, 16
+MEANS = 2, 4, 8, 16, 32
+RANKS = 32, 64, 128, 256
+STACKED_COLUMNS = 128
+SAMPLED_NODES = 2**12
 
 # The only nodes whose rows a probe will ask for, which scales them itself. With None, all rows come at length 1.
 Scored = np.ndarray | None
@@ -33,6 +36,7 @@ def _scaled(engine: Engine, scaling: Scaling, graph: Graph) -> Tiles:
 
 
 def features(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) -> Candidates:
+    """The scaled features themselves."""
     yield {}, Embedding.of(engine, _scaled(engine, scaling, graph), normalised=nodes is None)
 
 
@@ -62,6 +66,7 @@ def _by_depth(
 
 
 def propagated(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) -> Candidates:
+    """The features after each of a few numbers of hops."""
     return _by_depth(engine, DEPTHS, _after_hops(engine, _scaled(engine, scaling, graph), DEPTHS, nodes), nodes)
 
 
@@ -72,6 +77,7 @@ def _principal_axes(scaling: Scaling, graph: Graph) -> Tensor:
 
 
 def stack_width(features: int) -> int:
+    """The number of columns that `stack` gives."""
     return 3 * min(features, STACKED_COLUMNS) + 2
 
 
@@ -104,6 +110,7 @@ def stack(engine: Engine, scaling: Scaling, graph: Graph, nodes: Scored = None) 
 
 
 def spectral_width(nodes: int) -> int:
+    """The number of eigenvectors that the spectral baseline takes."""
     return min(nodes, 256 if nodes <= 250_000 else 128)
 
 
@@ -115,7 +122,7 @@ def spectral(engine: Engine, vectors: np.ndarray, nodes: Scored = None) -> Candi
 
 
 def singular(engine: Engine, graph: Graph, vectors: np.ndarray, values: np.ndarray, damping: float) -> Candidates:
-    """Between two types, those are singular vectors. Times √(d + τ), their inner product keeps popularity."""
+    """The singular vectors between two types, at a few ranks. Times √(d + τ), their product keeps popularity."""
     sizes = (graph.adjacency.degrees() / damping + 1).sqrt()[:, None].numpy()
     given = tuple(ComputedTiles.of(each, engine.device) for each in (vectors, sizes))
     gain = engine.device.put(torch.tensor(values).clamp(min=0).sqrt())

@@ -19,14 +19,14 @@ Rows = Callable[[np.ndarray], Tensor]  # the vectors of some nodes, given in asc
 
 
 def unit_rows(rows: Tensor) -> Tensor:
-    """Zero rows stay zero. Dividing by the largest value first keeps the squares of huge rows finite."""
+    """Scale each row to length 1. Zero rows stay zero, and huge ones do not overflow."""
     rows = rows / rows.abs().amax(1, keepdim=True).clamp(min=1e-30)
     return rows.div_(rows.norm(dim=1, keepdim=True).clamp(min=1e-30))
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """A row is a function of that row of a few matrices."""
+    """Every node's vector, as a function of that node's rows in a few matrices."""
 
     engine: Engine
     matrices: tuple[Tiles, ...]
@@ -40,22 +40,33 @@ class Embedding:
 
     @classmethod
     def of(cls, engine: Engine, matrix: Tiles, normalised: bool = False) -> "Embedding":
+        """The embedding whose vectors are one matrix's rows."""
         return cls(engine, (matrix,), matrix.width, lambda rows: rows, normalised)
 
     @torch.no_grad()
     def block(self, block: Span, only: Tensor | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
+        """The vectors of a block of nodes, or just of its rows `only`, on the device."""
         pieces = map(self.join, *(self.engine.pieces(matrix, block, only=only) for matrix in self.matrices))
-        count, done = block[1] - block[0] if only is None else len(only), 0
+        if only is None:
+            count = block[1] - block[0]
+        else:
+            count = len(only)
+        done = 0
         out = new_tile((count, self.width), dtype, self.engine.device.place)
         for rows in pieces:
-            out[done : done + len(rows)] = unit_rows(rows) if self.normalised else rows
+            if self.normalised:
+                out[done : done + len(rows)] = unit_rows(rows)
+            else:
+                out[done : done + len(rows)] = rows
             done += len(rows)
         return out
 
     def own_blocks(self, span: Span) -> Iterator[tuple[int, Tensor]]:
         """This worker's share of a run of rows, in pieces, each with its first node."""
         for start, stop in self.engine.blocks_of(self.engine.workers.rank):
-            if (low := max(start, span[0])) < (high := min(stop, span[1])):
+            low = max(start, span[0])
+            high = min(stop, span[1])
+            if low < high:
                 yield low, self.block((start, stop))[low - start : high - start]
 
     def take(self, nodes: np.ndarray) -> Tensor:
@@ -72,6 +83,7 @@ class Embedding:
         return workers.all_reduce(out)
 
     def warnings(self) -> list[str]:
+        """Warn if a sample of the vectors has collapsed. Every worker calls it."""
         nodes = np.unique(np.linspace(0, self.engine.num_nodes - 1, 512).astype(np.int64))
         rows = unit_rows(self.take(nodes)).nan_to_num_()
         variances = torch.linalg.svdvals(rows - rows.mean(0)).square() / len(rows)

@@ -5,12 +5,11 @@ so a hop reads no scales, and never exceeds its largest input, which makes half 
 """
 
 import io
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import product, zip_longest
+from itertools import product
 
 import numpy as np
 import torch
@@ -22,6 +21,7 @@ from scalegcl.graph.adjacency import Adjacency, Weighting
 from scalegcl.graph.order import Renumbered
 from scalegcl.inference.panels import Hopper, Step
 from scalegcl.inference.powers import Power
+from scalegcl.inference.regrouping import regroup
 from scalegcl.inference.tiles import (
     FeatureTiles,
     FileTiles,
@@ -31,7 +31,6 @@ from scalegcl.inference.tiles import (
     Span,
     Tiles,
     Writer,
-    copied,
     new_tile,
     remove_tiles,
 )
@@ -53,7 +52,7 @@ Written = Callable[[Span, Span], bool]
 
 
 class Engine:
-    """Every member of the worker group makes the same calls. `scratch` must be one that only these calls have used."""
+    """Computes matrices with a row for each node, as tiles. Every worker makes the same calls, on a fresh `scratch`."""
 
     def __init__(
         self,
@@ -65,22 +64,31 @@ class Engine:
         ordered: Renumbered | None = None,
     ) -> None:
         self.ordered = ordered
-        self.layout, self.device, self.workers, self.scratch = layout, device, workers, scratch
-        self.num_nodes, self.blocks = adjacency.num_nodes, spans(adjacency.num_nodes, layout.rows)
+        self.layout = layout
+        self.device = device
+        self.workers = workers
+        self.scratch = scratch
+        self.num_nodes = adjacency.num_nodes
+        self.blocks = spans(adjacency.num_nodes, layout.rows)
         self._given = adjacency
         self._scale = device.put(adjacency.scale())
         self._passes = self._results = 0
         self._workspace: list[Tensor] = []
         # Another host might still have an overwritten file's old content in its cache.
-        self._spare = None if scratch.remote or workers.local_size < workers.size else scratch / "spare"
+        if scratch.remote or workers.local_size < workers.size:
+            self._spare = None
+        else:
+            self._spare = scratch / "spare"
 
     @cached_property
     def adjacency(self) -> Adjacency:
         """The graph, which goes to the device only once a hop needs it."""
-        return self._given if self.layout.streamed_edges else self._given.moved(self.device.put)
+        if self.layout.streamed_edges:
+            return self._given
+        return self._given.moved(self.device.put)
 
     def blocks_of(self, rank: int) -> list[Span]:
-        """Between passes, a worker has the tiles of these blocks. Only tiles in files can be read by the others."""
+        """The blocks whose tiles a worker has between passes. Others can read only tiles in files."""
         return self.blocks[replace(self.workers, rank=rank).slice(len(self.blocks))]
 
     @cached_property
@@ -88,15 +96,21 @@ class Engine:
         return {block: rank for rank in range(self.workers.size) for block in self.blocks_of(rank)}
 
     def owner(self, block: Span) -> int:
+        """The rank of the worker that has a block."""
         return self._owners[block]
 
     def panels(self, width: int) -> list[Span]:
+        """Cut so many columns into panels."""
         return spans(width, self.layout.columns)
 
     def scale_for(self, weighting: Weighting) -> Tensor | None:
-        return self._scale if weighting == "gcn" else None
+        """The scale that a matrix's rows are held at, for hops of this weighting."""
+        if weighting == "gcn":
+            return self._scale
+        return None
 
     def features(self, x: Tensor, affine: Affine, weighting: Weighting = "gcn") -> Tiles:
+        """The scaled features as tiles."""
         return FeatureTiles(x, affine, self.scale_for(weighting), self.device)
 
     def _panel(self, matrix: Tiles, panel: Span, last_use: bool) -> Iterator[Tensor]:
@@ -116,9 +130,13 @@ class Engine:
         self, matrix: Tiles, block: Span, last_use: bool = False, only: Tensor | None = None
     ) -> Iterator[Tensor]:
         """A block of the matrix, or just its rows `only`, in float32 and without its scale, a few rows at a time."""
-        wanted, panels = slice(None) if only is None else only, self.panels(matrix.width)
+        wanted = slice(None) if only is None else only
+        panels = self.panels(matrix.width)
         tiles = [self.device.put(tile) for tile in self._block(matrix, block, last_use, only)]
-        scale = None if matrix.scale is None else matrix.scale[slice(*block)][wanted, None]
+        if matrix.scale is None:
+            scale = None
+        else:
+            scale = matrix.scale[slice(*block)][wanted, None]
         for start, stop in spans(len(tiles[0]), self.layout.rows if self.device.is_gpu else CPU_PIECE_ROWS):
             piece = torch.empty(stop - start, matrix.width, device=self.device.place)
             for panel, tile in zip(panels, tiles, strict=True):
@@ -126,31 +144,19 @@ class Engine:
             yield piece if scale is None else piece.div_(scale[start:stop])
 
     def _memory_tiles(self, width: int, scale: Tensor | None) -> MemoryTiles:
-        place = self.device.place if self.layout.tiles == "gpu" else HOST
+        if self.layout.tiles == "gpu":
+            place = self.device.place
+        else:
+            place = HOST
         return MemoryTiles(width, scale, self.layout.dtype, self.device, place)
 
     def _regrouped(self, matrix: Tiles, by_panel: bool, keep: bool = False) -> Tiles:
         """Tiles in memory, moved from their blocks' workers to their panels' workers, or back."""
         if self.workers.size == 1 or not isinstance(matrix, MemoryTiles):
             return matrix
-        moved, rank = self._memory_tiles(matrix.width, matrix.scale), self.workers.rank
-        panels, shares = self.panels(matrix.width), map(self.blocks_of, range(self.workers.size))
-        with moved.writing() as writer:
-            for blocks in zip_longest(*shares):  # One block of each worker's at a time, so that little is on its way.
-                sent, wanted = defaultdict(list), defaultdict(list)
-                for holder, block in enumerate(blocks):
-                    for number, panel in enumerate(panels if block else ()):
-                        hopper = number % self.workers.size
-                        source, target = (holder, hopper) if by_panel else (hopper, holder)
-                        if source == rank:
-                            sent[target].append(matrix.read(block, panel, not keep))
-                        if target == rank:
-                            wanted[source].append((block, panel))
-                shapes = {source: [(b[1] - b[0], p[1] - p[0]) for b, p in tiles] for source, tiles in wanted.items()}
-                received = self.workers.exchange(sent, shapes, self.layout.dtype)
-                for source, tiles in wanted.items():
-                    for place, tile in zip(tiles, received[source], strict=True):
-                        writer.write(*place, copied(tile, self.device, moved.place))
+        moved = self._memory_tiles(matrix.width, matrix.scale)
+        shares = [self.blocks_of(rank) for rank in range(self.workers.size)]
+        regroup(matrix, moved, shares, self.panels(matrix.width), self.workers, by_panel, keep)
         return moved
 
     def _pass(
@@ -215,7 +221,9 @@ class Engine:
         return self.num_nodes * min(self.layout.columns, matrix.width) >= LARGE_PANEL
 
     def _trimming(self, tiles: Iterator[Tensor], matrix: Tiles) -> Iterator[Tensor]:
-        return trimming(tiles) if self._is_large(matrix) else tiles
+        if self._is_large(matrix):
+            return trimming(tiles)
+        return tiles
 
     def _loaded(self, hopper: Hopper, matrix: Tiles, panel: Span, last_use: bool) -> tuple[Tensor, Tensor]:
         """One whole panel of the matrix, and room for its next hop."""
@@ -270,9 +278,11 @@ class Engine:
 
         An unscaled matrix gets GraphSAGE's mean instead of Â, and `means` is another matrix to multiply the tiles by.
         """
-        steps = [PLAIN_HOP] * steps if isinstance(steps, int) else steps
+        if isinstance(steps, int):
+            steps = [PLAIN_HOP] * steps
         count = sum(isinstance(step, Hop) for step in steps)
-        given, matrix = matrix, self._regrouped(matrix, by_panel=True, keep=keep)
+        given = matrix
+        matrix = self._regrouped(matrix, by_panel=True, keep=keep)
         keep = keep and matrix is given  # A regrouped copy is ours to use up.
 
         def fill(writer: Writer, written: Written) -> None:
@@ -295,9 +305,12 @@ class Engine:
     def spread(self, matrix: Tiles, power: Power, label: str, first: Sequence[Step] = ()) -> Tiles:
         """M + Âⁿ M, or M alone where n is 0. M is what the `first` steps make of the matrix."""
         if first and power.residual:
-            matrix, first = self.hops(matrix, first, f"{label}, first hop"), ()
+            matrix = self.hops(matrix, first, f"{label}, first hop")
+            first = ()
         steps = [*first, *power.hops]
-        return self.hops(matrix, steps, label, power.residual) if steps else matrix
+        if steps:
+            return self.hops(matrix, steps, label, power.residual)
+        return matrix
 
     def fill(
         self,
@@ -313,9 +326,11 @@ class Engine:
 
         def tiles_of(block: Span) -> list[Tensor]:
             shapes = ((block[1] - block[0], stop - start) for start, stop in panels)
-            tiles, done = [new_tile(shape, self.layout.dtype, self.device.place) for shape in shapes], 0
+            tiles = [new_tile(shape, self.layout.dtype, self.device.place) for shape in shapes]
+            done = 0
             for h in make(block):
-                h = h if scale is None else h.mul_(scale[block[0] + done :][: len(h), None])
+                if scale is not None:
+                    h = h.mul_(scale[block[0] + done :][: len(h), None])
                 for panel, tile in zip(panels, tiles, strict=True):
                     tile[done : done + len(h)] = h[:, slice(*panel)]
                 done += len(h)
@@ -356,7 +371,8 @@ class Engine:
         if self.layout.tiles != "disk":
             return compute()
         file = self.scratch / f"result-{self._results}"
-        if (data := self.workers.on_rank_0(lambda: file.read_bytes() if file.exists() else None)) is not None:
+        data = self.workers.on_rank_0(lambda: file.read_bytes() if file.exists() else None)
+        if data is not None:
             return torch.from_numpy(np.load(io.BytesIO(data)))
         values = compute().numpy()
         self.workers.on_rank_0(lambda: file.write_bytes(header(values.shape, values.dtype) + bytes(raw(values))))
@@ -378,5 +394,6 @@ class Engine:
 
 
 def clear_scratch(scratch: Location) -> None:
+    """Remove an engine's files."""
     (scratch / FINISHED).remove()  # First, or a kill halfway would leave it vouching for missing tiles.
     scratch.remove()

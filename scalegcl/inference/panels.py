@@ -18,16 +18,25 @@ Step = Hop | Activation
 
 
 class Hopper:
-    """With `ordered`, a panel's rows lie by community, so a hop finds them in the cache."""
+    """Takes hops on whole panels. With `ordered`, the rows lie by community, so a hop finds them in the cache."""
 
     def __init__(
         self, means: Topology, blocks: list[Span], device: Device, ordered: Renumbered | None, streamed_edges: int
     ) -> None:
-        self.means = ordered.topology(means) if ordered else means
-        self.blocks, self.device, self.ordered = blocks, device, ordered
-        self.visits = self.means.spans(streamed_edges) if streamed_edges else []
+        if ordered:
+            self.means = ordered.topology(means)
+        else:
+            self.means = means
+        self.blocks = blocks
+        self.device = device
+        self.ordered = ordered
+        if streamed_edges:
+            self.visits = self.means.spans(streamed_edges)
+        else:
+            self.visits = []
 
     def load(self, x: Tensor, tiles: Iterable[Tensor]) -> None:
+        """Fill the panel x from its tiles."""
         for block, tile in zip(self.blocks, tiles, strict=True):
             if self.ordered:
                 cpu.put_rows(x, self.ordered.places[slice(*block)], tile.to(x.dtype))
@@ -43,7 +52,10 @@ class Hopper:
         return out
 
     def _activate(self, x: Tensor, bias: Tensor, slope: float) -> None:
-        """The panel holds S·H, and S·act(H + b) is act(S·H + S·b). The means of its hops divide by S⁻²."""
+        """Apply a layer's bias and activation in place.
+
+        The panel holds S·H, and S·act(H + b) is act(S·H + S·b). The means of its hops divide by S⁻².
+        """
         for rows in (slice(*block) for block in self.blocks):
             scale = self.device.put(self.means.left[rows]).sqrt()
             x[rows] = leaky_relu_(x[rows].float().addcmul_(scale[:, None], bias), slope)
@@ -57,7 +69,7 @@ class Hopper:
     def tiles(
         self, x: Tensor, spare: Tensor, panel: Span, steps: Sequence[Step], done: Callable[[], None]
     ) -> Iterator[Tensor]:
-        """`done` is called after each hop."""
+        """Take the steps on a panel, and yield its new tiles. `done` is called after each hop."""
         for step in steps:
             if isinstance(step, Activation):
                 self._activate(x, step.bias[slice(*panel)], step.slope.item())
@@ -76,7 +88,10 @@ class Hopper:
             nodes = self.ordered.places[nodes].long()
         out = cpu.empty((len(nodes), x.shape[1]), x.dtype, HOST)
         for target, some in zip(out.split(PICKED_AT_ONCE), nodes.split(PICKED_AT_ONCE), strict=True):
-            rows = self._rows_after_hop(x, some) if after_hop else x.index_select(0, self.device.put(some))
+            if after_hop:
+                rows = self._rows_after_hop(x, some)
+            else:
+                rows = x.index_select(0, self.device.put(some))
             self.device.copy(target, rows)
         self.device.settle()
         return out

@@ -9,7 +9,8 @@ from scalegcl.base.settings import EmbedSettings
 from scalegcl.kernels.topology import PLAIN_HOP, Hop
 
 # Â's eigenvalues lie in [-1, 1]. There, x¹⁰ without its two highest Chebyshev terms is off by at most 11/512.
-TEN, SIX = 10, 6
+TEN = 10
+SIX = 6
 _NEARLY_TEN = Polynomial.basis(TEN).convert(kind=Chebyshev).cutdeg(SIX).convert(kind=Polynomial)
 
 
@@ -20,23 +21,31 @@ def _factors(polynomial: Polynomial) -> tuple[Hop, ...]:
     The first is the nearest to 1, so the smooth part of the input, which is its largest, shrinks before it grows.
     """
     left = [root for root in polynomial.roots().astype(complex).round(12).tolist()[::-1] if root.imag >= 0]
-    done, hops = list[complex](), list[Hop]()
+    done = list[complex]()
+    hops = list[Hop]()
     while left:
-        left.remove(root := max(left, key=lambda root: prod(abs(root - each) for each in done)))
+        root = max(left, key=lambda root: prod(abs(root - each) for each in done))
+        left.remove(root)
         done += {root, root.conjugate()}
-        hops += [PLAIN_HOP, Hop(own=-2 * root.real, kept=abs(root) ** 2)] if root.imag else [Hop(own=-root.real)]
-    gain, last = float(polynomial.coef[-1]), hops.pop()
+        if root.imag:
+            hops += [PLAIN_HOP, Hop(own=-2 * root.real, kept=abs(root) ** 2)]
+        else:
+            hops += [Hop(own=-root.real)]
+    gain = float(polynomial.coef[-1])
+    last = hops.pop()
     return *hops, replace(last, gain=gain, own=gain * last.own, kept=gain * last.kept)
 
 
 @dataclass(frozen=True)
 class Power:
+    """The hops that multiply a matrix by I + Âⁿ."""
+
     hops: tuple[Hop, ...] = ()
     residual: bool = False  # whether their input is added at the end, which takes a second reading of it
 
     @classmethod
     def of(cls, settings: EmbedSettings) -> "Power":
-        """With n = 0 it is I alone."""
+        """The hops that these settings ask for. With n = 0 there are none."""
         if not settings.fewer_hops or settings.hops < TEN:
             return cls((PLAIN_HOP,) * settings.hops, residual=settings.hops > 0)
         if settings.hops == TEN:  # The factors of a higher degree would magnify half precision's rounding.

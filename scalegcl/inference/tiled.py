@@ -7,6 +7,7 @@ from torch import Tensor
 
 from scalegcl.graph.adjacency import Weighting
 from scalegcl.inference.engine import Engine
+from scalegcl.inference.panels import Step
 from scalegcl.inference.powers import Power
 from scalegcl.inference.tiles import Tiles
 from scalegcl.kernels import ops
@@ -16,7 +17,7 @@ from scalegcl.model.encoder import Encoder, Layer
 
 @dataclass(frozen=True)
 class TiledPass:
-    """Exact, and a layer at a time over the whole graph. The encoder must be on the engine's device."""
+    """The exact pass, a layer at a time over the whole graph. The encoder must be on the engine's device."""
 
     engine: Engine
     encoder: Encoder
@@ -29,7 +30,10 @@ class TiledPass:
 
     @property
     def _ends_in_panels(self) -> bool:
-        """Â(HW) is (ÂH)W. With that product made along with H, the rest of a plain last layer needs no whole rows."""
+        """Whether the last layer can do without a pass over the blocks.
+
+        Â(HW) is (ÂH)W. With that product made along with H, the rest of a plain last layer needs no whole rows.
+        """
         last = self.encoder.layers[-1].shape
         is_plain = last.is_plain and not (last.needs_own or self.finish) and self.then == "gcn"
         return is_plain and last.number > 1 and self.columns <= last.inputs
@@ -38,25 +42,40 @@ class TiledPass:
         return self.engine.features(self.x, self.affine, self.encoder.weighting)
 
     def _dense(self, layer: Layer, summed: Tensor, own: Tensor | None = None) -> Tensor:
-        rows, last = layer(summed, own), self.encoder.layers[-1]
+        rows = layer(summed, own)
+        last = self.encoder.layers[-1]
         if layer is last:
-            return self.finish(rows) if self.finish else rows
-        return ops.product(rows, last.matrix[:, : self.columns]) if self._is_merged(layer) else rows
+            if self.finish:
+                return self.finish(rows)
+            return rows
+        if self._is_merged(layer):
+            return ops.product(rows, last.matrix[:, : self.columns])
+        return rows
 
     def _is_merged(self, layer: Layer) -> bool:
         return self._ends_in_panels and layer is self.encoder.layers[-2]
 
     def conv(self, h: Tiles, layer: Layer) -> Tiles:
-        shape, engine = layer.shape, self.engine
+        shape = layer.shape
+        engine = self.engine
         if shape.is_last and self._ends_in_panels:
             return h
         summed = engine.hops(h, 1, f"Layer {shape.number}, sums", keep=shape.needs_own)
-        inputs, label = [summed, h] if shape.needs_own else [summed], f"Layer {shape.number}, dense"
-        width = self.columns if shape.is_last or self._is_merged(layer) else shape.outputs
+        if shape.needs_own:
+            inputs = [summed, h]
+        else:
+            inputs = [summed]
+        label = f"Layer {shape.number}, dense"
+        if shape.is_last or self._is_merged(layer):
+            width = self.columns
+        else:
+            width = shape.outputs
         scale = engine.scale_for(self.then if shape.is_last else self.encoder.weighting)
         return engine.map(lambda *rows: self._dense(layer, *rows), inputs, width, scale, label)
 
     def output(self, h: Tiles) -> Tiles:
         last = self.encoder.layers[-1]
-        rest = (PLAIN_HOP, Activation(last.bias.detach(), last.slope.detach())) if self._ends_in_panels else ()
+        rest: tuple[Step, ...] = ()
+        if self._ends_in_panels:
+            rest = PLAIN_HOP, Activation(last.bias.detach(), last.slope.detach())
         return self.engine.spread(h, self.power, "Propagating", rest)

@@ -24,7 +24,8 @@ from scalegcl.storage import uncached
 from scalegcl.storage.location import Location
 from scalegcl.storage.spill import places_among, spilled
 
-READERS, REMOVERS = 4, 4
+READERS = 4
+REMOVERS = 4
 ROWS_A_SEEK = 2**11  # Reading so many in a row takes about as long as finding one.
 
 Span = tuple[int, int]
@@ -32,12 +33,16 @@ Place = tuple[Span, Span]
 
 
 class Writer(NamedTuple):
+    """How a pass hands over its finished tiles."""
+
     write: Callable[[Span, Span, Tensor], None]  # takes a tile over. One from `new_tile` needs no copy.
     publish: Callable[[], None] = lambda: None  # starts to make the tiles so far outlast a kill
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The size and type of an engine's tiles, and where it keeps them."""
+
     rows: int
     columns: int
     tiles: Where
@@ -46,6 +51,7 @@ class Layout:
 
 
 def new_tile(shape: tuple[int, ...], dtype: torch.dtype, place: torch.device) -> Tensor:
+    """An empty tile, whose memory goes back to the system when it is freed."""
     if place != HOST or not prod(shape):
         return torch.empty(shape, dtype=dtype, device=place)
     # malloc neither returns a freed tile nor fits the next aligned one in its place, which would double the peak.
@@ -53,28 +59,32 @@ def new_tile(shape: tuple[int, ...], dtype: torch.dtype, place: torch.device) ->
 
 
 def copied(tile: Tensor, device: Device, place: torch.device) -> Tensor:
-    device.copy(copy := new_tile(tile.shape, tile.dtype, place), tile)
+    """A new tile in that place with these values."""
+    copy = new_tile(tile.shape, tile.dtype, place)
+    device.copy(copy, tile)
     return copy
 
 
 class Tiles(ABC):
-    """The tiles hold each row times `scale`, which keeps a hub's row as small as any other."""
+    """A matrix. Its tiles hold each row times `scale`, which keeps a hub's row as small as any other."""
 
     def __init__(self, width: int, scale: Tensor | None) -> None:
-        self.width, self.scale = width, scale
+        self.width = width
+        self.scale = scale
 
     @abstractmethod
-    def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor: ...
+    def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
+        """One tile. With `last_use`, its memory may be freed."""
 
     def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
         """These rows of a tile."""
         return self.read(rows, columns)[only]
 
     def expect(self, places: Iterable[Place]) -> None:  # noqa: B027
-        """These tiles will be read next."""
+        """Say that these tiles will be read next."""
 
     def discard(self) -> None:  # noqa: B027
-        """Give back what `last_use` has not."""
+        """Free the tiles that `last_use` has not."""
 
 
 class FeatureTiles(Tiles):
@@ -82,8 +92,11 @@ class FeatureTiles(Tiles):
 
     def __init__(self, x: Tensor, affine: Affine, scale: Tensor | None, device: Device) -> None:
         super().__init__(x.shape[1], scale)
-        self.x, self.row_scale, self.device = x, affine.row_scale, device
-        self.shift, self.gain = device.put(affine.shift), device.put(affine.gain)
+        self.x = x
+        self.row_scale = affine.row_scale
+        self.device = device
+        self.shift = device.put(affine.shift)
+        self.gain = device.put(affine.gain)
 
     def _scaled(self, down: slice | Tensor, across: slice) -> Tensor:
         tile = self.device.put(self.x[down, across]).to(torch.float32, copy=True)
@@ -106,10 +119,12 @@ class ComputedTiles(Tiles):
 
     def __init__(self, width: int, rows: Callable[[Span], Tensor], device: Device) -> None:
         super().__init__(width, None)
-        self.rows, self.device = rows, device
+        self.rows = rows
+        self.device = device
 
     @classmethod
     def of(cls, array: np.ndarray, device: Device) -> "ComputedTiles":
+        """An array as tiles."""
         return cls(array.shape[1], lambda rows: as_tensor(array)[slice(*rows)], device)
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
@@ -128,6 +143,7 @@ class PickedTiles(Tiles):
         self.panels: dict[Span, Tensor] = {}
 
     def keep(self, panel: Span, rows: Tensor) -> None:
+        """Store one panel's rows."""
         self.panels[panel] = as_tensor(spilled([rows.numpy()], rows.numpy().dtype).reshape(rows.shape))
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
@@ -139,20 +155,31 @@ class PickedTiles(Tiles):
 
 
 class MemoryTiles(Tiles):
+    """Tiles in RAM or on the GPU."""
+
     def __init__(
         self, width: int, scale: Tensor | None, dtype: torch.dtype, device: Device, place: torch.device
     ) -> None:
         super().__init__(width, scale)
-        self.dtype, self.device, self.place = dtype, device, place
+        self.dtype = dtype
+        self.device = device
+        self.place = place
         self._tiles: dict[tuple[Span, Span], Tensor] = {}
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
-        return self._tiles.pop((rows, columns)) if last_use else self._tiles[rows, columns]
+        if last_use:
+            return self._tiles.pop((rows, columns))
+        return self._tiles[rows, columns]
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
+        """Take tiles within the block."""
+
         def write(rows: Span, columns: Span, tile: Tensor) -> None:
-            self._tiles[rows, columns] = tile if tile.device == self.place else copied(tile, self.device, self.place)
+            if tile.device == self.place:
+                self._tiles[rows, columns] = tile
+            else:
+                self._tiles[rows, columns] = copied(tile, self.device, self.place)
 
         yield Writer(write)
         self.device.settle()
@@ -162,7 +189,7 @@ class MemoryTiles(Tiles):
 
 
 class FileTiles(Tiles):
-    """Each tile is a file that appears whole and never changes, so workers can share them and a rerun can keep them.
+    """Tiles as files that appear whole and never change, so workers can share them and a rerun can keep them.
 
     With a `spare` folder, a spent matrix leaves its files there, for the next one to overwrite.
     """
@@ -177,22 +204,31 @@ class FileTiles(Tiles):
         spare: Location | None = None,
     ) -> None:
         super().__init__(width, scale)
-        self.dtype, self.device, self.folder, self.spare = dtype, device, folder, spare
-        self._readers, self._coming = ThreadPoolExecutor(READERS), dict[Place, Future[Tensor]]()
+        self.dtype = dtype
+        self.device = device
+        self.folder = folder
+        self.spare = spare
+        self._readers = ThreadPoolExecutor(READERS)
+        self._coming = dict[Place, Future[Tensor]]()
 
     @staticmethod
     def name(rows: Span, columns: Span) -> str:
+        """The name of a tile's file."""
         return f"{rows[0]}-{columns[0]}.tile"
 
     def _tile(self, rows: Span, columns: Span, read: Callable[[Location], np.ndarray] = uncached.read) -> Tensor:
-        file, shape = self.folder / self.name(rows, columns), (rows[1] - rows[0], columns[1] - columns[0])
-        if len(data := read(file)) != shape[0] * shape[1] * self.dtype.itemsize:
+        file = self.folder / self.name(rows, columns)
+        shape = rows[1] - rows[0], columns[1] - columns[0]
+        data = read(file)
+        if len(data) != shape[0] * shape[1] * self.dtype.itemsize:
             raise InputError(f"{file} is truncated. Remove {self.folder.parent}, and run the same command again.")
         return as_tensor(data.view(f"f{self.dtype.itemsize}").reshape(shape))
 
     def read(self, rows: Span, columns: Span, last_use: bool = False) -> Tensor:
         coming = self._coming.pop((rows, columns), None)
-        return coming.result() if coming else self._tile(rows, columns)
+        if coming:
+            return coming.result()
+        return self._tile(rows, columns)
 
     def some(self, rows: Span, columns: Span, only: Tensor) -> Tensor:
         is_sparse = len(only) * ROWS_A_SEEK < rows[1] - rows[0]
@@ -203,6 +239,8 @@ class FileTiles(Tiles):
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
+        """Take tiles within the block, and write them on other threads."""
+
         def write(rows: Span, columns: Span, tile: Tensor) -> None:
             if tile.device != HOST:
                 tile = copied(tile, self.device, HOST)
@@ -220,6 +258,7 @@ class FileTiles(Tiles):
 
 
 def remove_tiles(folder: Location) -> None:
+    """Remove a folder of tiles, on several threads."""
     # Each removal waits for the disk.
     deque(ordered_map(Location.remove, (folder / name for name in folder.names()), REMOVERS), 0)
     folder.remove()

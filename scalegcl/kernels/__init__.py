@@ -13,8 +13,10 @@ _MODULES = {"cpu": "scalegcl.kernels.cpu", "cuda": "scalegcl.kernels.gpu"}
 
 
 def of(place: "torch.device") -> "Kernels":
+    """The kernels for a device."""
     return cast("Kernels", import_module(_MODULES[place.type]))
 
 
 def backend(tensor: "torch.Tensor") -> "Kernels":
+    """The kernels for the device that a tensor is on."""
     return of(tensor.device)

@@ -1,4 +1,4 @@
-"""The kernels on the CPU, on Numba's threads."""
+"""The kernels on the CPU, on Numba's threads. `protocol.Kernels` says what each one does."""
 
 from math import prod
 
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scalegcl.kernels import numba_code
+from scalegcl.kernels import numba_draws, numba_sums
 from scalegcl.kernels.hashing import feistel_sides
 from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import PLAIN_HOP, Activation, Affine, Block, Hop, Topology
@@ -20,7 +20,7 @@ PIECE_ROWS = 4096
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """NumPy asks for huge pages and torch does not; faulting in small ones costs as much as a product."""
+    """An empty tensor. A large one is on huge pages, since faulting in small ones costs as much as a product."""
     size = prod(shape) * dtype.itemsize
     if size < 2**22:
         return torch.empty(shape, dtype=dtype)
@@ -32,7 +32,9 @@ def _array(tensor: Tensor | None) -> np.ndarray:
     if tensor is None:
         return _ABSENT
     array = tensor.detach().contiguous().numpy()
-    return array.view(np.uint16) if array.dtype == np.float16 else array
+    if array.dtype == np.float16:
+        return array.view(np.uint16)
+    return array
 
 
 def _adjacency(topology: Topology) -> tuple[object, ...]:
@@ -41,7 +43,9 @@ def _adjacency(topology: Topology) -> tuple[object, ...]:
 
 
 def _coins(drop: EdgeDrop | None) -> tuple[np.uint64, int, float]:
-    return (np.uint64(0), 0, 1.0) if drop is None else (np.uint64(drop.key.word()), drop.threshold, drop.boost)
+    if drop is None:
+        return np.uint64(0), 0, 1.0
+    return np.uint64(drop.key.word()), drop.threshold, drop.boost
 
 
 def _index(block: Block) -> np.ndarray:
@@ -58,7 +62,7 @@ def _activation(activation: Activation | None, width: int) -> tuple[np.ndarray, 
 
 def permute(ids: Tensor, size: int, key: Key) -> Tensor:
     out = torch.empty(ids.shape, dtype=torch.int32)
-    numba_code.permute(_array(ids).ravel(), size, *feistel_sides(size), np.uint64(key.word()), _array(out).ravel())
+    numba_draws.permute(_array(ids).ravel(), size, *feistel_sides(size), np.uint64(key.word()), _array(out).ravel())
     return out
 
 
@@ -78,48 +82,54 @@ def walk(indptr: Tensor, indices: Tensor, nodes: Tensor, steps: int, key: Key) -
 
 
 def sample(topology: Topology, nodes: Tensor, k: int, key: Key, drop: EdgeDrop | None) -> tuple[Tensor, Tensor]:
-    index, weight = torch.empty(len(nodes), 1 + k, dtype=torch.int32), torch.empty(len(nodes), 1 + k)
+    index = torch.empty(len(nodes), 1 + k, dtype=torch.int32)
+    weight = torch.empty(len(nodes), 1 + k)
     word = np.uint64(key.word())
-    numba_code.sample(*_adjacency(topology), _array(nodes), word, *_coins(drop), _array(index), _array(weight))
+    numba_draws.sample(*_adjacency(topology), _array(nodes), word, *_coins(drop), _array(index), _array(weight))
     return index, weight
 
 
 def deduplicate(index: Tensor) -> tuple[Tensor, Tensor]:
     """The distinct nodes of a sample, and the sample as positions among them."""
     positions = index.clone()
-    return torch.from_numpy(numba_code.deduplicate(_array(positions))), positions
+    return torch.from_numpy(numba_draws.deduplicate(_array(positions))), positions
 
 
 def gather_features(x: Tensor, index: Tensor, weight: Tensor, affine: Affine, dtype: torch.dtype) -> Tensor:
     out = empty((len(index), x.shape[1]), torch.float32, x.device)
     arrays = map(_array, (x, index, weight, affine.row_scale, affine.shift, affine.gain))
-    numba_code.gather_features(*arrays, _array(out))
+    numba_sums.gather_features(*arrays, _array(out))
     return out.to(dtype)
 
 
 def take_rows(x: Tensor, index: Tensor, out: Tensor) -> Tensor:
     """x[index], for rows that lie far apart. torch and NumPy wait for each in turn."""
-    numba_code.move_rows(_array(x), _array(index), _array(out), False)
+    numba_sums.move_rows(_array(x), _array(index), _array(out), False)
     return out
 
 
 def put_rows(x: Tensor, index: Tensor, rows: Tensor) -> None:
-    numba_code.move_rows(_array(x), _array(index), _array(rows), True)
+    """x[index] = rows, for rows that lie far apart."""
+    numba_sums.move_rows(_array(x), _array(index), _array(rows), True)
 
 
 def aggregate(x: Tensor, block: Block, activation: Activation | None) -> Tensor:
-    out, applied = empty((len(block.weight), x.shape[1]), x.dtype, x.device), _activation(activation, x.shape[1])
-    numba_code.aggregate(_array(x), _index(block), _array(block.weight), *applied, _array(out))
+    out = empty((len(block.weight), x.shape[1]), x.dtype, x.device)
+    applied = _activation(activation, x.shape[1])
+    numba_sums.aggregate(_array(x), _index(block), _array(block.weight), *applied, _array(out))
     return out
 
 
 def spread(
     grad: Tensor, x: Tensor, block: Block, activation: Activation | None, out: Tensor
 ) -> tuple[Tensor | None, Tensor | None]:
-    transposed = numba_code.transpose_block(_index(block), _array(block.weight), len(x))
-    (sums, slope_sums), applied = torch.zeros(2, _SPREAD_TASKS, x.shape[1]), _activation(activation, x.shape[1])
-    numba_code.spread(_array(grad), *transposed, _array(x), *applied, *map(_array, (out, sums, slope_sums)))
-    return (sums.sum(0), slope_sums.sum().view(1)) if activation else (None, None)
+    transposed = numba_sums.transpose_block(_index(block), _array(block.weight), len(x))
+    sums, slope_sums = torch.zeros(2, _SPREAD_TASKS, x.shape[1])
+    applied = _activation(activation, x.shape[1])
+    numba_sums.spread(_array(grad), *transposed, _array(x), *applied, *map(_array, (out, sums, slope_sums)))
+    if activation:
+        return sums.sum(0), slope_sums.sum().view(1)
+    return None, None
 
 
 def recurring_product(a: Tensor, b: Tensor) -> Tensor:
@@ -132,7 +142,9 @@ def recurring_product(a: Tensor, b: Tensor) -> Tensor:
 def product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b. The round shapes are those that recur: whole batches and pieces, and not samples."""
     is_round = all(size >= ROUND and size % ROUND == 0 for size in (*a.shape, b.shape[1]))
-    return recurring_product(a, b) if is_round else a @ b
+    if is_round:
+        return recurring_product(a, b)
+    return a @ b
 
 
 def sample_product(a: Tensor, b: Tensor) -> Tensor:
@@ -158,5 +170,5 @@ def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor,
     bounds[-1] = topology.num_nodes
     coins = *_coins(drop), drop is not None and drop.flipped
     mix = np.float32(hop.gain), np.float32(hop.own), np.float32(hop.kept)
-    numba_code.propagate(*_adjacency(topology), topology.first, bounds, *coins, mix, _array(x), _array(out))
+    numba_sums.propagate(*_adjacency(topology), topology.first, bounds, *coins, mix, _array(x), _array(out))
     return out

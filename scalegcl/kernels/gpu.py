@@ -1,4 +1,4 @@
-"""The kernels on a GPU, in Triton, and the fused first layer, which only a GPU has."""
+"""The kernels on a GPU, in Triton. `protocol.Kernels` says what each one does, except for the fused first layer."""
 
 from functools import partial
 from typing import Any
@@ -21,11 +21,15 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
 
 
 def _coins(drop: EdgeDrop | None, device: torch.device) -> tuple[Tensor | None, int, int]:
-    return (None, 0, 0) if drop is None else (drop.key.state.to(device), drop.key.salt, drop.threshold)
+    if drop is None:
+        return None, 0, 0
+    return drop.key.state.to(device), drop.key.salt, drop.threshold
 
 
 def _applied(activation: Activation | None) -> tuple[Tensor | None, Tensor | None]:
-    return (None, None) if activation is None else (activation.bias, activation.slope)
+    if activation is None:
+        return None, None
+    return activation.bias, activation.slope
 
 
 def _row_tiles(rows: int, slots: int, width: int) -> tuple[tuple[int, int], dict[str, int]]:
@@ -36,7 +40,8 @@ def _row_tiles(rows: int, slots: int, width: int) -> tuple[tuple[int, int], dict
 
 
 def permute(ids: Tensor, size: int, key: Key) -> Tensor:
-    out, count = torch.empty(ids.shape, dtype=torch.int32, device=ids.device), ids.numel()
+    out = torch.empty(ids.shape, dtype=torch.int32, device=ids.device)
+    count = ids.numel()
     triton_draws.permute[(cdiv(count, 512),)](
         ids.contiguous(), out, count, size, *feistel_sides(size), key.state.to(ids.device), key.salt, BLOCK=512
     )
@@ -44,13 +49,15 @@ def permute(ids: Tensor, size: int, key: Key) -> Tensor:
 
 
 def mask(values: Tensor, rate: float, key: Key) -> Tensor:
-    out, count = torch.empty_like(values), len(values)
+    out = torch.empty_like(values)
+    count = len(values)
     triton_draws.mask[(cdiv(count, 512),)](values, out, count, rate, key.state.to(out.device), key.salt, BLOCK=512)
     return out
 
 
 def walk(indptr: Tensor, indices: Tensor, nodes: Tensor, steps: int, key: Key) -> Tensor:
-    out, count = torch.empty_like(nodes), len(nodes)
+    out = torch.empty_like(nodes)
+    count = len(nodes)
     triton_draws.walk[(cdiv(count, 128),)](
         indptr, indices, nodes, out, count, key.state.to(out.device), key.salt, STEPS=steps, BLOCK=128
     )
@@ -58,7 +65,9 @@ def walk(indptr: Tensor, indices: Tensor, nodes: Tensor, steps: int, key: Key) -
 
 
 def sample(topology: Topology, nodes: Tensor, k: int, key: Key, drop: EdgeDrop | None) -> tuple[Tensor, Tensor]:
-    device, count, slots = nodes.device, len(nodes), next_power_of_2(1 + k)
+    device = nodes.device
+    count = len(nodes)
+    slots = next_power_of_2(1 + k)
     index, weight = (empty((count, 1 + k), dtype, device) for dtype in (torch.int32, torch.float32))
     rows = max(1, 1024 // slots)
     triton_draws.sample[(cdiv(count, rows),)](
@@ -131,7 +140,9 @@ def _fused_sizes(matrix: Tensor, block: Block, rows: int, columns: int) -> dict[
 
 def fused_forward(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block) -> Tensor:
     """aggregate(x @ matrix, block, Activation(bias, slope)), without storing the product."""
-    rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 64, 128)
+    rows = len(block.weight)
+    width = matrix.shape[1]
+    sizes = _fused_sizes(matrix, block, 64, 128)
     out = empty((rows, width), x.dtype, x.device)
     grid = (cdiv(rows, sizes["ROWS"]) * cdiv(width, sizes["COLUMNS"]),)
     triton_sums.fused_forward[grid](x, matrix, bias, slope, block.weight, out, rows, **sizes)
@@ -142,7 +153,9 @@ def fused_backward(
     grad: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Block
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of `fused_forward` for its matrix, bias and slope. It computes the product again."""
-    rows, width, sizes = len(block.weight), matrix.shape[1], _fused_sizes(matrix, block, 32, 64)
+    rows = len(block.weight)
+    width = matrix.shape[1]
+    sizes = _fused_sizes(matrix, block, 32, 64)
     panels = cdiv(width, sizes["COLUMNS"])
     programs = max(1, min(cdiv(rows, sizes["ROWS"]), FUSED_PROGRAMS // panels))
     matrix_parts = empty((programs, *matrix.shape), torch.float32, x.device)
@@ -162,7 +175,9 @@ sample_product = product
 
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
     h, bias = h.addmm_(x, matrix.to(h.dtype)), bias.to(h.dtype)
-    return h.add_(bias) if mass is None else h.addr_(mass.to(h.dtype), bias)
+    if mass is None:
+        return h.add_(bias)
+    return h.addr_(mass.to(h.dtype), bias)
 
 
 def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor, hop: Hop = PLAIN_HOP) -> Tensor:
@@ -170,7 +185,8 @@ def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None, out: Tensor,
     columns = min(next_power_of_2(width), 256)
     sizes: dict[str, Any] = {"WIDTH": width, "WINDOW": WINDOW, "COLUMNS": columns, "EDGES": min(1024 // columns, 32)}
     sizes |= {"FLIPPED": drop is not None and drop.flipped, "num_warps": 1}
-    coins, panels = _coins(drop, x.device), cdiv(width, columns)
+    coins = _coins(drop, x.device)
+    panels = cdiv(width, columns)
     sums = empty((max(windows, 1), width), torch.float32, x.device)
     if windows:
         starts = torch.arange(windows, device=x.device) * WINDOW

@@ -2,13 +2,16 @@
 
 from math import isqrt
 
-GOLDEN, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+GOLDEN = 0x9E3779B97F4A7C15
+MIX_1 = 0xBF58476D1CE4E5B9
+MIX_2 = 0x94D049BB133111EB
 COIN_BITS = 24
 FEISTEL_ROUNDS = 3
 MASK = 2**64 - 1
 
 
 def mix(value: int) -> int:
+    """Scramble the bits of a 64-bit number."""
     value &= MASK
     value = ((value ^ value >> 30) * MIX_1) & MASK
     value = ((value ^ value >> 27) * MIX_2) & MASK

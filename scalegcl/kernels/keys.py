@@ -11,7 +11,9 @@ from scalegcl.kernels.hashing import COIN_BITS, GOLDEN, MASK, MIX_1, MIX_2, mix
 
 
 def _signed(value: int) -> int:
-    return value - 2**64 if value >= 2**63 else value
+    if value >= 2**63:
+        return value - 2**64
+    return value
 
 
 def _shift(value: Tensor, bits: int) -> Tensor:
@@ -25,6 +27,7 @@ def _mix_tensor(value: Tensor) -> Tensor:
 
 
 def key_state(seed: int, step: int) -> int:
+    """The 64 bits that stand for a seed and a step."""
     return _signed(mix(mix(seed + GOLDEN) + step * GOLDEN))
 
 
@@ -37,12 +40,15 @@ class Key:
 
     @classmethod
     def of(cls, seed: int, step: int = 0, device: torch.device | str = "cpu") -> Self:
+        """The key of one step of a run."""
         return cls(torch.full((1,), key_state(seed, step), dtype=torch.int64, device=device))
 
     def child(self, *labels: str | int) -> "Key":
+        """An independent key, named by these labels."""
         return Key(self.state, zlib.crc32(repr((self.salt, labels)).encode()) >> 1)
 
     def word(self) -> int:
+        """The key as one 64-bit number, for the CPU's kernels."""
         return mix(int(self.state) + self.salt * GOLDEN)
 
     def uniform(self, first: Tensor, second: Tensor | int = 0) -> Tensor:
@@ -67,8 +73,10 @@ class EdgeDrop:
 
     @property
     def threshold(self) -> int:
+        """The coin's value below which an edge is dropped."""
         return round(self.rate * 2**COIN_BITS)
 
     @property
     def boost(self) -> float:
+        """The factor by which surviving edges keep a sum unbiased."""
         return 1 / (1 - self.rate)

@@ -15,6 +15,7 @@ from scalegcl.kernels.topology import Activation, Block, Topology
 
 
 def empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """An empty tensor on another's device."""
     return kernels.backend(like).empty(shape, dtype or like.dtype, like.device)
 
 
@@ -24,6 +25,7 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def block_sum(x: Tensor, block: Block) -> Tensor:
+    """A sampled layer's weighted sums of the rows of x."""
     return _BlockSum.apply(x, None, None, block, False)
 
 
@@ -44,10 +46,12 @@ def layer_sum(x: Tensor, matrix: Tensor, bias: Tensor, slope: Tensor, block: Blo
 
 
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
+    """h + x @ matrix + bias. Row i gets the bias mass[i] times."""
     return kernels.backend(h).add_affine(h, x, matrix, bias, mass)
 
 
 def propagate(topology: Topology, x: Tensor, drop: EdgeDrop | None = None) -> Tensor:
+    """topology @ x, with some edges dropped."""
     return _Propagate.apply(x, topology, drop)
 
 
@@ -61,8 +65,12 @@ class _Product(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         a, b = ctx.saved_tensors
-        for_a = ctx.times(grad, b.T) if ctx.needs_input_grad[0] else None
-        for_b = ctx.times(a.T, grad) if ctx.needs_input_grad[1] else None
+        for_a = None
+        if ctx.needs_input_grad[0]:
+            for_a = ctx.times(grad, b.T)
+        for_b = None
+        if ctx.needs_input_grad[1]:
+            for_b = ctx.times(a.T, grad)
         return for_a, for_b, None
 
 
@@ -70,14 +78,21 @@ class _BlockSum(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, bias: Any, slope: Any, block: Block, disposable: bool) -> Tensor:
         ctx.save_for_backward(x)
-        ctx.block, ctx.disposable = block, disposable
-        ctx.activation = None if bias is None else Activation(bias.detach(), slope.detach())
+        ctx.block = block
+        ctx.disposable = disposable
+        if bias is None:
+            ctx.activation = None
+        else:
+            ctx.activation = Activation(bias.detach(), slope.detach())
         return kernels.backend(x).aggregate(x, block, ctx.activation)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         (x,) = ctx.saved_tensors
-        out = x.detach() if ctx.disposable else empty(x.shape, x)
+        if ctx.disposable:
+            out = x.detach()
+        else:
+            out = empty(x.shape, x)
         gradients = kernels.backend(x).spread(grad, x, ctx.block, ctx.activation, out)
         increment_version(out)  # If x was overwritten, a second backward pass must fail, not read it.
         return out, *gradients, None, None
@@ -90,7 +105,8 @@ class _FusedLayerSum(Function):
 
         inputs = x.contiguous(), matrix.to(x.dtype).contiguous(), bias, slope
         ctx.save_for_backward(*inputs)
-        ctx.block, ctx.backward_kernel = block, gpu.fused_backward
+        ctx.block = block
+        ctx.backward_kernel = gpu.fused_backward
         return gpu.fused_forward(*inputs, block)
 
     @staticmethod
@@ -101,7 +117,8 @@ class _FusedLayerSum(Function):
 class _Propagate(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, topology: Topology, drop: EdgeDrop | None) -> Tensor:
-        ctx.topology, ctx.drop = topology, drop
+        ctx.topology = topology
+        ctx.drop = drop
         return kernels.backend(x).propagate(topology, x, drop, empty((topology.num_nodes, x.shape[1]), x))
 
     @staticmethod

@@ -10,7 +10,10 @@ from scalegcl.kernels.topology import PLAIN_HOP, Activation, Affine, Block, Hop,
 
 
 class Kernels(Protocol):
-    def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor: ...
+    """The operations that a backend provides."""
+
+    def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+        """An empty tensor."""
 
     def permute(self, ids: Tensor, size: int, key: Key) -> Tensor:
         """The images of int32 `ids` under the key's bijection of range(size)."""
@@ -37,9 +40,11 @@ class Kernels(Protocol):
     ) -> tuple[Tensor | None, Tensor | None]:
         """Write the gradient of `aggregate` for x to `out`, and return those for an activation's bias and slope."""
 
-    def product(self, a: Tensor, b: Tensor) -> Tensor: ...
+    def product(self, a: Tensor, b: Tensor) -> Tensor:
+        """a @ b."""
 
-    def sample_product(self, a: Tensor, b: Tensor) -> Tensor: ...
+    def sample_product(self, a: Tensor, b: Tensor) -> Tensor:
+        """a @ b, where one of a's sizes is a sample's, and so differs from step to step."""
 
     def add_affine(self, h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
         """h + x @ matrix + bias, with gradients. Row i gets the bias mass[i] times. It may overwrite h."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Csr:
-    """Row v lists the nodes that v sums from. A slice of rows starts at node `first`. No weights means ones."""
+    """A sparse matrix whose row v lists the nodes that v sums from. A slice of rows starts at node `first`."""
 
     indptr: Tensor
     indices: Tensor
@@ -20,23 +20,38 @@ class Csr:
 
     @property
     def num_nodes(self) -> int:
+        """The number of rows."""
         return len(self.indptr) - 1
 
     @property
     def device(self) -> torch.device:
+        """Where its tensors are."""
         return self.indptr.device
 
     def lengths(self, rows: Tensor | None = None) -> Tensor:
-        return self.indptr.diff() if rows is None else self.indptr[rows + 1] - self.indptr[rows]
+        """The number of entries in each of these rows, or in all."""
+        if rows is None:
+            return self.indptr.diff()
+        return self.indptr[rows + 1] - self.indptr[rows]
 
     def moved(self, put: Callable[[Tensor], Tensor]) -> Self:
-        weights = None if self.weights is None else put(self.weights)
+        """The same matrix, with `put` applied to each tensor."""
+        if self.weights is None:
+            weights = None
+        else:
+            weights = put(self.weights)
         return replace(self, indptr=put(self.indptr), indices=put(self.indices), weights=weights)
 
     def rows(self, start: int, stop: int) -> Self:
+        """A slice of its rows."""
         indptr = self.indptr[start : stop + 1]
-        low, high = int(indptr[0]), int(indptr[-1])
-        indices, weights = self.indices[low:high], None if self.weights is None else self.weights[low:high]
+        low = int(indptr[0])
+        high = int(indptr[-1])
+        indices = self.indices[low:high]
+        if self.weights is None:
+            weights = None
+        else:
+            weights = self.weights[low:high]
         return replace(self, indptr=indptr - low, indices=indices, first=self.first + start, weights=weights)
 
     def spans(self, size: int) -> list[tuple[int, int]]:
@@ -62,7 +77,13 @@ class Topology(Csr):
 
     def moved(self, put: Callable[[Tensor], Tensor]) -> Self:
         left = put(self.left)
-        right = left if self.right is self.left else None if self.right is None else put(self.right)
+        if self.right is self.left:
+            right = left
+        else:
+            if self.right is None:
+                right = None
+            else:
+                right = put(self.right)
         return replace(super().moved(put), left=left, right=right)
 
     def rows(self, start: int, stop: int) -> Self:
@@ -86,13 +107,23 @@ class Topology(Csr):
 
     @cached_property
     def transposed(self) -> "Topology":
-        indptr, indices, weights = self.indptr, self.indices, self.weights
+        """The transposed matrix, for gradients."""
+        indptr = self.indptr
+        indices = self.indices
+        weights = self.weights
         if not self.undirected:
             columns, order = torch.sort(self.indices, stable=True)
             nodes = torch.arange(self.num_nodes + 1, dtype=columns.dtype, device=self.device)
-            indptr, indices = torch.searchsorted(columns, nodes), self.edge_rows()[order].int()
-            weights = None if weights is None else weights[order]
-        left = torch.ones_like(self.left) if self.right is None else self.right
+            indptr = torch.searchsorted(columns, nodes)
+            indices = self.edge_rows()[order].int()
+            if weights is None:
+                weights = None
+            else:
+                weights = weights[order]
+        if self.right is None:
+            left = torch.ones_like(self.left)
+        else:
+            left = self.right
         return Topology(indptr, indices, left, self.left, self.loops, self.undirected, weights=weights)
 
 
@@ -110,7 +141,9 @@ class Block:
     def own(self, x: Tensor) -> Tensor:
         """The input rows of the output's own nodes."""
         rows, slots = self.weight.shape
-        return x[::slots] if self.index is None else x[:rows]
+        if self.index is None:
+            return x[::slots]
+        return x[:rows]
 
 
 @dataclass(frozen=True)

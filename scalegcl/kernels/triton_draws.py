@@ -6,8 +6,11 @@ from triton.language import tensor
 
 from scalegcl.kernels import hashing
 
-GOLDEN, MIX_1, MIX_2 = tl.constexpr(hashing.GOLDEN), tl.constexpr(hashing.MIX_1), tl.constexpr(hashing.MIX_2)
-COIN_SHIFT, FEISTEL_ROUNDS = tl.constexpr(64 - hashing.COIN_BITS), tl.constexpr(hashing.FEISTEL_ROUNDS)
+GOLDEN = tl.constexpr(hashing.GOLDEN)
+MIX_1 = tl.constexpr(hashing.MIX_1)
+MIX_2 = tl.constexpr(hashing.MIX_2)
+COIN_SHIFT = tl.constexpr(64 - hashing.COIN_BITS)
+FEISTEL_ROUNDS = tl.constexpr(hashing.FEISTEL_ROUNDS)
 
 
 @triton.jit
@@ -19,6 +22,7 @@ def _mix(z: tensor) -> tensor:
 
 @triton.jit
 def key_of(state: tensor, salt: tensor) -> tensor:
+    """A key's 64 bits, from its state in memory and its salt."""
     return _mix(tl.load(state).to(tl.uint64) + tl.cast(salt, tl.uint64) * tl.full((), GOLDEN, tl.uint64))
 
 
@@ -35,11 +39,13 @@ def _below(bits: tensor, limit: tensor) -> tensor:
 
 @triton.jit
 def survives(key: tensor, v: tensor, u: tensor, threshold: tensor) -> tensor:
+    """Whether the edge from v to u is kept."""
     return (_draw(key, v, u) >> COIN_SHIFT).to(tl.int32) >= threshold
 
 
 @triton.jit
 def span(axis: tl.constexpr, SIZE: tl.constexpr) -> tensor:
+    """The indices that this program has along an axis."""
     return tl.program_id(axis).to(tl.int64) * SIZE + tl.arange(0, SIZE)
 
 
@@ -55,10 +61,12 @@ def permute(
     salt: tensor,
     BLOCK: tl.constexpr,
 ) -> None:
+    """Write each id's image under the key's bijection of range(size)."""
     i = span(0, BLOCK)
     key = key_of(state, salt)
     value = tl.load(ids + i, mask=i < count, other=0)
-    row, column = value // columns, value % columns
+    row = value // columns
+    column = value % columns
     walking = i < count
     while tl.max(walking.to(tl.int32), axis=0) > 0:
         for turn in tl.static_range(FEISTEL_ROUNDS):
@@ -80,6 +88,7 @@ def _odd_fraction(key: tensor, first: tensor, second: tensor) -> tensor:
 def mask(
     values: tensor, out: tensor, count: tensor, rate: tensor, state: tensor, salt: tensor, BLOCK: tl.constexpr
 ) -> None:
+    """Write a vector with each value set to 0 at this rate."""
     i = span(0, BLOCK)
     kept = _odd_fraction(key_of(state, salt), i, 0).to(tl.float32) >= rate * 16777216.0
     tl.store(out + i, tl.where(kept, tl.load(values + i, mask=i < count), 0.0), mask=i < count)
@@ -97,7 +106,9 @@ def walk(
     STEPS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    i, key = span(0, BLOCK), key_of(state, salt)
+    """Write where a uniform random walk from each node ends."""
+    i = span(0, BLOCK)
+    key = key_of(state, salt)
     origin = tl.load(nodes + i, mask=i < count, other=0)
     v = origin
     for step in range(STEPS):
@@ -130,6 +141,7 @@ def sample(
     SLOTS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
+    """Draw each node's neighbours without replacement, with the weights that keep their sum unbiased."""
     i = span(0, ROWS)
     key = key_of(state, salt)
     v = tl.load(nodes + i, mask=i < count, other=0)
@@ -161,6 +173,7 @@ def sample(
         w = tl.where(slot == 0, own[:, None], w)
     if right is not None:
         w *= tl.load(right + u)
-    cell, inside = i[:, None] * (K + 1) + slot, (i < count)[:, None] & (slot <= K)
+    cell = i[:, None] * (K + 1) + slot
+    inside = (i < count)[:, None] & (slot <= K)
     tl.store(index + cell, u, mask=inside)
     tl.store(weight + cell, w, mask=inside)

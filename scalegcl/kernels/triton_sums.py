@@ -27,8 +27,11 @@ def aggregate(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    i, c = span(0, ROWS), span(1, COLUMNS)
-    total, mass = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS,), tl.float32)
+    """Write weighted sums of rows, which it may first scale or activate."""
+    i = span(0, ROWS)
+    c = span(1, COLUMNS)
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    mass = tl.zeros((ROWS,), tl.float32)
     for j in range(SLOTS):
         u = i * SLOTS + j
         w = tl.load(weight + u, mask=i < count, other=0.0)
@@ -66,10 +69,13 @@ def spread(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    i, c = span(0, ROWS), span(1, COLUMNS)
+    """Write the gradient of `aggregate`."""
+    i = span(0, ROWS)
+    c = span(1, COLUMNS)
     inside = (i < count)[:, None] & (c < WIDTH)[None, :]
     g = tl.load(grad + i[:, None] * WIDTH + c[None, :], mask=inside, other=0.0).to(tl.float32)
-    total, slope_total = tl.zeros((ROWS, COLUMNS), tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    slope_total = tl.zeros((ROWS, COLUMNS), tl.float32)
     for j in range(SLOTS):
         u = i * SLOTS + j
         cell = u[:, None] * WIDTH + c[None, :]
@@ -109,12 +115,15 @@ def fused_forward(
     DEPTH: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
+    """Multiply, activate and sum the first layer, without storing the product."""
     # Programs that share rows of x are neighbours in the grid, so all but one find them in L2.
     panels: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
     i = (tl.program_id(0) // panels).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    c, f = tl.program_id(0) % panels * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, DEPTH)
+    c = tl.program_id(0) % panels * COLUMNS + tl.arange(0, COLUMNS)
+    f = tl.arange(0, DEPTH)
     panel = _tile(matrix, f, INPUTS, c, WIDTH)
-    offset, leak = tl.load(bias + c, mask=c < WIDTH, other=0.0), tl.load(slope)
+    offset = tl.load(bias + c, mask=c < WIDTH, other=0.0)
+    leak = tl.load(slope)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     for j in range(SLOTS):
         u = i * SLOTS + j
@@ -143,12 +152,18 @@ def fused_backward(
     DEPTH: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Every tile is held transposed, columns first, so that `share` stays in registers between the two products."""
-    c, f = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, DEPTH)
+    """Write the gradients of `fused_forward`.
+
+    Every tile is held transposed, columns first, so that `share` stays in registers between the two products.
+    """
+    c = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    f = tl.arange(0, DEPTH)
     panel = tl.trans(_tile(matrix, f, INPUTS, c, WIDTH))
-    offset, leak = tl.load(bias + c, mask=c < WIDTH, other=0.0), tl.load(slope)
+    offset = tl.load(bias + c, mask=c < WIDTH, other=0.0)
+    leak = tl.load(slope)
     matrix_total = tl.zeros((COLUMNS, DEPTH), tl.float32)
-    total, slope_total = tl.zeros((COLUMNS, ROWS), tl.float32), tl.zeros((COLUMNS, ROWS), tl.float32)
+    total = tl.zeros((COLUMNS, ROWS), tl.float32)
+    slope_total = tl.zeros((COLUMNS, ROWS), tl.float32)
     first = tl.program_id(1) * ROWS
     while first < count:
         i = first + tl.arange(0, ROWS)
@@ -229,8 +244,10 @@ def sum_windows(
     COLUMNS: tl.constexpr,
 ) -> None:
     """Sum each aligned window of edges that lies within one row, so that a hub is many programs' work."""
-    window, c = tl.program_id(0).to(tl.int64), span(1, COLUMNS)
-    row, start = tl.load(window_rows + window), window * WINDOW
+    window = tl.program_id(0).to(tl.int64)
+    c = span(1, COLUMNS)
+    row = tl.load(window_rows + window)
+    start = window * WINDOW
     if (row >= 0) & (tl.load(indptr + row + 1) >= start + WINDOW):
         total = _add_edges(
             tl.zeros((EDGES, COLUMNS), tl.float32),
@@ -277,10 +294,15 @@ def propagate(
     EDGES: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    row, c = tl.program_id(0).to(tl.int64), span(1, COLUMNS)
-    v, start, stop = first + row, tl.load(indptr + row), tl.load(indptr + row + 1)
+    """Take one hop, with a program for each row and panel."""
+    row = tl.program_id(0).to(tl.int64)
+    c = span(1, COLUMNS)
+    v = first + row
+    start = tl.load(indptr + row)
+    stop = tl.load(indptr + row + 1)
     total = tl.zeros((EDGES, COLUMNS), tl.float32)
-    window, last = (start + WINDOW - 1) // WINDOW, stop // WINDOW
+    window = (start + WINDOW - 1) // WINDOW
+    last = stop // WINDOW
     if window < last:
         total = _add_edges(
             total,

@@ -1,7 +1,7 @@
 """Weighted sums of rows in the CPU's vector registers, for Numba. An array of uint16 stands for float16.
 
 Numba has no float16, and LLVM leaves loops as short as a narrow panel's rows unvectorised. Numba's cache does not
-notice a change to this file alone: touch numba_code.py after one.
+notice a change to this file alone: touch numba_sums.py after one.
 """
 
 from typing import Any
@@ -15,7 +15,8 @@ Array = np.ndarray
 intrinsic: Any = extending.intrinsic
 Place = tuple[int, int]  # an output row, and its node's row of the input
 Mix = tuple[float, float, float]  # the factors of a sum, of that input row, and of what the output row held
-_PLACE, _MIX = types.UniTuple(types.int64, 2), types.UniTuple(types.float32, 3)
+_PLACE = types.UniTuple(types.int64, 2)
+_MIX = types.UniTuple(types.float32, 3)
 
 LINE_BYTES = 64
 AHEAD_BYTES = 2**13  # of rows asked for before their turn: enough to keep a core's memory requests full
@@ -32,11 +33,14 @@ def _vector(kind: Any, lanes: int) -> ir.VectorType:
 def _load(builder: Any, cell: Any, stored: ir.VectorType) -> Any:
     value = builder.load(builder.bitcast(cell, stored.as_pointer()), align=2, typ=stored)
     floats = ir.VectorType(ir.FloatType(), stored.count)
-    return value if stored == floats else builder.fpext(value, floats)
+    if stored == floats:
+        return value
+    return builder.fpext(value, floats)
 
 
 def _save(builder: Any, value: Any, cell: Any, stored: ir.VectorType) -> None:
-    value = value if stored == value.type else builder.fptrunc(value, stored)
+    if stored != value.type:
+        value = builder.fptrunc(value, stored)
     builder.store(value, builder.bitcast(cell, stored.as_pointer()), align=2)
 
 
@@ -46,7 +50,8 @@ def _repeat(builder: Any, value: Any, lanes: int) -> Any:
 
 
 def _ask_for(builder: Any, cell: Any) -> None:
-    word, address = ir.IntType(32), builder.bitcast(cell, cgutils.voidptr_t)
+    word = ir.IntType(32)
+    address = builder.bitcast(cell, cgutils.voidptr_t)
     kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
     prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     builder.call(prefetch, [address, word(0), word(3), word(1)])
@@ -65,7 +70,8 @@ def _adder(lanes: int) -> Any:
                 row = builder.sext(builder.load(_cell(context, builder, rows, args[2], e)), e.type)
                 return _cell(context, builder, x, args[1], row, builder.add(args[6], e.type(column)))
 
-            target, floats = _cell(context, builder, total, args[0], args[6]), _vector(total, lanes)
+            target = _cell(context, builder, total, args[0], args[6])
+            floats = _vector(total, lanes)
             running = cgutils.alloca_once_value(builder, _load(builder, target, floats))
             with cgutils.for_range(builder, length(weights, args[4])) as loop:
                 e = builder.add(args[3], loop.index)
@@ -86,11 +92,10 @@ def _adder(lanes: int) -> Any:
 def _end_row(context: Any, builder: Any, kinds: Any, args: Any, total: Any) -> None:
     """Mix a sum and store it. The arguments start with out, x, a `Place`, a `Mix` and the first column."""
     (row, v), (factor, own, kept) = (cgutils.unpack_tuple(builder, each) for each in args[2:4])
-    lanes, c = total.type.count, args[4]
-    target, source = (
-        _cell(context, builder, kinds[0], args[0], row, c),
-        _cell(context, builder, kinds[1], args[1], v, c),
-    )
+    lanes = total.type.count
+    c = args[4]
+    target = _cell(context, builder, kinds[0], args[0], row, c)
+    source = _cell(context, builder, kinds[1], args[1], v, c)
     value = cgutils.alloca_once_value(builder, builder.fmul(total, _repeat(builder, factor, lanes)))
     for weight, cell, kind in ((own, source, kinds[1]), (kept, target, kinds[0])):
         with builder.if_then(builder.fcmp_ordered("!=", weight, weight.type(0))):
@@ -106,7 +111,8 @@ def _averager(lanes: int) -> Any:
     def average(_: Any, out: Any, x: Any, place: Any, mix: Any, c: Any, rows: Any, edges: Any, loops: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
             start, stop, ahead = cgutils.unpack_tuple(builder, args[6])
-            stored, floats = _vector(x, lanes), ir.VectorType(ir.FloatType(), lanes)
+            stored = _vector(x, lanes)
+            floats = ir.VectorType(ir.FloatType(), lanes)
 
             def source(e: Any, column: int = 0) -> Any:
                 u = builder.sext(builder.load(_cell(context, builder, rows, args[5], e)), e.type)
@@ -178,7 +184,8 @@ def plain_row(
 
     With so few instructions between its reads, a core keeps more of them on their way.
     """
-    edges, width = (start, stop, min(ahead, len(rows) - stop)), x.shape[1]
+    edges = start, stop, min(ahead, len(rows) - stop)
+    width = x.shape[1]
     for c in range(0, width // 64 * 64, 64):
         _average_64(out, x, place, mix, c, rows, edges, loops)
     if width & 32:
@@ -187,11 +194,13 @@ def plain_row(
 
 @njit(inline="always")
 def rows_ahead(x: Array) -> int:
+    """How many rows ahead to ask memory for."""
     return min(max(AHEAD_BYTES // (x.shape[1] * x.itemsize), 8), 128)
 
 
 @njit(inline="always")
 def store_row(out: Array, x: Array, place: Place, mix: Mix, total: Array) -> None:
+    """Mix a row's sum with the hop's other terms, and store it."""
     for c in range(0, len(total) // 8 * 8, 8):
         _end_8(out, x, place, mix, c, total)
     for c in range(len(total) // 8 * 8, len(total)):
@@ -200,6 +209,7 @@ def store_row(out: Array, x: Array, place: Place, mix: Mix, total: Array) -> Non
 
 @njit(inline="always")
 def prefetch_row(x: Array, u: int) -> None:
+    """Ask memory for row u."""
     # The hardware follows a row by itself after the first few lines.
     step = LINE_BYTES // x.itemsize
     for c in range(0, min(x.shape[1], 8 * step), step):

@@ -7,7 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # glibc's numbers for them
+# glibc's numbers for them
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
+_MMAP_MAX = -4
 _GLIBC = platform.libc_ver()[0] == "glibc"
 
 Item = TypeVar("Item")
@@ -15,7 +18,7 @@ Item = TypeVar("Item")
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """glibc returns every large tensor to the kernel, and faulting its pages in again can take most of a step."""
+    """Have glibc keep freed memory within the block. Faulting its pages in again can take most of a step."""
     if not _GLIBC:
         yield
         return
@@ -37,7 +40,7 @@ def release_memory() -> None:
 
 
 def trimming(items: Iterable[Item]) -> Iterator[Item]:
-    """For a loop of large temporaries. Small objects settle in the holes that they leave, so the heap would grow."""
+    """Pass items on, and trim the heap now and then. In a loop of large temporaries it would otherwise grow."""
     for number, item in enumerate(items, 1):
         yield item
         if number % 8 == 0:

@@ -1,4 +1,4 @@
-"""Each kernel on a small input, held to plain maths on the CPU.
+"""Each kernel on a small input, compared with plain maths on the CPU.
 
 The sizes are those of the OGB recipes, so that their runs find these kernels compiled.
 """
@@ -20,22 +20,29 @@ from scalegcl.kernels.ops import layer_sum
 from scalegcl.kernels.topology import PLAIN_HOP, Affine, Block, Hop, Topology
 from scalegcl.machine.device import HOST, Device
 
-NODES, HUB_EDGES, FAN_OUT, FEATURES, WIDTH = 40, 4200, 12, 128, 256
+NODES = 40
+HUB_EDGES = 4200
+FAN_OUT = 12
+FEATURES = 128
+WIDTH = 256
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}  # as shares of the largest value
-FUSED, REPLAY = "fused layer", "replay"
+FUSED = "fused layer"
+REPLAY = "replay"
 
 Pairs = list[tuple[Tensor, Tensor]]  # what the device gave, and what it should have given
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The outcome of one check."""
+
     name: str
     status: Literal["ok", "wrong", "failed"]
     detail: str
 
 
 def run_check(name: str, check: Callable[[], Pairs], tolerance: float) -> Verdict:
-    """Whole numbers must be equal."""
+    """Run one check, and compare its pairs of results. Whole numbers must be equal."""
     try:
         pairs = [(actual.detach().cpu(), expected.detach()) for actual, expected in check()]
     except ScaleGCLError:
@@ -106,7 +113,8 @@ class _Checks:
         return [(actual, torch.tensor([image(node) for node in range(NODES)]))]
 
     def mask(self) -> Pairs:
-        values, kept = _values(FEATURES), torch.tensor([self._uniform(column, 0) >= 0.25 for column in range(FEATURES)])
+        values = _values(FEATURES)
+        kept = torch.tensor([self._uniform(column, 0) >= 0.25 for column in range(FEATURES)])
         return [(self.device.kernels.mask(self.device.put(values), 0.25, self.key), values * kept)]
 
     def walk(self) -> Pairs:
@@ -122,11 +130,16 @@ class _Checks:
         return [(actual, torch.tensor([end(node) for node in range(NODES)]))]
 
     def sample(self) -> Pairs:
-        index, weight = torch.arange(NODES)[:, None].repeat(1, 1 + FAN_OUT), torch.zeros(NODES, 1 + FAN_OUT)
+        index = torch.arange(NODES)[:, None].repeat(1, 1 + FAN_OUT)
+        weight = torch.zeros(NODES, 1 + FAN_OUT)
         for node in range(NODES):
-            neighbours, places = self._neighbours(node), []
+            neighbours = self._neighbours(node)
+            places = []
             for turn, top in enumerate(range(max(len(neighbours) - FAN_OUT, 0), len(neighbours))):
-                place = self._below(top + 1, node, turn) if len(neighbours) > FAN_OUT else top
+                if len(neighbours) > FAN_OUT:
+                    place = self._below(top + 1, node, turn)
+                else:
+                    place = top
                 places.append(top if place in places else place)
                 index[node, 1 + turn] = neighbours[places[-1]]
                 weight[node, 1 + turn] = max(len(neighbours) / FAN_OUT, 1)
@@ -136,16 +149,23 @@ class _Checks:
         return list(zip(actual, (index, weight), strict=True))
 
     def gather(self) -> Pairs:
-        put, x, weight = self.device.put, _values(NODES, FEATURES), _values(NODES, 1 + FAN_OUT)
-        index, (shift, gain) = self.graph.indices[: weight.numel()].view_as(weight), _values(2, FEATURES)
+        put = self.device.put
+        x = _values(NODES, FEATURES)
+        weight = _values(NODES, 1 + FAN_OUT)
+        index = self.graph.indices[: weight.numel()].view_as(weight)
+        shift, gain = _values(2, FEATURES)
         given = put(x.half()), put(index), put(weight), Affine(put(shift), put(gain)), self.device.dtype
         return [(self.device.kernels.gather_features(*given), (weight[..., None] * (x[index] - shift) * gain).sum(1))]
 
     def _layer(self, fused: bool) -> tuple[Tensor, Callable[[], Tensor], Callable[[Tensor], list[Tensor]]]:
         """An input; a function for the layer's output and gradients on the device; and the same in plain maths."""
-        put, weight, probe = self.device.put, _values(NODES, 1 + FAN_OUT), _values(NODES, WIDTH)
+        put = self.device.put
+        weight = _values(NODES, 1 + FAN_OUT)
+        probe = _values(NODES, WIDTH)
         parameters = [_values(FEATURES, WIDTH), _values(WIDTH) + 1 / 128, torch.full((1,), 0.25)]
-        x, block, pull = put(_values(weight.numel(), FEATURES)).to(self.device.dtype), Block(put(weight)), put(probe)
+        x = put(_values(weight.numel(), FEATURES)).to(self.device.dtype)
+        block = Block(put(weight))
+        pull = put(probe)
         matrix, bias, slope = there = [put(each).clone().requires_grad_() for each in parameters]
 
         def fast() -> Tensor:
@@ -171,9 +191,11 @@ class _Checks:
         return list(zip(step().split([len(each) for each in expected]), expected, strict=True))
 
     def propagate(self) -> Pairs:
-        graph, x = self.graph, _values(NODES, WIDTH) + 1
+        graph = self.graph
+        x = _values(NODES, WIDTH) + 1
         matrix = torch.eye(NODES).index_put_((graph.edge_rows(), graph.indices), torch.ones(1), accumulate=True)
-        out, expected = torch.empty(x.shape, device=self.device.place), graph.left[:, None] * matrix * graph.left
+        out = torch.empty(x.shape, device=self.device.place)
+        expected = graph.left[:, None] * matrix * graph.left
         for hop in (PLAIN_HOP, Hop(gain=1.5, own=0.25, kept=-0.5)):
             self.device.kernels.propagate(graph.moved(self.device.put), self.device.put(x), None, out, hop)
         return [(out, expected.double() @ x.double() + 0.25 * x)]
@@ -184,7 +206,10 @@ class _Checks:
 
 
 def check_kernels(device: Device) -> list[Verdict]:
-    checks, exact, rounded = _Checks(device), TOLERANCES[torch.float32], TOLERANCES[device.dtype]
+    """Check every kernel that this device uses."""
+    checks = _Checks(device)
+    exact = TOLERANCES[torch.float32]
+    rounded = TOLERANCES[device.dtype]
     wanted: list[tuple[str, Callable[[], Pairs], float]] = [
         ("permute", checks.permute, exact),
         ("mask", checks.mask, exact),
@@ -209,10 +234,13 @@ def less_what_fails(device: Device, verdicts: list[Verdict]) -> Device:
     failed = {verdict.name for verdict in verdicts if verdict.status == "failed"}
     if FUSED in failed:
         device = replace(device, fused_inputs=0)
-    return replace(device, replays=False) if REPLAY in failed else device
+    if REPLAY in failed:
+        return replace(device, replays=False)
+    return device
 
 
 def is_fatal(verdict: Verdict) -> bool:
+    """Whether a job cannot go on after this outcome."""
     return verdict.status == "wrong" or (verdict.status == "failed" and verdict.name not in (FUSED, REPLAY))
 
 
@@ -220,8 +248,12 @@ def proven(device: Device) -> Device:
     """The device as far as it works. One that gives a wrong result is refused."""
     verdicts = check_kernels(device)
     device.release()
-    if fatal := next(filter(is_fatal, verdicts), None):
-        problem = "gave a wrong result" if fatal.status == "wrong" else "could not run"
+    fatal = next(filter(is_fatal, verdicts), None)
+    if fatal:
+        if fatal.status == "wrong":
+            problem = "gave a wrong result"
+        else:
+            problem = "could not run"
         raise (ScaleGCLError if fatal.status == "wrong" else InputError)(
             f"The check of '{fatal.name}' {problem} on {device} ({fatal.detail}).\n"
             "Run scalegcl doctor for the whole picture, or use --device cpu."

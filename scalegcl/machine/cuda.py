@@ -19,7 +19,8 @@ from scalegcl.machine.device import Device, Step
 from scalegcl.machine.ring import Ring
 
 BFLOAT16_FROM = (8, 0)  # Ampere
-MOST_GRAIN, BUDGET_PER_GRAIN = 16, 2 * 10**9
+MOST_GRAIN = 16
+BUDGET_PER_GRAIN = 2 * 10**9
 # A cap allows for this beside the budget: cuBLAS's workspaces, the ring, and the allocator's rounding to 20 MiB.
 LIBRARY_BYTES = 2**27 + 2**26
 _OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED")  # torch's, the driver's, Triton's and cuBLAS's
@@ -57,11 +58,13 @@ _underway: ContextVar[_Recording | None] = ContextVar("underway", default=None)
 
 @dataclass(frozen=True)
 class Cuda(Device):
+    """A GPU, with its own versions of `Device`'s methods."""
+
     is_gpu: ClassVar[bool] = True
 
     @classmethod
     def of(cls, capability: tuple[int, int], memory: int, index: int = 0) -> Self:
-        """`memory` is as much of the GPU as a job may use."""
+        """A GPU of this compute capability, of which a job may use `memory` bytes."""
         half = capability >= BFLOAT16_FROM
         return cls(
             place=torch.device("cuda", index),
@@ -116,7 +119,8 @@ class Cuda(Device):
         return recording
 
     def unrecorded(self, work: Callable[[], object]) -> None:
-        if (recording := _underway.get()) is None:
+        recording = _underway.get()
+        if recording is None:
             work()
             return
         recording.end_graph()

@@ -35,9 +35,11 @@ class Device:
 
     @property
     def kernels(self) -> Kernels:
+        """The kernels that run on it."""
         return kernels.of(self.place)
 
     def holds(self, tensor: Tensor) -> bool:
+        """Whether a tensor is on it."""
         return tensor.device == self.place
 
     def put(self, tensor: Tensor, where: torch.device | None = None) -> Tensor:
@@ -63,7 +65,7 @@ class Device:
         return step
 
     def unrecorded(self, work: Callable[[], object]) -> None:
-        """Work that cannot be recorded, such as an exchange with other workers. Each replay does it in its turn."""
+        """Do work that cannot be recorded, such as an exchange with other workers. Each replay does it too."""
         work()
 
     def release(self) -> None:

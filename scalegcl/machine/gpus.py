@@ -33,6 +33,7 @@ class Driver:
 
 @cache
 def driver() -> Driver:
+    """Ask nvidia-smi about the driver and the GPUs."""
     if shutil.which("nvidia-smi") is None:
         return Driver()
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -50,7 +51,8 @@ def driver() -> Driver:
 def _why_unseen() -> str:
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is built without CUDA. Install a CUDA build of torch"
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible in ("", "-1"):
         return f"CUDA_VISIBLE_DEVICES is '{visible}', which hides every GPU. Unset it"
     if driver().version is None:
         return f"no NVIDIA driver answers{f' ({driver().failure})' if driver().failure else ''}"
@@ -79,10 +81,13 @@ def obstacle(index: int | None = None) -> str | None:
             f"torch {torch.__version__} has no code for GPUs older than sm_{oldest}, and this one is "
             f"sm_{major}{minor}. Install a build of torch for an older CUDA"
         )
-    return None if find_spec("triton") else "Triton is not installed. Install the version that your torch asks for"
+    if find_spec("triton"):
+        return None
+    return "Triton is not installed. Install the version that your torch asks for"
 
 
 def seen_by_torch() -> list[dict[str, object]]:
+    """The name, compute capability and memory of each GPU that torch sees."""
     if not torch.cuda.is_available():
         return []
     gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
@@ -100,6 +105,7 @@ def passed_over() -> str | None:
 
 
 def warn_if_passed_over(settings: ResourceSettings) -> None:
+    """Warn if `auto` means the CPU on a machine that seems to have a GPU."""
     if settings.device == "auto" and (why := passed_over()):
         warn(why)
 
@@ -110,13 +116,23 @@ def usable_bytes(total: int) -> int:
 
 
 def choose(settings: ResourceSettings) -> Device:
+    """The device that the settings ask for, with its budget."""
     name = settings.device
     if name == "cpu" or (name == "auto" and (not torch.cuda.is_available() or obstacle())):
         return CPU
-    asked = int(name.partition(":")[2]) if ":" in name else None
-    if reason := obstacle(asked):
+    asked = None
+    if ":" in name:
+        asked = int(name.partition(":")[2])
+    reason = obstacle(asked)
+    if reason:
         raise InputError(f"--device {name} needs a GPU, but {reason}. Or use --device cpu.")
-    index = torch.cuda.current_device() if asked is None else asked
+    if asked is None:
+        index = torch.cuda.current_device()
+    else:
+        index = asked
     share = usable_bytes(int(torch.cuda.get_device_properties(index).total_memory * settings.gpus_per_worker))
-    budget = share if settings.gpu_memory == "auto" else min(settings.gpu_memory, share)
+    if settings.gpu_memory == "auto":
+        budget = share
+    else:
+        budget = min(settings.gpu_memory, share)
     return Cuda.of(torch.cuda.get_device_capability(index), budget, index)

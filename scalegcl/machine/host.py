@@ -29,6 +29,7 @@ def _cgroup_values(*names: str) -> list[list[str]]:
 
 
 def host_memory() -> int:
+    """The machine's RAM, or the container's limit if that is lower."""
     limits = [int(words[0]) for words in _cgroup_values("memory.max", "memory.limit_in_bytes") if words[0] != "max"]
     return min([psutil.virtual_memory().total, *limits])
 
@@ -40,21 +41,30 @@ def private_memory(pid: int | None = None) -> int:
 
 
 def host_cores() -> int:
+    """The cores that this process may use."""
     quotas = [math.ceil(int(quota) / int(period)) for quota, period in _cgroup_values("cpu.max") if quota != "max"]
     return min([MOST_THREADS, *quotas])
 
 
 @dataclass(frozen=True)
 class Host:
+    """A process's threads and its budget of RAM."""
+
     threads: int
     memory: int
 
 
 def host_share(settings: ResourceSettings, local_size: int = 1) -> Host:
-    """For one of so many workers on this host. It goes by the host's size, not by what is free, so reruns agree."""
+    """The share of one of so many workers on this host. It goes by the host's size, so reruns agree."""
     ceiling = host_memory() // local_size
-    memory = int(ceiling * AUTO_MEMORY_SHARE) if settings.memory == "auto" else min(settings.memory, ceiling)
-    threads = max(1, host_cores() // local_size) if settings.threads == "auto" else settings.threads
+    if settings.memory == "auto":
+        memory = int(ceiling * AUTO_MEMORY_SHARE)
+    else:
+        memory = min(settings.memory, ceiling)
+    if settings.threads == "auto":
+        threads = max(1, host_cores() // local_size)
+    else:
+        threads = settings.threads
     if settings.threads == "auto" and local_size == 1 and os.environ.get("OMP_NUM_THREADS", "").isdigit():
         threads = max(1, min(threads, int(os.environ["OMP_NUM_THREADS"])))
     return Host(min(threads, MOST_THREADS), memory)

@@ -19,14 +19,17 @@ FILLED_SHARE = 0.95
 
 @dataclass(frozen=True)
 class Resources(Host):
+    """A process's share of the host, and its device."""
+
     device: Device = CPU
     gpu_memory: int = 0
     capped: bool = False  # whether others count on the rest of the GPU, so that the budget is enforced
 
     @classmethod
     def of(cls, settings: ResourceSettings, local_size: int = 1) -> Self:
-        """`neighbours` is the number of workers on this host, which share its cores and memory."""
-        host, device = host_share(settings, local_size), gpus.choose(settings)
+        """The resources of one of `local_size` workers, which share this host's cores and memory."""
+        host = host_share(settings, local_size)
+        device = gpus.choose(settings)
         capped = settings.gpu_memory != "auto" or settings.gpus_per_worker < 1
         return cls(host.threads, host.memory, device, device.memory, capped)
 
@@ -36,17 +39,22 @@ class Resources(Host):
         return int(self.gpu_memory * FILLED_SHARE)
 
     def less(self, gpu_memory: int, memory: int) -> "Resources":
+        """What is left after so much memory is taken."""
         return replace(self, gpu_memory=self.gpu_memory - gpu_memory, memory=self.memory - memory)
 
     def common_to(self, workers: WorkerGroup) -> "Resources":
-        """With the smallest budgets of any member, so that all cut their matrices alike."""
+        """The resources with the smallest budgets of any worker, so that all cut their matrices alike."""
         own = self.memory, self.gpu_memory, self.device.grain
         memory, gpu_memory, grain = map(min, zip(*workers.all_gather(own), strict=True))
-        device = self.device if grain == self.device.grain else replace(self.device, grain=grain)
+        if grain == self.device.grain:
+            device = self.device
+        else:
+            device = replace(self.device, grain=grain)
         return replace(self, device=device, memory=memory, gpu_memory=gpu_memory)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """Set the threads and the device for the block."""
         numba.set_num_threads(self.threads)
         torch.set_num_threads(self.threads)
         with self.device.in_use(self.device.memory if self.capped else None):

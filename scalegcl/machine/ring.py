@@ -43,6 +43,8 @@ class _Slot:
 
 
 class Ring:
+    """The buffers and streams through which all bulk copies go."""
+
     def __init__(self, place: torch.device) -> None:
         self._slots = deque(_Slot(place) for _ in range(SLOTS))
         self._up = torch.cuda.Stream(place)
@@ -77,6 +79,7 @@ class Ring:
             slot.owed = part, pinned
 
     def drain(self) -> None:
+        """Finish the copies to the host."""
         for slot in self._slots:
             if slot.owed is not None:
                 slot.free()

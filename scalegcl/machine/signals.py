@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred(stop: threading.Event) -> Iterator[None]:
-    """The first signal sets `stop`. A second Ctrl-C does not wait."""
+    """Within the block, a first signal only sets `stop`. A second Ctrl-C does not wait."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

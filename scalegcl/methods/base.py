@@ -52,18 +52,20 @@ class Cost:
 
 
 class Method(nn.Module):
-    """Parameters that require gradients are trained. All parameters and buffers are checkpointed."""
+    """An objective that trains an encoder. Its parameters that require gradients are trained, and all are saved."""
 
     Options: ClassVar[Any] = Section
     trains_on: ClassVar[tuple[str, ...]] = ()  # settings of later stages that change its weights too
 
     def __init__(self, encoder: Encoder, options: Any, context: Context) -> None:
         super().__init__()
-        self.encoder, self.options, self.context = encoder, options, context
+        self.encoder = encoder
+        self.options = options
+        self.context = context
         self.setup()
 
     def setup(self) -> None:
-        """Where a user's method makes layers of its own."""
+        """Make any layers of the method's own."""
 
     @classmethod
     def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:
@@ -72,21 +74,23 @@ class Method(nn.Module):
 
     @classmethod
     def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
+        """What a step holds, for the planner."""
         return Cost()
 
     def phase(self, step: int) -> int:
-        """It must change whenever `loss` starts to do something else, so that a GPU records the step again."""
+        """A number that changes whenever `loss` starts to do something else, so that a GPU records the step again."""
         return 0
 
     def two_views(self, batch: Batch) -> list[View]:
-        """For a method whose options have `feature_drop` and `edge_drop`."""
+        """The usual pair of views, for a method whose options have `feature_drop` and `edge_drop`."""
         return [batch.view(self.options.feature_drop, self.options.edge_drop) for _ in range(2)]
 
     def loss(self, batch: Batch) -> Tensor:
+        """This worker's share of the step's loss."""
         raise NotImplementedError
 
     def before_step(self, step: int) -> None:
-        pass
+        """A hook before each step."""
 
     def after_step(self, step: int) -> None:
-        pass
+        """A hook after each step."""

@@ -17,7 +17,11 @@ from scalegcl.sampling.loader import Batch
 
 
 class BGRL(Method):
+    """Bootstrapped Graph Latents, which needs no negative pairs."""
+
     class Options(Section):
+        """The method's own settings."""
+
         feature_drop: Share = setting(0.2, FEATURE_DROP)
         edge_drop: Share = setting(0.6, EDGE_DROP)
         momentum: Share = setting(
@@ -35,7 +39,10 @@ class BGRL(Method):
 
     @classmethod
     def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:
-        steps = max(settings.steps(shape.nodes), 1) if options.momentum_steps == "auto" else options.momentum_steps
+        if options.momentum_steps == "auto":
+            steps = max(settings.steps(shape.nodes), 1)
+        else:
+            steps = options.momentum_steps
         return options.model_copy(update={"momentum_steps": steps})
 
     @classmethod

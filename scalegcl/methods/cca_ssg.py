@@ -9,7 +9,11 @@ from scalegcl.sampling.loader import Batch
 
 
 class CCASSG(Method):
+    """Canonical correlation analysis between two views."""
+
     class Options(Section):
+        """The method's own settings."""
+
         feature_drop: Share = setting(0.1, FEATURE_DROP)
         edge_drop: Share = setting(0.4, EDGE_DROP)
         decorrelation: Positive = setting(1e-3, "The weight λ of the penalty on correlated columns")

@@ -74,7 +74,10 @@ def _log_denominators(batch: Batch, own: Tensor, first: int, seeds: int, tempera
         inverse = of_all_workers(sums).reciprocal()
         gradient = own.new_empty(rows.shape)
         for start, stop in blocks:
-            block = kept.pop(0) if kept else exponentials(start, stop)
+            if kept:
+                block = kept.pop(0)
+            else:
+                block = exponentials(start, stop)
             gradient[start:stop] = product(block.mul_(inverse[start:stop, None] + inverse), rows)
 
     surrogate = (own * gradient.view(-1, 2, own.shape[2])[places]).sum() / temperature

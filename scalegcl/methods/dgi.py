@@ -14,6 +14,8 @@ from scalegcl.sampling.views import halves
 
 
 class DGI(Method):
+    """Tells real rows from corrupted ones by their agreement with the batch's summary."""
+
     def __init__(self, encoder: Encoder, options: Section, context: Context) -> None:
         super().__init__(encoder, options, context)
         self.bilinear = nn.Parameter(nn.init.xavier_uniform_(torch.empty(encoder.width, encoder.width)))

@@ -8,7 +8,11 @@ from scalegcl.sampling.loader import Batch
 
 
 class GBT(Method):
+    """Graph Barlow Twins."""
+
     class Options(Section):
+        """The method's own settings."""
+
         feature_drop: Share = setting(0.2, FEATURE_DROP)
         edge_drop: Share = setting(0.4, EDGE_DROP)
 

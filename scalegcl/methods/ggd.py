@@ -21,7 +21,11 @@ SHORTEST_ROW = 1e-2  # If all walks end at one hub, the centred rows are roundin
 
 
 class GGD(Method):
+    """Tells the real graph from one whose features are permuted."""
+
     class Options(Section):
+        """The method's own settings."""
+
         feature_drop: Share = setting(0.2, FEATURE_DROP)
         edge_drop: Share = setting(0.0, EDGE_DROP)
         projector_layers: Whole = setting(1, "Affine maps between the encoder and the logit, with nothing between them")
@@ -68,13 +72,18 @@ class GGD(Method):
         return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature, options.contrast_group)
 
     def score(self, h: Tensor) -> Tensor:
+        """Each row's logit for being real."""
         logit = self.options.logit
         if logit in ("min", "max"):
-            return self.projector(h).amin(1) if logit == "min" else self.projector(h).amax(1)
+            if logit == "min":
+                return self.projector(h).amin(1)
+            return self.projector(h).amax(1)
         # projector(h).sum(1), multiplied from the right: the same gradients from vector products alone.
         width = 1 if logit == "linear" else h.shape[1]
         direction = h.new_full((width,), 1 / width if logit == "mean" else 1)
         offsets: list[Tensor] = []
         for linear in reversed(self.projector):
             direction, offsets = direction @ linear.weight, [*offsets, direction @ linear.bias]
-        return h @ direction + reduce(add, offsets) if offsets else h @ direction
+        if offsets:
+            return h @ direction + reduce(add, offsets)
+        return h @ direction

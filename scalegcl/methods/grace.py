@@ -15,6 +15,8 @@ from scalegcl.sampling.loader import Batch
 
 
 class ContrastOptions(Section):
+    """The method's own settings."""
+
     temperature: Temperature = setting(0.5, "Similarities are divided by this. It is at least 0.03")
     feature_drop: Share = setting(0.2, FEATURE_DROP)
     edge_drop: Share = setting(0.2, EDGE_DROP)
@@ -22,6 +24,8 @@ class ContrastOptions(Section):
 
 
 class GRACE(Method):
+    """InfoNCE between two views, after a projector."""
+
     Options = ContrastOptions
 
     def __init__(self, encoder: Encoder, options: ContrastOptions, context: Context) -> None:

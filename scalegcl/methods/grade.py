@@ -29,6 +29,8 @@ VIEW_EDGES = 1.35  # for each edge of the graph, where degrees are as skewed as 
 
 
 class GradeOptions(ContrastOptions):
+    """The method's own settings."""
+
     threshold: Count | Literal["auto"] = setting(
         "auto", "Nodes of lower degree are tails. `auto` is the mean degree, and at least 2"
     )
@@ -51,6 +53,8 @@ class GradeOptions(ContrastOptions):
 
 
 class GRADE(GRACE):
+    """GRACE, whose two views are redrawn graphs after a warm-up."""
+
     Options = GradeOptions
 
     def __init__(self, encoder: Encoder, options: GradeOptions, context: Context) -> None:
@@ -68,11 +72,12 @@ class GRADE(GRACE):
                 "For similar partners on a large graph, raise grade.partner_draws."
             )
         small = shape.nodes * settings.encoder.width <= EXACT_UP_TO
+        sketch_width = 64 if shape.nodes <= 5_000_000 else 32
         automatic = {
             "threshold": shape.tail_threshold,
             "warmup_steps": settings.steps(shape.nodes) // 2,
             "refresh_steps": -(-settings.steps_per_epoch(shape.nodes) // REFRESHES_PER_EPOCH),
-            "sketch_width": 0 if small else 64 if shape.nodes <= 5_000_000 else 32,
+            "sketch_width": 0 if small else sketch_width,
         }
         return options.model_copy(update={key: automatic[key] for key in automatic if getattr(options, key) == "auto"})
 
@@ -91,7 +96,9 @@ class GRADE(GRACE):
     def phase(self, step: int) -> int:
         """The step of the latest refresh, or -1 in the warm-up."""
         since = step - self.options.warmup_steps
-        return -1 if since < 0 else step - since % self.options.refresh_steps
+        if since < 0:
+            return -1
+        return step - since % self.options.refresh_steps
 
     def before_step(self, step: int) -> None:
         due = self.phase(step)
@@ -118,14 +125,20 @@ class GRADE(GRACE):
             options.random_interpolation,
             options.random_deletion,
         )
-        directions, key = self.directions(key), Key(device.put(key.state), key.salt)
+        directions = self.directions(key)
+        key = Key(device.put(key.state), key.salt)
         rewiring = Rewiring(context.inputs.adjacency, directions, rule, device.grain)
         return [rewiring.draw(key.child(view), context.workers, context.keep) for view in range(2)]
 
     def directions(self, key: Key) -> Tensor:
         """Unit rows whose products are the similarities: exact, or from a random projection in half precision."""
-        inputs, width, sketch = self.context.inputs, self.encoder.width, self.options.sketch_width
-        dtype = torch.float16 if sketch else torch.float32
+        inputs = self.context.inputs
+        width = self.encoder.width
+        sketch = self.options.sketch_width
+        if sketch:
+            dtype = torch.float16
+        else:
+            dtype = torch.float32
         out = torch.zeros(inputs.num_nodes, sketch or width, dtype=dtype, device=inputs.topology.device)
         signs = (key.child("sketch").uniform(torch.arange(width * sketch)) - 0.5).sign().view(width, sketch)
         signs = inputs.device.put(signs)

@@ -12,7 +12,7 @@ from scalegcl.methods.base import Cost, Method
 
 
 class Absent(Method):
-    """In place of a method that a run names and the command does not. All but training works without it."""
+    """The stand-in for a user's method that a run names and the command does not. All but training works with it."""
 
     @classmethod
     def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
@@ -20,7 +20,7 @@ class Absent(Method):
 
 
 def options_schema(method: type[Method]) -> type[BaseModel]:
-    """Its `Options` may be a plain class of defaults."""
+    """The section for a user's method, whose `Options` may be a plain class of defaults."""
     given: Any = method.Options
     if issubclass(given, BaseModel):
         return given

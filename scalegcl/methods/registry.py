@@ -27,6 +27,7 @@ _own: "dict[str, type[Method]]" = {}  # Only `load` adds to these, so what a run
 
 
 def is_own(name: object) -> bool:
+    """Whether this names a user's own method, as `module:Class`."""
     return isinstance(name, str) and ":" in name
 
 
@@ -46,12 +47,17 @@ def _imported(name: str) -> object:
 def load(given: Any, name: str | None = None) -> Any:
     """The name of the method that the user has just given, as a name or a class. Their own can train after this."""
     if isinstance(given, str) and (given in _own or not is_own(given)):
-        return given if is_own(given) else given.lower()
+        if is_own(given):
+            return given
+        return given.lower()
     if not isinstance(given, str | type):
         return given  # The settings will refuse it.
     from scalegcl.methods.base import Method
 
-    found = _imported(given) if isinstance(given, str) else given
+    if isinstance(given, str):
+        found = _imported(given)
+    else:
+        found = given
     name = name or (given if isinstance(given, str) else f"{given.__module__}:{given.__qualname__}")
     if not isinstance(found, type) or not issubclass(found, Method) or found.loss is Method.loss:
         raise InputError(f"{name} must be a subclass of scalegcl.Method with a loss(self, batch).")
@@ -60,6 +66,7 @@ def load(given: Any, name: str | None = None) -> Any:
 
 
 def method_class(name: str) -> "type[Method]":
+    """The class of the method that has this name."""
     if is_own(name):
         return _own.get(name) or pkgutil.resolve_name("scalegcl.methods.own:Absent")
     return pkgutil.resolve_name(f"scalegcl.methods.{METHODS[name]}")

@@ -4,4 +4,4 @@ from scalegcl.methods.base import Method
 
 
 class Untrained(Method):
-    """It takes no step, so it has no loss."""
+    """The method that takes no step, and so has no loss."""

@@ -16,7 +16,11 @@ from scalegcl.sampling.loader import Batch
 
 
 class Supervised(Method):
+    """Cross-entropy on the batch's training nodes."""
+
     class Options(Section):
+        """The method's own settings."""
+
         feature_drop: Share = setting(0.2, FEATURE_DROP)
         edge_drop: Share = setting(0.2, EDGE_DROP)
 

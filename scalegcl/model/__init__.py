@@ -1,1 +1,1 @@
-"""The encoder, the scaling of its inputs, its file, and its export to PyG."""
+"""The encoder, how its inputs are encoded and scaled, and its export to PyG."""

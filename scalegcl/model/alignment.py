@@ -8,6 +8,8 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Alignment:
+    """The rotation onto an earlier model's vectors."""
+
     rotation: Tensor
     fits: list[str]  # the ids of earlier models whose index these vectors may join
 

@@ -22,7 +22,7 @@ def vocabulary(rows: SparseRows, least: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Bag:
-    """Keys that it has not seen count for nothing. Without `axes`, each key is a column."""
+    """Turns sparse rows into dense columns. Unseen keys count for nothing. Without `axes`, each key is a column."""
 
     keys: np.ndarray
     rarity: np.ndarray | None = None
@@ -30,6 +30,7 @@ class Bag:
 
     @classmethod
     def compressing(cls, sample: SparseRows, keys: np.ndarray, counts: np.ndarray, width: int) -> "Bag":
+        """Fit a bag that shrinks these keys to `width` principal columns."""
         whole = cls(keys, np.log((1 + len(sample)) / counts).astype(np.float32))
         matrix = whole._matrix(sample)
         axes = principal_axes(matrix, width).numpy()
@@ -38,7 +39,10 @@ class Bag:
 
     @property
     def width(self) -> int:
-        return len(self.keys) if self.axes is None else self.axes.shape[1]
+        """The number of columns that it gives."""
+        if self.axes is None:
+            return len(self.keys)
+        return self.axes.shape[1]
 
     @cached_property
     def _fields(self) -> np.ndarray:
@@ -54,7 +58,9 @@ class Bag:
 
         columns = np.searchsorted(self.keys, rows.keys).clip(max=len(self.keys) - 1)
         known = self.keys[columns] == rows.keys
-        owners, columns, values = rows.rows()[known], columns[known], rows.values[known]
+        owners = rows.rows()[known]
+        columns = columns[known]
+        values = rows.values[known]
         if self.rarity is not None:
             values = np.sign(values) * np.log1p(np.abs(values)) * self.rarity[columns]
             # Each of a table's columns gets length 1, so that a long abstract does not drown a short title.
@@ -64,5 +70,8 @@ class Bag:
         return csr_array((values.astype(np.float32), columns, indptr), shape=(len(rows), len(self.keys)))
 
     def encode(self, rows: SparseRows) -> np.ndarray:
+        """The dense columns of these rows."""
         matrix = self._matrix(rows)
-        return matrix.toarray() if self.axes is None else matrix @ self._wide_axes
+        if self.axes is None:
+            return matrix.toarray()
+        return matrix @ self._wide_axes

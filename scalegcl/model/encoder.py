@@ -32,21 +32,32 @@ class Layer(nn.Module):
 
     def __init__(self, shape: LayerShape, learned_slope: bool) -> None:
         super().__init__()
-        self.shape, inputs, outputs = shape, shape.inputs, shape.outputs
-        self.matrix, self.bias = _matrix(inputs, outputs), nn.Parameter(torch.zeros(outputs))
+        self.shape = shape
+        inputs = shape.inputs
+        outputs = shape.outputs
+        self.matrix = _matrix(inputs, outputs)
+        self.bias = nn.Parameter(torch.zeros(outputs))
         self.slope = nn.Parameter(torch.full((1,), 0.25 if learned_slope else 0.0), requires_grad=learned_slope)
-        self.root = _matrix(inputs, outputs) if shape.root else None
-        self.norm = nn.LayerNorm(outputs) if shape.norm else None
+        self.root: nn.Parameter | None = None
+        if shape.root:
+            self.root = _matrix(inputs, outputs)
+        self.norm: nn.LayerNorm | None = None
+        if shape.norm:
+            self.norm = nn.LayerNorm(outputs)
         self.skip: Any = _matrix(inputs, outputs) if shape.skip else None
         self.skip_bias: Any = nn.Parameter(torch.zeros(outputs)) if shape.skip else None
 
     def forward(self, summed: Tensor, own: Any) -> Tensor:
         h = self.activated(ops.product(summed, self.matrix), partial(ops.product, own))
-        return h if self.skip is None else ops.add_affine(h, own, self.skip, self.skip_bias)
+        if self.skip is None:
+            return h
+        return ops.add_affine(h, own, self.skip, self.skip_bias)
 
     def activated(self, product: Tensor, own_times: Callable[[Tensor], Tensor]) -> Tensor:
         """The layer without its skip, given summed @ matrix."""
-        h, bias, dtype = product, self.bias, product.dtype
+        h = product
+        bias = self.bias
+        dtype = product.dtype
         if self.root is not None:
             h = h + own_times(self.root)
         if self.norm is not None:
@@ -57,18 +68,23 @@ class Layer(nn.Module):
 class Pass(Protocol[Rows, Output]):
     """An order of work for the layers. `Rows` is whatever form suits it for the output of one."""
 
-    def features(self) -> Rows: ...
+    def features(self) -> Rows:
+        """The first layer's input."""
 
     def conv(self, h: Rows, layer: Layer) -> Rows:
         """Sum h over each node's neighbours, and apply the layer."""
 
-    def output(self, h: Rows) -> Output: ...
+    def output(self, h: Rows) -> Output:
+        """The encoder's result, from the last layer's."""
 
 
 class Encoder(nn.Module):
+    """The graph neural network: a scaling of the features, and a stack of layers."""
+
     def __init__(self, settings: EncoderSettings, num_features: int) -> None:
         super().__init__()
-        self.settings, self.width = settings, settings.width
+        self.settings = settings
+        self.width = settings.width
         self.weighting: Weighting = "mean" if settings.kind == "sage" else "gcn"
         self.scaling = Scaling(settings.scaling, num_features)
         shapes = layer_shapes(settings, num_features)

@@ -34,12 +34,13 @@ ROLES = "log degree", "neighbours' log degree"
 
 
 def folder_of(graph: Graph, *what: object) -> Path:
+    """Where the cache keeps features that were made from this graph."""
     return Cache.FEATURES.entry(graph.fingerprint, *what)
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The input is the numbers, the flags for gaps, the bags and the structure. With none, the plain features."""
+    """Makes a model's input from numbers, flags for gaps, bags and structure. With none, it is the plain features."""
 
     weighted: bool = False
     numbers: list[str] = field(default_factory=list)
@@ -56,10 +57,12 @@ class Encoding:
 
     @property
     def is_plain(self) -> bool:
+        """Whether the input is just the plain features."""
         return not (self.numbers or self.bags or self.noise or self.spectral or self.projection)
 
     @property
     def names(self) -> list[str]:
+        """The names of the input's columns."""
         if self.projection:
             return [f"compressed[{i}]" for i in range(self.projection.axes.shape[1])]
         flags = [f"{name} is missing" for name, _ in self.gaps]
@@ -68,15 +71,20 @@ class Encoding:
 
     @property
     def _spectral_names(self) -> list[str]:
-        return [*(f"spectral[{i}]" for i in range(self.spectral)), *ROLES] if self.spectral else []
+        if self.spectral:
+            return [*(f"spectral[{i}]" for i in range(self.spectral)), *ROLES]
+        return []
 
     def known_columns(self, graph: Graph, but: Iterable[str] = ()) -> np.ndarray:
-        """Those of a view that its tables gave, and that are not made up from its structure."""
-        others, names = {*STRUCTURAL_NAMES, *self._spectral_names, *but}, graph.feature_names
-        return np.flatnonzero([name not in others for name in names]) if names else np.arange(graph.shape.features)
+        """The columns of a view that its tables gave, and that are not made up from its structure."""
+        others = {*STRUCTURAL_NAMES, *self._spectral_names, *but}
+        names = graph.feature_names
+        if names:
+            return np.flatnonzero([name not in others for name in names])
+        return np.arange(graph.shape.features)
 
     def own_columns(self, graph: Graph) -> np.ndarray:
-        """Those of a view that come from the nodes' own tables, and not from their edges."""
+        """The columns of a view that come from the nodes' own tables, and not from their edges."""
         return self.known_columns(graph, summary_names(graph))
 
     def _unscaled(self) -> np.ndarray:
@@ -86,20 +94,27 @@ class Encoding:
         return np.append(unscaled, np.full(len(self.names) - len(unscaled), bool(self.projection)))
 
     def description(self) -> dict[str, Any]:
+        """What a model's file stores of it as JSON."""
         return {each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("bags", "projection")}
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """What a model's file stores of it as arrays."""
         named = (
             (f"{i}.{each.name}", getattr(bag, each.name)) for i, bag in enumerate(self.bags) for each in fields(bag)
         )
-        own = vars(self.projection) if self.projection else {}
+        own = {}
+        if self.projection:
+            own = vars(self.projection)
         return {name: array for name, array in named if array is not None} | own
 
     @classmethod
     def restored(cls, description: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoding":
+        """The encoding that has this description and these arrays."""
         count = sum(name.endswith(".keys") for name in arrays)
         bags = [Bag(arrays[f"{i}.keys"], arrays.get(f"{i}.rarity"), arrays.get(f"{i}.axes")) for i in range(count)]
-        projection = Projection(arrays["shift"], arrays["axes"]) if "axes" in arrays else None
+        projection = None
+        if "axes" in arrays:
+            projection = Projection(arrays["shift"], arrays["axes"])
         return cls(**description, bags=bags, projection=projection)
 
     @cached_property
@@ -109,7 +124,10 @@ class Encoding:
         return digest(self.description(), arrays)
 
     def encode(self, raw: Raw, hashes: np.ndarray, inside: np.ndarray) -> np.ndarray:
-        """`inside` says, for each node and each of `gaps`, whether the column is its type's."""
+        """Encode some nodes' raw columns.
+
+        `inside` says, for each node and each of `gaps`, whether the column is its type's.
+        """
         numbers = np.nan_to_num(squashed(raw.columns(self.numbers), np.array(self.units)) - self.medians)
         flags = np.isnan(raw.columns([name for name, _ in self.gaps])) & inside
         items = raw.items(self.codes)
@@ -132,32 +150,47 @@ class Encoding:
         return rows
 
     def rows(self, graph: Graph, raw: Raw, start: int, stop: int) -> np.ndarray:
-        """All the columns but those."""
+        """A run of nodes' input, without the spectral and degree columns."""
         nodes = np.arange(start, stop)[:, None]
         low, high = np.array([graph.range_of(kind) for _, kind in self.gaps]).reshape(-1, 2).T
-        hashes = node_hashes(graph, start, stop) if self.noise else np.empty(0)
+        if self.noise:
+            hashes = node_hashes(graph, start, stop)
+        else:
+            hashes = np.empty(0)
         return self.encode(raw, hashes, (low <= nodes) & (nodes < high))
 
     def _check(self, graph: Graph) -> None:
-        places, kinds = Reader(graph).places, {each["name"]: each["encoding"] for each in graph.fields}
-        if lacking := [name for name in (*self.numbers, *self.codes) if name not in places]:
+        places = Reader(graph).places
+        kinds = {each["name"]: each["encoding"] for each in graph.fields}
+        lacking = [name for name in (*self.numbers, *self.codes) if name not in places]
+        if lacking:
             new = [name for name in places if name not in {*self.numbers, *self.codes}]
-            adds = f" and adds {', '.join(new[:5])}" if new else ""
+            if new:
+                adds = f" and adds {', '.join(new[:5])}"
+            else:
+                adds = ""
             raise InputError(
                 f"The features of {graph.name} are not the model's: it lacks {', '.join(lacking[:5])}{adds}. "
                 "Prepare it with the same columns, and with --directed if the model counts edges in and out."
             )
         for name, kind in self.kinds:
             if kinds.get(name) != kind:
-                fix = "that file of features" if kind == "matrix" else f"that column, and --encode {name}={kind}"
+                if kind == "matrix":
+                    fix = "that file of features"
+                else:
+                    fix = f"that column, and --encode {name}={kind}"
                 raise InputError(
                     f"The model takes {name} as a {kind}, and {graph.name} has none. Prepare it with {fix}."
                 )
 
     def _write_projected(self, projection: Projection, plain: PlainFeatures, folder: Path, host: Host) -> None:
-        graph, width = plain.graph, len(self.names)
+        graph = plain.graph
+        width = len(self.names)
         order = column_order(self.given or None, len(projection.axes), plain.names, plain.width, graph.name)
-        project = projection.with_columns(order) if order else projection
+        if order:
+            project = projection.with_columns(order)
+        else:
+            project = projection
         blocks = spans(graph.num_nodes, max(1, CHUNK_VALUES // (width if plain.matrix else plain.width)))
 
         def chunks() -> Iterator[np.ndarray]:
@@ -169,13 +202,19 @@ class Encoding:
         if self.projection:
             self._write_projected(self.projection, PlainFeatures(graph), folder, host)
             return
-        read, width = Reader(graph), len(self.names)
-        structure = self.structure(graph, spectral) if spectral else None
+        read = Reader(graph)
+        width = len(self.names)
+        if spectral:
+            structure = self.structure(graph, spectral)
+        else:
+            structure = None
         size = max(1, CHUNK_VALUES // max(width, read.summaries.shape[1] + graph.features.shape[1]))
 
         def block(span: tuple[int, int]) -> np.ndarray:
             rows = self.rows(graph, read(np.arange(*span)), *span)
-            return np.hstack([rows, structure(*span)]) if structure else rows
+            if structure:
+                return np.hstack([rows, structure(*span)])
+            return rows
 
         def chunks() -> Iterator[np.ndarray]:
             threads = max(1, min(host.threads, host.memory // (128 * CHUNK_VALUES)))
@@ -214,7 +253,8 @@ class Encoding:
 
 
 def squashed(values: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """asinh is a logarithm that takes 0 and negative amounts too."""
-    values, heavy = values.astype(np.float64), units > 0
+    """Take asinh of the columns that have a unit. It is a logarithm that takes 0 and negative amounts too."""
+    values = values.astype(np.float64)
+    heavy = units > 0
     values[:, heavy] = np.arcsinh(values[:, heavy] / units[heavy])
     return values

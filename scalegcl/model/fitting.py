@@ -15,9 +15,12 @@ from scalegcl.model.projection import Projection
 from scalegcl.model.raw import Reader
 from scalegcl.storage.manifests import Column
 
-SAMPLED_VALUES, SAMPLED_NODES = 2**22, 2**17
+SAMPLED_VALUES = 2**22
+SAMPLED_NODES = 2**17
 MOST_FLAGS = 64  # A column with more categories is compressed.
-DENSE_VALUES, DENSE_COLUMNS = 2**27, 2**13  # A sparse matrix up to these sizes is taken as it is.
+# A sparse matrix up to these sizes is taken as it is.
+DENSE_VALUES = 2**27
+DENSE_COLUMNS = 2**13
 LEAST_NOISE = 128
 
 
@@ -28,16 +31,22 @@ def _sample(graph: Graph, kind: str | None, values_a_node: float) -> np.ndarray:
 
 
 def _unit(values: np.ndarray) -> float:
-    """Amounts well above it count by their ratios."""
+    """The size above which a column's amounts count by their ratios."""
     sizes = np.abs(values[~np.isnan(values) & (values != 0)])
-    return float(np.quantile(sizes, 0.1)) if len(sizes) else 0.0
+    if len(sizes):
+        return float(np.quantile(sizes, 0.1))
+    return 0.0
 
 
 def _with_numbers(encoding: Encoding, read: Reader, columns: list[Column], kind: str | None) -> Encoding:
     raw = read(_sample(read.graph, kind, len(read.places)))
     for column in columns:
-        name, values = column["name"], raw.columns([column["name"]])
-        unit = _unit(values) if column["encoding"] == "amount" else 0.0
+        name = column["name"]
+        values = raw.columns([column["name"]])
+        if column["encoding"] == "amount":
+            unit = _unit(values)
+        else:
+            unit = 0.0
         known = squashed(values[~np.isnan(values)][:, None], np.array([unit]))
         encoding.numbers.append(name)
         encoding.units.append(unit)
@@ -48,7 +57,7 @@ def _with_numbers(encoding: Encoding, read: Reader, columns: list[Column], kind:
 
 
 def _with_bags(encoding: Encoding, read: Reader, columns: list[Column], kind: str | None, width: int) -> Encoding:
-    """A type's narrow columns become flags, and its wide ones are compressed together."""
+    """Add a type's sparse columns: the narrow ones as flags, and the wide ones compressed together."""
     graph = read.graph
     trial = graph.sparse_rows(_sample(graph, kind, SAMPLED_VALUES))
     sample = read(_sample(graph, kind, max(len(trial.keys) / len(trial), len(read.places)))).items(encoding.codes)
@@ -58,8 +67,11 @@ def _with_bags(encoding: Encoding, read: Reader, columns: list[Column], kind: st
         own = keys & ~ITEM == field_key(column["name"])
         most = {"text": 0, "matrix": width}.get(column["encoding"], MOST_FLAGS)
         (narrow if own.sum() <= most else wide)[own] = True
-    bags = [Bag(keys[narrow])] if narrow.any() else []
-    bags += [Bag.compressing(sample, keys[wide], counts[wide], width)] if wide.any() else []
+    bags = []
+    if narrow.any():
+        bags = [Bag(keys[narrow])]
+    if wide.any():
+        bags += [Bag.compressing(sample, keys[wide], counts[wide], width)]
     return replace(encoding, bags=encoding.bags + bags)
 
 
@@ -77,8 +89,11 @@ def _is_plain(graph: Graph) -> bool:
 
 
 def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
+    """Decide how a new model encodes this graph's columns."""
     encoding = Encoding(settings.weights and graph.weights is not None)
-    asked = settings.spectral if settings.spectral != "auto" else 0
+    asked = 0
+    if settings.spectral != "auto":
+        asked = settings.spectral
     wants_spectral = asked or (settings.spectral == "auto" and graph.is_featureless)
     if settings.columns == "numbers":
         return encoding
@@ -90,7 +105,8 @@ def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
         projection = Projection.of(plain, settings.projected_width)
         return replace(encoding, given=plain.names or [], projection=projection)
     graph.check()
-    read, dense = Reader(graph), graph.dense_columns
+    read = Reader(graph)
+    dense = graph.dense_columns
     coded = [column for column in dense if "category" in column["encoding"]]
     numbers = [column for column in dense if column["encoding"] != "category"]
     encoding = replace(
@@ -100,16 +116,19 @@ def fit_encoding(graph: Graph, settings: InputSettings) -> Encoding:
         given=[column["name"] for column in dense if column["plain"]],
     )
     for kind in graph.kinds:
-        if own := [column for column in numbers if column["type"] == kind]:
+        own = [column for column in numbers if column["type"] == kind]
+        if own:
             encoding = _with_numbers(encoding, read, own, kind)
-        if own := [column for column in (*coded, *graph.fields) if column["type"] == kind]:
+        own = [column for column in (*coded, *graph.fields) if column["type"] == kind]
+        if own:
             encoding = _with_bags(encoding, read, own, kind, settings.compressed_width)
     # They have no width in the store, and need no flag: their counts say where they are missing.
     told = [
         Column(name=name, encoding="date" if name.endswith(TIMES) else "amount", width=0, type=None, plain=False)
         for name in summary_names(graph)
     ]
-    encoding = _with_numbers(encoding, read, told, None) if told else encoding
+    if told:
+        encoding = _with_numbers(encoding, read, told, None)
     if numbers or any(bag.axes is not None or bag.width > MOST_FLAGS for bag in encoding.bags):
         return replace(encoding, spectral=asked)
     # A few flags and counts cannot tell the nodes apart.

@@ -21,7 +21,10 @@ from scalegcl.sources.pyg_data import sparse_entries
 
 @dataclass(frozen=True)
 class PygInput:
-    """x has the plain features. The rest come from the run's graph if x has a row for each of its nodes."""
+    """Makes a PyG model's encoded input.
+
+    x has the plain features. The rest come from the run's graph if x has a row for each of its nodes.
+    """
 
     encoding: Encoding
     folder: Path  # of the run's graph
@@ -30,13 +33,19 @@ class PygInput:
     structure: Callable[[Graph | None, int, Tensor], np.ndarray]
 
     def _graph(self) -> Graph | None:
-        graph = Graph(self.folder) if (self.folder / MANIFEST).exists() else None
-        return graph if graph and graph.fingerprint == self.fingerprint else None
+        graph = None
+        if (self.folder / MANIFEST).exists():
+            graph = Graph(self.folder)
+        if graph and graph.fingerprint == self.fingerprint:
+            return graph
+        return None
 
     @property
     def _matrix(self) -> str | None:
         kinds = self.encoding.kinds
-        return kinds[0][0] if not self.encoding.given and kinds and kinds[0][1] == "matrix" else None
+        if not self.encoding.given and kinds and kinds[0][1] == "matrix":
+            return kinds[0][0]
+        return None
 
     def _with(self, raw: Raw, x: Tensor | None) -> Raw:
         given = self.encoding.given
@@ -60,11 +69,19 @@ class PygInput:
         return encoding.encode(self._with(raw, x), id_hashes(pa.array(range(count))), np.array(False))
 
     def __call__(self, x: Tensor | None, edge_index: Tensor) -> Tensor:
-        count, graph = int(edge_index.max()) + 1 if x is None else len(x), self._graph()
+        if x is None:
+            count = int(edge_index.max()) + 1
+        else:
+            count = len(x)
+        graph = self._graph()
         if graph and (count == graph.num_nodes or (x is None and count < graph.num_nodes)):
             raw = self._with(Reader(graph)(np.arange(graph.num_nodes)), x)
             rows = self.encoding.rows(graph, raw, 0, graph.num_nodes)
         else:
-            graph, rows = None, self._of_x_alone(x, count)
-        structure = [self.structure(graph, len(rows), edge_index)] if self.encoding.spectral else []
+            graph = None
+            rows = self._of_x_alone(x, count)
+        if self.encoding.spectral:
+            structure = [self.structure(graph, len(rows), edge_index)]
+        else:
+            structure = []
         return torch.from_numpy(np.hstack([rows, *structure]))

@@ -13,13 +13,24 @@ from scalegcl.model.pyg_input import PygInput
 
 
 class PygLayer(nn.Module):
+    """One of our layers, with its weights, as PyG's convolution."""
+
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         shape = layer.matrix.shape
-        self.conv = GCNConv(*shape) if layer.root is None else SAGEConv(*shape)
+        self.conv: GCNConv | SAGEConv
+        if layer.root is None:
+            self.conv = GCNConv(*shape)
+        else:
+            self.conv = SAGEConv(*shape)
         self.norm = copy.deepcopy(layer.norm) or nn.Identity()
-        self.activation = nn.PReLU(init=layer.slope.item()) if layer.slope.requires_grad else nn.ReLU()
-        self.skip = None if layer.skip is None else nn.Linear(*shape)
+        self.activation: nn.Module = nn.ReLU()
+        if layer.slope.requires_grad:
+            self.activation = nn.PReLU(init=layer.slope.item())
+        if layer.skip is None:
+            self.skip = None
+        else:
+            self.skip = nn.Linear(*shape)
         if layer.root is None:
             self.conv.load_state_dict({"lin.weight": layer.matrix.T, "bias": layer.bias})
         else:
@@ -41,10 +52,14 @@ class PygLayer(nn.Module):
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         h = self.activation(self.norm(self._convolved(x, edge_index, edge_weight)))
-        return h if self.skip is None else h + self.skip(x)
+        if self.skip is None:
+            return h
+        return h + self.skip(x)
 
 
 class PygProjection(nn.Module):
+    """A `Projection` as a torch module."""
+
     shift: Tensor
     axes: Tensor
 
@@ -58,12 +73,18 @@ class PygProjection(nn.Module):
 
 
 class PygEncoder(nn.Module):
-    """`edge_index` lists each edge once in each direction, without self loops. `x` is raw: the model scales it."""
+    """The whole encoder as a torch module.
+
+    `edge_index` lists each edge once in each direction, without self loops. `x` is raw: the model scales it.
+    """
 
     def __init__(self, encoder: Encoder, encoding: Encoding, encode: PygInput | None = None) -> None:
         super().__init__()
-        self.weighted, self.encode = encoding.weighted, encode
-        self.project = PygProjection(encoding.projection) if encoding.projection else nn.Identity()
+        self.weighted = encoding.weighted
+        self.encode = encode
+        self.project: nn.Module = nn.Identity()
+        if encoding.projection:
+            self.project = PygProjection(encoding.projection)
         self.scaling = copy.deepcopy(encoder.scaling)
         with torch.random.fork_rng(devices=[]):
             self.layers = nn.ModuleList(map(PygLayer, encoder.layers))
@@ -72,7 +93,9 @@ class PygEncoder(nn.Module):
         x = self.scaling(
             self.encode(x, edge_index).to(edge_index.device) if self.encode else self.project(x.to_dense())
         )
-        weights = edge_weight.flatten().float() if self.weighted and edge_weight is not None else None
+        weights = None
+        if self.weighted and edge_weight is not None:
+            weights = edge_weight.flatten().float()
         for layer in self.layers:
             x = layer(x, edge_index, weights)
         return x

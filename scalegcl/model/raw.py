@@ -13,11 +13,14 @@ from scalegcl.graph.summaries import summaries, summary_names
 
 @dataclass(frozen=True)
 class Raw:
+    """Some nodes' stored columns."""
+
     numbers: np.ndarray  # NaN is a gap, or another type's column.
     places: dict[str, int]
     sparse: SparseRows
 
     def columns(self, names: Sequence[str]) -> np.ndarray:
+        """The numeric columns that have these names."""
         return self.numbers[:, [self.places[name] for name in names]]
 
     def items(self, codes: Sequence[str]) -> SparseRows:
@@ -32,15 +35,19 @@ class Raw:
 
 @dataclass(frozen=True)
 class Reader:
+    """Reads nodes' stored columns, with their edges' summaries."""
+
     graph: Graph
 
     @cached_property
     def places(self) -> dict[str, int]:
+        """Where each numeric column is, by its name."""
         names = [column["name"] for column in self.graph.dense_columns] + summary_names(self.graph)
         return {name: place for place, name in enumerate(names)}
 
     @cached_property
     def summaries(self) -> np.ndarray:
+        """The edges' summaries of all the nodes."""
         return summaries(self.graph)
 
     def __call__(self, nodes: np.ndarray) -> Raw:

@@ -13,17 +13,23 @@ from scalegcl.graph.store import Graph
 from scalegcl.model.pca import principal_axes
 from scalegcl.model.scaling import Scaling
 
-SAMPLED_NODES, SAMPLED_VALUES, DRAWS = 2**11, 2**23, 16
+SAMPLED_NODES = 2**11
+SAMPLED_VALUES = 2**23
+DRAWS = 16
 NEAR_COLUMNS = 128  # the principal columns that are compared with the neighbours'
 
 
 def some_nodes(graph: Graph, width: int, most: int = SAMPLED_NODES) -> np.ndarray:
+    """A fixed sample of the nodes, in ascending order. Wide rows make it smaller."""
     count = min(graph.num_nodes, most, max(SAMPLED_VALUES // max(width, 1), 512))
     return np.sort(np.random.default_rng(0).choice(graph.num_nodes, count, replace=False))
 
 
 def inverse_size(rows: Tensor) -> float:
-    size = float(rows.var(0, correction=0).sum().sqrt()) if rows.numel() else 0
+    """1 over the rows' root mean square distance from their centre, or 0 if they hardly vary."""
+    size = 0.0
+    if rows.numel():
+        size = float(rows.var(0, correction=0).sum().sqrt())
     return 1 / size if size > 1e-5 else 0
 
 
@@ -37,7 +43,9 @@ class Sample:
 
     @classmethod
     def of(cls, graph: Graph, scaling: Scaling, columns: np.ndarray, count: int) -> "Sample":
-        scaling, nodes = copy.deepcopy(scaling).cpu(), some_nodes(graph, graph.shape.features)
+        """Sample the graph, and take these feature columns onto `count` principal axes."""
+        scaling = copy.deepcopy(scaling).cpu()
+        nodes = some_nodes(graph, graph.shape.features)
         axes = torch.zeros(graph.shape.features, 0)
         if len(columns):
             rows = scaling(torch.tensor(graph.features[nodes]))[:, columns]
@@ -50,10 +58,13 @@ class Sample:
             own = torch.cat([scaling(torch.tensor(graph.features[piece])) @ axes for piece in pieces])
             return torch.cat([own, torch.from_numpy(graph.degrees(nodes)).float().log1p()[:, None]], 1)
 
-        own, degrees = rows_of(nodes), graph.degrees(nodes)
-        near, draws = torch.zeros_like(own), degrees.clip(1, DRAWS)
+        own = rows_of(nodes)
+        degrees = graph.degrees(nodes)
+        near = torch.zeros_like(own)
+        draws = degrees.clip(1, DRAWS)
         for draw in range(DRAWS):
-            if len(have := np.flatnonzero(degrees > draw)):
+            have = np.flatnonzero(degrees > draw)
+            if len(have):
                 near[have] += rows_of(graph.indices[graph.indptr[nodes[have]] + draw * degrees[have] // draws[have]])
         return cls(axes, own, near / torch.from_numpy(draws)[:, None])
 

@@ -10,6 +10,8 @@ from scalegcl.kernels.topology import Affine
 
 
 class Scaling(nn.Module):
+    """A shift and a gain for each feature column."""
+
     shift: Tensor
     gain: Tensor
 
@@ -42,5 +44,6 @@ class Scaling(nn.Module):
         return Affine(self.shift.to(x.device), self.gain.to(x.device), row_scale)
 
     def forward(self, x: Tensor) -> Tensor:
-        affine, x = self.affine(x), x.float()
+        affine = self.affine(x)
+        x = x.float()
         return ((x if affine.row_scale is None else x * affine.row_scale[:, None]) - affine.shift) * affine.gain

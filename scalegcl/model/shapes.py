@@ -8,6 +8,8 @@ from scalegcl.base.settings import EncoderSettings
 
 @dataclass(frozen=True)
 class LayerShape:
+    """One layer's sizes, and which optional parts it has."""
+
     number: int  # from 1
     is_last: bool
     inputs: int
@@ -28,10 +30,12 @@ class LayerShape:
 
     @property
     def weight_bytes(self) -> int:
+        """The size of its matrices."""
         return 4 * self.inputs * self.outputs * (1 + sum([self.root, self.skip]))
 
 
 def layer_shapes(settings: EncoderSettings, features: int) -> list[LayerShape]:
+    """The shape of each layer of an encoder for so many features."""
     parts = settings.kind == "sage", settings.layer_norm, settings.skip
     sizes = enumerate(pairwise([features, *settings.widths]), 1)
     return [LayerShape(number, number == settings.layers, *size, *parts) for number, size in sizes]

@@ -17,6 +17,7 @@ from scalegcl.storage.run_files import read_checked
 
 
 def tensors_digest(tensors: dict[str, Tensor], prefix: str = "") -> str:
+    """A digest of the tensors' names and values, after a prefix."""
     hasher = xxhash.xxh3_128(prefix.encode())
     for name, tensor in sorted(tensors.items()):
         hasher.update(name.encode() + tensor.cpu().numpy().tobytes())
@@ -24,11 +25,13 @@ def tensors_digest(tensors: dict[str, Tensor], prefix: str = "") -> str:
 
 
 def encode(format: Format[Content], tensors: dict[str, Tensor], description: Content) -> bytes:
+    """The bytes of a file with these tensors and this description."""
     copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(copies, {"scalegcl": format.text(description)})
 
 
 def decode(format: Format[Content], file: Location, advice: str) -> tuple[dict[str, Tensor], Content]:
+    """Read a file's tensors and description. `advice` is what to tell the user if it is damaged."""
     data = read_checked(file, advice)
     try:
         tensors = safetensors.torch.load(data)
@@ -45,11 +48,12 @@ def _seal(tensors: dict[str, Tensor]) -> str:
 
 
 def write_sealed(format: Format[Any], file: Location, tensors: dict[str, Tensor], description: Any) -> None:
-    """With its own checksum, for a file that changes without the run's manifest."""
+    """Write a file with its own checksum, for one that changes without the run's manifest."""
     file.write_bytes(encode(format, tensors, description | {"tensors": _seal(tensors)}))
 
 
 def read_sealed(format: Format[Content], file: Location, advice: str) -> tuple[dict[str, Tensor], Content]:
+    """Read such a file, and check it."""
     tensors, description = decode(format, file, advice)
     if cast(dict[str, Any], description).get("tensors") not in (None, _seal(tensors)):
         raise damaged(file, advice)
@@ -57,8 +61,10 @@ def read_sealed(format: Format[Content], file: Location, advice: str) -> tuple[d
 
 
 def write_checkpoint(file: Location, tensors: dict[str, Tensor], step: int, seconds: float) -> None:
+    """Write a checkpoint after so many steps and seconds of training."""
     write_sealed(CHECKPOINT, file, tensors, CheckpointManifest(step=step, seconds=seconds))
 
 
 def read_checkpoint(file: Location) -> tuple[dict[str, Tensor], CheckpointManifest]:
+    """Read a checkpoint, and check it."""
     return read_sealed(CHECKPOINT, file, "Restore it, or remove it to train from the first step again")

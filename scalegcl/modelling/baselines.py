@@ -34,6 +34,8 @@ USUAL = {"depth": 2}, {"rank": baselines.RANKS[-1]}  # without validation data
 
 @dataclass(frozen=True)
 class Scorer:
+    """How an embedding is scored: on labels, or on held-out edges."""
+
     score: Callable[[Embedding, float], dict[str, Any]]  # given the validation score to beat
     name: str  # of the score that decides
     about: object  # all else that the scores depend on
@@ -70,7 +72,8 @@ def _best(candidates: Candidates, scorer: Scorer) -> dict[str, Any]:
             scores = vectors.engine.workers.all_gather(scorer.score(vectors, highest))[0]
             value = (scores["valid"] or {}).get(scorer.name) or 0
             if "test" in scores:
-                best, highest = scores | choice, value if scorer.validated else -1
+                best = scores | choice
+                highest = value if scorer.validated else -1
             if value < highest * (1 - GIVE_UP_BEHIND) or (choice in USUAL and not scorer.validated):
                 break
     return best
@@ -106,7 +109,10 @@ def _remembered(memo: Location) -> BaselineScores | None:
 
 
 def score_baselines(space: Workspace, initial: Model, scorer: Scorer, warnings: list[str]) -> dict[str, Any]:
-    graph, scaling, settings = space.graph, initial.encoder.scaling, space.settings.embed
+    """Score each baseline, or take its scores from the cache. Every worker calls it."""
+    graph = space.graph
+    scaling = initial.encoder.scaling
+    settings = space.settings.embed
     inputs: list[object] = [
         space.encoding.id,
         scaling.mode,
@@ -145,8 +151,10 @@ def score_baselines(space: Workspace, initial: Model, scorer: Scorer, warnings: 
         edges = graph.fingerprint, graph.manifest["fingerprint"], graph.shape.weighted
         key = digest(SCORES_VERSION, name, depends_on, edges, scorer.about, space.settings.evaluate.model_dump())
         memo = Location(Cache.BASELINES.folder / f"{key}.json")
-        if (known := space.workers.on_rank_0(partial(_remembered, memo))) is None:
-            if refusal := space.workers.on_rank_0(partial(_refusal, space, name)):
+        known = space.workers.on_rank_0(partial(_remembered, memo))
+        if known is None:
+            refusal = space.workers.on_rank_0(partial(_refusal, space, name))
+            if refusal:
                 warnings.append(f"The baseline {BASELINES[name]} is left out. {refusal}")
                 continue
             say(f"Baseline: {name}")

@@ -43,15 +43,21 @@ def _with_rank(space: Workspace, model: Model, validator: EdgeValidator | None) 
 
 def untrained_model(space: Workspace, validator: EdgeValidator | None) -> tuple[Workspace, Model]:
     """Build a run's model with its first weights. Also return the workspace as that model sees it."""
-    settings, workers = space.settings, space.workers
+    settings = space.settings
+    workers = space.workers
     with workers.shared_errors():
-        source = Model.of_run(settings.train.init_from) if settings.train.init_from else None
-    count, basis = max(space.encoding.spectral, spectral_columns(settings)), source.basis if source else None
+        source = None
+        if settings.train.init_from:
+            source = Model.of_run(settings.train.init_from)
+    count = max(space.encoding.spectral, spectral_columns(settings))
+    basis = source.basis if source else None
     space = in_basis(space, basis)
-    if is_foreign := bool(space.spectral and space.spectral.anchored < FEW_ANCHORS):
+    is_foreign = bool(space.spectral and space.spectral.anchored < FEW_ANCHORS)
+    if is_foreign:
         warn(f"{settings.train.init_from} knew few of these nodes, so the spectral columns start afresh.")
     if count and (basis is None or is_foreign):
-        space = in_basis(space, basis := new_basis(space, count))
+        basis = new_basis(space, count)
+        space = in_basis(space, basis)
     model = workers.on_rank_0(lambda: Model(new_encoder(space), space.graph.feature_names, space.encoding, basis))
     if source and settings.train.align:
         model = replace(model, alignment=source.alignment)

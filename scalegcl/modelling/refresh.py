@@ -19,29 +19,42 @@ from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Refresh
 from scalegcl.vectors.model import Model
 
-FITTED_A_COLUMN, LEAST_FITTED = 8, 4096
-TOP, MOST_QUERIES, LEAST_QUERIES, SEARCH_PRODUCTS = 10, 1000, 32, 2**37
+FITTED_A_COLUMN = 8
+LEAST_FITTED = 4096
+TOP = 10
+MOST_QUERIES = 1000
+LEAST_QUERIES = 32
+SEARCH_PRODUCTS = 2**37
 
 
 def _shared(source: Location, graph: Graph, count: int, seed: int) -> tuple[np.ndarray, Tensor, float]:
     """Of about `count` old rows, those that the graph has: their nodes, their vectors, and their share."""
-    rng, chance = np.random.default_rng(seed), count / manifest_at(source)["rows"]
-    nodes, rows, drawn = [], [], 0
+    rng = np.random.default_rng(seed)
+    chance = count / manifest_at(source)["rows"]
+    nodes = []
+    rows = []
+    drawn = 0
     for block in matched(source, graph):
         chosen = rng.random(len(block.ids)) < chance
-        kept, drawn = np.flatnonzero(chosen & (block.nodes >= 0)), drawn + int(chosen.sum())
+        kept = np.flatnonzero(chosen & (block.nodes >= 0))
+        drawn = drawn + int(chosen.sum())
         nodes.append(block.nodes[kept])
         rows.append(block.vectors(kept))
     return np.concatenate(nodes), torch.cat(rows), sum(map(len, nodes)) / max(drawn, 1)
 
 
 def _overlap(source: Location, old: Tensor, new: Tensor) -> float:
-    """A row that ties with the tenth counts as found. A node's own old row is in neither list."""
-    old, new = unit_rows(old), unit_rows(new)
+    """The share of each node's ten nearest old vectors that its new vector finds too.
+
+    A row that ties with the tenth counts as found. A node's own old row is in neither list.
+    """
+    old = unit_rows(old)
+    new = unit_rows(new)
     wanted, by_new, by_old = (old.new_empty(len(old), 0) for _ in range(3))
     for _, read in blocks_of(source, min(BLOCK_VALUES, old.shape[1] * 2**12)):
         rows = unit_rows(torch.from_numpy(read().astype(np.float32))).T
-        before, count = old @ rows, min(TOP + 1, wanted.shape[1] + rows.shape[1])
+        before = old @ rows
+        count = min(TOP + 1, wanted.shape[1] + rows.shape[1])
         wanted = torch.cat([wanted, before], 1).topk(count).values
         by_new, places = torch.cat([by_new, new @ rows], 1).topk(count)
         by_old = torch.cat([by_old, before], 1).gather(1, places)
@@ -50,13 +63,15 @@ def _overlap(source: Location, old: Tensor, new: Tensor) -> float:
 
 
 def aligned(space: Workspace, model: Model) -> tuple[Model, Refresh]:
-    """`space` has all the edges. Every member of the worker group calls it."""
-    workers, source = space.workers, Location(space.settings.train.init_from)
+    """Rotate the model's vectors onto its source run's, and measure the fit. Every worker calls it, with all edges."""
+    workers = space.workers
+    source = Location(space.settings.train.init_from)
     refresh = Refresh(source=str(source), shared=0, drift=None, overlap=None)
     if workers.on_rank_0(lambda: key_at(source)) is None:  # Nothing was measured, so it fits no index that we know of.
         return replace(model, alignment=model.alignment and replace(model.alignment, fits=[])), refresh
     say(f"Aligning the vectors to those of {source}")
-    manifest, model = workers.on_rank_0(lambda: manifest_at(source)), replace(model, alignment=None)
+    manifest = workers.on_rank_0(lambda: manifest_at(source))
+    model = replace(model, alignment=None)
     fitted = max(LEAST_FITTED, FITTED_A_COLUMN * manifest["width"])
     asked = min(max(SEARCH_PRODUCTS // (manifest["rows"] * manifest["width"]), LEAST_QUERIES), MOST_QUERIES)
     nodes, old, refresh["shared"] = workers.on_rank_0(lambda: _shared(source, space.graph, fitted, 0))
@@ -65,7 +80,8 @@ def aligned(space: Workspace, model: Model) -> tuple[Model, Refresh]:
     with quiet(), in_basis(space, model.basis).vectors(model, content) as vectors:
         if vectors.width != manifest["width"] or not len(nodes) or not len(queries):
             return model, refresh
-        new, new_queries = rows_of(vectors, nodes), rows_of(vectors, queries)
+        new = rows_of(vectors, nodes)
+        new_queries = rows_of(vectors, queries)
     rotation = workers.on_rank_0(lambda: rotation_between(new, old))
     new_queries = new_queries @ rotation
     refresh["drift"] = float((unit_rows(new_queries) - unit_rows(old_queries)).square().sum(1).mean() / 2)

@@ -44,13 +44,17 @@ def _baselines(space: Workspace, models: RunModels, scorer: Scorer, warnings: li
 def _probe_device(space: Workspace) -> torch.device:
     sizes = space.graph.shape, space.settings, space.resources
     fits = plan_probe(*sizes, plan_inference(*sizes, space.workers.size).held).gpu > 0
-    return space.resources.device.place if fits else HOST
+    if fits:
+        return space.resources.device.place
+    return HOST
 
 
 def _with_the_table(space: Workspace, models: RunModels, rows: Rows, classify: Classification) -> dict[str, Any] | None:
     """The nodes' own columns alone, and beside the embeddings, with the two scaled to one size."""
-    graph, scaling = space.graph, models.initial().encoder.scaling
-    columns, sizes = space.encoding.own_columns(graph), (graph.shape, space.settings, space.resources)
+    graph = space.graph
+    scaling = models.initial().encoder.scaling
+    columns = space.encoding.own_columns(graph)
+    sizes = graph.shape, space.settings, space.resources
     try:
         plan_probe(*sizes, width=len(columns) + space.settings.encoder.width)
     except InputError:
@@ -70,26 +74,36 @@ def _with_the_table(space: Workspace, models: RunModels, rows: Rows, classify: C
 
 
 def score_classification(space: Workspace, models: RunModels, rows: Rows, warnings: list[str]) -> Scores:
-    graph, settings = space.graph, space.settings.evaluate
+    """Score the run's vectors and the baselines on the graph's labels. Every worker calls it."""
+    graph = space.graph
+    settings = space.settings.evaluate
     folds = folds_of(graph, settings)
     if min(size for fold in folds for size in fold.sizes.values()) == 0:
         warnings.append(f"The {folds[0].name} split has a part without labelled nodes, so accuracy is not measured.")
         return {}
-    threshold = graph.shape.tail_threshold if settings.tail_threshold == "auto" else settings.tail_threshold
+    if settings.tail_threshold == "auto":
+        threshold = graph.shape.tail_threshold
+    else:
+        threshold = settings.tail_threshold
     classify = Classification(graph, folds, threshold, _probe_device(space))
-    task, names = classify.task, graph.manifest["class_names"]
+    task = classify.task
+    names = graph.manifest["class_names"]
     if len(task.present) < 2:
         warnings.append("The nodes that the probe would learn from all have one class, so accuracy is not measured.")
         return {}
     scores = space.workers.on_rank_0(lambda: classify(rows))
     scorer = Scorer(lambda vectors, to_beat: classify(vectors.take, to_beat), task.score, "labels")
     scorer = replace(scorer, nodes=classify.nodes)
-    if quick := classify.quick():
+    quick = classify.quick()
+    if quick:
         scorer = replace(scorer, quick=lambda vectors: quick(vectors.take, 2)["valid"][task.score] or 0)
     baselines = _baselines(space, models, scorer, warnings)
     if not all(each["probe"]["converged"] for each in (scores, *baselines.values()) if each):
         warnings.append("A probe stopped short of convergence, so its accuracy may be understated.")
-    positives = (graph.truth(classify.tested) == task.rarest).sum() if task.is_binary else LEAST_POSITIVES
+    if task.is_binary:
+        positives = (graph.truth(classify.tested) == task.rarest).sum()
+    else:
+        positives = LEAST_POSITIVES
     verdict = compare_with_baselines(
         task.score, scores, baselines, len(classify.tested) >= LEAST_TESTED and positives >= LEAST_POSITIVES
     )
@@ -113,7 +127,7 @@ def score_classification(space: Workspace, models: RunModels, rows: Rows, warnin
 
 
 def score_links(space: Workspace, models: RunModels, warnings: list[str]) -> dict[str, Any] | None:
-    """On embeddings made without the held-out edges. The run's own export has used them all."""
+    """Score link prediction, on vectors made without the held-out edges. Every worker calls it."""
     graph = space.graph
     settings = space.settings
     selection = Selection.for_scoring(settings)

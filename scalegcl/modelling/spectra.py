@@ -37,7 +37,8 @@ DAMPING = 0.5
 
 
 def _find(space: Workspace, count: int, damping: float, folder: Path, writes: bool) -> None:
-    workers, graph = space.workers, space.graph
+    workers = space.workers
+    graph = space.graph
     dtype = np.dtype(np.float16 if graph.num_nodes * count > HALF_SPECTRUM_ABOVE else np.float32)
     settings = for_eigenvectors(space.settings, graph.num_nodes)
     with ExitStack() as stack:
@@ -69,8 +70,9 @@ def _find(space: Workspace, count: int, damping: float, folder: Path, writes: bo
 
 
 def eigenvectors(space: Workspace, count: int, damping: float) -> dict[str, np.ndarray]:
-    """Their `vectors` and `values`. Every member of the worker group calls it."""
-    graph, workers = space.graph, space.workers
+    """The graph's leading `vectors` and their `values`, from the cache if it has them. Every worker calls it."""
+    graph = space.graph
+    workers = space.workers
     folder = Cache.SPECTRA.entry(graph.fingerprint, graph.shape.weighted, count, damping)
     lacking = workers.all_gather(None if (folder / MANIFEST).exists() else (socket.gethostname(), str(folder)))
     if any(lacking):
@@ -85,23 +87,25 @@ def eigenvectors(space: Workspace, count: int, damping: float) -> dict[str, np.n
 
 
 def damping_of(graph: Graph, share: float) -> float:
-    """τ, as a share of the mean degree."""
+    """The damping τ that is this share of the mean degree."""
     return float(f"{share * max(float(graph.adjacency.degrees().mean()), 1e-6):.2g}")
 
 
 def new_basis(space: Workspace, count: int) -> Basis:
+    """Find the graph's eigenvectors, and make them a new model's basis."""
     damping = damping_of(space.graph, DAMPING)
     found = eigenvectors(space, count, damping)
     return space.workers.on_rank_0(lambda: Basis.of(space.graph, found["vectors"], found["values"], damping))
 
 
 def in_basis(space: Workspace, basis: Basis | None) -> Workspace:
-    """With the graph's spectral columns in a model's space, among the features too if the model takes them."""
+    """The workspace with its eigenvectors aligned to a model's, and among the features if the model takes them."""
     if basis is None:
         return space
     vectors = eigenvectors(space, basis.count, basis.damping)["vectors"]
     with space.workers.shared_errors():
-        graph, spectral = space.graph, basis.aligned(space.graph, vectors)
+        graph = space.graph
+        spectral = basis.aligned(space.graph, vectors)
         if space.encoding.spectral:
             graph = space.encoding.view(graph.stored, space.resources, spectral)
     return replace(space, graph=graph, spectral=spectral)
@@ -123,7 +127,9 @@ def structure_for(model: Model, graph: Graph | None, nodes: int, edge_index: tor
             graph = given
         else:  # Its nodes with other edges, such as a split's training edges
             graph = copy.copy(graph)
-            graph.indptr, graph.indices, graph.weights = given.indptr, given.indices, None
+            graph.indptr = given.indptr
+            graph.indices = given.indices
+            graph.weights = None
             graph.fingerprint = digest(graph.fingerprint, given.fingerprint)
     graph = graph.seen_with(np.empty((0, 1), np.float32), graph.column_statistics, None, model.encoding.weighted)
     with tempfile.TemporaryDirectory() as scratch, quiet():

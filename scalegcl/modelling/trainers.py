@@ -1,7 +1,7 @@
 """An encoder and its trainer, with the graph and the features placed as the plan says."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -31,9 +31,12 @@ from scalegcl.vectors.model import Model
 
 
 def place(mapped: Tensor, where: Where, device: Device) -> Tensor:
+    """Put a mapped array on the GPU or in RAM, or leave it on disk."""
     if where == "host":
         return cpu.empty(mapped.shape, mapped.dtype, HOST).copy_(mapped)
-    return device.put(mapped) if where == "gpu" else mapped
+    if where == "gpu":
+        return device.put(mapped)
+    return mapped
 
 
 def _keep_mapped(device: Device, chunks: Iterator[Tensor]) -> Tensor:
@@ -45,6 +48,7 @@ def _keep_whole(chunks: Iterator[Tensor]) -> Tensor:
 
 
 def new_encoder(space: Workspace) -> Encoder:
+    """An encoder with its first weights: random ones, or those of `train.init_from`."""
     if space.settings.train.init_from:
         return Model.of_run(space.settings.train.init_from).for_graph(space.graph).encoder
     with torch.random.fork_rng(devices=[]):
@@ -55,12 +59,17 @@ def new_encoder(space: Workspace) -> Encoder:
 
 
 def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
-    graph, settings, device = space.graph, space.settings, space.resources.device
+    """A trainer at step 0, for a copy of the encoder."""
+    graph = space.graph
+    settings = space.settings
+    device = space.resources.device
     plan = plan_training(graph.shape, settings, space.resources, space.workers.local_size)
     load_graph = partial(graph.adjacency.moved, partial(place, where=plan.graph, device=device))
     x = place(graph.x, plan.features, device)
     types = tuple((kind["start"], kind["stop"]) for kind in graph.types)
-    order = place(as_tensor(community_order(graph)), plan.graph, device) if settings.sampler.run_length > 1 else None
+    order = None
+    if settings.sampler.run_length > 1:
+        order = place(as_tensor(community_order(graph)), plan.graph, device)
     inputs = Inputs(load_graph, encoder.weighting, x, encoder.scaling.affine(x), device, types, order)
 
     def encode(encoder: Encoder) -> Iterator[tuple[int, Tensor]]:
@@ -84,7 +93,9 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
         device.release()
         return [view.moved(device.put) for view in views]
 
-    keep = partial(_keep_mapped, device) if plan.spilled else _keep_whole
+    keep: Callable[[Iterator[Tensor]], Tensor] = _keep_whole
+    if plan.spilled:
+        keep = partial(_keep_mapped, device)
     context = Context(inputs, space.workers, settings.seed, encode, keep, install, training_labels)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed ^ 0x5EED)

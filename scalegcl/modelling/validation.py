@@ -14,8 +14,10 @@ from scalegcl.vectors.model import Model
 from scalegcl.vectors.part import find
 from scalegcl.vectors.ranking import RankingColumns
 
-SURE, LEAST_HARM = 3, 0.005  # standard errors; AUC
-LIST_LENGTH, LEAST_RANK = 20, 16
+SURE = 3  # standard errors
+LEAST_HARM = 0.005  # AUC
+LIST_LENGTH = 20
+LEAST_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,19 @@ class EdgeValidator:
         return best
 
     def check(self, space: Workspace, trained: Model, untrained: Model) -> Check | None:
-        """Users and items get the better lists. Elsewhere edges are only a proxy, so harm must be sure, and large."""
+        """Compare the trained model with the untrained one.
+
+        Users and items get the better lists. Elsewhere edges are only a proxy, so harm must be sure, and large.
+        """
         lists = find(untrained.parts, RankingColumns) is not None
         say("Checking what training bought, on held-out edges")
         ours, theirs = (self.scores(space, model, lists) for model in (trained, untrained))
         if not len(ours):
             return None
         error = (ours - theirs).std() / np.sqrt(len(ours) / 2)  # A pair is scored both ways.
-        doubt = 0 if lists else max(SURE * error, LEAST_HARM)
+        doubt = 0.0
+        if not lists:
+            doubt = max(SURE * error, LEAST_HARM)
         return Check(
             score="ndcg" if lists else "auc",
             trained=float(ours.mean()),

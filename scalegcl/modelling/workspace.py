@@ -29,6 +29,8 @@ from scalegcl.vectors.model import Model
 
 @dataclass(frozen=True)
 class Workspace:
+    """A graph as a model sees it, with the settings, budgets and workers of a job."""
+
     graph: Graph
     settings: Settings
     resources: Resources
@@ -41,11 +43,14 @@ class Workspace:
     def for_training(self) -> "Workspace":
         """This workspace on the edges that training may see."""
         selection = Selection.for_training(self.settings)
-        return self.without(selection, [])[0] if selection else self
+        if selection:
+            return self.without(selection, [])[0]
+        return self
 
     def without(self, selection: Selection, warnings: list[str]) -> tuple["Workspace", Holdout]:
         """This workspace less the selected edges, and those edges."""
-        graph, encoding = self.graph, self.encoding
+        graph = self.graph
+        encoding = self.encoding
         with self.workers.shared_errors():
             listed = selection.listed_pairs(graph, self.resources, warnings)
             holdout = hold_out(graph.stored, selection.share, selection.by, listed)
@@ -58,8 +63,9 @@ class Workspace:
         return replace(self, graph=reduced, spectral=None), holdout
 
     def _order(self, plan: InferencePlan) -> Renumbered | None:
-        """The order only saves time, so it leaves the disk to the tiles and the export."""
-        if added := bytes_to_renumber(self.graph):
+        """The edges in the order by community, if the disk has room for them beside the tiles and the export."""
+        added = bytes_to_renumber(self.graph)
+        if added:
             copy = Cost("order", Usage(disk=added), added, Location(cache_root()), "")
             own = plan.with_export(export_bytes(self.graph.shape, self.settings))
             try:
@@ -93,12 +99,15 @@ class Workspace:
 
         self.workers.on_rank_0(clear_others)
         with self.workers.shared_errors():
-            ordered = self._order(plan) if is_ordered(self.graph.shape, resources) else None
+            ordered = None
+            if is_ordered(self.graph.shape, resources):
+                ordered = self._order(plan)
         yield Engine(adjacency or self.graph.adjacency, layout, resources.device, self.workers, own, ordered)
         self.workers.all_gather(None)  # Nobody may still be reading.
         self.workers.on_rank_0(lambda: clear_scratch(own))
 
     @contextmanager
     def vectors(self, model: Model, content: object) -> Iterator[Embedding]:
+        """Compute a model's vectors, which last for the block. `content` identifies them, as in `engine`."""
         with self.engine(content) as engine:
             yield model.vectors(engine, self.graph, self.spectral, self.settings.embed)

@@ -1,4 +1,4 @@
-"""A job from start to end. Every member of a worker group runs this; stages whose results are current are skipped."""
+"""A job from start to end. Every worker runs this, and stages whose results are current are skipped."""
 
 import time
 from collections.abc import Mapping
@@ -56,7 +56,8 @@ def _refuse_before_preparing(
     settings = config.resolve(job.overrides, shape, lightest=True)
     sizes = Sizes(shape, settings, resources, workers)
     costs = [stage.cost(sizes) for stage in stages_until(LAST_STAGE[type(job)], run, settings)]
-    if (downloads := preparing.download_costs()) or not preparing.stored():
+    downloads = preparing.download_costs()
+    if downloads or not preparing.stored():
         check_disk([*downloads, preparing.cost(shape, resources, Location(cache_root())), *with_cache(costs)])
 
 
@@ -68,7 +69,8 @@ def _load_graph(job: Job, run: RunFolder, resources: Resources, workers: WorkerG
             preparing = Prepare(job)
             _refuse_before_preparing(job, run, preparing, resources, workers)
             graph = preparing.load(resources)
-            graph = graph if job.overwrite else as_known_to(run.manifest(), graph, resources)
+            if not job.overwrite:
+                graph = as_known_to(run.manifest(), graph, resources)
         heed(graph.manifest["notes"].get("warnings", []))
     if len(set(workers.all_gather(graph.fingerprint))) > 1:
         raise InputError(f"The workers read different graphs from {job.source}. Put one copy where all of them see it.")
@@ -82,8 +84,12 @@ def _pending(job: Job, run: RunFolder, settings: Settings) -> list[Stage]:
 
 def finished(job: Job, data_is_here: bool) -> Mapping[str, Any] | None:
     """The job's result if there is nothing to do, as far as can be told without preparing or starting workers."""
-    run, last = RunFolder(job.folder), LAST_STAGE.get(type(job))
-    if last is None or job.overwrite or job.strict or job.outputs != [job.folder] or not (manifest := run.manifest()):
+    run = RunFolder(job.folder)
+    last = LAST_STAGE.get(type(job))
+    if last is None or job.overwrite or job.strict or job.outputs != [job.folder]:
+        return None
+    manifest = run.manifest()
+    if manifest is None:
         return None
     if isinstance(job.source, Tables) or (job.source and prepare.is_graph_file(job.source)):
         return None
@@ -91,13 +97,18 @@ def finished(job: Job, data_is_here: bool) -> Mapping[str, Any] | None:
         named = prepare.is_named(job.source)
         if named and not (data_is_here or synthetic.is_generated(job.source)):
             return None
-        stored = Prepare(job).stored() if named else GRAPH.read(Location(job.source) / MANIFEST)
+        if named:
+            stored = Prepare(job).stored()
+        else:
+            stored = GRAPH.read(Location(job.source) / MANIFEST)
         if stored is None or stored["fingerprint"] != manifest["graph"]["fingerprint"]:
             return None
     if config.training_differences(manifest["settings"], job.overrides):
         return None
     settings = config.resume(manifest["settings"], job.overrides)
-    return None if _pending(job, run, settings) else last(run).result()
+    if _pending(job, run, settings):
+        return None
+    return last(run).result()
 
 
 def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, list[str]]:
@@ -138,9 +149,11 @@ def _finish(run: RunFolder) -> None:
 def _export(job: ExportJob, resources: Resources, workers: WorkerGroup) -> Mapping[str, Any]:
     run = RunFolder(job.folder)
     saved = workers.on_rank_0(run.trained)["settings"]
-    if changes := config.training_differences(saved, job.overrides):
+    changes = config.training_differences(saved, job.overrides)
+    if changes:
         raise InputError(f"An export cannot change how {run.root} was trained: {'; '.join(changes)}.")
-    graph, export = _load_graph(job, run, resources, workers), Export(run, job.export)
+    graph = _load_graph(job, run, resources, workers)
+    export = Export(run, job.export)
     with workers.shared_errors():
         encoding = Train(run).finished_model().encoding
         graph = encoding.view(graph, resources)
@@ -149,9 +162,13 @@ def _export(job: ExportJob, resources: Resources, workers: WorkerGroup) -> Mappi
 
 
 def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[str, Any]:
-    run, last = RunFolder(job.folder), LAST_STAGE[type(job)]
+    run = RunFolder(job.folder)
+    last = LAST_STAGE[type(job)]
     workers.on_rank_0(run.trained if job.source is None else run.manifest)
-    export = Export(run, job.export) if isinstance(job, RunJob) and job.export else None
+    if isinstance(job, RunJob) and job.export:
+        export = Export(run, job.export)
+    else:
+        export = None
     if export:
         workers.on_rank_0(export.check)
     with exclusive(run.root, workers):
@@ -186,9 +203,12 @@ def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[st
 
 
 def execute(job: Job, workers: WorkerGroup) -> Mapping[str, Any]:
+    """Do a job, and return its result. Every worker calls it."""
     with using_cache(), watching(job.strict) as watch:
         result = _execute(job, workers)
-    return {**result, "job_warnings": watch.warnings} if watch.warnings else result
+    if watch.warnings:
+        return {**result, "job_warnings": watch.warnings}
+    return result
 
 
 def _execute(job: Job, workers: WorkerGroup) -> Mapping[str, Any]:
@@ -204,4 +224,6 @@ def _execute(job: Job, workers: WorkerGroup) -> Mapping[str, Any]:
             with workers.shared_errors():
                 resources = replace(resources, device=proven(resources.device))
         resources = resources.common_to(workers)
-        return _export(job, resources, workers) if isinstance(job, ExportJob) else _advance(job, resources, workers)
+        if isinstance(job, ExportJob):
+            return _export(job, resources, workers)
+        return _advance(job, resources, workers)

@@ -31,7 +31,8 @@ def as_known_to(manifest: RunManifest | None, graph: Graph, host: Host) -> Graph
     if known == graph.fingerprint or not is_known_as(known, graph, host, may_be_of_first_release(manifest["settings"])):
         return graph
     graph = copy.copy(graph)
-    graph.fingerprint, graph.stored = known, graph
+    graph.fingerprint = known
+    graph.stored = graph
     return graph
 
 
@@ -43,18 +44,26 @@ def _has(folder: Path, fingerprint: str) -> bool:
 
 
 def folder_of_graph(run: RunFolder) -> Path:
-    """Where the run's graph was, unless the two have moved together: then the end of that path lies above the run."""
+    """The folder of a run's graph. If the two have moved together, the end of its old path lies above the run."""
     known = run.started()["graph"]
     was = Path(known["folder"])
-    above = [] if run.root.remote else [Path(run.root), *Path(run.root).parents]
+    above = []
+    if not run.root.remote:
+        above = [Path(run.root), *Path(run.root).parents]
     moved = (folder.joinpath(*was.parts[start:]) for folder in above for start in range(1, len(was.parts)))
     return next((folder for folder in chain([was], moved) if _has(folder, known["fingerprint"])), was)
 
 
 def graph_of_run(run: RunFolder, data_root: str | None, host: Host) -> Graph:
-    manifest, folder = run.trained(), folder_of_graph(run)
+    """Open the graph that a run was trained on. One that has changed since is refused."""
+    manifest = run.trained()
+    folder = folder_of_graph(run)
     known = manifest["graph"]
-    source = known["source"] if isinstance(known["source"], str) else Tables(**known["source"])
+    source: str | Tables
+    if isinstance(known["source"], str):
+        source = known["source"]
+    else:
+        source = Tables(**known["source"])
     was_prepared = source == known["folder"]
     with_graph = f"scalegcl embed {run.root} --graph {folder} --out PATH"
     if prepare.is_built(folder) and (was_prepared or not data_root):
@@ -73,21 +82,27 @@ def graph_of_run(run: RunFolder, data_root: str | None, host: Host) -> Graph:
         raise InputError(
             f"The graph in {folder} was replaced after {run.root} was trained on it. To embed the new one: {with_graph}"
         )
-    name = source if isinstance(source, str) else known["name"]
+    if isinstance(source, str):
+        name = source
+    else:
+        name = known["name"]
     raise InputError(
         f"{name} has changed since {run.root} was trained on it. Restore it, or embed it as it is now with --graph."
     )
 
 
 def new_encoding(overrides: config.Tree, graph: Graph) -> Encoding:
-    if start := overrides.get("train", {}).get("init_from"):
+    """The encoding of a new run: that of `train.init_from`, or else one fitted to the graph."""
+    start = overrides.get("train", {}).get("init_from")
+    if start:
         return Model.of_run(start).encoding
     return fit_encoding(graph, config.inputs_for(overrides, graph.shape))
 
 
 def encoding_for(job: Job, run: RunFolder, graph: Graph) -> Encoding:
-    """The run's own, once it has one."""
-    manifest, train = run.manifest(), Train(run)
+    """The encoding that a job works with: the run's own, once it has one."""
+    manifest = run.manifest()
+    train = Train(run)
     if manifest is None or job.overwrite:
         return new_encoding(job.overrides, graph)
     if manifest["graph"]["fingerprint"] != graph.fingerprint:

@@ -22,6 +22,7 @@ class Destination:
 
     @property
     def is_parquet(self) -> bool:
+        """Whether the export is Parquet, and not .npy."""
         if self.format:
             return self.format == "parquet"
         return self.out.lower().rstrip("/").endswith(".parquet")
@@ -29,6 +30,8 @@ class Destination:
 
 @dataclass(frozen=True)
 class Job:
+    """What every kind of job says: where it writes, what it reads, and the user's settings."""
+
     folder: str  # the run, or the graph that a PrepareJob writes
     source: str | Tables | None = None  # None is the run's own graph.
     data_root: str | None = None
@@ -38,6 +41,7 @@ class Job:
 
     @property
     def outputs(self) -> list[str]:
+        """The places that it writes."""
         return [self.folder]
 
 
@@ -61,7 +65,9 @@ class RunJob(Job):
 
     @property
     def outputs(self) -> list[str]:
-        return [self.folder, self.export.out] if self.export else [self.folder]
+        if self.export:
+            return [self.folder, self.export.out]
+        return [self.folder]
 
 
 @dataclass(frozen=True, kw_only=True)

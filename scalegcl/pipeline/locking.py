@@ -1,4 +1,4 @@
-"""Making sure that a worker group, and only that worker group, writes a folder."""
+"""Making sure that one job's workers, and only they, write a folder."""
 
 import socket
 import uuid
@@ -24,7 +24,8 @@ def _taken(folder: Location) -> Taken:
 @contextmanager
 def _file_lock(folder: Location) -> Iterator[None]:
     existed = folder.exists()
-    if (lock := acquire(Path(folder / LOCK), 2)) is None:
+    lock = acquire(Path(folder / LOCK), 2)
+    if lock is None:
         raise _taken(folder)
     with held(lock, tidy=not existed):
         yield
@@ -43,7 +44,7 @@ def _remote_lock(folder: Location, workers: WorkerGroup) -> Iterator[None]:
 
 
 def roll_call(folder: Location, workers: WorkerGroup) -> None:
-    """Every member writes a file, and must find all the others'."""
+    """Check that the workers share the folder: each writes a file, and must find all the others'."""
     token = workers.on_rank_0(lambda: uuid.uuid4().hex)
     files = [folder / f".roll-call.{token}.{rank}{PARTIAL}" for rank in range(workers.size)]
     hosts = workers.all_gather(socket.gethostname())
@@ -51,11 +52,12 @@ def roll_call(folder: Location, workers: WorkerGroup) -> None:
         files[workers.rank].write_bytes(b"")
     try:
         with workers.shared_errors():
-            if unseen := [rank for rank, file in enumerate(files) if not file.exists()]:
+            unseen = [rank for rank, file in enumerate(files) if not file.exists()]
+            if unseen:
                 rank = unseen[0]
                 raise InputError(
-                    f"Worker {workers.rank} on {hosts[workers.rank]} cannot see what worker {rank} on {hosts[rank]} wrote "
-                    f"in {folder}. Use a shared file system, or an s3:// or gs:// URL."
+                    f"Worker {workers.rank} on {hosts[workers.rank]} cannot see what worker {rank} on {hosts[rank]} "
+                    f"wrote in {folder}. Use a shared file system, or an s3:// or gs:// URL."
                 )
     finally:
         with suppress(OSError):
@@ -64,7 +66,7 @@ def roll_call(folder: Location, workers: WorkerGroup) -> None:
 
 @contextmanager
 def exclusive(folder: Location, workers: WorkerGroup) -> Iterator[None]:
-    """The worker group's first member holds the lock."""
+    """Lock a folder for the block. Rank 0 holds the lock."""
     with ExitStack() as stack:
         workers.on_rank_0(
             lambda: stack.enter_context(_remote_lock(folder, workers) if folder.remote else _file_lock(folder))

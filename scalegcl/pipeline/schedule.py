@@ -12,12 +12,12 @@ STAGES: list[type[Stage]] = [HoldOut, Train, Embed, Evaluate]
 
 
 def stages_until(last: type[Stage], run: RunFolder, settings: Settings) -> list[Stage]:
-    """In order, and without the holdout if there is none."""
+    """The stages up to `last` in order, without the holdout if there is none."""
     return [stage(run) for stage in STAGES[: STAGES.index(last) + 1] if stage is not HoldOut or settings.train.holdout]
 
 
 def pending(stages: list[Stage], settings: Settings) -> list[Stage]:
-    """Those that a run that has started still has to do: the first that is not current, and all that follow from it.
+    """The stages that a run still has to do: the first that is not current, and all that follow from it.
 
     The holdout is only a cache. It is made again if another stage needs it, and makes none of them stale.
     """

@@ -33,7 +33,10 @@ def _conflicts(manifest: RunManifest, job: Job, graph: Graph) -> list[str]:
 
 
 def trains(run: RunFolder, job: Job) -> bool:
-    """Embedding or evaluating a run takes its finished model as it is, even if more training has been begun."""
+    """Whether the job may train.
+
+    Embedding or evaluating a run takes its finished model as it is, even if more training has been begun.
+    """
     asked = {"epochs", "max_steps", "least_gain"} & set(job.overrides.get("train", {}))
     return job.source is not None or job.overwrite or bool(asked) or Train(run).finished_steps() is None
 
@@ -54,7 +57,8 @@ def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool
         # A restart that has not finished is the job that is being retried, and it resumes.
         retry = manifest is not None and manifest["restart"] == _identity(settings, graph)
         return settings, not retry
-    if conflicts := _conflicts(manifest, job, graph):
+    conflicts = _conflicts(manifest, job, graph)
+    if conflicts:
         raise InputError(
             f"{run.root} holds another run: {'; '.join(conflicts)}.\n"
             "Choose another --out, or add --overwrite to start again."
@@ -70,13 +74,17 @@ def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool
 
 
 def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bool, prepare_seconds: float) -> None:
-    tree, stages = settings.model_dump(), [stage(run) for stage in STAGES]
+    """Record the job in the run's manifest and config.toml. A fresh start also removes the old run's files."""
+    tree = settings.model_dump()
+    stages = [stage(run) for stage in STAGES]
     if settings.inputs.spectral == "auto" and graph.shape.spectral:  # A later release may give `auto` more columns.
         tree["inputs"]["spectral"] = graph.shape.spectral
     files = [file.name for file in (run.config, *(file for stage in stages for file in stage.files), run.scratch)]
     state = RunManifest(version=RUN.version, release=VERSION, files=files, settings=tree)
     if afresh:
-        restart = _identity(settings, graph) if job.overwrite else None
+        restart = None
+        if job.overwrite:
+            restart = _identity(settings, graph)
         state |= RunManifest(model=None, restart=restart, clearing=True, seconds={"prepare": round(prepare_seconds, 3)})
     if job.source is not None:
         state["graph"] = {

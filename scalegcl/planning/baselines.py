@@ -11,7 +11,7 @@ VERY_LARGE_NODES = 2_000_000  # Below, every baseline takes under a minute or so
 
 
 def own_matrices(shape: Shape) -> dict[str, Matrices]:
-    """Those of the baselines that do not fit wherever the run itself does."""
+    """The matrices of the baselines that may not fit wherever the run itself does."""
     stacked = baselines.stack_width(shape.features)
     leading = baselines.spectral_width(shape.nodes)
     return {"stack": Matrices(stacked // 3 + 1, stacked + 1), "spectral": Matrices(leading, leading)}
@@ -37,7 +37,10 @@ def too_costly(shape: Shape, settings: Settings) -> list[str]:
 
 def baseline_cache_bytes(name: str, shape: Shape, settings: Settings) -> int:
     """The most that one baseline adds to the cache: its scored rows at each depth, and its eigenvectors."""
-    value = 2 if settings.embed.tile_precision == "float16" else 4
+    if settings.embed.tile_precision == "float16":
+        value = 2
+    else:
+        value = 4
     leading = baselines.spectral_width(shape.nodes)
     columns = {
         "propagated": shape.features * len(baselines.DEPTHS),

@@ -17,11 +17,13 @@ def _structure_bytes(shape: Shape, settings: Settings) -> int:
 
 def _order_bytes(shape: Shape, resources: Resources) -> int:
     """For one set of edges: its copy in the order by community."""
-    return shape.edge_bytes + 16 * shape.nodes if is_ordered(shape, resources) else 0
+    if is_ordered(shape, resources):
+        return shape.edge_bytes + 16 * shape.nodes
+    return 0
 
 
 def for_training(shape: Shape, settings: Settings, resources: Resources, spilled: int) -> Cached:
-    """`spilled` is what the method keeps in temporary files."""
+    """What training adds. `spilled` is what the method keeps in temporary files."""
     needed = _structure_bytes(shape, settings) + spilled
     if settings.sampler.run_length > 1:
         needed += 4 * shape.nodes
@@ -32,7 +34,7 @@ def for_training(shape: Shape, settings: Settings, resources: Resources, spilled
 
 
 def for_embedding(shape: Shape, settings: Settings, resources: Resources, kept_rows: int) -> Cached:
-    """`kept_rows` of the export stay in a temporary file, for scoring."""
+    """What embedding adds. `kept_rows` of the export stay in a temporary file, for scoring."""
     needed = export_bytes(shape, settings) * kept_rows // shape.nodes
     trained_on_fewer_edges = settings.train.check or settings.train.holdout
     if trained_on_fewer_edges:
@@ -41,6 +43,7 @@ def for_embedding(shape: Shape, settings: Settings, resources: Resources, kept_r
 
 
 def for_scoring(shape: Shape, settings: Settings, resources: Resources) -> Cached:
+    """What scoring adds."""
     if not settings.evaluate.enabled or not (shape.labelled or settings.train.holdout):
         return Cached()
     needed = 0

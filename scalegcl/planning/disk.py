@@ -26,6 +26,8 @@ class Cached:
 
 @dataclass(frozen=True)
 class Cost:
+    """What a stage takes of memory and disk."""
+
     stage: str
     usage: Usage  # its peaks, with the disk that it adds
     kept: int  # the disk that it leaves taken
@@ -44,11 +46,12 @@ def _existing(path: Path) -> Path:
 
 
 def free_bytes(path: Path) -> int:
+    """The free space on the disk that has this path, or will have it."""
     return shutil.disk_usage(_existing(path)).free
 
 
 def _left_behind(folder: Path) -> int:
-    """What a killed attempt left is either kept and counted already, or about to be removed."""
+    """The bytes that a killed attempt left. They are kept and counted already, or about to be removed."""
     total = 0
     for pattern in ("scratch/**/*", ".*.partial", ".*.partial/**/*"):
         for name in glob.iglob(pattern, root_dir=folder, recursive=True, include_hidden=True):

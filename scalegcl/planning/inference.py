@@ -19,7 +19,8 @@ from scalegcl.planning.stored import encoder_bytes, graph_bytes
 from scalegcl.vectors.layout import planned_layout
 from scalegcl.vectors.spectral import spectral_columns
 
-MOST_ROWS, MOST_COLUMNS = 2**16, 256
+MOST_ROWS = 2**16
+MOST_COLUMNS = 256
 CPU_BLOCK_VALUES = 2**22  # Larger blocks miss the cache, and the allocator faults each one in afresh.
 GOOD_ROW_BYTES = 128  # A narrower panel wastes most of each random read.
 BYTES_PER_NODE = 20  # the scales, and the degrees that they are made from
@@ -38,6 +39,8 @@ class Matrices:
 
 @dataclass(frozen=True)
 class InferencePlan:
+    """How inference will go, and what it will take."""
+
     layout: Layout
     usage: Usage
     held: Usage  # by the finished matrix, while it is exported or probed
@@ -68,7 +71,9 @@ def is_ordered(shape: Shape, resources: Resources) -> bool:
 def _tile_place(settings: Settings, fits_gpu: bool, fits_host: bool) -> Where:
     if settings.resources.tiles != "auto":
         return settings.resources.tiles
-    return "gpu" if fits_gpu else "host" if fits_host else "disk"
+    if fits_gpu:
+        return "gpu"
+    return "host" if fits_host else "disk"
 
 
 def plan_inference(
@@ -79,16 +84,26 @@ def plan_inference(
     graph_is_there: bool = False,
     matrices: Matrices | None = None,
 ) -> InferencePlan:
-    """`graph_is_there` says that the graph is on the GPU already, outside these budgets."""
-    on_gpu, dtype = resources.device.is_gpu, getattr(torch, settings.embed.tile_precision)
+    """Choose the tiles' sizes and place, or refuse budgets that are too small.
+
+    `graph_is_there` says that the graph is on the GPU already, outside these budgets.
+    """
+    on_gpu = resources.device.is_gpu
+    dtype = getattr(torch, settings.embed.tile_precision)
     layers = layer_shapes(settings.encoder, shape.features)
-    budget = resources.gpu_room if on_gpu else resources.memory
-    width, column = max(shape.features, *settings.encoder.widths), shape.nodes * dtype.itemsize
+    if on_gpu:
+        budget = resources.gpu_room
+    else:
+        budget = resources.memory
+    width = max(shape.features, *settings.encoder.widths)
+    column = shape.nodes * dtype.itemsize
     row_bytes = _row_bytes(layers, resources.device)
     kept = planned_layout(settings, shape).cost(settings).held
     held = max(kept, width * (1 + layers[0].needs_own))
     if matrices:
-        width, held, kept = matrices.width, matrices.held, matrices.held
+        width = matrices.width
+        held = matrices.held
+        kept = matrices.held
         row_bytes = 4 * CPU_BLOCK_COPIES * max(shape.features, held)
     rows = min(power_of_two(budget // 8 // row_bytes), MOST_ROWS, -(-shape.nodes // num_workers))
     if not on_gpu:
@@ -97,42 +112,62 @@ def plan_inference(
     widest = min(-(-width // num_workers), MOST_COLUMNS)
     good_panels = 2 * column * min(widest, GOOD_ROW_BYTES // dtype.itemsize)
 
-    fixed, streamed = working, 0  # `fixed` is all that the computing device holds beside the panels.
+    # `fixed` is all that the computing device holds beside the panels.
+    fixed = working
+    streamed = 0
     if on_gpu:
         fixed += encoder_bytes(shape, settings)
-        edges = 0 if graph_is_there else graph_bytes(shape) + 4 * shape.nodes
+        edges = 0
+        if not graph_is_there:
+            edges = graph_bytes(shape) + 4 * shape.nodes
         windows = shape.edges * widest // 512  # the partial sums of long rows
         if edges and fixed + good_panels + edges + windows > budget:
             streamed = min(max(budget // 256, 64), MOST_STREAMED_EDGES)
-        fixed += 32 * streamed if streamed else edges + windows
+        if streamed:
+            fixed += 32 * streamed
+        else:
+            fixed += edges + windows
 
     whole = column * held
     # In memory each worker holds its share, and a block is on its way in each direction.
-    share = whole if num_workers == 1 else whole // num_workers + 3 * rows * width * dtype.itemsize
+    if num_workers == 1:
+        share = whole
+    else:
+        share = whole // num_workers + 3 * rows * width * dtype.itemsize
     # A baseline's tiles stay beside the probe.
-    probe = probe_bytes(shape, settings, held if matrices else None) if settings.evaluate.controls else 0
+    probe = 0
+    if settings.evaluate.controls:
+        probe = probe_bytes(shape, settings, held if matrices else None)
     host_room = resources.memory - max(working if on_gpu else working + good_panels, probe)
     tiles = _tile_place(settings, on_gpu and fixed + good_panels + share <= budget, share <= host_room)
     computing: Where = "gpu" if on_gpu else "host"
     room = budget - fixed - (share if tiles == computing else 0)
     fitting = room // (2 * column)
-    columns = widest if fitting >= widest else power_of_two(fitting)
+    if fitting >= widest:
+        columns = widest
+    else:
+        columns = power_of_two(fitting)
 
     usage = held_at(computing, fixed + 2 * column * columns) + held_at(tiles, whole if tiles == "disk" else share)
     if on_gpu:
         usage += Usage(ram=working)
     if tiles == "disk":
         usage += Usage(disk=column * width)  # A pass keeps its input until its output is whole.
-    advice = ", or set embed.precision=float16" if dtype.itemsize > 2 else ""
-    advice += ", or set resources.tiles=auto" if settings.resources.tiles != "auto" else ""
+    advice = ""
+    if dtype.itemsize > 2:
+        advice = ", or set embed.precision=float16"
+    if settings.resources.tiles != "auto":
+        advice += ", or set resources.tiles=auto"
     require("Inference", usage.gpu, resources.gpu_memory, "GPU memory", f"Raise --gpu-memory{advice}")
-    advice = ", or set resources.tiles=disk" if on_gpu else advice
+    if on_gpu:
+        advice = ", or set resources.tiles=disk"
     require("Inference", usage.ram, resources.memory, "RAM", f"Raise --memory{advice}")
     layout = Layout(rows, columns, tiles, dtype, streamed)
     return InferencePlan(layout, usage, held_at(tiles, column * kept // (1 if tiles == "disk" else num_workers)))
 
 
 def probe_bytes(shape: Shape, settings: Settings, width: int | None = None) -> int:
+    """The memory that the probe takes, on rows of this width."""
     if not settings.evaluate.enabled or not shape.labelled:
         return 0
     width = width or max(settings.encoder.width, shape.features if settings.evaluate.controls else 0)
@@ -144,8 +179,12 @@ def probe_bytes(shape: Shape, settings: Settings, width: int | None = None) -> i
 def plan_probe(
     shape: Shape, settings: Settings, resources: Resources, held: Usage | None = None, width: int | None = None
 ) -> Usage:
-    """The probe runs on the GPU if it fits there, beside a baseline's tiles."""
-    size, held = probe_bytes(shape, settings, width), held if held and settings.evaluate.controls else Usage()
+    """Put the probe on the GPU if it fits there beside a baseline's tiles, and otherwise in RAM."""
+    size = probe_bytes(shape, settings, width)
+    if held and settings.evaluate.controls:
+        held = held
+    else:
+        held = Usage()
     if not size:
         return Usage()
     if size + held.gpu + graph_bytes(shape) <= resources.gpu_room:
@@ -157,7 +196,10 @@ def plan_probe(
 
 def export_bytes(shape: Shape, settings: Settings) -> int:
     """The size of a whole export, with its ids."""
-    value = 2 if settings.embed.precision == "float16" else 4
+    if settings.embed.precision == "float16":
+        value = 2
+    else:
+        value = 4
     return shape.nodes * (8 + planned_layout(settings, shape).width * value)
 
 

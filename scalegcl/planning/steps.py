@@ -11,12 +11,15 @@ from scalegcl.model.shapes import LayerShape, layer_shapes
 
 @dataclass(frozen=True)
 class StepBytes:
+    """What one step holds."""
+
     kept: int  # activations, from the forward pass to the backward one
     passing: int  # the most that either pass holds beside those
     inputs: int  # the first layer's table and sums, which are made where the features are
 
 
 def step_bytes(shape: Shape, settings: Settings, passes: tuple[int, ...], device: Device) -> StepBytes:
+    """The memory of a step that calls the encoder on so many views at a time."""
     layers = layer_shapes(settings.encoder, shape.features)
     if settings.sampler.full_batch:
         return _full_batch(shape.nodes, layers, sum(passes), device)
@@ -24,7 +27,9 @@ def step_bytes(shape: Shape, settings: Settings, passes: tuple[int, ...], device
     for k in settings.fan_outs[:-1]:
         rows.insert(0, rows[0] * (1 + k) if device.padded else _distinct(rows[0], k, shape))
     slots = rows[0] * (1 + settings.fan_outs[-1])
-    return _padded(layers, rows, slots, passes, device) if device.padded else _merged(layers, rows, slots, sum(passes))
+    if device.padded:
+        return _padded(layers, rows, slots, passes, device)
+    return _merged(layers, rows, slots, sum(passes))
 
 
 def _distinct(rows: int, k: int, shape: Shape) -> int:
@@ -34,7 +39,8 @@ def _distinct(rows: int, k: int, shape: Shape) -> int:
 
 
 def _full_batch(nodes: int, layers: list[LayerShape], views: int, device: Device) -> StepBytes:
-    first, widths = layers[0], [layer.outputs for layer in layers]
+    first = layers[0]
+    widths = [layer.outputs for layer in layers]
     if not device.is_gpu:  # Its allocator keeps most of what a step frees.
         copies = (2 if first.is_plain else 4) + (1 if first.skip else 0)
         return StepBytes(4 * nodes * ((views * copies + 2) * sum(widths) + 2 * first.inputs), 0, 0)
@@ -44,10 +50,12 @@ def _full_batch(nodes: int, layers: list[LayerShape], views: int, device: Device
 
 
 def _merged(layers: list[LayerShape], rows: list[int], slots: int, views: int) -> StepBytes:
-    """On a CPU, where a node that is drawn twice has one row."""
-    first, widths = layers[0], [layer.outputs for layer in layers]
+    """A step's memory on a CPU, where a node that is drawn twice has one row."""
+    first = layers[0]
+    widths = [layer.outputs for layer in layers]
     inputs = views * (4 * rows[0] * first.inputs * (2 if first.skip else 1) + 10 * slots)
-    outputs, sums = sum(map(mul, rows, widths)), sum(map(mul, rows[1:], widths))
+    outputs = sum(map(mul, rows, widths))
+    sums = sum(map(mul, rows[1:], widths))
     kept = views * (outputs * (1 if first.is_plain else 6) + sums)
     return StepBytes(4 * kept, 4 * sums * (6 if first.skip else 2), inputs)
 
@@ -55,13 +63,18 @@ def _merged(layers: list[LayerShape], rows: list[int], slots: int, views: int) -
 def _padded(
     layers: list[LayerShape], rows: list[int], slots: int, passes: tuple[int, ...], device: Device
 ) -> StepBytes:
-    """On a GPU. Every pass keeps what its gradient needs, and the largest also has its temporaries."""
-    first, size, widths = layers[0], device.dtype.itemsize, [layer.outputs for layer in layers]
+    """A step's memory on a GPU. Every pass keeps what its gradient needs, and the largest also has temporaries."""
+    first = layers[0]
+    size = device.dtype.itemsize
+    widths = [layer.outputs for layer in layers]
     *hidden, last = map(mul, rows, widths)
     sums = list(map(mul, rows[1:], widths))
     if first.is_plain:
         # A product is stored unless it is fused, and its gradient overwrites it. A skip needs the nodes' own rows too.
-        stored = hidden[1:] if first.inputs <= device.fused_inputs else hidden
+        if first.inputs <= device.fused_inputs:
+            stored = hidden[1:]
+        else:
+            stored = hidden
         kept = size * (sum(stored) + sum(sums) * (3 if first.needs_own else 1))
         passing = size * max(sums, default=0) * (2 if first.needs_own else 1)
     else:
@@ -70,6 +83,7 @@ def _padded(
         passing = (size + (wide or size)) * max(hidden, default=0)
     kept += (2 * size + 8) * last
     gathered = size * rows[0] * first.inputs * (2 if first.needs_own else 1)
-    views, together = sum(passes), max(passes)
+    views = sum(passes)
+    together = max(passes)
     tables = len(passes) + (together if together > 1 else 0)
     return StepBytes(views * kept, together * passing, views * gathered + 8 * slots * tables)

@@ -31,12 +31,14 @@ def _image(axes: Any) -> str:
 
 
 def loss(curve: list[list[float]]) -> str:
+    """Draw the training loss."""
     axes = _axes("step", "loss")
     axes.plot(*np.transpose(curve), color=COLOURS[0], marker="o" if len(curve) < 20 else "")
     return _image(axes)
 
 
 def accuracy_by_degree(fairness: dict[str, Any]) -> str:
+    """Draw the accuracy at each degree, with its fitted line."""
     axes = _axes("degree", "test accuracy, %")
     degrees, counts, accuracies = np.transpose([list(group.values()) for group in fairness["by_degree"]])
     axes.scatter(
@@ -50,6 +52,7 @@ def accuracy_by_degree(fairness: dict[str, Any]) -> str:
 
 
 def precision_recall(metrics: dict[str, Any]) -> str:
+    """Draw each embedding's precision-recall curve."""
     axes = _axes("recall, %", "precision, %")
     for number, ((name, row), colour) in enumerate(zip(scored_rows(metrics), COLOURS, strict=False)):
         axes.plot(
@@ -62,7 +65,9 @@ def precision_recall(metrics: dict[str, Any]) -> str:
 
 
 def tail_and_head(metrics: dict[str, Any]) -> str:
-    axes, rows = _axes("", "test accuracy, %"), scored_rows(metrics)
+    """Draw each embedding's accuracy on low-degree and high-degree nodes."""
+    axes = _axes("", "test accuracy, %")
+    rows = scored_rows(metrics)
     for side, (group, colour) in enumerate(zip(("tail", "head"), COLOURS, strict=False)):
         heights = 100 * np.array([row["fairness"][f"{group}_accuracy"] for _, row in rows], float)
         axes.bar_label(
@@ -75,7 +80,7 @@ def tail_and_head(metrics: dict[str, Any]) -> str:
 
 
 def node_map(points: list[dict[str, Any]]) -> dict[str, Any]:
-    """Drawn by the page itself, so that pointing at a node shows its id. The commonest labels get the colours."""
+    """The points of the map, which the page draws itself to show their ids. The commonest labels get colours."""
     labels = [point["label"] for point in points if point["label"] is not None]
     legend = dict(zip(sorted(set(labels), key=lambda label: (-labels.count(label), label)), COLOURS, strict=False))
     places = np.array([point["at"] for point in points])

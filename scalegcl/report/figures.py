@@ -34,7 +34,9 @@ def _mapped_nodes(graph: Graph) -> np.ndarray:
     count = graph.shape.labelled or graph.num_nodes
     first = torch.arange(min(MAP_NODES, count), dtype=torch.int32)
     places = np.sort(cpu.permute(first, count, Key.of(0)).long().numpy())
-    return graph.labelled_nodes()[places] if graph.shape.labelled else places
+    if graph.shape.labelled:
+        return graph.labelled_nodes()[places]
+    return places
 
 
 def has_examples(nodes: int, width: int) -> bool:
@@ -46,11 +48,20 @@ def needed_nodes(graph: Graph, width: int) -> np.ndarray:
     """The nodes whose vectors the scores and the report need."""
     if has_examples(graph.num_nodes, width):
         return np.arange(graph.num_nodes)
-    return graph.labelled_nodes() if graph.shape.labelled else _mapped_nodes(graph)
+    if graph.shape.labelled:
+        return graph.labelled_nodes()
+    return _mapped_nodes(graph)
 
 
 def _id_of(graph: Graph, node: int) -> str:
     return id_text(graph.ids(node, node + 1))[0].as_py()
+
+
+def _label_of(graph: Graph, node: int) -> str | None:
+    if graph.labels is None or not graph.shape.labelled:
+        return None
+    names = graph.manifest["class_names"]
+    return names[graph.labels[node]] if names else str(graph.labels[node])
 
 
 def examples(rows: Rows, graph: Graph, width: int) -> list[dict[str, Any]]:
@@ -70,18 +81,12 @@ def examples(rows: Rows, graph: Graph, width: int) -> list[dict[str, Any]]:
 
 def map_points(rows: Rows, graph: Graph) -> list[dict[str, Any]]:
     """A sample of nodes on the first two principal axes of their unit vectors."""
-    labels = graph.labels if graph.shape.labelled else None
-    names = graph.manifest["class_names"]
     nodes = _mapped_nodes(graph)
     vectors = unit_rows(rows(nodes))
     vectors -= vectors.mean(0)
     places = (vectors @ principal_axes(vectors, 2)).double().numpy()
     places = np.pad(places, [(0, 0), (0, 2 - places.shape[1])]).round(4)
     return [
-        {
-            "id": _id_of(graph, node),
-            "label": None if labels is None else names[labels[node]] if names else str(labels[node]),
-            "at": at,
-        }
+        {"id": _id_of(graph, node), "label": _label_of(graph, node), "at": at}
         for node, at in zip(nodes.tolist(), places.tolist(), strict=True)
     ]

@@ -31,8 +31,10 @@ class Evaluated:
 def _section(run: Evaluated) -> dict[str, Any]:
     from scalegcl.report import charts  # matplotlib is slow to load, and a job may stop before its report.
 
-    metrics, figures = run.metrics, run.figures
-    fairness, images = metrics["fairness"], []
+    metrics = run.metrics
+    figures = run.figures
+    fairness = metrics["fairness"]
+    images = []
     if figures["loss"]:
         images.append(("Training loss", charts.loss(figures["loss"])))
     if fairness and fairness["by_degree"]:
@@ -87,7 +89,7 @@ def _write(out: Location, ours: bool, **content: object) -> None:
 
 
 def write_report(runs: list[Evaluated], out: Location, ours: bool = False) -> None:
-    """`ours` says that `out` is a run's own report, whatever it holds now."""
+    """Write the page about some runs. With `ours`, `out` is a run's own report, whatever it holds now."""
     sections = list(map(_section, runs))
     names = [section["name"] for section in sections]
     if len(set(names)) < len(names):
@@ -113,8 +115,10 @@ def write_report(runs: list[Evaluated], out: Location, ours: bool = False) -> No
 
 
 def write_comparison(comparison: Comparison, out: Location) -> None:
+    """Write the page about a comparison."""
     lead = f"Mean ± standard deviation over {comparison['seeds']} seeds."
-    lead += f" Best on validation data: {comparison['winner']}." if comparison["winner"] else ""
+    if comparison["winner"]:
+        lead += f" Best on validation data: {comparison['winner']}."
     _write(
         out,
         False,

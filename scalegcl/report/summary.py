@@ -26,21 +26,28 @@ Table = tuple[list[str], list[list[str]]]  # its head, and its rows
 
 
 def percent(value: float | None) -> str:
-    return "n/a" if value is None else f"{100 * value:.1f}"
+    """A fraction in percent, to one decimal."""
+    if value is None:
+        return "n/a"
+    return f"{100 * value:.1f}"
 
 
 def method_title(method: str) -> str:
-    """A user's own goes by its class."""
+    """A method's name for a table. A user's own goes by its class."""
     return method.partition(":")[2] or method.upper()
 
 
 def is_trained(metrics: dict[str, Any]) -> bool:
+    """Whether the scored vectors are a trained model's."""
     return metrics.get("steps") != 0 and not (metrics.get("check") or {}).get("harms")
 
 
 def scored_rows(metrics: dict[str, Any], links: bool = False) -> list[tuple[str, dict[str, Any]]]:
     """The trained embeddings' scores, then each baseline's."""
-    scores = metrics["link_prediction"] if links else metrics
+    if links:
+        scores = metrics["link_prediction"]
+    else:
+        scores = metrics
     if not scores or not scores["test"]:
         return []
     baselines = [(TITLES[name], row) for name, row in scores["controls"].items() if row]
@@ -71,13 +78,20 @@ def _beside_chance(fairness: dict[str, Any], name: str) -> str:
     if fairness[name] is None:
         return "n/a"
     chance = fairness["chance"]
-    luck = f"0 ± {100 * chance['slope_deviation']:.2f}" if name == "slope" else f"{100 * chance[name]:.2f}"
+    if name == "slope":
+        luck = f"0 ± {100 * chance['slope_deviation']:.2f}"
+    else:
+        luck = f"{100 * chance[name]:.2f}"
     return f"{100 * fairness[name]:.2f} ({luck})"
 
 
 def score_tables(metrics: dict[str, Any]) -> list[Table]:
-    tables = _class_tables(metrics) if metrics["test"] else []
-    if rows := scored_rows(metrics, links=True):
+    """All the tables of a run's scores."""
+    tables = []
+    if metrics["test"]:
+        tables = _class_tables(metrics)
+    rows = scored_rows(metrics, links=True)
+    if rows:
         links = metrics["link_prediction"]
         title = "Link prediction %" + (", latest edges" if links.get("chosen") == "latest" else "")
         tables.append(_score_table(title, rows, deciding(links), f"@{links.get('k')}"))
@@ -85,6 +99,7 @@ def score_tables(metrics: dict[str, Any]) -> list[Table]:
 
 
 def bucket_table(fairness: dict[str, Any]) -> Table:
+    """The table of accuracy by degree."""
     rows = []
     for each in fairness["buckets"]:
         degrees = "–".join(map(str, sorted({each["from"], each["to"]})))
@@ -95,9 +110,11 @@ def bucket_table(fairness: dict[str, Any]) -> Table:
 
 
 def side_by_side(names: list[str], runs: list[dict[str, Any]]) -> Table:
+    """A table with a row for each run."""
     rows = []
     for name, run in zip(names, runs, strict=True):
-        fairness, links = run["fairness"] or {}, run["link_prediction"] or {}
+        fairness = run["fairness"] or {}
+        links = run["link_prediction"] or {}
         scores = [(run[part] or {}).get(deciding(run)) for part in ("valid", "test")]
         scores += [fairness.get("tail_accuracy"), fairness.get("head_accuracy"), links.get("test", {}).get("auc")]
         rows.append(
@@ -114,13 +131,15 @@ def side_by_side(names: list[str], runs: list[dict[str, Any]]) -> Table:
 
 
 def _class_tables(metrics: dict[str, Any]) -> list[Table]:
-    rows, fair = scored_rows(metrics), []
+    rows = scored_rows(metrics)
+    fair = []
     for name, row in rows:
         by_degree = row["fairness"]
         groups = (percent(by_degree[key]) for key in ("tail_accuracy", "head_accuracy", "group_mean"))
         fair.append([name, *groups, _beside_chance(by_degree, "bias"), _beside_chance(by_degree, "slope")])
     tables = [_score_table(f"Classes %, {metrics['split']['name']} split", rows, deciding(metrics))]
-    if table := metrics.get("table"):
+    table = metrics.get("table")
+    if table:
         both = [("the table alone", table["alone"]), ("the table with the embeddings", table["with_embeddings"])]
         tables.append(_score_table("Beside your columns %", both, deciding(metrics)))
     tail = f"tail (< {metrics['fairness']['threshold']})"
@@ -145,6 +164,7 @@ _COLUMNS = {
 
 
 def spread_text(spread: dict[str, Any] | None, factor: float = 100, digits: int = 1) -> str:
+    """A mean with its standard deviation."""
     if spread is None:
         return ""
     parts = (spread[key] for key in ("mean", "deviation"))
@@ -152,6 +172,7 @@ def spread_text(spread: dict[str, Any] | None, factor: float = 100, digits: int 
 
 
 def comparison_table(summary: dict[str, Any]) -> Table:
+    """The table of a comparison."""
     shown = {key: style for key, style in _COLUMNS.items() if any(row[key] for row in summary["rows"])}
     rows = [
         [row["name"], *(spread_text(row[key], *style[1:]) for key, style in shown.items())] for row in summary["rows"]

@@ -28,6 +28,7 @@ def standing(found: dict[str, Any], scores: dict[str, Any]) -> str:
 
 
 def check_warnings(check: Mapping[str, Any] | None) -> list[str]:
+    """Warn if training harmed, so that the untrained model was kept."""
     if not check or not check["harms"]:
         return []
     scores = (
@@ -39,9 +40,11 @@ def check_warnings(check: Mapping[str, Any] | None) -> list[str]:
 
 
 def refresh_warnings(refresh: Mapping[str, Any] | None) -> list[str]:
+    """Warn if a refreshed model's vectors do not fit the earlier index."""
     if not refresh or (refresh["overlap"] or 0) >= LEAST_OVERLAP:
         return []
-    source, overlap = refresh["source"], refresh["overlap"]
+    source = refresh["source"]
+    overlap = refresh["overlap"]
     if overlap is None:
         cause = f"{source} has no embeddings of these nodes at this width, so nothing could be aligned"
     else:
@@ -50,7 +53,10 @@ def refresh_warnings(refresh: Mapping[str, Any] | None) -> list[str]:
 
 
 def model_warnings(model: Mapping[str, Any] | None) -> list[str]:
-    return check_warnings(model.get("check")) + refresh_warnings(model.get("refresh")) if model else []
+    """All the warnings about a run's model."""
+    if model:
+        return check_warnings(model.get("check")) + refresh_warnings(model.get("refresh"))
+    return []
 
 
 def _against(subject: str, outcome: str, rival: str, ours: float, theirs: float, unit: str) -> str:
@@ -59,27 +65,37 @@ def _against(subject: str, outcome: str, rival: str, ours: float, theirs: float,
 
 
 def left_out(names: list[str]) -> str:
+    """The sentence about the baselines that a very large graph leaves out."""
     titles = " and ".join(TITLES[name] for name in names)
     return f"Left out on so large a graph, for costing more than the run's own inference: {titles}."
 
 
 def verdict(metrics: dict[str, Any]) -> str:
+    """A run's verdict, in a sentence or two."""
     links = not scored_rows(metrics)
     if links and not scored_rows(metrics, links=True):
         return "Nothing was scored, so there is no verdict."
-    scores = metrics["link_prediction"] if links else metrics
+    if links:
+        scores = metrics["link_prediction"]
+    else:
+        scores = metrics
     found = scores["verdict"]
-    test, score = scores["test"], found["score"]
+    test = scores["test"]
+    score = found["score"]
     if found["outcome"] in OUTCOMES:
         theirs = scores["controls"][found["rival"]]["test"][score]
         unit = SCORES[score] + (f"@{scores['k']}" if score == "recall" else "")
-        subject = "Training" if is_trained(metrics) else "The untrained result"
+        if is_trained(metrics):
+            subject = "Training"
+        else:
+            subject = "The untrained result"
         text = _against(subject, found["outcome"], found["rival"], test[score], theirs, unit)
         if "margin_interval" in found:
             text += f" The difference has a 95% interval of {_range(found['margin_interval'])}."
     else:
         text = standing(found, test) + (f" {NO_BASELINES}" if found["outcome"] == "no control" else "")
-    rarest, precision = found.get("rarest"), test.get("average_precision")
+    rarest = found.get("rarest")
+    precision = test.get("average_precision")
     if rarest and precision is not None and rarest["share"] < 1 / 3 and found["outcome"] != "too few":
         text += (
             f" For the class {rarest['name']}, average precision is {percent(precision)}, "

@@ -41,6 +41,8 @@ class _SparseProduct(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class Inputs:
+    """What training samples from."""
+
     load_graph: Callable[[], Adjacency]  # puts the graph where training samples it
     weighting: Weighting
     x: Tensor
@@ -51,10 +53,12 @@ class Inputs:
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes."""
         return len(self.x)
 
     @cached_property
     def adjacency(self) -> Adjacency:
+        """The graph, which is loaded when it is first asked for."""
         return self.load_graph()
 
     @cached_property
@@ -69,15 +73,20 @@ class Inputs:
 
     @cached_property
     def graph_device(self) -> Device:
-        return self.device if self.device.holds(self.topology.indptr) else CPU
+        """The device that samples the graph."""
+        if self.device.holds(self.topology.indptr):
+            return self.device
+        return CPU
 
     def beside_features(self, tensor: Tensor) -> Tensor:
+        """The tensor on the features' device."""
         return self.device.put(tensor, self.x.device)
 
     @cached_property
     def _whole(self) -> Tensor | tuple[Bags, Bags]:
         x = self.x.float()
-        x = x if self.affine.row_scale is None else x * self.affine.row_scale[:, None]
+        if self.affine.row_scale is not None:
+            x = x * self.affine.row_scale[:, None]
         if self.device.is_gpu or x.count_nonzero() > SPARSE_BELOW * x.numel():
             return x - self.affine.shift
         return _bags(x), _bags(x.T)
@@ -88,7 +97,9 @@ class Inputs:
         if isinstance(self._whole, Tensor):
             return self._whole @ matrix
         product = _SparseProduct.apply(matrix, *self._whole)
-        return product - self.affine.shift @ matrix if self._shifted else product
+        if self._shifted:
+            return product - self.affine.shift @ matrix
+        return product
 
     @cached_property
     def _shifted(self) -> bool:

@@ -22,7 +22,8 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, workers: WorkerGroup, count: int) -> Tensor:
-        ctx.workers, ctx.own = workers, workers.slice(count)
+        ctx.workers = workers
+        ctx.own = workers.slice(count)
         whole = rows.new_zeros(count, *rows.shape[1:])
         whole[ctx.own] = rows
         return workers.all_reduce(whole)
@@ -34,7 +35,7 @@ class _Gather(torch.autograd.Function):
 
 @dataclass
 class Batch:
-    """The loss of a step is the sum of the workers' losses."""
+    """One worker's seeds in one step. The step's loss is the sum of the workers' losses."""
 
     inputs: Inputs
     sampler: NeighborSampler | None
@@ -52,14 +53,19 @@ class Batch:
     def view(
         self, feature_drop: float = 0, edge_drop: float = 0, topology: Topology | None = None, walk: int = 0
     ) -> View:
-        """Each call gives an independent view. With `walk`, a seed's row is that of where so many random steps end."""
+        """A new, independent view of the seeds. With `walk`, a seed's row is that of where a random walk ends."""
         self.views += 1
-        key, gain = self.key.child("view", self.views), self.inputs.affine.gain
+        key = self.key.child("view", self.views)
+        gain = self.inputs.affine.gain
         if feature_drop:
             gain = kernels.backend(gain).mask(gain, feature_drop, key.child("mask"))
-        drop = EdgeDrop(key.child("drop"), edge_drop) if edge_drop else None
+        if edge_drop:
+            drop = EdgeDrop(key.child("drop"), edge_drop)
+        else:
+            drop = None
         topology = topology or self.inputs.topology
-        seeds, rows = self.seeds, None
+        seeds = self.seeds
+        rows = None
         if walk:
             seeds = walk_from(topology, seeds, walk, key.child("walk"))
         if self.sampler is None:
@@ -76,7 +82,9 @@ class Batch:
 
     def gather(self, rows: Tensor) -> Tensor:
         """Every worker's rows, in the batch's order, with gradients."""
-        return rows if self.workers.size == 1 else _Gather.apply(rows, self.workers, self.count)
+        if self.workers.size == 1:
+            return rows
+        return _Gather.apply(rows, self.workers, self.count)
 
     def noise(self, rows: int, columns: int) -> Tensor:
         """Standard normal values. Each call gives others, and every worker and every resumed run gets the same."""
@@ -94,21 +102,32 @@ class Batch:
         """Every worker's rows, with columns of mean 0 and variance 1. A constant column becomes 0."""
         rows = self.gather(rows)
         mean = rows.mean(0)
-        rows, least = rows - mean, (1e-3 * mean.detach()).square()  # or a constant column's rounding errors would grow
+        rows = rows - mean
+        # Without this floor, a constant column's rounding errors would grow.
+        least = (1e-3 * mean.detach()).square()
         return rows * (rows.square().mean(0).maximum(least) + 1e-12).rsqrt()
 
 
 class Loader:
-    """What differs between steps is held in three tensors, so that a recorded step can make any step's batch."""
+    """Makes any step's batch. What differs between steps is held in three tensors, so a recorded step can too."""
 
     def __init__(self, inputs: Inputs, settings: Settings, workers: WorkerGroup) -> None:
-        self.inputs, self.workers, self.seed = inputs, workers, settings.seed
-        self.batch_size, self.run_length = settings.batch_size(inputs.num_nodes), settings.sampler.run_length
+        self.inputs = inputs
+        self.workers = workers
+        self.seed = settings.seed
+        self.batch_size = settings.batch_size(inputs.num_nodes)
+        self.run_length = settings.sampler.run_length
         self.steps_per_epoch = settings.steps_per_epoch(inputs.num_nodes)
-        sampler = PygSampler if settings.sampler.backend == "pyg" else NeighborSampler
-        self.sampler = None if settings.sampler.full_batch else sampler(inputs, settings.fan_outs)
+        sampler: type[NeighborSampler] = NeighborSampler
+        if settings.sampler.backend == "pyg":
+            sampler = PygSampler
+        if settings.sampler.full_batch:
+            self.sampler = None
+        else:
+            self.sampler = sampler(inputs, settings.fan_outs)
         place = inputs.topology.device
-        self._step_key, self._epoch_key = Key.of(self.seed, device=place), Key.of(self.seed, device=place)
+        self._step_key = Key.of(self.seed, device=place)
+        self._epoch_key = Key.of(self.seed, device=place)
         self._start = torch.zeros(1, dtype=torch.int32, device=place)
         self._positions = torch.arange(self.batch_size, dtype=torch.int32, device=place)
 
@@ -123,8 +142,11 @@ class Loader:
 
     def _shuffled(self, places: Tensor) -> Tensor:
         """The nodes at these places in the epoch."""
-        permute, key = kernels.backend(places).permute, self._epoch_key.child("order")
-        order, nodes, length = self.inputs.order, self.inputs.num_nodes, self.run_length
+        permute = kernels.backend(places).permute
+        key = self._epoch_key.child("order")
+        order = self.inputs.order
+        nodes = self.inputs.num_nodes
+        length = self.run_length
         if order is None or nodes < length:
             return permute(places, nodes, key)
         runs = nodes // length  # What is left over comes last.
@@ -132,10 +154,12 @@ class Loader:
         return order.index_select(0, torch.where(places < runs * length, moved, places))
 
     def current(self, count: int) -> Batch:
+        """The batch of the step that `seek` went to."""
         seeds = self._positions[self.workers.slice(count)] + self._start
         if self.sampler is not None:
             seeds = self._shuffled(seeds)
         return Batch(self.inputs, self.sampler, self.workers, self._step_key, seeds, count)
 
     def batch(self, step: int) -> Batch:
+        """The batch of a step."""
         return self.current(self.seek(step))

@@ -19,7 +19,8 @@ def walk_from(topology: Topology, nodes: Tensor, steps: int, key: Key) -> Tensor
     backend = kernels.backend(nodes)
     if topology.weights is None:
         return backend.walk(topology.indptr, topology.indices, nodes, steps, key)
-    edges, origins = replace(topology, right=None, loops=False), nodes
+    edges = replace(topology, right=None, loops=False)
+    origins = nodes
     for step in range(steps):
         index, weight = backend.sample(edges, nodes, WALK_CANDIDATES, key.child("candidates", step), None)
         running = weight.cumsum(1)
@@ -31,7 +32,7 @@ def walk_from(topology: Topology, nodes: Tensor, steps: int, key: Key) -> Tensor
 
 @dataclass(frozen=True)
 class Sample:
-    """The first layer's table holds node ids: its frontier, the largest, is never copied or renumbered."""
+    """Each layer's table of neighbours. The first layer's holds node ids, so its frontier is never copied."""
 
     index: Tensor
     weight: Tensor
@@ -39,8 +40,11 @@ class Sample:
 
 
 class NeighborSampler:
+    """Samples a fixed number of neighbours at each hop."""
+
     def __init__(self, inputs: Inputs, fan_outs: list[int]) -> None:
-        self.inputs, self.fan_outs = inputs, fan_outs
+        self.inputs = inputs
+        self.fan_outs = fan_outs
 
     @property
     def takes_repeats(self) -> bool:
@@ -48,7 +52,8 @@ class NeighborSampler:
         return self.inputs.device.padded
 
     def __call__(self, topology: Topology, seeds: Tensor, key: Key, drop: EdgeDrop | None) -> Sample:
-        nodes, blocks = seeds, []
+        nodes = seeds
+        blocks = []
         for hop, k in enumerate(self.fan_outs):
             index, weight = kernels.backend(nodes).sample(topology, nodes, k, key.child(hop), drop)
             if hop < len(self.fan_outs) - 1:
@@ -57,6 +62,7 @@ class NeighborSampler:
         return Sample(self.inputs.beside_features(index), self.inputs.beside_features(weight), blocks[::-1])
 
     def next_frontier(self, index: Tensor, weight: Tensor) -> tuple[Tensor, Block]:
+        """The nodes that the next hop starts from, and this hop's block over them."""
         if self.inputs.device.padded:
             return index.flatten(), Block(self.inputs.device.put(weight))
         nodes, positions = cpu.deduplicate(index)

@@ -27,7 +27,7 @@ class Deferred:
 
 @dataclass(frozen=True)
 class SampledPass:
-    """Sum first, and transform afterwards, since each sum has far fewer rows than it reads."""
+    """The pass on a sample. It sums and then transforms, since a sum has far fewer rows than it reads."""
 
     x: Tensor
     affine: Affine
@@ -35,7 +35,7 @@ class SampledPass:
     device: Device
 
     def features(self) -> None:
-        """They stay in their table."""
+        """None, since the features stay in their table."""
 
     def _gather(self, index: Tensor, weight: Tensor) -> Tensor:
         summed = kernels.backend(self.x).gather_features(self.x, index, weight, self.affine, self.device.dtype)
@@ -43,12 +43,16 @@ class SampledPass:
 
     def conv(self, h: Deferred | None, layer: Layer) -> Deferred:
         if h is None:
-            index, weight = self.sample.index, self.sample.weight
+            index = self.sample.index
+            weight = self.sample.weight
             summed = self._gather(index, weight)
-            own = self._gather(index[:, :1], weight.new_ones(len(index), 1)) if layer.shape.needs_own else None
+            own = None
+            if layer.shape.needs_own:
+                own = self._gather(index[:, :1], weight.new_ones(len(index), 1))
             return Deferred(layer, summed, own)
 
-        before, block = h.layer, self.sample.blocks[h.layer.shape.number - 1]
+        before = h.layer
+        block = self.sample.blocks[h.layer.shape.number - 1]
         if not before.shape.is_plain:
             rows = before(h.summed, h.own)
             return Deferred(layer, block_sum(rows, block), block.own(rows))
@@ -67,19 +71,24 @@ class SampledPass:
 
 @dataclass(frozen=True)
 class FullPass:
-    """Transform first, and sum afterwards, since the features may be wide and sparse. They stand here as None."""
+    """The pass on the whole graph. It transforms and then sums, since the features may be wide and sparse."""
 
     features_times: Callable[[Tensor], Tensor]
     topology: Topology
     drop: EdgeDrop | None
 
     def features(self) -> None:
-        """They are only ever multiplied."""
+        """None, since the features are only ever multiplied."""
 
     def conv(self, h: Tensor | None, layer: Layer) -> Tensor:
-        times = self.features_times if h is None else partial(torch.matmul, h)
+        if h is None:
+            times = self.features_times
+        else:
+            times = partial(torch.matmul, h)
         out = layer.activated(propagate(self.topology, times(layer.matrix), self.drop), times)
-        return out + times(layer.skip) + layer.skip_bias if layer.shape.skip else out
+        if layer.shape.skip:
+            return out + times(layer.skip) + layer.skip_bias
+        return out
 
     def output(self, h: Tensor | None) -> Tensor:
         assert h is not None

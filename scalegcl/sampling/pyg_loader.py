@@ -14,6 +14,7 @@ from scalegcl.sampling.neighbors import NeighborSampler, Sample
 
 
 def require_pyg_sampler() -> None:
+    """Say what to install, if PyG cannot sample."""
     from torch_geometric import typing
 
     if not (typing.WITH_PYG_LIB or typing.WITH_TORCH_SPARSE):
@@ -25,7 +26,10 @@ def require_pyg_sampler() -> None:
 
 
 class PygSampler(NeighborSampler):
-    """PyG samples each node once, for all layers, from a generator of its own, so a resumed run draws differently."""
+    """A sampler that asks PyG.
+
+    PyG samples each node once, for all layers, from a generator of its own, so a resumed run draws differently.
+    """
 
     takes_repeats = False
 
@@ -49,8 +53,10 @@ class PygSampler(NeighborSampler):
         if not len(seeds) or not len(topology.indices):
             return super().__call__(topology, seeds, key, drop)
         ids, edges, places = self._subgraph(topology, seeds)
-        neighbours, rows = edges[:, (order := edges[1].argsort(stable=True))]
-        taken, own = rows.bincount(minlength=len(ids)), torch.arange(len(ids), device=ids.device)
+        order = edges[1].argsort(stable=True)
+        neighbours, rows = edges[:, order]
+        taken = rows.bincount(minlength=len(ids))
+        own = torch.arange(len(ids), device=ids.device)
         slots = 1 + torch.arange(len(rows), device=ids.device) - (taken.cumsum(0) - taken)[rows]
         index = own[:, None].repeat(1, 1 + max(self.fan_outs)).index_put_((rows, slots), neighbours)
 
@@ -63,7 +69,8 @@ class PygSampler(NeighborSampler):
         weight[:, 0] = topology.loops
         weight *= topology.left[ids, None] * (1 if topology.right is None else topology.right[ids[index]])
 
-        nodes, blocks = own[: len(seeds)], []
+        nodes = own[: len(seeds)]
+        blocks = []
         for _ in self.fan_outs[1:]:
             nodes, block = self.next_frontier(index[nodes].int(), weight[nodes])
             blocks.append(block)

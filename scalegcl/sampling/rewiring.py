@@ -16,13 +16,17 @@ from scalegcl.machine.workers import WorkerGroup
 MOST_TRIES = 256
 TINY = 1e-6  # added to a head's similarities, so that it can always keep its share
 SPAN_EDGES = 2**20  # redrawn at once
-COMPARING_BYTES, SORTING_BYTES = 32, 140  # for each of those
+# For each of those edges:
+COMPARING_BYTES = 32
+SORTING_BYTES = 140
 HEADS_SHARE = 0.5  # of the edges, roughly
 PAIR_VALUES = 2**20
 
 
 @dataclass(frozen=True)
 class Rule:
+    """The options by which a view is drawn."""
+
     threshold: int
     deletion: float
     partner_draws: int = 1
@@ -47,12 +51,18 @@ def _largest(rows: Tensor, scores: Tensor, quotas: Tensor) -> Tensor:
 
 
 class Rewiring:
+    """Draws views of a graph, given each node's direction in the encoder's space."""
+
     def __init__(self, graph: Adjacency, directions: Tensor, rule: Rule, grain: int = 1) -> None:
-        self.graph, self.directions, self.rule, self.grain = graph, directions, rule, grain
+        self.graph = graph
+        self.directions = directions
+        self.rule = rule
+        self.grain = grain
         degrees = graph.lengths().int()
         self.head_degrees = degrees[degrees >= rule.threshold]
 
     def similarity(self, v: Tensor, u: Tensor) -> Tensor:
+        """The cosine of each pair of nodes, clipped to [0, 1]. A node's with itself is 0."""
         size = max(1, self.grain * PAIR_VALUES // self.directions.shape[1])
         cosines = [
             self.directions.index_select(0, a).float().mul_(self.directions.index_select(0, b)).sum(1)
@@ -64,7 +74,8 @@ class Rewiring:
         """Each tail's partner, and their similarity. A similarity of 0 means that none was found."""
         if not self.rule.random_interpolation:
             return self._nearest(tails)
-        best, likeness = tails.clone(), torch.zeros(len(tails), device=tails.device)
+        best = tails.clone()
+        likeness = torch.zeros(len(tails), device=tails.device)
         for draw in range(self.rule.partner_draws):
             pending = torch.arange(len(tails), device=tails.device)
             # Accepting a uniform proposal with probability S, which is at most 1, draws in proportion to S.
@@ -76,30 +87,36 @@ class Rewiring:
                 found = self.similarity(nodes, proposed)
                 accepted = key.child("accept").uniform(nodes, attempt) < found
                 better = accepted & (found > likeness[pending])
-                best[pending[better]], likeness[pending[better]] = proposed[better], found[better]
+                best[pending[better]] = proposed[better]
+                likeness[pending[better]] = found[better]
                 pending = pending[~accepted]
         return best, likeness
 
     def _nearest(self, tails: Tensor) -> tuple[Tensor, Tensor]:
-        directions, found = self.directions.float(), []
+        directions = self.directions.float()
+        found = []
         for nodes in tails.split(max(1, 4 * PAIR_VALUES // len(directions))):
             found.append((directions[nodes] @ directions.T).scatter_(1, nodes[:, None], -2.0).argmax(1))
-        return (best := torch.cat(found)), self.similarity(tails, best)
+        best = torch.cat(found)
+        return best, self.similarity(tails, best)
 
     def _neighbours(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The nodes' degrees; and for all their edges, the node's position and the neighbour."""
-        starts, degrees = self.graph.indptr[nodes], self.graph.lengths(nodes)
+        starts = self.graph.indptr[nodes]
+        degrees = self.graph.lengths(nodes)
         owners = torch.repeat_interleave(degrees)
         places = torch.arange(len(owners), device=nodes.device) + (starts - degrees.cumsum(0) + degrees)[owners]
         return degrees, owners, self.graph.indices[places].long()
 
     def rows(self, start: int, stop: int, key: Key) -> tuple[Tensor, Tensor]:
         """The new neighbourhoods of a run of nodes: their sizes, and their members."""
-        rule, nodes = self.rule, torch.arange(start, stop, device=self.graph.device)
+        rule = self.rule
+        nodes = torch.arange(start, stop, device=self.graph.device)
         degrees, rows, members = self._neighbours(nodes)
         is_tail = degrees < rule.threshold
         partner, likeness = self.partners(nodes[is_tail], key)
-        mixed, partner = (nodes[is_tail] - start)[likeness > 0], partner[likeness > 0]
+        mixed = (nodes[is_tail] - start)[likeness > 0]
+        partner = partner[likeness > 0]
         mixing = torch.zeros(len(nodes), device=nodes.device).index_put_(
             (mixed,), likeness[likeness > 0].clamp(max=0.5)
         )
@@ -110,17 +127,20 @@ class Rewiring:
         else:
             quotas[mixed] = rule.threshold
 
-        weights, of_head = ((1 - mixing) / degrees.clamp(min=1))[rows], ~is_tail[rows]
+        weights = ((1 - mixing) / degrees.clamp(min=1))[rows]
+        of_head = ~is_tail[rows]
         weights[of_head] = self.similarity(rows[of_head] + start, members[of_head]) + TINY
         lent, owners, borrowed = self._neighbours(partner)
-        takers, others = mixed[owners], borrowed != nodes[mixed[owners]]
+        takers = mixed[owners]
+        others = borrowed != nodes[mixed[owners]]
         pairs = torch.cat([rows << 32 | members, (takers << 32 | borrowed)[others]])
         weights = torch.cat([weights, (mixing[takers] / lent[owners])[others]])
         pairs, merged = pairs.unique(return_inverse=True)
         weights = weights.new_zeros(len(pairs)).index_add_(0, merged, weights)
 
         # Drawing without replacement in proportion to weight is taking the largest of weight / Exp(1).
-        rows, members = pairs >> 32, pairs & (2**32 - 1)
+        rows = pairs >> 32
+        members = pairs & (2**32 - 1)
         scores = weights / -key.child("race").uniform(rows + start, members).log()
         if not rule.random_deletion:
             scores = torch.where(is_tail[rows], scores, weights)
@@ -153,14 +173,19 @@ class Rewiring:
         return replace(view, weights=keep(bits).view(torch.float32))
 
     def _weights(self, view: Adjacency, start: int, stop: int) -> Tensor:
-        """An edge of the graph keeps its weight. A borrowed one has the mean of its new owner's, or else 1."""
+        """The weights of a run of a view's rows.
+
+        An edge of the graph keeps its weight. A borrowed one has the mean of its new owner's, or else 1.
+        """
         own = self.graph.rows(start, stop)
         drawn = view.rows(start, stop).moved(lambda array: array.to(own.device))
         assert own.weights is not None
-        counts, rows = own.lengths(), drawn.edge_rows()
+        counts = own.lengths()
+        rows = drawn.edge_rows()
         means = torch.where(counts > 0, own.degrees() / counts, 1)[rows - start]
         if not len(own.indices):
             return means
-        known, wanted = own.edge_rows() << 32 | own.indices, rows << 32 | drawn.indices
+        known = own.edge_rows() << 32 | own.indices
+        wanted = rows << 32 | drawn.indices
         places = torch.searchsorted(known, wanted).clamp_(max=len(known) - 1)
         return torch.where(known[places] == wanted, own.weights[places], means)

@@ -18,11 +18,15 @@ from scalegcl.sampling.passes import FullPass, SampledPass
 
 def halves(both: list[Tensor]) -> list[Tensor]:
     """The real and the corrupted part of what `encode_both` returns, or of what was computed from it row by row."""
-    return both if len(both) == 2 else list(both[0].unflatten(0, (2, len(both[0]) // 2)))
+    if len(both) == 2:
+        return both
+    return list(both[0].unflatten(0, (2, len(both[0]) // 2)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class View(ABC):
+    """One augmented copy of a batch."""
+
     inputs: Inputs
     key: Key
     gain: Tensor  # the features' gain, with zeros for the masked columns
@@ -33,9 +37,11 @@ class View(ABC):
         return replace(self, shuffled=True)
 
     def feature_rows(self, nodes: Tensor) -> Tensor:
+        """The nodes whose features these nodes have in this view."""
         if not self.shuffled:
             return nodes
-        permute, key = kernels.backend(nodes).permute, self.key.child("corruption")
+        permute = kernels.backend(nodes).permute
+        key = self.key.child("corruption")
         if not self.inputs.types:
             return permute(nodes, self.inputs.num_nodes, key)
         moved = nodes
@@ -45,7 +51,8 @@ class View(ABC):
         return moved
 
     @abstractmethod
-    def encode(self, encoder: Encoder) -> Tensor: ...
+    def encode(self, encoder: Encoder) -> Tensor:
+        """The encoder's output for the seeds."""
 
     def encode_both(self, encoder: Encoder) -> list[Tensor]:
         """The real rows and then the corrupted ones: in two tensors, or in one where a single pass is faster."""
@@ -54,6 +61,8 @@ class View(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class SampledView(View):
+    """A view on sampled neighbours."""
+
     sample: Sample
     rows: Tensor | None = None  # each seed's row of the sample, where seeds repeat
 
@@ -66,13 +75,18 @@ class SampledView(View):
         return [replace(self, sample=Sample(index, torch.cat([self.sample.weight] * 2), blocks)).encode(encoder)]
 
     def encode(self, encoder: Encoder) -> Tensor:
-        inputs, sample = self.inputs, replace(self.sample, index=self.feature_rows(self.sample.index))
+        inputs = self.inputs
+        sample = replace(self.sample, index=self.feature_rows(self.sample.index))
         h = encoder(SampledPass(inputs.x, replace(inputs.affine, gain=self.gain), sample, inputs.device))
-        return h if self.rows is None else h.index_select(0, self.inputs.device.put(self.rows))
+        if self.rows is None:
+            return h
+        return h.index_select(0, self.inputs.device.put(self.rows))
 
 
 @dataclass(frozen=True, kw_only=True)
 class FullView(View):
+    """A view on the whole graph."""
+
     topology: Topology
     drop: EdgeDrop | None
     seeds: slice | Tensor
@@ -91,4 +105,6 @@ class FullView(View):
         h = encoder(FullPass(self._features_times, self.topology, self.drop))
         if isinstance(self.seeds, Tensor):
             return h.index_select(0, self.seeds)
-        return h if self.seeds.stop - self.seeds.start == len(h) else h[self.seeds]
+        if self.seeds.stop - self.seeds.start == len(h):
+            return h
+        return h[self.seeds]

@@ -15,8 +15,13 @@ from scalegcl.sources.tables.spec import Tables, TableSet
 from scalegcl.storage.formats import digest
 
 GENERATOR_VERSION = 1
-CUSTOMERS, CIRCLES, CALLS, WITHIN_CIRCLE = 6000, 6, 12_000, 0.65
-APPS, APPS_EACH, FROM_CIRCLE = 180, 12, 0.2
+CUSTOMERS = 6000
+CIRCLES = 6
+CALLS = 12_000
+WITHIN_CIRCLE = 0.65
+APPS = 180
+APPS_EACH = 12
+FROM_CIRCLE = 0.2
 OFFERS = "music", "roaming", "family", "gaming", "sport", "films"
 FIRST_DAY = np.datetime64("2024-01-01")
 
@@ -46,8 +51,12 @@ def _calls(random: np.random.Generator) -> dict[str, Any]:
 
 
 def find(name: str) -> Origin:
+    """The origin of the made-up tables."""
+
     def read(work: Path, host: Host) -> Source:
-        random, calls, customers = np.random.default_rng(0), str(work / "calls.csv"), str(work / "customers.csv")
+        random = np.random.default_rng(0)
+        calls = str(work / "calls.csv")
+        customers = str(work / "customers.csv")
         pyarrow.csv.write_csv(pa.table(_customers(random, np.arange(CUSTOMERS) % CIRCLES)), customers)
         pyarrow.csv.write_csv(pa.table(_calls(random)), calls)
         source = tables.read(TableSet(name, [Tables(calls, customers)]), work, host)

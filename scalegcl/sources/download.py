@@ -18,11 +18,14 @@ from scalegcl.storage.cache import downloads_folder
 from scalegcl.storage.location import COPY_BYTES, LOCK, PARTIAL, Location
 from scalegcl.storage.locks import waiting_lock
 
-TIMEOUT_SECONDS, PAUSE_SECONDS, IDLE_ATTEMPTS = 120, 2, 3
+TIMEOUT_SECONDS = 120
+PAUSE_SECONDS = 2
+IDLE_ATTEMPTS = 3
 _BROKEN = URLError, ConnectionError, TimeoutError, http.client.HTTPException
 
 
 def require_disk(what: str, size: int, folder: Path) -> None:
+    """Refuse a download or an unpacking that the disk has no room for."""
     advice = "Free some, or choose another --data-root"
     sizes.require(what, size, shutil.disk_usage(folder).free, f"disk in {folder}", advice)
 
@@ -30,15 +33,22 @@ def require_disk(what: str, size: int, folder: Path) -> None:
 def _go_on(url: str, part: Path, meter: Meter) -> None:
     """Add the rest to `part`. The server sends it all again if the file is no longer the one that we began."""
     version = part.with_suffix(".version")
-    have = part.stat().st_size if part.exists() and version.exists() else 0
-    headers = {"Range": f"bytes={have}-", "If-Range": version.read_text()} if have else {}
+    have = 0
+    if part.exists() and version.exists():
+        have = part.stat().st_size
+    headers = {}
+    if have:
+        headers = {"Range": f"bytes={have}-", "If-Range": version.read_text()}
     with urlopen(Request(url, headers=headers), timeout=TIMEOUT_SECONDS) as answer:
-        have = have if answer.status == 206 else 0
+        if answer.status != 206:
+            have = 0
         with part.open("ab" if have else "wb") as file:
-            if stamp := answer.headers["ETag"] or answer.headers["Last-Modified"]:
+            stamp = answer.headers["ETag"] or answer.headers["Last-Modified"]
+            if stamp:
                 version.write_text(stamp)
             require_disk(f"Downloading {url}", answer.length or 0, part.parent)
-            meter.done, meter.total = have, answer.length and have + answer.length
+            meter.done = have
+            meter.total = answer.length and have + answer.length
             while data := answer.read1(COPY_BYTES):
                 meter.advance(file.write(data))
         if answer.length:
@@ -46,7 +56,7 @@ def _go_on(url: str, part: Path, meter: Meter) -> None:
 
 
 def download(url: str, target: Path) -> None:
-    """A broken download goes on from where it was, now or in a later call."""
+    """Download a file. A broken download goes on from where it was, now or in a later call."""
     part = target.with_name(f".{target.name}{PARTIAL}")
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.exists():
@@ -60,7 +70,8 @@ def download(url: str, target: Path) -> None:
             except _BROKEN as error:
                 if isinstance(error, HTTPError) and error.code == 416:  # We were stopped just as it was whole.
                     break
-                idle, furthest = 0 if meter.done > furthest else idle + 1, max(furthest, meter.done)
+                idle = 0 if meter.done > furthest else idle + 1
+                furthest = max(furthest, meter.done)
                 if not furthest or idle >= IDLE_ATTEMPTS:
                     raise
                 time.sleep(PAUSE_SECONDS * idle)
@@ -69,6 +80,7 @@ def download(url: str, target: Path) -> None:
 
 
 def unpack(archive: Path, folder: Path) -> None:
+    """Unpack a zip archive. A damaged one is removed."""
     try:
         with zipfile.ZipFile(archive) as members:
             require_disk(f"Unpacking {archive.name}", sum(each.file_size for each in members.infolist()), folder)
@@ -95,14 +107,15 @@ def present(name: str, root: Path | None) -> Path | None:
 
 
 def destination(name: str, root: Path | None) -> Path:
-    """A download goes to the data root, or to the cache if there is none or it is read-only."""
+    """Where a download goes: to the data root, or to the cache if there is none or it is read-only."""
     usable = root and not (root / name).exists() and os.access(root if root.exists() else root.parent, os.W_OK)
     return (root if root and usable else downloads_folder()) / name
 
 
 def find_or_fetch(name: str, root: Path | None, fetch: Callable[[Path], Path], by_hand: Callable[[Path], str]) -> Path:
     """The data set's folder `name`. If it is missing, `fetch` fills a work folder and says what to keep of it."""
-    if found := present(name, root):
+    found = present(name, root)
+    if found:
         return found
     target = destination(name, root)
     shared = target.with_name(f".{name}{PARTIAL}")  # The lock is here, where every host that shares the root sees it.
@@ -119,6 +132,7 @@ def find_or_fetch(name: str, root: Path | None, fetch: Callable[[Path], Path], b
 
 
 def require(files: list[Path], advice: str) -> list[Path]:
+    """Return the files, or raise an error for the first that is missing."""
     for path in files:
         if not path.is_file():
             raise InputError(f"{path} is missing.\n{advice}")

@@ -19,8 +19,12 @@ CHUNK_VALUES = 2**20
 
 
 class Member:
+    """One array of an .npz archive."""
+
     def __init__(self, path: Path, name: str) -> None:
-        self.path, self.name, self._row = path, name, 0
+        self.path = path
+        self.name = name
+        self._row = 0
         with self._open():
             pass
 
@@ -34,7 +38,10 @@ class Member:
         try:
             with zipfile.ZipFile(self.path) as archive, open_member(archive, f"{self.name}.npy") as stream:
                 old = npy_format.read_magic(stream) == (1, 0)
-                read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+                if old:
+                    read = npy_format.read_array_header_1_0
+                else:
+                    read = npy_format.read_array_header_2_0
                 self.shape, self.fortran_order, self.dtype = read(stream)
                 if self.dtype.kind not in "biuf":
                     raise InputError(f"{self} holds {self.dtype} values, not numbers.")
@@ -63,7 +70,9 @@ class Member:
             yield from self._read(stream, rows, width)
 
     def rows(self, work: Path) -> Iterator[np.ndarray]:
-        count, width = self.shape[0], prod(self.shape[1:])
+        """Yield the array's rows in chunks. `work` is a folder for temporary files."""
+        count = self.shape[0]
+        width = prod(self.shape[1:])
         if not self.fortran_order or width == 1:
             yield from self._values(count, width)
             return

@@ -14,7 +14,8 @@ from scalegcl.base.errors import InputError, first_line
 
 def read_numbers(path: Path, kind: pa.DataType, width: int | None = None) -> Iterator[np.ndarray]:
     """Chunks of rows. Without a `width`, every row must be as long as the first."""
-    rows, gaps = 0, pa.types.is_floating(kind)
+    rows = 0
+    gaps = pa.types.is_floating(kind)
 
     def opened() -> pa.NativeFile:
         return pa.input_stream(pa.OSFile(os.fsencode(path)), "gzip")

@@ -31,20 +31,27 @@ def _of_frame(frame: Any) -> WholeGraph:
 def _content(table: pa.Table) -> str:
     hasher = xxhash.xxh3_128(table.schema.remove_metadata().serialize())
     for column in table.columns:
-        plain = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        if pa.types.is_dictionary(column.type):
+            plain = column.cast(column.type.value_type)
+        else:
+            plain = column
         for batch in pa.table([plain], ["values"]).to_batches():
             hasher.update(batch.serialize())
     return hasher.hexdigest()
 
 
 def find(given: Any) -> Origin:
+    """The origin of a Python object."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
     if "scipy" in libraries and hasattr(given, "tocoo"):
-        name, whole = "SciPy matrix", graph_files.of_matrix("The matrix", given)
+        name = "SciPy matrix"
+        whole = graph_files.of_matrix("The matrix", given)
     elif "networkx" in libraries:
-        name, whole = "NetworkX graph", graph_files.of_networkx(given)
+        name = "NetworkX graph"
+        whole = graph_files.of_networkx(given)
     elif hasattr(given, "columns") and ("pandas" in libraries or hasattr(given, "__arrow_c_stream__")):
-        name, whole = "DataFrame", _of_frame(given)
+        name = "DataFrame"
+        whole = _of_frame(given)
     else:
         from scalegcl.sources import pyg_data
 

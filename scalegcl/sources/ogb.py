@@ -44,7 +44,8 @@ class _Files:
         facts = catalogue(name)
 
         def fetch(work: Path) -> Path:
-            download(facts["url"], archive := work / f"{facts['download_name']}.zip")
+            archive = work / f"{facts['download_name']}.zip"
+            download(facts["url"], archive)
             unpack(archive, work)
             return work / facts["download_name"]
 
@@ -52,13 +53,16 @@ class _Files:
             return f"Unpack {facts['url']}, and move its folder {facts['download_name']} to {folder}."
 
         folder = find_or_fetch(name.replace("-", "_"), root, fetch, by_hand)
-        self.name, self.raw, self.binary = name, folder / "raw", facts["binary"] == "True"
+        self.name = name
+        self.raw = folder / "raw"
+        self.binary = facts["binary"] == "True"
         self.splits = {part: folder / "split" / facts["split"] / f"{part}.csv.gz" for part in SPLITS}
         tables = [f"{table}.csv.gz" for table in ("edge", "node-feat", "node-label", "num-node-list")]
         raw = [self.raw / file for file in (["data.npz", "node-label.npz"] if self.binary else tables)]
         self.all = require([*raw, *self.splits.values()], by_hand(folder))
         self.edge_count = self.raw / "num-edge-list.csv.gz"
-        self.all += [self.edge_count] if self.edge_count.exists() else []
+        if self.edge_count.exists():
+            self.all += [self.edge_count]
 
 
 def _count(path: Path) -> int:
@@ -86,7 +90,10 @@ def _split(files: dict[str, Path], nodes: int) -> Iterator[np.ndarray]:
         outside = (ids < 0) | (ids >= nodes)
         wrong = np.flatnonzero(outside if outside.any() else split[ids])
         if len(wrong):
-            cause = f"out of range; ids run from 0 to {nodes - 1}" if outside.any() else "in two parts of the split"
+            if outside.any():
+                cause = f"out of range; ids run from 0 to {nodes - 1}"
+            else:
+                cause = "in two parts of the split"
             raise InputError(f"{path}, row {wrong[0] + 1}: node id {ids[wrong[0]]} is {cause}.")
         split[ids] = SPLITS[part]
     yield split
@@ -94,7 +101,9 @@ def _split(files: dict[str, Path], nodes: int) -> Iterator[np.ndarray]:
 
 def _read_tables(files: _Files) -> Source:
     edge_file, feature_file, label_file, node_count = files.all[:4]
-    expected = _count(files.edge_count) if files.edge_count.exists() else None
+    expected = None
+    if files.edge_count.exists():
+        expected = _count(files.edge_count)
 
     def edges() -> Iterator[EdgeChunk]:
         rows = 0
@@ -122,7 +131,8 @@ def _read_tables(files: _Files) -> Source:
 
 
 def _read_archives(files: _Files, work: Path) -> Source:
-    edges, features = Member(files.raw / "data.npz", "edge_index"), Member(files.raw / "data.npz", "node_feat")
+    edges = Member(files.raw / "data.npz", "edge_index")
+    features = Member(files.raw / "data.npz", "node_feat")
     labels = Member(files.raw / "node-label.npz", "node_label")
     if len(features.shape) != 2:
         raise InputError(f"{features} must be nodes × columns, but has shape {features.shape}.")
@@ -141,11 +151,17 @@ def _read_archives(files: _Files, work: Path) -> Source:
 
 
 def find(name: str, root: Path | None) -> Origin:
+    """The origin of an OGB graph, which is downloaded if the data root lacks it."""
+
     def read(work: Path, _: Host) -> Source:
         files = _Files(name, root)
-        source = _read_archives(files, work) if files.binary else _read_tables(files)
+        if files.binary:
+            source = _read_archives(files, work)
+        else:
+            source = _read_tables(files)
         check_sizes(name, source.num_nodes, source.num_features)
-        source.split, source.recipe = lambda: _split(files.splits, source.num_nodes), name
+        source.split = lambda: _split(files.splits, source.num_nodes)
+        source.recipe = name
         source.notes = {"ogb": name}
         source.has_separate_streams = True
         return source
@@ -161,6 +177,8 @@ def find(name: str, root: Path | None) -> Origin:
 
     def missing() -> Download | None:
         folder = name.replace("-", "_")
-        return None if present(folder, root) else Download(destination(folder, root).parent, ARCHIVE_BYTES[name])
+        if present(folder, root):
+            return None
+        return Download(destination(folder, root).parent, ARCHIVE_BYTES[name])
 
     return Origin(lambda: content_key(name, _Files(name, root).all), read, shape, missing)

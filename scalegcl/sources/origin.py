@@ -17,12 +17,16 @@ REMEMBER_FROM_BYTES = 2**27
 
 @dataclass(frozen=True)
 class Download:
+    """An archive that is still to be fetched."""
+
     folder: Path
     archive_bytes: int
 
 
 @dataclass(frozen=True)
 class Origin:
+    """How to identify a source, and how to read it."""
+
     key: Callable[[], str]
     read: Callable[[Path, Host], Source]  # given a work folder that is removed afterwards
     shape: Callable[[], Shape] | None = None  # for a plan, where the sizes are known without reading
@@ -30,7 +34,7 @@ class Origin:
 
 
 def _remembered_digest(path: Path) -> str:
-    """Hashing 60 GB on every run would cost more than training. Any write changes a file's ctime."""
+    """A file's digest, which the cache keeps for a large one. Any write changes a file's ctime."""
     status = path.stat()
     if status.st_size < REMEMBER_FROM_BYTES:
         return file_digest(path)
@@ -42,4 +46,5 @@ def _remembered_digest(path: Path) -> str:
 
 
 def content_key(name: str, files: Iterable[Path]) -> str:
+    """A digest of a name and the content of some files."""
     return digest(name, [_remembered_digest(path) for path in files])

@@ -23,19 +23,23 @@ NAMES = (*ogb.NAMES, *pyg.FOLDERS, *synthetic.SPECS, CUSTOMERS)
 
 
 def is_named(source: str) -> bool:
-    """A name wins over a folder of that name; write ./cora for the folder."""
+    """Whether this is a known graph's name. A name wins over a folder of that name; write ./cora for the folder."""
     return source.lower() in map(str.lower, NAMES) or synthetic.is_generated(source)
 
 
 def is_graph_file(source: str) -> bool:
+    """Whether this is a GRAPH.toml."""
     return source.lower().endswith(".toml") and Location(source).is_file()
 
 
 def data_root(given: str | None) -> Path | None:
+    """The folder of raw data sets: the given one, or else `SCALEGCL_DATA`."""
     root = given or os.environ.get("SCALEGCL_DATA")
     if root and is_url(root):
         raise InputError(f"--data-root {root} must be a folder. Prepare the graph once, and give its URL as SOURCE.")
-    return Path(root).expanduser().absolute() if root else None
+    if root:
+        return Path(root).expanduser().absolute()
+    return None
 
 
 def find(source: str | Tables, root: str | None = None) -> Origin | Location:
@@ -61,7 +65,10 @@ def find(source: str | Tables, root: str | None = None) -> Origin | Location:
         return synthetic.find(source)
     location = Location(source)
     if not location.exists():
-        advice = "Check the path." if "/" in source else suggestion(source, NAMES)
+        if "/" in source:
+            advice = "Check the path."
+        else:
+            advice = suggestion(source, NAMES)
         raise InputError(f"{source} is neither a known graph nor a folder. {advice}")
     if not (location / MANIFEST).exists():
         raise InputError(
@@ -81,6 +88,7 @@ def cached_at(found: Origin | Location) -> Path:
 
 
 def is_built(folder: Path) -> bool:
+    """Whether the folder holds a finished store."""
     manifest = Location(folder / MANIFEST)
     return manifest.exists() and not GRAPH.is_damaged(manifest)
 
@@ -103,7 +111,8 @@ def _copy(source: Location, target: Location, overwrite: bool) -> None:
 def _build(origin: Origin, work: Path, host: Host, overwrite: bool = False) -> Graph:
     with tempfile.TemporaryDirectory() as folder:
         # DuckDB reads a path as a pattern, and Arrow takes only UTF-8, so a source knows the folder by a plain name.
-        (alias := Path(folder, "work")).symlink_to(work)
+        alias = Path(folder, "work")
+        alias.symlink_to(work)
         return write_store(origin.read(alias, host), work, host, overwrite)
 
 

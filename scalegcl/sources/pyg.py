@@ -24,9 +24,10 @@ def _loader(name: str) -> Any:
 
 
 def _raw_files(name: str, root: Path | None) -> list[Path]:
-    files = (
-        [f"amazon_electronics_{name}.npz"] if name in _AMAZON else [f"ind.{name}.{part}" for part in _PLANETOID_PARTS]
-    )
+    if name in _AMAZON:
+        files = [f"amazon_electronics_{name}.npz"]
+    else:
+        files = [f"ind.{name}.{part}" for part in _PLANETOID_PARTS]
 
     def fetch(work: Path) -> Path:
         for file in files:
@@ -37,16 +38,23 @@ def _raw_files(name: str, root: Path | None) -> list[Path]:
         return f"Put {', '.join(files)} from {_loader(name).url} in {folder / 'raw'}."
 
     # PyG names the folder as its user spelled the data set.
-    spelled = [path.name for path in sorted(root.glob("*")) if path.name.lower() == name] if root else []
+    spelled = []
+    if root:
+        spelled = [path.name for path in sorted(root.glob("*")) if path.name.lower() == name]
     folder = find_or_fetch([*spelled, FOLDERS[name]][0], root, fetch, by_hand)
     paths = [folder / "raw" / file for file in files]
-    return paths if all(path.is_file() for path in paths) else require(paths, by_hand(folder))
+    if all(path.is_file() for path in paths):
+        return paths
+    return require(paths, by_hand(folder))
 
 
 def find(name: str, root: Path | None) -> Origin:
+    """The origin of one of these graphs."""
+
     def read(work: Path, _: Host) -> Source:
         # PyG writes processed/ beside the raw files, and the data root may be read-only.
-        files, copy = _raw_files(name, root), work / FOLDERS[name] / "raw"
+        files = _raw_files(name, root)
+        copy = work / FOLDERS[name] / "raw"
         copy.mkdir(parents=True)
         for path in files:
             shutil.copyfile(path, copy / path.name)

@@ -24,8 +24,10 @@ CHUNK_VALUES = 2**21
 
 
 def sparse_entries(x: Tensor, name: str) -> SparseRows:
+    """A tensor's non-zero entries, as the sparse column that has this name."""
     entries = x.detach().cpu().to_sparse_coo().coalesce()
-    (rows, columns), values = entries.indices().numpy(), entries.values().float().numpy()
+    rows, columns = entries.indices().numpy()
+    values = entries.values().float().numpy()
     if not np.isfinite(values).all():
         raise InputError("x has a value that is NaN, infinite or beyond float32. Replace it with a finite number.")
     return SparseRows.of(len(x), rows[values != 0], field_key(name) | columns[values != 0], values[values != 0])
@@ -33,12 +35,14 @@ def sparse_entries(x: Tensor, name: str) -> SparseRows:
 
 def _edges(store: Any, name: str, warnings: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
     """Their ends, and any weights that can be used."""
-    adjacency, weights = store.get("adj_t"), store.get("edge_weight")
+    adjacency = store.get("adj_t")
+    weights = store.get("edge_weight")
     if store.get("edge_index") is not None:
         edges = array_of(store["edge_index"], "edge_index")
     elif isinstance(adjacency, Tensor):
         entries = adjacency.to_sparse_coo().coalesce()
-        edges, weights = array_of(entries.indices().flip(0), "adj_t"), entries.values()
+        edges = array_of(entries.indices().flip(0), "adj_t")
+        weights = entries.values()
     elif hasattr(adjacency, "coo"):  # torch-sparse's SparseTensor
         targets, sources, weights = adjacency.coo()
         edges = array_of(torch.stack([sources, targets]), "adj_t")
@@ -58,17 +62,23 @@ def _edges(store: Any, name: str, warnings: list[str]) -> tuple[np.ndarray, np.n
 
 
 def _features(store: Any) -> Tensor | None:
-    if (x := store.get("x")) is None:
+    x = store.get("x")
+    if x is None:
         return None
     if hasattr(x, "tocoo"):  # SciPy's
         x = x.tocoo()
         x = torch.sparse_coo_tensor(torch.tensor(np.stack([x.row, x.col])), x.data, x.shape, check_invariants=True)
-    x = x.detach() if isinstance(x, Tensor) else torch.tensor(array_of(x, "x"))
+    if isinstance(x, Tensor):
+        x = x.detach()
+    else:
+        x = torch.tensor(array_of(x, "x"))
     if not x.dim() or not x.numel() and x.layout == torch.strided:
         raise InputError(
             f"x must have a row of numbers for each node, but is {tuple(x.shape)}. Mend it, or leave it out."
         )
-    return x.reshape(len(x), -1) if x.layout == torch.strided else x
+    if x.layout == torch.strided:
+        return x.reshape(len(x), -1)
+    return x
 
 
 @dataclass(frozen=True)
@@ -82,18 +92,27 @@ class _Nodes:
     @property
     def column(self) -> Column:
         assert self.x is not None
-        name = f"{self.kind.casefold()}.features" if self.kind else "features"
-        encoding = "array" if self.x.layout == torch.strided else "matrix"
+        if self.kind:
+            name = f"{self.kind.casefold()}.features"
+        else:
+            name = "features"
+        if self.x.layout == torch.strided:
+            encoding = "array"
+        else:
+            encoding = "matrix"
         return Column(name=name, encoding=encoding, width=self.x.shape[1], type=self.kind, plain=not self.kind)
 
 
 def _count(store: Any, x: Tensor | None, ends: list[np.ndarray]) -> int:
-    """PyG would go by the largest id, and miss the isolated nodes after it that y has."""
-    if (stated := store.get("num_nodes")) is not None or x is not None:
+    """A store's number of nodes. PyG would go by the largest id, and miss isolated nodes after it."""
+    stated = store.get("num_nodes")
+    if stated is not None or x is not None:
         return int(len(x) if stated is None and x is not None else stated)
-    y, adjacency = store.get("y"), store.get("adj_t")
+    y = store.get("y")
+    adjacency = store.get("adj_t")
     sizes = [int(end.max(initial=-1)) + 1 for end in ends]
-    sizes += [] if adjacency is None else [adjacency.size(0)]
+    if adjacency is not None:
+        sizes += [adjacency.size(0)]
     by_node = (value for key, value in store.items() if key in ("feat", "pos", "batch", "n_id") or "node" in key)
     sizes += [len(value) for value in by_node if getattr(value, "ndim", 0)]
     of_nodes = np.ndim(y) and all(len(y) != len(end) for end in ends)  # It may as well label the edges.
@@ -127,7 +146,8 @@ def _add_features(source: Source, types: list[_Nodes]) -> None:
                 else SparseRows.empty(each.count)
             )
 
-    source.features, source.fields = features, [each.column for each in given if each.kind not in firsts]
+    source.features = features
+    source.fields = [each.column for each in given if each.kind not in firsts]
     source.sparse = sparse if source.fields else None
     if source.types:
         source.columns = [each.column for each in dense]
@@ -139,7 +159,8 @@ def _add_labels(source: Source, types: list[_Nodes], warnings: list[str]) -> Non
     warnings += [warning for _, labels in found for warning in labels.warnings]
     if not source.types:
         source.version_1 = labels_for_migrations(types[0].store, source.num_nodes)
-    if not (found := [pair for pair in found if pair[1].classes is not None]):
+    found = [pair for pair in found if pair[1].classes is not None]
+    if not found:
         return
     own, labels = found[0]
     if found[1:]:
@@ -151,21 +172,28 @@ def _add_labels(source: Source, types: list[_Nodes], warnings: list[str]) -> Non
         around = [(own.start, source.num_nodes - own.start - own.count), (0, 0)][: values.ndim]
         return lambda: [np.pad(values, around, constant_values=absent)]
 
-    source.labels, source.split = padded(labels.classes, UNLABELLED), padded(labels.split, 0)
-    source.memberships, source.class_names = padded(labels.memberships, 0), labels.names
+    source.labels = padded(labels.classes, UNLABELLED)
+    source.split = padded(labels.split, 0)
+    source.memberships = padded(labels.memberships, 0)
+    source.class_names = labels.names
 
 
 def read_data(data: Any, name: str, where: str) -> Source:
+    """Turn a PyG object into a source. `where` names it in errors."""
     typed = hasattr(data, "edge_types")
     if not typed and not (hasattr(data, "num_nodes") and hasattr(data, "to_dict")):
         raise InputError(
             "A source is a name, a path, a PyG Data or HeteroData, a DataFrame of edges, a SciPy sparse matrix or a "
             f"NetworkX graph, not a {type(data).__name__}."
         )
-    stores = data.to_dict() if typed else {None: data.to_dict()}
-    relations = (
-        {(key[0], key[1], key[2]): stores[key] for key in data.edge_types} if typed else {(None,) * 3: stores[None]}
-    )
+    if typed:
+        stores = data.to_dict()
+    else:
+        stores = {None: data.to_dict()}
+    if typed:
+        relations = {(key[0], key[1], key[2]): stores[key] for key in data.edge_types}
+    else:
+        relations = {(None,) * 3: stores[None]}
     if not relations:
         raise InputError(f"{where} has no edges. Give it an edge_index for each relation.")
     warnings: list[str] = []
@@ -173,10 +201,12 @@ def read_data(data: Any, name: str, where: str) -> Source:
     kinds = {kind for key in edges for kind in key[::2]} | set(data.node_types if typed else ())
     types: dict[str | None, _Nodes] = {}
     for kind in sorted(kinds, key=lambda kind: str(kind).casefold()):
-        store, start = stores.get(kind, {}), sum(each.count for each in types.values())
+        store = stores.get(kind, {})
+        start = sum(each.count for each in types.values())
         ends = [pairs[side] for key, (pairs, _) in edges.items() for side in (0, 1) if key[2 * side] == kind]
         x = _features(store)
-        types[kind] = _Nodes(kind, store, x, start, count := _count(store, x, ends))
+        count = _count(store, x, ends)
+        types[kind] = _Nodes(kind, store, x, start, count)
         if typed and (not count or any(len(end) and not 0 <= end.min() <= end.max() < count for end in ends)):
             raise InputError(
                 f"{where} has {count} nodes of the type {kind}, and needs one for each of its edges' ends."
@@ -189,7 +219,8 @@ def read_data(data: Any, name: str, where: str) -> Source:
                 yield RowChunk(0, (u, v), None if weights is None else weights[start:stop])
 
     source = Source(name, sum(each.count for each in types.values()), 0, lambda: (chunk.ends for chunk in rows()), list)
-    source.edge_file, source.feature_file = f"{where} (edge_index)", f"{where} (x)"
+    source.edge_file = f"{where} (edge_index)"
+    source.feature_file = f"{where} (x)"
     if any(weights is not None for _, weights in edges.values()):
         source.edge_rows = EdgeRows([EdgeTable(name="edges", directed=False, time=None, numbers=[])], rows, True)
     if typed:
@@ -201,12 +232,19 @@ def read_data(data: Any, name: str, where: str) -> Source:
         source.ids = pa.table({"id": np.concatenate([np.arange(each.count) for each in types.values()])}).to_reader
     _add_features(source, list(types.values()))
     _add_labels(source, list(types.values()), warnings)
-    source.notes = {"warnings": list(dict.fromkeys(warnings))} if warnings else {}
+    if warnings:
+        source.notes = {"warnings": list(dict.fromkeys(warnings))}
+    else:
+        source.notes = {}
     return source
 
 
 def find(data: Any) -> Origin:
-    name = "HeteroData" if hasattr(data, "edge_types") else "Data"
+    """The origin of a PyG object."""
+    if hasattr(data, "edge_types"):
+        name = "HeteroData"
+    else:
+        name = "Data"
     source = read_data(data, name, f"The {name}")
 
     def key() -> str:
@@ -224,8 +262,11 @@ def find(data: Any) -> Origin:
         ):
             hasher.update(b"|")
             for chunk in chunks() if chunks else ():
-                chunk = astuple(chunk) if isinstance(chunk, SparseRows) else chunk
-                for array in chunk if isinstance(chunk, tuple) else [np.empty(0) if chunk is None else chunk]:
+                if isinstance(chunk, SparseRows):
+                    chunk = astuple(chunk)
+                if chunk is None:
+                    chunk = np.empty(0)
+                for array in chunk if isinstance(chunk, tuple) else [chunk]:
                     hasher.update(array.dtype.str.encode())
                     hasher.update(raw(array))
         return hasher.hexdigest()

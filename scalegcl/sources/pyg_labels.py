@@ -14,6 +14,7 @@ _MASKS = {"train": ("train_mask",), "valid": ("val_mask", "valid_mask", "validat
 
 
 def array_of(value: Any, name: str) -> np.ndarray:
+    """A tensor or a list as a NumPy array. `name` names it in an error."""
     try:
         tensor = torch.as_tensor(value).detach().cpu().to_dense()
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
@@ -23,6 +24,8 @@ def array_of(value: Any, name: str) -> np.ndarray:
 
 @dataclass
 class Labels:
+    """A node store's classes and split, and any warnings about them."""
+
     classes: np.ndarray | None = None
     names: list[str] | None = None
     memberships: np.ndarray | None = None
@@ -31,15 +34,18 @@ class Labels:
 
 
 def _one_each(y: np.ndarray, nodes: int) -> np.ndarray | None:
-    """NaN and negative values are unlabelled."""
+    """Each node's class, if y gives it one. NaN and negative values are unlabelled."""
     if y.shape not in ((nodes,), (nodes, 1)):
         return None
     y = np.nan_to_num(y.ravel().astype(np.float64), nan=UNLABELLED).clip(min=UNLABELLED)
-    return y if np.array_equal(y, y.round()) and y.max(initial=0) < 2**16 else None
+    if np.array_equal(y, y.round()) and y.max(initial=0) < 2**16:
+        return y
+    return None
 
 
 def _classes(y: np.ndarray, nodes: int) -> Labels:
-    if (classes := _one_each(y, nodes)) is not None:
+    classes = _one_each(y, nodes)
+    if classes is not None:
         if np.unique(y[y == y]).tolist() == [-1, 1]:
             return Labels(np.where(y.ravel() == y.ravel(), classes > 0, UNLABELLED), ["-1", "1"])
         return Labels(classes)
@@ -55,7 +61,8 @@ def _classes(y: np.ndarray, nodes: int) -> Labels:
 def _chosen(mask: Any, name: str, nodes: int) -> np.ndarray:
     """A mask of any type, or a list of nodes. Of several splits side by side, the first is taken."""
     values = array_of(mask, name)
-    values = values[:, 0] if values.ndim == 2 else values
+    if values.ndim == 2:
+        values = values[:, 0]
     if values.shape == (nodes,) and np.isin(values, (0, 1)).all():
         return values.astype(bool)
     if values.ndim != 1 or values.dtype.kind not in "iu" or not ((-nodes <= values) & (values < nodes)).all():
@@ -64,6 +71,7 @@ def _chosen(mask: Any, name: str, nodes: int) -> np.ndarray:
 
 
 def read_labels(store: Any, nodes: int) -> Labels:
+    """Read a node store's `y` and masks."""
     if store.get("y") is None:
         return Labels()
     y = store["y"]

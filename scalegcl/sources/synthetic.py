@@ -21,7 +21,8 @@ from scalegcl.graph.hashes import noise
 from scalegcl.graph.source import UNLABELLED, EdgeChunk, Source
 from scalegcl.graph.store import Shape
 from scalegcl.kernels.hashing import feistel_sides, mix
-from scalegcl.kernels.numba_code import draw, serial, shuffled
+from scalegcl.kernels.jit import serial
+from scalegcl.kernels.numba_draws import draw, shuffled
 from scalegcl.machine.host import Host
 from scalegcl.sources.origin import Origin
 from scalegcl.storage.formats import digest
@@ -38,6 +39,8 @@ Chunk = TypeVar("Chunk")
 
 @dataclass(frozen=True)
 class Spec:
+    """The sizes of a generated graph."""
+
     nodes: int
     edges: int
     features: int
@@ -48,7 +51,8 @@ class Spec:
 
     def groups(self) -> tuple[np.ndarray, np.ndarray]:
         """How many there are of each size, from the smallest up, and the share of the edges within them."""
-        counts, shares = [self.classes], [HOMOPHILY]
+        counts = [self.classes]
+        shares = [HOMOPHILY]
         for size in sorted(COMMUNITIES, reverse=True) if self.local else ():
             counts.insert(0, counts[0] * max(self.nodes // size // counts[0], 1))
             shares.insert(0, COMMUNITIES[size])
@@ -75,12 +79,15 @@ def _edges(
 ) -> np.ndarray:
     out = np.empty((2, stop - start), np.int64)
     for e in range(start, stop):
-        high, low = e >> 20, (e & 0xFFFFF) * 4
-        u, v = int(nodes * _unit(_EDGES, high, low) ** 2), int(nodes * _unit(_EDGES, high, low + 1) ** 2)
+        high = e >> 20
+        low = (e & 0xFFFFF) * 4
+        u = int(nodes * _unit(_EDGES, high, low) ** 2)
+        v = int(nodes * _unit(_EDGES, high, low + 1) ** 2)
         level = np.searchsorted(shares, _unit(_EDGES, high, low + 2), side="right")
         if level < len(groups):
             mate = v - v % groups[level] + u % groups[level]
-            v = mate if mate < nodes else v
+            if mate < nodes:
+                v = mate
         out[0, e - start] = shuffled(u, nodes, rows, columns, _IDS)
         out[1, e - start] = shuffled(v, nodes, rows, columns, _IDS)
     return out
@@ -99,14 +106,22 @@ def _parts(start: int, stop: int, limits: np.ndarray) -> np.ndarray:
     out = np.empty(stop - start, np.int8)
     for node in range(start, stop):
         place = _unit(_SPLIT, node, 0)
-        out[node - start] = 1 if place < limits[0] else 2 if place < limits[1] else 3 if place < limits[2] else 0
+        if place < limits[0]:
+            out[node - start] = 1
+        else:
+            if place < limits[1]:
+                out[node - start] = 2
+            else:
+                out[node - start] = 3 if place < limits[2] else 0
     return out
 
 
 def generate(name: str, spec: Spec, threads: int) -> Source:
+    """The source of a generated graph."""
     check_sizes(name, spec.nodes, spec.features)
     grid = spec.nodes, *feistel_sides(spec.nodes), spec.classes
-    classes, limits = _classes(*grid), np.cumsum(spec.split)
+    classes = _classes(*grid)
+    limits = np.cumsum(spec.split)
     means = noise(_MEANS, np.arange(spec.classes), spec.features) * np.float32(CLASS_DISTANCE / spec.features**0.5)
 
     def chunked(make: Callable[[int, int], Chunk], total: int, width: int = 1) -> Callable[[], Iterator[Chunk]]:
@@ -137,10 +152,12 @@ def generate(name: str, spec: Spec, threads: int) -> Source:
 
 
 def is_generated(source: str) -> bool:
+    """Whether this names a generated graph."""
     return source.lower().partition("@")[0] == "demo" or source.lower().startswith("synthetic:")
 
 
 def parse(text: str) -> Spec:
+    """The sizes that a name such as `synthetic:arxiv@0.1` stands for."""
     name, scaled, fraction = text.partition("@")
     spec = {known.lower(): spec for known, spec in SPECS.items()}.get(name.lower())
     if spec is None:
@@ -155,12 +172,14 @@ def parse(text: str) -> Spec:
 
 
 def shape_of(spec: Spec) -> Shape:
+    """A generated graph's shape, before duplicate edges are removed."""
     labelled, fitted = (round(spec.nodes * sum(parts)) for parts in (spec.split, spec.split[:2]))
     value_bytes = stored_bytes(spec.nodes, spec.features)
     return Shape(spec.nodes, 2 * spec.edges, spec.features, value_bytes, labelled, fitted, spec.classes, spec.recipe)
 
 
 def find(text: str) -> Origin:
+    """The origin of a generated graph."""
     spec = parse(text)
 
     def read(_: Path, host: Host) -> Source:

@@ -69,6 +69,7 @@ def _lock_file() -> IO[bytes]:
 
 @contextmanager
 def using_cache() -> Iterator[None]:
+    """Keep `scalegcl clean` from the cache within the block."""
     with ExitStack() as stack:
         with suppress(OSError):  # A cache that cannot be written or locked cannot be cleaned either.
             fcntl.flock(stack.enter_context(_lock_file()), fcntl.LOCK_SH)

@@ -13,7 +13,8 @@ from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.storage.cache import Cache
 from scalegcl.storage.location import Location, PathLike
 
-PIECE_BYTES, READ_BYTES = 2**26, 2**20
+PIECE_BYTES = 2**26
+READ_BYTES = 2**20
 SMALL_BYTES = 2**26  # Up to this size, a file is checked whenever it is opened.
 THREADS = min(os.cpu_count() or 1, 16)
 
@@ -21,6 +22,7 @@ Checksum = list[str]  # each piece's size and digest, as "4096:0123456789abcdef"
 
 
 def piece(data: Any) -> str:
+    """The size and the digest of some bytes."""
     return f"{memoryview(data).nbytes}:{xxhash.xxh3_64_hexdigest(data)}"
 
 
@@ -32,7 +34,8 @@ def pieces(data: Any) -> Checksum:
 
 def _read_pieces(file: Location, sizes: list[int]) -> Checksum:
     def read(span: tuple[int, int]) -> str:
-        hasher, size = xxhash.xxh3_64(), 0
+        hasher = xxhash.xxh3_64()
+        size = 0
         with file.open() as stream:
             stream.seek(span[0])
             while size < span[1] and (data := stream.read(min(READ_BYTES, span[1] - size))):
@@ -44,26 +47,29 @@ def _read_pieces(file: Location, sizes: list[int]) -> Checksum:
 
 
 def checksum(file: Location) -> Checksum:
+    """Read a file, and return its checksum."""
     return _read_pieces(file, [stop - start for start, stop in spans(file.size(), PIECE_BYTES)])
 
 
 def file_digest(path: PathLike) -> str:
-    """What fingerprints and the cache's keys are made from."""
+    """One digest of a whole file, from which fingerprints and the cache's keys are made."""
     with Location(path).open() as file:
         return hashlib.file_digest(cast(Any, file), xxhash.xxh3_128).hexdigest()
 
 
 def matches(file: Location, expected: Checksum) -> bool:
+    """Whether a file has this checksum."""
     sizes = [int(each.partition(":")[0]) for each in expected]
     return file.exists() and file.size() == sum(sizes) and _read_pieces(file, sizes) == expected
 
 
 def damaged(file: object, advice: str) -> Damaged:
+    """The error for a file that does not match its checksum."""
     return Damaged(f"{file} is damaged: it does not match its checksum. {advice}.")
 
 
 def _note(file: Location, expected: Checksum) -> Location:
-    """Any write changes a file's ctime, and so this name."""
+    """The cache's note that a file was right. Any write changes the file's ctime, and so this name."""
     status = os.stat(file)
     identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return Location(Cache.CHECKED.entry(identity, expected))
@@ -93,7 +99,8 @@ def seems_whole(file: Location, expected: Checksum | None) -> bool:
     suspected = _suspicion(file).exists()
     if not suspected and file.size() > SMALL_BYTES and (file.remote or _note(file, expected).exists()):
         return True
-    if whole := matches(file, expected):
+    whole = matches(file, expected)
+    if whole:
         trust(file, expected)
         if suspected:
             _suspicion(file).remove()
@@ -106,19 +113,26 @@ class Summing:
     closed = False
 
     def __init__(self, stream: Any) -> None:
-        self.stream, self.hasher, self.size = stream, xxhash.xxh3_64(), 0
+        self.stream = stream
+        self.hasher = xxhash.xxh3_64()
+        self.size = 0
 
     def write(self, data: Any) -> int:
+        """Write more, and add it to the checksum."""
         self.hasher.update(data)
         self.size += memoryview(data).nbytes
         return self.stream.write(data)
 
     @property
     def checksum(self) -> Checksum:
+        """The checksum of what has been written."""
         return [f"{self.size}:{self.hasher.hexdigest()}"]
 
 
 def content_of(path: Location) -> list[str]:
     """The digests of a file, or of a folder's files."""
-    files = [path] if path.is_file() else [path / name for name in path.tree()]
+    if path.is_file():
+        files = [path]
+    else:
+        files = [path / name for name in path.tree()]
     return [file_digest(file) for file in files if file.is_file()]

@@ -22,58 +22,76 @@ PARQUET_GONE = "_gone.csv"
 
 
 class NoExport(InputError):
-    """Exporting again would mend it."""
+    """There is no finished export here. Exporting again would mend it."""
 
 
 @dataclass(frozen=True)
 class NpyFiles:
+    """The files of an .npy export."""
+
     vectors: Location
 
     @classmethod
     def at(cls, path: Location) -> "NpyFiles":
-        """`path` is the .npy file, or a folder for embeddings.npy."""
+        """The export at `path`, which is the .npy file, or a folder for embeddings.npy."""
         named = cls(path if path.name.lower().endswith(".npy") else path / "embeddings.npy")
         # A link to an .npy file stands for that file's export, unless it has a manifest of its own beside it.
         real = named.vectors.resolved()
-        return (
-            cls(real)
-            if named.vectors.is_link() and real.name.lower().endswith(".npy") and not named.manifest.exists()
-            else named
-        )
+        if named.vectors.is_link() and real.name.lower().endswith(".npy") and not named.manifest.exists():
+            return cls(real)
+        return named
 
     @property
     def ids(self) -> Location:
+        """The file of its ids."""
         return self.vectors.parent / f"{self.vectors.name[:-4]}.ids.npy"
 
     @property
     def gone(self) -> Location:
+        """The file of the ids that have gone, in an export of changes."""
         return self.vectors.parent / f"{self.vectors.name[:-4]}.gone.csv"
 
     @property
     def manifest(self) -> Location:
+        """The file of its manifest."""
         return self.vectors.parent / f"{self.vectors.name[:-4]}.manifest.json"
 
 
 @dataclass(frozen=True)
 class Part:
+    """One file of an export, with the size and checksum that it should have."""
+
     file: Location
     size: int | None
     checksum: Checksum | None
 
 
 def manifest_file(path: Location) -> Location:
-    """A folder may hold both kinds. Parquet never joins other files, so the .npy export is then the newer."""
+    """The manifest's file, for either kind of export.
+
+    A folder may hold both kinds. Parquet never joins other files, so the .npy export is then the newer.
+    """
     npy = NpyFiles.at(path).manifest
-    return path / PARQUET_MANIFEST if (path / PARQUET_MANIFEST).exists() and not npy.exists() else npy
+    if (path / PARQUET_MANIFEST).exists() and not npy.exists():
+        return path / PARQUET_MANIFEST
+    return npy
 
 
 def gone_file(path: Location, manifest: ExportManifest) -> Location:
-    return path / PARQUET_GONE if "shards" in manifest else NpyFiles.at(path).gone
+    """The file of the ids that have gone, for either kind of export."""
+    if "shards" in manifest:
+        return path / PARQUET_GONE
+    return NpyFiles.at(path).gone
 
 
 def parts_of(path: Location, manifest: ExportManifest) -> list[Part]:
-    files, checksums = NpyFiles.at(path), manifest.get("checksums", {})
-    gone = [Part(gone_file(path, manifest), manifest["gone_bytes"], checksums["gone"])] if "gone" in checksums else []
+    """Every file of an export but its manifest."""
+    files = NpyFiles.at(path)
+    checksums = manifest.get("checksums", {})
+    if "gone" in checksums:
+        gone = [Part(gone_file(path, manifest), manifest["gone_bytes"], checksums["gone"])]
+    else:
+        gone = []
     if "shards" in manifest:
         return [*(Part(path / name, size, checksums.get(name)) for name, size in manifest["shards"].items()), *gone]
     return [
@@ -84,6 +102,7 @@ def parts_of(path: Location, manifest: ExportManifest) -> list[Part]:
 
 
 def finished_manifest(path: Location) -> ExportManifest:
+    """The manifest of the export at `path`, which must have finished. Its other files are not read."""
     manifest = EXPORT.read(manifest_file(path))
     if manifest is None:
         raise NoExport(f"{path} holds no finished embeddings. Make them with scalegcl run or scalegcl embed.")
@@ -112,6 +131,7 @@ def key_at(path: Location) -> str | None:
 
 
 def open_array(file: Location) -> np.ndarray:
+    """Map a local .npy file, or download a remote one."""
     if not file.remote:
         return np.load(file.url, mmap_mode="r")
     with file.open() as stream:
@@ -130,7 +150,8 @@ def _row_reader(stream: IO[bytes]) -> Callable[[int, int], np.ndarray]:
     """Reads a run of rows from an open .npy file."""
     npy_format.read_magic(stream)
     shape, _, dtype = npy_format.read_array_header_1_0(stream)
-    first, row_bytes = stream.tell(), prod(shape[1:]) * dtype.itemsize
+    first = stream.tell()
+    row_bytes = prod(shape[1:]) * dtype.itemsize
 
     def read(start: int, stop: int) -> np.ndarray:
         stream.seek(first + start * row_bytes)
@@ -141,11 +162,13 @@ def _row_reader(stream: IO[bytes]) -> Callable[[int, int], np.ndarray]:
 
 def blocks_of(path: Location, values: int) -> Iterator[tuple[np.ndarray, Callable[[], np.ndarray]]]:
     """An export in blocks of about that many values: their ids, and a function that gives their vectors."""
-    manifest, files = manifest_at(path), NpyFiles.at(path)
+    manifest = manifest_at(path)
+    files = NpyFiles.at(path)
     rows = max(1, values // manifest["width"])
     if "shards" not in manifest:
         with files.ids.open() as id_file, files.vectors.open() as vector_file:
-            ids, vectors = _row_reader(id_file), _row_reader(vector_file)
+            ids = _row_reader(id_file)
+            vectors = _row_reader(vector_file)
             yield from ((ids(*span), partial(vectors, *span)) for span in spans(manifest["rows"], rows))
     else:
         yield from shard_blocks(path, manifest, rows)
@@ -154,6 +177,7 @@ def blocks_of(path: Location, values: int) -> Iterator[tuple[np.ndarray, Callabl
 def shard_blocks(
     path: Location, manifest: ExportManifest, rows: int
 ) -> Iterator[tuple[np.ndarray, Callable[[], np.ndarray]]]:
+    """A Parquet export in blocks of so many rows, as `blocks_of` gives them."""
     width = manifest["width"]
     for name in manifest["shards"]:
         with (path / name).open() as file:

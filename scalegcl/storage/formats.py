@@ -19,6 +19,7 @@ class Foreign(InputError):
 
 
 def digest(*parts: object) -> str:
+    """A digest of values that JSON can hold."""
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True).encode())
 
 
@@ -33,6 +34,8 @@ def is_transient(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Format(Generic[Content]):
+    """A kind of manifest, at the version that this release writes."""
+
     kind: str
     version: int
     fields: type[Content]  # a TypedDict
@@ -40,6 +43,7 @@ class Format(Generic[Content]):
     upgrade: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # from any older version to this one
 
     def text(self, content: Content, indent: int | None = None) -> str:
+        """The content as JSON, with its kind, version and checksum."""
         stamped: dict[str, Any] = {
             "format": f"scalegcl-{self.kind}",
             "version": self.version,
@@ -65,7 +69,8 @@ class Format(Generic[Content]):
             raise Damaged(f"{where} is damaged: {error}. {advice}") from error
         if not isinstance(content, dict):
             raise Foreign(f"{where} is not a scalegcl {self.kind} file. Choose another folder.")
-        version, ours = content.get("version"), content.get("format") == f"scalegcl-{self.kind}"
+        version = content.get("version")
+        ours = content.get("format") == f"scalegcl-{self.kind}"
         if ours and isinstance(version, int) and version > self.version:
             raise InputError(
                 f"{where} has format version {version}, newer than the version {self.version} "
@@ -79,12 +84,16 @@ class Format(Generic[Content]):
             raise Foreign(f"{where} is not a scalegcl {self.kind} file. Choose another folder.")
         if version not in range(1, self.version + 1):
             raise Damaged(f"{where} is damaged: it has no version. {advice}")
-        if missing := vars(self.fields)["__required_keys__"] - content.keys():
+        missing = vars(self.fields)["__required_keys__"] - content.keys()
+        if missing:
             raise Damaged(f"{where} is damaged: it has no {min(missing)}. {advice}")
         return cast(Content, content)
 
     def read(self, file: Location) -> Content | None:
-        return self.parse(file.read_bytes(), file) if file.exists() else None
+        """A file's content, or None if there is no file."""
+        if file.exists():
+            return self.parse(file.read_bytes(), file)
+        return None
 
     def is_damaged(self, file: Location) -> bool:
         """Whether this is a file of ours that cannot be read, so that writing it again should mend it."""
@@ -95,6 +104,7 @@ class Format(Generic[Content]):
         return False
 
     def write(self, file: Location, content: Content) -> None:
+        """Write a manifest, which appears whole."""
         file.write_bytes(self.text(content, indent=1).encode() + b"\n")
 
     def claim(
@@ -107,14 +117,20 @@ class Format(Generic[Content]):
 
         Without a manifest, it may hold only `harmless` names. With one it is ours, or just what that has `listed`.
         """
-        folder, what = file.parent, "export" if self.kind == "embeddings" else self.kind
+        folder = file.parent
+        if self.kind == "embeddings":
+            what = "export"
+        else:
+            what = self.kind
         if folder.is_file():
             raise InputError(f"{folder} is a file, and a scalegcl {what} needs a folder. Choose another --out.")
         manifest = self.read(file)
         if manifest is None:
             foreign = [name for name in folder.names() if not harmless(name)]
         else:
-            foreign = sorted(set(folder.names()) - listed(manifest) - {file.name}) if listed else []
+            foreign = []
+            if listed:
+                foreign = sorted(set(folder.names()) - listed(manifest) - {file.name})
         if foreign:
             raise InputError(
                 f"{folder} is not empty and is not a scalegcl {what}: it holds {foreign[0]}. Choose another --out."

@@ -27,15 +27,17 @@ def _is_abandoned(file: Location) -> bool:
     say(f"Waiting up to {EXPIRY_BEATS * RENEW_SECONDS:g} s to see whether the job that held {file.parent} is alive")
     for _ in range(EXPIRY_BEATS):
         time.sleep(RENEW_SECONDS)
-        if (now := _read(file)) != seen:
+        now = _read(file)
+        if now != seen:
             return now is None
     return True
 
 
 @contextmanager
 def lease(file: Location, lost: Callable[[], None]) -> Iterator[bool]:
-    """Yields whether we hold it. `lost` is called if another job takes it over while we are stalled."""
-    owner, done = uuid.uuid4().hex.encode(), threading.Event()
+    """Try to hold the lease for the block, and yield whether we do. `lost` is called if another job takes it."""
+    owner = uuid.uuid4().hex.encode()
+    done = threading.Event()
 
     def ours() -> bool:
         return (_read(file) or b"").startswith(owner)

@@ -17,7 +17,8 @@ from scalegcl.base.errors import InputError, first_line, is_passing, unavailable
 from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.storage.uploads import PART_BYTES, STREAMS, S3Upload
 
-PARTIAL, LOCK = ".partial", ".lock"
+PARTIAL = ".partial"
+LOCK = ".lock"
 COPY_BYTES = 2**24
 S3_ATTEMPTS = 25
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs"}
@@ -26,10 +27,12 @@ PathLike = str | os.PathLike[str]
 
 
 def is_url(text: PathLike) -> bool:
+    """Whether this is the URL of something remote."""
     return "://" in os.fspath(text) and not os.fspath(text).startswith("file://")
 
 
 def check_url(url: str) -> None:
+    """Refuse a URL that holds credentials."""
     parts = urlsplit(url)
     if "@" in parts.netloc or parts.query:
         raise InputError(
@@ -39,7 +42,7 @@ def check_url(url: str) -> None:
 
 
 def _patience(scheme: str) -> dict[str, Any]:
-    """botocore's waits grow to 20 s, so these attempts outlast minutes of errors. gcsfs has its own."""
+    """The driver's options for retries, which outlast minutes of errors on S3. gcsfs has its own."""
     if scheme != "s3":
         return {}
     retries = {"mode": "standard", "total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS") or S3_ATTEMPTS)}
@@ -57,23 +60,29 @@ def _greet(bucket: str, endpoint: str | None) -> None:
 
 
 def _look_again(path: str) -> None:
-    """NFS remembers that a name was missing until its folder is opened."""
+    """Make NFS forget that a name was missing, which it remembers until the folder is opened."""
     with suppress(OSError):
         os.close(os.open(next(folder for folder in Path(path).parents if folder.exists()), os.O_RDONLY))
 
 
 def _unless_busy(_: object, __: str, failure: Any) -> None:
-    """NFS keeps a removed file under another name while it is open, and so its folder. Both go with the next job."""
+    """Raise an error of `rmtree`, unless NFS explains it.
+
+    NFS keeps a removed file under another name while it is open, and so its folder. Both go with the next job.
+    """
     if getattr(failure[1], "errno", None) not in (errno.EBUSY, errno.ENOTEMPTY, errno.ENOENT):
         raise failure[1]
 
 
 def sync(file: PathLike) -> None:
+    """Wait until a file is on the disk."""
     with open(file, "rb") as stream:
         os.fsync(stream.fileno())
 
 
 class Location:
+    """A file or folder, on a disk or in an object store."""
+
     def __init__(self, text: PathLike) -> None:
         self.remote = is_url(text)
         if not self.remote:
@@ -87,7 +96,10 @@ class Location:
             # Other processes write here too, so a cached listing would be a wrong one.
             self.fs = fsspec.filesystem(scheme, use_listings_cache=False, **_patience(scheme))
         except (ImportError, ValueError) as error:
-            fix = f'Install it with: pip install ".[{_EXTRAS[scheme]}]"' if scheme in _EXTRAS else first_line(error)
+            if scheme in _EXTRAS:
+                fix = f'Install it with: pip install ".[{_EXTRAS[scheme]}]"'
+            else:
+                fix = first_line(error)
             raise InputError(f"Cannot open {self.url}: there is no driver for {scheme}://. {fix}") from error
 
     def __str__(self) -> str:
@@ -101,15 +113,17 @@ class Location:
 
     @property
     def name(self) -> str:
+        """The last step of the path."""
         return self.url.rpartition("/")[2]
 
     @property
     def parent(self) -> "Location":
+        """The folder that holds it."""
         return Location(self.url.rpartition("/")[0] or "/")
 
     @contextmanager
     def _explained(self, may_be_missing: bool = True) -> Iterator[None]:
-        """Drivers raise exceptions of their own for missing credentials and unreachable servers."""
+        """Turn a driver's own exceptions, such as for missing credentials, into errors of ours."""
         try:
             if self.url.startswith("s3://"):
                 _greet(urlsplit(self.url).netloc, os.environ.get("AWS_ENDPOINT_URL"))
@@ -123,7 +137,7 @@ class Location:
             raise InputError(f"Cannot reach {self}: {first_line(error)}. {advice}") from error
 
     def _info(self) -> dict[str, Any] | None:
-        """fsspec's own `exists` and `isfile` would answer False to any error."""
+        """What the file system says of it, if it exists. fsspec's `exists` would answer False to any error."""
         if not self.remote and not os.path.exists(self):
             _look_again(self.url)
         try:
@@ -133,27 +147,35 @@ class Location:
             return None
 
     def exists(self) -> bool:
+        """Whether there is a file or folder here."""
         return self._info() is not None
 
     def is_file(self) -> bool:
+        """Whether there is a file here."""
         info = self._info()
         return info is not None and (info["type"] == "file" if self.remote else os.path.isfile(self))
 
     def is_link(self) -> bool:
+        """Whether this is a symbolic link."""
         return not self.remote and os.path.islink(self)
 
     def resolved(self) -> "Location":
-        """With every symbolic link followed."""
-        return self if self.remote else Location(os.path.realpath(self))
+        """The same place, with every symbolic link followed."""
+        if self.remote:
+            return self
+        return Location(os.path.realpath(self))
 
     def size(self) -> int:
+        """A file's size in bytes."""
         with self._explained():
             return self.fs.size(self.url)
 
     def names(self) -> list[str]:
         """What this folder holds; nothing if it does not exist."""
         if not self.remote:
-            return sorted(os.listdir(self)) if self.exists() and os.path.isdir(self) else []
+            if self.exists() and os.path.isdir(self):
+                return sorted(os.listdir(self))
+            return []
         with suppress(FileNotFoundError), self._explained():
             # A folder that was made in S3's console lists itself.
             paths = {path.rstrip("/") for path in self.fs.ls(self.url, detail=False)} - {
@@ -170,10 +192,14 @@ class Location:
         return sorted({path[prefix:].rstrip("/") for path in found} - {""})
 
     def open(self) -> IO[bytes]:
+        """Open a file for reading."""
         with self._explained():
-            return self.fs.open(self.url, "rb", block_size=2**22) if self.remote else open(self.url, "rb")
+            if self.remote:
+                return self.fs.open(self.url, "rb", block_size=2**22)
+            return open(self.url, "rb")
 
     def read_bytes(self) -> bytes:
+        """A file's whole content."""
         if not self.remote:
             self.exists()  # Another host may have written it since we last looked.
         with self._explained():
@@ -184,6 +210,7 @@ class Location:
         return self.parent / f".{self.name}.{uuid.uuid4().hex[:12]}{PARTIAL}"
 
     def remove_partials(self, of: str = "") -> None:
+        """Remove what killed writes have left in this folder, of the names that start with `of`."""
         for name in self.names():
             if name.startswith(f".{of}") and name.endswith(PARTIAL):
                 (self / name).remove()
@@ -195,7 +222,7 @@ class Location:
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
-        """The old content stays until the block has ended without an error."""
+        """Open a file for writing. The old content stays until the block has ended without an error."""
         if self.remote:
             with self._explained(may_be_missing=False):
                 upload = self._upload()
@@ -222,6 +249,7 @@ class Location:
             raise
 
     def write_bytes(self, data: bytes) -> None:
+        """Write a file, which appears whole."""
         with self.writing() as file:
             file.write(data)
 
@@ -234,11 +262,13 @@ class Location:
         return ordered_map(self._read_range, spans(self.size(), PART_BYTES), STREAMS)
 
     def copy_to(self, target: "Location") -> None:
+        """Copy this file to any location."""
         with target.writing() as file:
             for piece in self.pieces():
                 file.write(piece)
 
     def copy_within_store(self, target: "Location") -> None:
+        """Have the store copy this file, without downloading it."""
         with self._explained():
             self.fs.cp_file(self.url, target.url)
 

@@ -16,11 +16,13 @@ WAIT_SECONDS = 6 * 3600  # Long enough for a neighbour to download and prepare p
 
 
 def acquire(path: Path, seconds: float) -> FileLock | None:
+    """Take a lock within so many seconds, or return None."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(Timeout, FileNotFoundError):  # The last holder may have tidied the folder away.
-            (lock := FileLock(path)).acquire(timeout=1)
+            lock = FileLock(path)
+            lock.acquire(timeout=1)
             return lock
     return None
 
@@ -32,7 +34,8 @@ def held(lock: FileLock, tidy: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        if empty := tidy and file.parent.names() == [file.name]:
+        empty = tidy and file.parent.names() == [file.name]
+        if empty:
             file.remove()
         lock.release()
         if empty:
@@ -42,9 +45,12 @@ def held(lock: FileLock, tidy: bool) -> Iterator[None]:
 
 @contextmanager
 def waiting_lock(path: Path, holder: str, tidy: bool = False) -> Iterator[None]:
-    if (lock := acquire(path, 1)) is None:
+    """Hold a lock for the block, after waiting for any `holder`."""
+    lock = acquire(path, 1)
+    if lock is None:
         say(f"Waiting up to {WAIT_SECONDS // 3600} hours for {holder}")
-        if (lock := acquire(path, WAIT_SECONDS)) is None:
+        lock = acquire(path, WAIT_SECONDS)
+        if lock is None:
             raise InputError(f"Gave up waiting for {holder}. Stop it, or try again later.")
     with held(lock, tidy):
         yield

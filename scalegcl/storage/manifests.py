@@ -18,6 +18,8 @@ class Notes(TypedDict, total=False):
 
 
 class NodeType(TypedDict):
+    """A type of node, which is one range of the nodes."""
+
     name: str
     start: int
     stop: int
@@ -35,6 +37,8 @@ class Column(TypedDict):
 
 
 class EdgeTable(TypedDict):
+    """What a table of edges had beside its two ends."""
+
     name: str
     directed: bool | None  # None leaves it to the rows, and is never stored.
     time: str | None
@@ -42,6 +46,8 @@ class EdgeTable(TypedDict):
 
 
 class GraphManifest(TypedDict):
+    """The content of graph.json."""
+
     name: str
     fingerprint: str
     shape: dict[str, Any]
@@ -60,12 +66,14 @@ class GraphManifest(TypedDict):
 
 
 class DerivedManifest(TypedDict):
-    """It only says that the files beside it are whole."""
+    """The manifest of a cache entry, which only says that the files beside it are whole."""
 
     checksums: NotRequired[dict[str, Checksum]]
 
 
 class GraphOfRun(TypedDict):
+    """Which graph a run was trained on, and how to find it again."""
+
     name: str
     fingerprint: str
     nodes: int
@@ -93,6 +101,8 @@ class Refresh(TypedDict):
 
 
 class ModelOfRun(TypedDict):
+    """A run's record of its finished model."""
+
     id: str
     steps: int
     levelled: NotRequired[float]  # the `train.least_gain` that stopped it short of the steps asked for
@@ -102,6 +112,8 @@ class ModelOfRun(TypedDict):
 
 
 class RunManifest(TypedDict, total=False):
+    """The content of run.json."""
+
     version: int
     release: str
     files: list[str]
@@ -129,12 +141,16 @@ class ModelManifest(TypedDict):
 
 
 class CheckpointManifest(TypedDict):
+    """The description in a checkpoint's file."""
+
     step: int
     seconds: float
     tensors: NotRequired[str]  # their digest
 
 
 class ClassifierManifest(TypedDict):
+    """The description in a classifier's file."""
+
     key: str  # of the vectors and the labels that it was fitted on
     model: str
     embed: dict[str, Any]
@@ -163,6 +179,8 @@ class Provenance(TypedDict):
 
 
 class ExportFiles(TypedDict, total=False):
+    """The sizes and checksums of an export's files."""
+
     gone_bytes: int
     id_bytes: int
     vector_bytes: int
@@ -171,6 +189,8 @@ class ExportFiles(TypedDict, total=False):
 
 
 class ExportManifest(Provenance, ExportFiles):
+    """The content of an export's manifest."""
+
     complete: bool
     rows: int
     width: int
@@ -179,6 +199,8 @@ class ExportManifest(Provenance, ExportFiles):
 
 
 class Scores(TypedDict, total=False):
+    """A run's scores."""
+
     split: dict[str, Any] | None
     probe: dict[str, Any] | None
     valid: dict[str, float] | None
@@ -192,6 +214,8 @@ class Scores(TypedDict, total=False):
 
 
 class Metrics(Scores):
+    """The content of metrics.json."""
+
     key: str
     method: str
     seed: int
@@ -207,16 +231,22 @@ class Metrics(Scores):
 
 
 class BaselineScores(TypedDict):
+    """One baseline's scores, in the cache."""
+
     scores: dict[str, Any]
 
 
 class Figures(TypedDict):
+    """The content of figures.json."""
+
     loss: list[list[float]]
     map: list[dict[str, Any]]
     neighbours: NotRequired[list[dict[str, Any]]]
 
 
 class Comparison(TypedDict, total=False):
+    """The content of comparison.json."""
+
     graph: dict[str, Any]
     score: str
     winner: str | None

@@ -14,6 +14,7 @@ from scalegcl.base.parallel import spans
 
 
 def header(shape: tuple[int, ...], dtype: DTypeLike) -> bytes:
+    """The bytes that start an .npy file of this shape and type."""
     buffer = io.BytesIO()
     fields = {"descr": npy_format.dtype_to_descr(np.dtype(dtype)), "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(buffer, fields)
@@ -21,6 +22,7 @@ def header(shape: tuple[int, ...], dtype: DTypeLike) -> bytes:
 
 
 def raw(array: np.ndarray) -> Any:
+    """An array's bytes, without a copy if it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 

@@ -15,8 +15,10 @@ def _expected(file: Location) -> Checksum | None:
 
 
 def read_checked(file: Location, advice: str) -> bytes:
+    """Read a run's file, and check that it is not damaged."""
     while True:
-        expected, data = _expected(file), file.read_bytes()
+        expected = _expected(file)
+        data = file.read_bytes()
         if expected is None or expected == pieces(data):
             return data
         if _expected(file) == expected:  # Otherwise a job has just replaced it.
@@ -40,6 +42,7 @@ def forget(run: Location, *files: Location) -> None:
 
 
 def remember(run: Location, *files: Location) -> None:
+    """Record the checksums of files or folders that have been written."""
     names = _names(run, files)
     written = [name for name in names if (run / name).is_file()]
     written += [f"{name}/{inner}" for name in names if name not in written for inner in (run / name).names()]
@@ -48,6 +51,7 @@ def remember(run: Location, *files: Location) -> None:
 
 @contextmanager
 def rewriting(run: Location, *files: Location) -> Iterator[None]:
+    """Drop these files' checksums for the block, and record the new ones after it."""
     forget(run, *files)
     yield
     remember(run, *files)

@@ -8,6 +8,7 @@ from scalegcl.storage.location import Location
 
 
 def read_toml(file: Location) -> dict[str, Any]:
+    """Read a TOML file."""
     try:
         return tomllib.loads(file.read_bytes().decode("utf-8-sig"))
     except ValueError as error:

@@ -18,7 +18,8 @@ from scalegcl.storage.npy import raw
 
 WRITERS = 4  # Each holds its file's content.
 SYNCS_BEHIND = 32
-DIRECT_FROM, HUGE_PAGE = 2**18, 2**21
+DIRECT_FROM = 2**18
+HUGE_PAGE = 2**21
 
 
 def whole_pages(size: int) -> np.ndarray:
@@ -51,6 +52,7 @@ def _is_on_disk(file: Location) -> bool:
 
 
 def read(file: Location) -> np.ndarray:
+    """A file's bytes."""
     if not _is_on_disk(file):
         return np.frombuffer(file.read_bytes(), np.uint8)
     data = own_pages(os.path.getsize(file))
@@ -59,7 +61,7 @@ def read(file: Location) -> np.ndarray:
 
 
 def mapped(file: Location) -> np.ndarray:
-    """Of a local file, only the pages that are used are read."""
+    """A file's bytes. Of a local file, only the pages that are used are read."""
     if not _is_on_disk(file):
         return read(file)
     with file.open() as stream:
@@ -70,7 +72,8 @@ def mapped(file: Location) -> np.ndarray:
 
 def _overwrite(partial: Location, data: np.ndarray) -> None:
     if data.ctypes.data % mmap.PAGESIZE:
-        given, data = data, own_pages(len(data))
+        given = data
+        data = own_pages(len(data))
         data[:] = given
     with open(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as stream:
         if os.path.getsize(partial) > len(data):
@@ -87,11 +90,15 @@ class WritingBehind(AbstractContextManager["WritingBehind"]):
     """
 
     def __init__(self, spare: Location | None = None) -> None:
-        self.spare, self._written = spare, deque[tuple[Location, Location]]()
-        self._writers, self._writes = ThreadPoolExecutor(WRITERS), deque[Future[None]]()
-        self._syncer, self._syncs = ThreadPoolExecutor(1), deque[Future[None]]()
+        self.spare = spare
+        self._written = deque[tuple[Location, Location]]()
+        self._writers = ThreadPoolExecutor(WRITERS)
+        self._writes = deque[Future[None]]()
+        self._syncer = ThreadPoolExecutor(1)
+        self._syncs = deque[Future[None]]()
 
     def write(self, file: Location, array: np.ndarray) -> None:
+        """Start to write an array to a file."""
         if len(self._writes) >= WRITERS:
             self._writes.popleft().result()
         self._writes.append(self._writers.submit(self._write_now, file, np.asarray(raw(array))))

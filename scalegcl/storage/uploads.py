@@ -47,6 +47,7 @@ class S3Upload:
         self._buffer = bytearray()
 
     def write(self, data: Any) -> int:
+        """Add bytes, and send each part that they fill."""
         rest = memoryview(data)
         size = rest.nbytes
         while rest.nbytes:
@@ -60,15 +61,17 @@ class S3Upload:
         return size
 
     def tell(self) -> int:
+        """The number of bytes written."""
         return self._size
 
     def flush(self) -> None:
-        """A part goes when it is full."""
+        """Do nothing, since a part goes when it is full."""
 
     def close(self) -> None:
-        """`commit` or `discard` ends the upload."""
+        """Do nothing, since `commit` or `discard` ends the upload."""
 
     def commit(self) -> None:
+        """Send the rest, and make the object appear."""
         if not self._is_in_parts:
             self._call("put_object", Body=self._buffer)
             return
@@ -79,6 +82,7 @@ class S3Upload:
         self._call("complete_multipart_upload", MultipartUpload={"Parts": self._parts})
 
     def discard(self) -> None:
+        """Give the upload up."""
         self._pool.shutdown(cancel_futures=True)
         if self._is_in_parts:
             self._call("abort_multipart_upload")

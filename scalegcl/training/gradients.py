@@ -7,20 +7,27 @@ from torch import Tensor
 
 from scalegcl.base.errors import InputError
 from scalegcl.methods.base import Method
+from scalegcl.model.encoder import Encoder
 from scalegcl.sampling.loader import Batch
 
 
 class Gradients:
+    """Computes a step's loss and gradients."""
+
     def __init__(self, method: Method, hold: float = 0) -> None:
-        self.method, self.hold = method, hold
+        self.method = method
+        self.hold = hold
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
-        self.first = copy.deepcopy(method.encoder).requires_grad_(False) if hold else None
+        self.first: Encoder | None = None
+        if hold:
+            self.first = copy.deepcopy(method.encoder).requires_grad_(False)
 
     def _drift(self, batch: Batch) -> Tensor:
         """The squared distance of the seeds' rows from the first encoder's, as a share of those rows' variance."""
         assert self.first is not None
         view = batch.view()
-        new, old = view.encode(self.method.encoder), view.encode(self.first)
+        new = view.encode(self.method.encoder)
+        old = view.encode(self.first)
         variance = batch.centre((old - batch.centre(old)).square().sum(1, keepdim=True)).sum()
         return batch.mean((new - old).square().sum(1)) / variance.clamp(min=1e-6)
 

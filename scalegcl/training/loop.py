@@ -29,8 +29,13 @@ def has_levelled(losses: list[float], least_gain: float) -> bool:
 
 def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry) -> None:
     """Train up to `steps`, or until the loss levels off, and leave a checkpoint."""
-    workers, device, every = trainer.workers, trainer.loader.inputs.device, trainer.settings.checkpoint
-    stride = GPU_STEPS_BETWEEN_LOOKS if device.is_gpu else 1
+    workers = trainer.workers
+    device = trainer.loader.inputs.device
+    every = trainer.settings.checkpoint
+    if device.is_gpu:
+        stride = GPU_STEPS_BETWEEN_LOOKS
+    else:
+        stride = 1
     looked = saved = asked = time.monotonic()
     seeds = 0
 
@@ -54,7 +59,8 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
                 telemetry.record(trainer.step, trainer.losses[-1], seeds / (now - looked), is_over())
                 meter.note = f"loss {trainer.losses[-1]:.4f}"
                 meter.advance(trainer.step - meter.done)
-                looked, seeds = now, 0
+                looked = now
+                seeds = 0
 
                 # Clocks and signals differ between workers, so they vote.
                 votes = [workers.stop.is_set(), due or now - saved >= every.seconds, now - asked >= PREEMPTION_SECONDS]

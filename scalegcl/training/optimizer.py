@@ -13,7 +13,8 @@ class Adam:
     """torch's fused update, on state that exists from the start and never moves, so that a GPU can record it."""
 
     def __init__(self, parameters: Sequence[Tensor], settings: TrainSettings) -> None:
-        self.parameters, self.settings = list(parameters), settings
+        self.parameters = list(parameters)
+        self.settings = settings
         self.steps = [parameter.new_zeros(()) for parameter in parameters]
         self.means = [torch.zeros_like(parameter) for parameter in parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in parameters]
@@ -25,6 +26,7 @@ class Adam:
 
     @torch.no_grad()
     def step(self, flat: Tensor) -> None:
+        """Update the weights from a flat gradient."""
         parts = flat.split([parameter.numel() for parameter in self.parameters])
         gradients = [part.view_as(parameter) for part, parameter in zip(parts, self.parameters, strict=True)]
         adam(

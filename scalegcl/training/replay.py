@@ -13,15 +13,18 @@ WARM_STEPS = 2  # taken plainly before recording, so that every kernel is compil
 
 
 class Replayer:
-    """It has a recording for each number of seeds. They share their memory, so a short last batch takes none."""
+    """Records a step for each number of seeds, and replays it. The recordings share their memory."""
 
     def __init__(self, device: Device, enabled: bool) -> None:
-        self.device, self.enabled = device, enabled
+        self.device = device
+        self.enabled = enabled
         self.recordings: dict[int, Step] = {}
         self._warm = 0
 
     def forget(self) -> None:
-        self.recordings, self._warm = {}, 0
+        """Drop the recordings, and free their memory."""
+        self.recordings = {}
+        self._warm = 0
         self.device.release()
 
     def take(self, step: Callable[[int], Tensor], count: int) -> Tensor:
@@ -40,4 +43,5 @@ class Replayer:
             self.recordings[count] = self.device.record(step, next(iter(self.recordings.values()), None))
         except RuntimeError as error:
             warn(f"The step could not be recorded ({first_line(error)}). Going on with plain launches.")
-            self.enabled, self.recordings = False, {}
+            self.enabled = False
+            self.recordings = {}

@@ -13,33 +13,45 @@ SECONDS_BETWEEN_POINTS = 0.2
 
 
 class Telemetry:
-    """Events are written whole with each checkpoint, so they can go to an object store, and none is ever redone."""
+    """Keeps a run's training curves and its peaks of memory.
+
+    Events are written whole with each checkpoint, so they can go to an object store, and none is ever redone.
+    """
 
     def __init__(self, folder: Location, workers: WorkerGroup, device: Device) -> None:
-        self.folder, self.workers, self.device = folder, workers, device
+        self.folder = folder
+        self.workers = workers
+        self.device = device
         self.file = folder / f"events.out.tfevents.{time.time_ns()}.scalegcl"
         self.points: list[tuple[float, int, dict[str, float]]] = []
         self.records = bytearray()
-        self.last, self.before = 0.0, private_memory()
+        self.last = 0.0
+        self.before = private_memory()
         self.peaks: dict[str, int | None] = {"ram_bytes": 0, "gpu_bytes": None}  # RAM beyond what was in use before
         device.reset_peak()
 
     def record(self, step: int, loss: float, seeds_per_second: float, final: bool) -> None:
+        """Add a point, unless the last one was only a moment ago."""
         if not self.workers.is_rank_0 or (time.time() - self.last < SECONDS_BETWEEN_POINTS and not final):
             return
-        self.last, memory = time.time(), private_memory()
+        self.last = time.time()
+        memory = private_memory()
         values = {"loss": loss, "seeds_per_second": seeds_per_second, "memory_bytes": memory}
         self.peaks["ram_bytes"] = max(self.peaks["ram_bytes"] or 0, memory - self.before)
-        if (peak := self.device.peak()) is not None:
+        peak = self.device.peak()
+        if peak is not None:
             values["gpu_memory_bytes"] = self.peaks["gpu_bytes"] = peak
         self.workers.publish(values)
         self.points.append((self.last, step, values))
 
     def flush(self) -> None:
+        """Write the events so far."""
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.record_writer import RecordWriter
 
-        events = [] if self.records else [Event(wall_time=time.time(), file_version="brain.Event:2")]
+        events = []
+        if not self.records:
+            events = [Event(wall_time=time.time(), file_version="brain.Event:2")]
         for moment, step, values in self.points:
             summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in values.items()]}
             events.append(Event(wall_time=moment, step=step, summary=summary))

@@ -15,8 +15,12 @@ from scalegcl.training.replay import Replayer
 
 
 class Trainer:
+    """A method with its loader and optimiser, which takes steps."""
+
     def __init__(self, method: Method, settings: Settings) -> None:
-        inputs, self.workers, self.settings = method.context.inputs, method.context.workers, settings
+        inputs = method.context.inputs
+        self.workers = method.context.workers
+        self.settings = settings
         self.method = method.to(inputs.device.place)
         self.loader = Loader(inputs, settings, self.workers)
         self.gradients = Gradients(method, settings.train.hold)
@@ -56,12 +60,14 @@ class Trainer:
     def read_losses(self) -> None:
         """Wait for the steps taken so far, and stop if one of them diverged."""
         if self._unread:
-            losses, self._unread = torch.cat(self._unread).cpu(), []
+            losses = torch.cat(self._unread).cpu()
+            self._unread = []
             if not losses.isfinite().all():
                 raise _diverged("The loss", len(self.losses) + int(losses.isfinite().int().argmin()) + 1)
             self.losses += losses.tolist()
 
     def save(self, file: Location) -> None:
+        """Write a checkpoint. Weights that have diverged are refused."""
         self.read_losses()
         tensors = {f"method.{name}": tensor for name, tensor in self.method.state_dict().items()}
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
@@ -71,9 +77,12 @@ class Trainer:
         tensor_files.write_checkpoint(file, tensors, self.step, self.seconds)
 
     def load(self, file: Location) -> None:
+        """Go on from a checkpoint."""
         tensors, description = tensor_files.read_checkpoint(file)
-        self.losses, self.seconds = tensors.pop("losses").tolist(), description["seconds"]
-        weights, state = {}, self.optimizer.state()
+        self.losses = tensors.pop("losses").tolist()
+        self.seconds = description["seconds"]
+        weights = {}
+        state = self.optimizer.state()
         for key, tensor in tensors.items():
             owner, _, name = key.partition(".")
             if owner == "method":

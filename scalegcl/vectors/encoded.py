@@ -17,6 +17,8 @@ from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Par
 
 
 class EncodedOptions(Section):
+    """This part's settings."""
+
     alone: Annotated[float, Field(ge=0)] = setting(
         0.0, "The weight, in a trained encoder's part, of its output for the node without its neighbours"
     )
@@ -24,7 +26,7 @@ class EncodedOptions(Section):
 
 @dataclass(frozen=True)
 class Encoded(Part):
-    """It takes the columns that the other parts leave, and has length 1."""
+    """The encoder's output at length 1, in the columns that the other parts leave."""
 
     name = "encoded"
     OutputOptions = EncodedOptions
@@ -42,7 +44,9 @@ class Encoded(Part):
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> Self | None:
-        return None if settings.is_untrained else cls(torch.empty(0), 0)
+        if settings.is_untrained:
+            return None
+        return cls(torch.empty(0), 0)
 
     def width(self, budget: Budget, embed: Any) -> int:
         return budget.left

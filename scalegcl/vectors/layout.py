@@ -72,8 +72,13 @@ def compute_vectors(layout: VectorLayout, computing: Computing, rotation: Tensor
         pieces = [columns.join(*islice(waiting, len(columns.matrices))) for columns in computed]
         if unused:
             pieces.append(pieces[0].new_zeros(len(pieces[0]), unused))
-        joined = torch.cat(pieces, 1) if pieces[1:] else pieces[0]
-        return joined if rotation is None else joined @ rotation
+        if pieces[1:]:
+            joined = torch.cat(pieces, 1)
+        else:
+            joined = pieces[0]
+        if rotation is None:
+            return joined
+        return joined @ rotation
 
     matrices = tuple(matrix for columns in computed for matrix in columns.matrices)
     return Embedding(computing.engine, matrices, layout.width, join, computing.embed.unit_rows)

@@ -24,6 +24,8 @@ DEGREE_LENGTH = 1 / 3  # beside the own features'
 
 
 class LocalOptions(Section):
+    """This part's settings."""
+
     own_share: Share = setting(
         0.0,
         "The share of a vector that describes the node [apart from its surroundings](methods.md#the-parts-of-a-vector)",
@@ -53,7 +55,7 @@ def _mixer_shape(count: int) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class LocalFeatures(Part):
-    """It takes up to `embed.own_share` of the columns."""
+    """The local features, in up to `embed.own_share` of the columns."""
 
     name = "local"
     EmbedOptions = LocalOptions
@@ -158,7 +160,10 @@ class LocalFeatures(Part):
         given = [computing.features(), ComputedTiles(2, degree_and_type, engine.device)]
         own = engine.map(to_average, given, widths.near + 1, None, "Own columns")
         near = engine.hops(own, 1, "Near neighbours")
-        far = engine.hops(near, 1, "Far neighbours", keep=True) if widths.near else near
+        if widths.near:
+            far = engine.hops(near, 1, "Far neighbours", keep=True)
+        else:
+            far = near
         matrices = [*given, near, far]
         if widths.mixed:
             mixed = engine.map(lambda *rows: mix(unmixed(*rows)), matrices, widths.mixed, None, "Mixing", keep=True)

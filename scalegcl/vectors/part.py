@@ -36,8 +36,10 @@ class Budget:
 
     @property
     def most(self) -> int:
-        """No part may take more than it leaves to the encoder's."""
-        return self.left // 2 if self.is_shared else self.left
+        """The most that a part may take: no more than it leaves to the encoder's."""
+        if self.is_shared:
+            return self.left // 2
+        return self.left
 
 
 class Cost(NamedTuple):
@@ -100,7 +102,7 @@ class Computing(Inputs):
 
 @dataclass(frozen=True)
 class Part(ABC):
-    """A subclass's fields are stored with the model: tensors, and values that JSON can hold."""
+    """A kind of part. A subclass's fields are stored with the model: tensors, and values that JSON can hold."""
 
     name: ClassVar[str]
     OutputOptions: ClassVar[type[Section]] = Section  # its keys under `output`, which are fixed when a run starts

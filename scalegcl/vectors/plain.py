@@ -17,7 +17,7 @@ from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Par
 
 @dataclass(frozen=True)
 class Plain(Part):
-    """It has no local features, so `embed.own_share` goes to the encoder's output for the node alone."""
+    """The encoder's spread output. `embed.own_share` of it is the encoder's output for the node without its edges."""
 
     name = "plain"
     uses_encoder = True

@@ -15,12 +15,14 @@ FIRST_HOPS = 2  # as many as an encoder of two layers takes
 
 
 class PropagatedOptions(Section):
+    """This part's settings."""
+
     propagated_share: Share = setting(0.0, "The share of a vector that holds the features, averaged over the graph")
 
 
 @dataclass(frozen=True)
 class Propagated(Part):
-    """It keeps what an encoder loses if it is hardly wider than its input. Its axes are the local features'."""
+    """The features on the local features' axes, spread. An encoder hardly wider than its input loses some of them."""
 
     name = "propagated"
     EmbedOptions = PropagatedOptions
@@ -36,7 +38,9 @@ class Propagated(Part):
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> Self | None:
-        return None if settings.is_untrained else cls(LocalFeatures.planned(settings, shape).count)
+        if settings.is_untrained:
+            return None
+        return cls(LocalFeatures.planned(settings, shape).count)
 
     def width(self, budget: Budget, embed: Any) -> int:
         return min(int(budget.total * embed.propagated_share), self.count, budget.most)

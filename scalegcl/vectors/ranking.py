@@ -22,7 +22,7 @@ def _popularity(graph: Graph, spectral: Spectral) -> Tensor:
 
 @dataclass(frozen=True)
 class RankingColumns(Part):
-    """On a graph of users and items, it takes the spectral part's place until the encoder is used."""
+    """Singular vectors, which take the spectral part's place for users and items until the encoder is used."""
 
     name = "ranking"
 
@@ -43,7 +43,7 @@ class RankingColumns(Part):
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> None:
-        """Sizes do not tell users from items, and the spectral part costs more."""
+        """None, since sizes do not tell users from items. The spectral part stands in, and costs more."""
 
     def width(self, budget: Budget, embed: Any) -> int:
         return min(self.count, budget.most)

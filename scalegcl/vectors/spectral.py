@@ -11,11 +11,15 @@ from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Par
 
 
 class SpectralOutputOptions(Section):
+    """This part's settings."""
+
     spectral: Whole = setting(0, "The most spectral columns among those parts")
     means: Whole = setting(2, "How often those are averaged over each node and its neighbours")
 
 
 class SpectralEmbedOptions(Section):
+    """This part's settings."""
+
     spectral_length: Positive = setting(1.0, "The length of a vector's spectral part, as a multiple of the encoder's")
 
 

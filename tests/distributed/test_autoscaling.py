@@ -50,7 +50,8 @@ def growing():
 
 
 def test_a_cluster_that_starts_at_zero_runs_the_job_and_a_preemption_notice_saves_it(growing, tmp_path):
-    out, log = tmp_path / "run", tmp_path / "log"
+    out = tmp_path / "run"
+    log = tmp_path / "log"
     environment = growing.environment | {"RAY_ADDRESS": growing.address}
     rare_checkpoints = "--set=checkpoint.steps=0", "--set=checkpoint.seconds=3600"
     job = "run", GRAPH, *FLAGS, *rare_checkpoints, "--set=resources.device=auto", "--out", out, "--epochs"

@@ -71,8 +71,12 @@ signal.pause()
 
 class Cluster:
     def __init__(self, folder):
-        self.folder, self.port, self.dashboard, self.nodes = Path(folder), free_port(), free_port(), []
-        self.url, self.address = f"http://127.0.0.1:{self.dashboard}", f"127.0.0.1:{self.port}"
+        self.folder = Path(folder)
+        self.port = free_port()
+        self.dashboard = free_port()
+        self.nodes = []
+        self.url = f"http://127.0.0.1:{self.dashboard}"
+        self.address = f"127.0.0.1:{self.port}"
         self.environment = {"RAY_AUTH_TOKEN": TOKEN, "RAY_TMPDIR": folder}
         self.node_environment = self.environment | {
             "RAY_AUTH_MODE": "token",
@@ -171,7 +175,8 @@ def several_runs(folder, cluster):
 
 
 def test_two_workers_give_one_workers_result_on_two_private_rays_and_then_a_cluster(cluster, tmp_path):
-    log, environment = tmp_path / "log", cluster.environment | {"RAY_ADDRESS": cluster.address}
+    log = tmp_path / "log"
+    environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
     process = fork(several_runs, tmp_path, environment, log=log)
     wait_for(lambda: "CPU workers" in log.read_text() or not process.is_alive(), "Ray to start")
     started = psutil.Process(process.pid).children(recursive=True)
@@ -209,7 +214,10 @@ def own_method(folder):
 
 
 def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_method(cli, cluster, tmp_path, monkeypatch):
-    doomed, out, log, file = cluster.add_node(), tmp_path / "run", tmp_path / "log", own_method(tmp_path)
+    doomed = cluster.add_node()
+    out = tmp_path / "run"
+    log = tmp_path / "log"
+    file = own_method(tmp_path)
     job = "run", GRAPH, *FLAGS, "--method=agreement:Agreement", "--epochs", 30, "--workers", 2, "--out"
     environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
     monkeypatch.chdir(tmp_path)
@@ -237,13 +245,15 @@ def test_a_job_from_s3_to_s3_is_stopped_resumed_and_followed_and_leaks_no_secret
     cli, cluster, client, bucket, tmp_path
 ):
     cli("prepare", GRAPH, "--out", f"{bucket}/jobs/graph")
-    out, every_second = f"{bucket}/jobs/run", {"checkpoint.steps": 0, "checkpoint.seconds": 1}
+    out = f"{bucket}/jobs/run"
+    every_second = {"checkpoint.steps": 0, "checkpoint.seconds": 1}
     job = job_file(tmp_path, f"{bucket}/jobs/graph", out, **every_second)
     job_id = re.search(r"raysubmit_\w+", client("submit", job, "--epochs", 10**6))[0]
     wait_for(lambda: checkpoint_step(out), "a checkpoint")
 
     def gauges():
-        url, headers = f"http://127.0.0.1:{cluster.nodes[1].metrics}", {"Authorization": f"Bearer {TOKEN}"}
+        url = f"http://127.0.0.1:{cluster.nodes[1].metrics}"
+        headers = {"Authorization": f"Bearer {TOKEN}"}
         text = urllib.request.urlopen(urllib.request.Request(url, headers=headers)).read().decode()
         return all(f"ray_scalegcl_{name}" in text for name in ("loss", "seeds_per_second", "memory_bytes"))
 
@@ -267,7 +277,8 @@ def test_a_job_from_s3_to_s3_is_stopped_resumed_and_followed_and_leaks_no_secret
     for path in files:
         with suppress(FileNotFoundError):
             seen += [path.read_bytes()]
-            seen += map((archive := zipfile.ZipFile(path)).read, archive.namelist()) if path.suffix == ".zip" else []
+            if path.suffix == ".zip":
+                seen += map((archive := zipfile.ZipFile(path)).read, archive.namelist())
     assert not any(secret.encode() in content for content in seen for secret in (SECRET, SECRET[::-1]))
 
 

@@ -7,7 +7,8 @@ from scalegcl.evaluation.fairness import fairness, wilson_interval
 
 
 def test_a_worked_example():
-    degrees, correct = np.array([1, 1, 2, 2, 2, 2, 4, 70]), np.array([1, 0, 1, 1, 1, 0, 1, 0], bool)
+    degrees = np.array([1, 1, 2, 2, 2, 2, 4, 70])
+    correct = np.array([1, 0, 1, 1, 1, 0, 1, 0], bool)
     scores = fairness(degrees, correct, threshold=4)
     assert scores["group_mean"] == pytest.approx(0.75) and scores["bias"] == pytest.approx(np.var([0.5, 0.75, 1]))
     assert scores["slope"] == pytest.approx(np.polyfit([1, 2, 4], [0.5, 0.75, 1], 1)[0])

@@ -24,7 +24,8 @@ from tests.support import RESOURCES, adjacency, close, dense, random_edges, smal
 def test_ties_count_as_chance():
     scores = ranking_scores(torch.zeros(3), torch.zeros(3, 9), torch.ones(3, 9, dtype=torch.bool))
     close(scores, [[0.5, np.mean(1 / np.arange(1, 11))]] * 3)
-    others, usable = torch.tensor([[3.0, 2, 1, 0, 9]]), torch.tensor([[True] * 4 + [False]])
+    others = torch.tensor([[3.0, 2, 1, 0, 9]])
+    usable = torch.tensor([[True] * 4 + [False]])
     expected = roc_auc_score([1, 0, 0, 0, 0], [2, 3, 2, 1, 0]), (1 / 2 + 1 / 3) / 2
     close(ranking_scores(torch.tensor([2.0]), others, usable), [expected])
 
@@ -38,14 +39,16 @@ def ranker_of(asking, rows):
 
 def test_negatives_are_never_edges():
     graph = small_graph(nodes=60, edges=900)
-    holdout, ranker = hold_out(graph, 0.3), ranker_of(dense(graph).float().fill_diagonal_(1), torch.eye(60))
+    holdout = hold_out(graph, 0.3)
+    ranker = ranker_of(dense(graph).float().fill_diagonal_(1), torch.eye(60))
     scores = LinkPrediction(graph, holdout.valid, holdout.test, 60)(ranker)
     assert scores["test"] == scores["valid"] == pytest.approx(dict.fromkeys(["auc", "mrr", "recall", "ndcg"], 1))
 
 
 def test_recall_and_ndcg_are_over_all_the_unlinked_items_and_equal_scikit_learns(tmp_path):
     graph = prepare.load(prepare.find(str(write_shop(tmp_path))), RESOURCES)
-    holdout, z = hold_out(graph, 0.4), torch.randn(150, 8, generator=torch.Generator().manual_seed(0))
+    holdout = hold_out(graph, 0.4)
+    z = torch.randn(150, 8, generator=torch.Generator().manual_seed(0))
     found = LinkPrediction(graph, holdout.valid, holdout.test, 5)(ranker_of(z, z))["test"]
 
     users, items = (slice(*graph.range_of(kind)) for kind in ("user", "item"))
@@ -59,7 +62,8 @@ def test_recall_and_ndcg_are_over_all_the_unlinked_items_and_equal_scikit_learns
 def test_the_latest_edges_are_held_out_where_there_is_a_time(tmp_path):
     graph = prepare.load(prepare.find(str(write_shop(tmp_path))), RESOURCES)
     first = pd.read_csv(tmp_path / "orders.csv").groupby(["user", "item"])["time"].min().sort_values()
-    holdout, ids = hold_out(graph, 0.2, "time"), np.array(ids_of(graph)).astype(int)
+    holdout = hold_out(graph, 0.2, "time")
+    ids = np.array(ids_of(graph)).astype(int)
     order = slice(None, None, 1 if graph.kinds[0] == "user" else -1)
     valid, test = ({tuple(pair[order]) for pair in ids[pairs].tolist()} for pairs in (holdout.valid, holdout.test))
     assert test == set(first.index[-len(test) :]) and valid | test == set(first.index[-int(0.2 * len(first)) :])
@@ -68,7 +72,8 @@ def test_the_latest_edges_are_held_out_where_there_is_a_time(tmp_path):
 
 
 def test_the_users_test_edges_are_kept_from_training_and_scored(cli, tmp_path):
-    shop, file = write_shop(tmp_path), tmp_path / "later.csv"
+    shop = write_shop(tmp_path)
+    file = tmp_path / "later.csv"
     later = pd.read_csv(tmp_path / "orders.csv").drop_duplicates(["user", "item"])[-100:]
     file.write_text(later[["item", "user"]].to_csv(index=False, sep=";") + "1;nobody\n")
     job = "run", shop, "--epochs", 1, "--set", "encoder.width=16", "--json", "--out"
@@ -90,10 +95,12 @@ def test_popularity_on_lightgcns_split_of_gowalla(datasets):
 
 
 def test_a_pairs_ids_decide_whether_it_is_held_out():
-    edges, held = random_edges(300, 3000) + 50, []
+    edges = random_edges(300, 3000) + 50
+    held = []
     for extra in ([], [[1, 2], [3, 60]]):
         graph = load("".join(f"{u},{v}\n" for u, v in [*extra, *edges[:, :: -1 if extra else 1]]))
-        holdout, ids = hold_out(graph, 0.2), np.array(ids_of(graph))
+        holdout = hold_out(graph, 0.2)
+        ids = np.array(ids_of(graph))
         valid, test = (set(map(frozenset, ids[pairs].tolist())) for pairs in (holdout.valid, holdout.test))
         assert edges_of(holdout.graph) == edges_of(graph) - valid - test and not valid & test
         assert len(test) == pytest.approx(0.1 * len(edges_of(graph)), rel=0.2)
@@ -102,7 +109,8 @@ def test_a_pairs_ids_decide_whether_it_is_held_out():
 
 
 def test_held_out_edges_reach_only_the_final_export(tmp_path, monkeypatch):
-    demo, seen = prepare.load(prepare.find("demo@0.2"), RESOURCES), []
+    demo = prepare.load(prepare.find("demo@0.2"), RESOURCES)
+    seen = []
     graph = store(dense(demo).nonzero().numpy(), np.array(demo.features))
     for name in ("sample", "propagate"):
         kernel = getattr(cpu, name)
@@ -115,7 +123,8 @@ def test_held_out_edges_reach_only_the_final_export(tmp_path, monkeypatch):
     metrics = scalegcl.run(graph.folder, tmp_path, epochs=1, device="cpu", settings=settings)
 
     links = metrics["link_prediction"]
-    whole, reduced = graph.shape.edges, graph.shape.edges - 2 * links["held_out"]
+    whole = graph.shape.edges
+    reduced = graph.shape.edges - 2 * links["held_out"]
     assert seen[:9] == [reduced] * 4 + [whole] * 5 and set(seen[9:]) == {reduced}
     assert metrics["test"] is metrics["fairness"] is None
     assert set(links["controls"]) == {"features", "propagated", "stack", "spectral", "untrained", "popularity"}

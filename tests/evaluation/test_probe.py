@@ -58,7 +58,8 @@ def test_a_large_problem_ends_at_the_same_optimum_even_for_a_class_that_its_samp
     x, y = problem(count, 70)
     y[-1] = 1
     x[-1, 0] = 9
-    y = torch.nn.functional.one_hot(y).bool() if several else y
+    if several:
+        y = torch.nn.functional.one_hot(y).bool()
     graph = SimpleNamespace(truth=lambda nodes: y.numpy()[nodes], shape=SimpleNamespace(classes=6))
     graph.manifest = {"notes": {}}
     split = Split("public", np.arange(count), np.arange(500), np.arange(500))
@@ -72,7 +73,8 @@ def test_the_validation_nodes_choose_the_penalty():
     x, y = problem(60, 40)
     y[:] = torch.arange(60) % 3  # Only a weak penalty can learn labels that have nothing to do with the rows.
     smooth = next(probe.Problem(x.clone(), y).probes()).of_all(x, 6).argmax(1)
-    split, penalties = Split("public", np.arange(60), np.arange(60, 120), np.arange(60, 120)), []
+    split = Split("public", np.arange(60), np.arange(60, 120), np.arange(60, 120))
+    penalties = []
     for valid in (y, smooth):
         graph = store(random_edges(120, 200), x.repeat(2, 1).numpy(), torch.cat([y, valid]).numpy())
         scores = Classification(graph, [split], 2, x.device)(lambda nodes: x[nodes % 60])

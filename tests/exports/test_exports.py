@@ -51,7 +51,8 @@ def test_parquet_opens_in_pandas_duckdb_and_faiss(cli, run, tmp_path, monkeypatc
     duckdb, faiss = map(pytest.importorskip, ("duckdb", "faiss"))
     monkeypatch.setattr(parquet, "SHARD_BYTES", 4096)
     cli("embed", run, "--out", out := tmp_path / "z.parquet", "--precision", precision, "--memory", "200kB")
-    frame, expected = pd.read_parquet(out), by_id(run)
+    frame = pd.read_parquet(out)
+    expected = by_id(run)
     vectors = np.stack(frame.embedding)
     assert len(list(out.glob("*.parquet"))) > 1 and os.listdir(tmp_path) == ["z.parquet"] and vectors.dtype == precision
     close(vectors, np.stack([expected[id] for id in frame.id]), 1e-5 if precision == "float32" else 5e-3)
@@ -82,7 +83,8 @@ def test_neighbors_prints_ids_as_text(cli, run):
 @pytest.mark.parametrize("name", ["some.npy", "some.parquet"])
 def test_a_list_of_nodes(cli, run, tmp_path, listing, name):
     cli("embed", run, "--ids", write(listing, "ids.csv"), "--out", tmp_path / name)
-    some, everything = by_id(tmp_path / name), by_id(run)
+    some = by_id(tmp_path / name)
+    everything = by_id(run)
     assert sorted(some) == ["7", "NA", "n5"] and all(np.array_equal(some[id], everything[id]) for id in some)
     assert (
         "lists zz" in cli("embed", run, "--ids", write("NA\nzz\n", "ids.csv"), "--out", tmp_path / name, status=2).err
@@ -134,7 +136,8 @@ def test_an_unconnected_component_leaves_the_old_vectors(cli, tmp_path, featured
     newer = graph_of(pd.concat([edges, EDGES]), reordered if featured else None)
     assert "need --out" in cli("embed", tmp_path / "run", "--graph", newer, status=2).err
     cli("embed", tmp_path / "run", "--graph", newer, "--out", tmp_path / "newer")
-    old, new = by_id(tmp_path / "run"), by_id(tmp_path / "newer")
+    old = by_id(tmp_path / "run")
+    new = by_id(tmp_path / "newer")
     assert new.keys() - old.keys() == {"0", "a", "zz"}
     close(np.stack([new[id] for id in old]), np.stack(list(old.values())), 1e-3)
 
@@ -201,7 +204,9 @@ def test_no_link_leads_an_export_onto_the_runs_own(cli, tmp_path):
 
 @pytest.mark.parametrize("name", ["z.npy", "z.parquet"])
 def test_an_export_goes_through_a_link_and_leaves_it(cli, tmp_path, name):
-    run, real, link = run_of(cli, tmp_path, "abcd"), tmp_path / "disk" / name, tmp_path / f"latest-{name}"
+    run = run_of(cli, tmp_path, "abcd")
+    real = tmp_path / "disk" / name
+    link = tmp_path / f"latest-{name}"
     cli("embed", run, "--out", real)
     link.symlink_to(real)
     cli("embed", run, "--ids", write("a\n", "ids.txt"), "--out", link)
@@ -209,7 +214,8 @@ def test_an_export_goes_through_a_link_and_leaves_it(cli, tmp_path, name):
 
 
 def test_a_parquet_folder_takes_no_npy_export_and_an_old_mixture_gives_the_newer(cli, tmp_path):
-    run, folder = run_of(cli, tmp_path, "abcd"), tmp_path / "z.parquet"
+    run = run_of(cli, tmp_path, "abcd")
+    folder = tmp_path / "z.parquet"
     cli("embed", run, "--out", folder)
     assert "is a Parquet export" in cli("embed", run, "--out", folder, "--format", "npy", status=2).err
     cli("embed", run, "--ids", write("a\n", "ids.txt"), "--out", tmp_path / "apart")

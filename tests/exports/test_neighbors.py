@@ -70,10 +70,12 @@ def test_one_nodes_list_is_its_row_of_all(cli, run, tmp_path):
 
 
 def test_a_killed_search_keeps_its_finished_parts(cli, run, tmp_path, monkeypatch):
-    job, log = ["neighbors", run, "--all", "--out", (out := tmp_path / "lists.parquet")], tmp_path / "log"
+    job = ["neighbors", run, "--all", "--out", (out := tmp_path / "lists.parquet")]
+    log = tmp_path / "log"
     finish(fork(die_at, "scalegcl.exports.lists.Lists:_exact", 2, job, log=log), log, -signal.SIGKILL)
     assert not out.exists()
-    searched, exact = [], lists.Lists._exact
+    searched = []
+    exact = lists.Lists._exact
     monkeypatch.setattr(lists.Lists, "_exact", lambda self, nodes: searched.append(nodes) or exact(self, nodes))
     cli(*job)
     assert len(searched) == 1

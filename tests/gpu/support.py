@@ -32,7 +32,8 @@ def weights(trainer):
 def assert_follows_the_cpu(device, settings, tolerance=1e-3, replayed=True, steps=STEPS):
     """The losses, which show the updates too, and Adam's running mean of the gradients."""
     graph = labelled_graph()
-    on_gpu, on_cpu = trainer_for(graph, settings, device), trainer_for(graph, settings | {"resources": {}})
+    on_gpu = trainer_for(graph, settings, device)
+    on_cpu = trainer_for(graph, settings | {"resources": {}})
     close(losses(on_gpu, steps), losses(on_cpu, steps), tolerance)
     actual, expected = (torch.cat([mean.flatten().cpu() for mean in each.optimizer.means]) for each in (on_gpu, on_cpu))
     assert (actual - expected).norm() < 10 * tolerance * expected.norm()

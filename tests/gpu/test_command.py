@@ -23,7 +23,8 @@ def test_rows_run_without_ray_ogb_duckdb_and_faiss(tmp_path):
         "import sys\nsys.modules.update(dict.fromkeys(['ray', 'ogb', 'duckdb', 'faiss', 'jsonschema']))"
     )
     one_test = "-k test_a_stopped_job_resumes_on_the_card -p no:cacheprovider"  # All are still collected.
-    rows, out = ("tests", "papers100M-embed", "ray"), tmp_path / "out"
+    rows = "tests", "papers100M-embed", "ray"
+    out = tmp_path / "out"
     done = run("--pretend", "--out", out, *rows, PYTHONPATH=str(tmp_path), PYTEST_ADDOPTS=one_test)
     assert done.returncode == 0, done.stdout[-4000:]
     results = json.loads((out / "results.json").read_text())

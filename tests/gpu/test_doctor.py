@@ -79,7 +79,10 @@ def spoil_kernel(monkeypatch, name, error=None):
         if error:
             raise error
         sound(a)
-        result = a.matrix_sums if name == "fused_backward" else a.index if name == "sample" else a.out
+        if name == "fused_backward":
+            result = a.matrix_sums
+        else:
+            result = a.index if name == "sample" else a.out
         result.view(-1)[: max(1, result.numel() // 2)] += 1
 
     monkeypatch.setattr(StandIns, name, faulty)

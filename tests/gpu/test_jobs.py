@@ -113,7 +113,8 @@ def test_a_gpu_stops_where_the_cpu_does_though_it_looks_at_the_loss_less_often(g
 
 def test_a_small_budget_is_kept_and_changes_no_result(gpu, tmp_path, monkeypatch):
     settings = {"sampler": {"batch_size": 32, "num_neighbors": 4}, "train.max_steps": 5, "evaluate.enabled": False}
-    settings["recipe"], peaks = "paper", {}
+    settings["recipe"] = "paper"
+    peaks = {}
     monkeypatch.setattr("scalegcl.machine.ring.SLOT_BYTES", 2**18)  # It lies beside the budget.
     monkeypatch.setattr(cuda.Cuda, "reset_peak", lambda self: None)
     scalegcl.run("demo@0.1", tmp_path / "warm", gpu_memory="60MB", settings=settings)  # cuBLAS takes its workspaces.
@@ -129,7 +130,8 @@ def test_a_small_budget_is_kept_and_changes_no_result(gpu, tmp_path, monkeypatch
 
 def test_going_over_the_budget_is_an_error_that_is_not_retried(gpu, cli, tmp_path, monkeypatch):
     job = "train", "demo@0.1", "--epochs", 1, "--device", "cuda", "--out"
-    before, size = torch.cuda.get_per_process_memory_fraction(), 100_000_000 + 2 * cuda.LIBRARY_BYTES
+    before = torch.cuda.get_per_process_memory_fraction()
+    size = 100_000_000 + 2 * cuda.LIBRARY_BYTES
     greedy = lambda *_: torch.empty(size, dtype=torch.uint8, device=gpu.place)  # noqa: E731
     monkeypatch.setattr("scalegcl.methods.ggd.GGD.before_step", greedy)
     error = cli(*job, tmp_path / "capped", "--gpu-memory", "100MB", status=2).err

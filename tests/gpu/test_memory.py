@@ -75,14 +75,16 @@ def test_the_plan_is_within_a_fifth_of_the_peak(pretend, pretend_device, case):
 
 def test_an_epochs_short_last_batch_takes_no_memory_of_its_own(pretend, pretend_device):
     space = space_for("synthetic:arxiv@0.003", {"sampler.batch_size": 128}, pretend_device)
-    trainer, whole_batches = train(space, 3), pretend.memory.peak
+    trainer = train(space, 3)
+    whole_batches = pretend.memory.peak
     assert trainer.advance() == 124
     assert pretend.memory.peak < 1.05 * whole_batches
 
 
 def test_a_refresh_has_the_memory_of_the_step_before_it(pretend, pretend_device, monkeypatch):
     space = space_for("synthetic:arxiv@0.003", GRADE | {"sampler.batch_size": 128}, pretend_device)
-    trainer, seen = train(space, 3), []
+    trainer = train(space, 3)
+    seen = []
     monkeypatch.setattr(trainer.method, "refresh", lambda _: seen.append(pretend.memory.in_use))
     recorded = pretend.memory.in_use
     trainer.advance()
@@ -99,7 +101,8 @@ def embed_in(device, layout):
 @pytest.mark.parametrize("kept", [True, False])
 def test_the_panels_find_room_again_after_a_dense_pass(pretend, pretend_device, monkeypatch, kept):
     """The allocator's own sizes shrink with the graph. The GPU has little room beside two panels and the tiles."""
-    panels, layout = 2 * 5080 * 128 * 2, Layout(128, 128, "gpu", torch.float16)
+    panels = 2 * 5080 * 128 * 2
+    layout = Layout(128, 128, "gpu", torch.float16)
     pretend.memory.limit = panels + 4_500_000
     if kept:
         result = embed_in(pretend_device, layout)

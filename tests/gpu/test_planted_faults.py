@@ -72,9 +72,11 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.__name__)
 def test_a_fault_in_a_step_is_caught(pretend_device, monkeypatch, capsys, fault):
     def before_step(self, step):
-        self.step, self.one = step, self.encoder.layers[0].bias.new_ones(())
+        self.step = step
+        self.one = self.encoder.layers[0].bias.new_ones(())
 
-    sound, (kind, message, warning) = GGD.loss, FAULTS[fault]
+    sound = GGD.loss
+    kind, message, warning = FAULTS[fault]
     monkeypatch.setattr(GGD, "before_step", before_step)
     monkeypatch.setattr(GGD, "loss", lambda self, batch: fault(self, batch, sound(self, batch)))
     assert losses(trainer_for(labelled_graph(), settings_for()), STEPS).isfinite().all()
@@ -84,7 +86,8 @@ def test_a_fault_in_a_step_is_caught(pretend_device, monkeypatch, capsys, fault)
 
 
 def test_seeds_that_a_recording_keeps_are_caught(pretend_device, monkeypatch):
-    seek, current = Loader.seek, Loader.current
+    seek = Loader.seek
+    current = Loader.current
 
     def remember(self, step):
         self.first = step % self.steps_per_epoch * self.batch_size

@@ -57,7 +57,8 @@ def test_placement_does_not_change_the_result(gpu, method, graph, features):
 @pytest.mark.parametrize("method", ["ggd", "grade", "bgrl"])
 def test_a_resumed_run_takes_the_same_steps(gpu, tmp_path, method, stop):
     """At step 1 the short batch is recorded first, at 3 it comes first, and GRADE refreshes at 9."""
-    graph, file = labelled_graph(), Location(tmp_path / "checkpoint")
+    graph = labelled_graph()
+    file = Location(tmp_path / "checkpoint")
     whole, resumed = (trainer_for(graph, settings_for(method), gpu) for _ in range(2))
     losses(whole, stop)
     whole.save(file)

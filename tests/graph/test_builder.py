@@ -17,7 +17,8 @@ X = np.random.default_rng(0).normal(3, 2, (300, 5)).astype(np.float32)
 @pytest.mark.parametrize("memory", [10**4, 10**9])
 def test_the_store_is_symmetric_without_duplicates_or_loops(memory):
     edges = random_edges(300, 4000)
-    graph, a = store(edges, X, resources=replace(RESOURCES, memory=memory)), adjacency(edges, 300)
+    graph = store(edges, X, resources=replace(RESOURCES, memory=memory))
+    a = adjacency(edges, 300)
     loops = int((edges[:, 0] == edges[:, 1]).sum())
     assert torch.equal(dense(graph), a)
     assert graph.indptr.dtype == np.int64 and graph.indices.dtype == np.int32
@@ -32,9 +33,11 @@ def test_the_store_is_symmetric_without_duplicates_or_loops(memory):
 
 def test_a_tiny_budget_gives_the_same_store_even_with_a_hub_and_one_edge_repeated(monkeypatch):
     monkeypatch.setattr(features, "BLOCK_VALUES", 64)
-    x, hub = np.tile(X, (10, 1)), np.stack([np.zeros(3000, int), np.arange(3000)], 1)
+    x = np.tile(X, (10, 1))
+    hub = np.stack([np.zeros(3000, int), np.arange(3000)], 1)
     edges = np.concatenate([random_edges(3000, 9000), hub, np.tile([[5, 6]], (70_000, 1))])
-    tiny, large = store(edges, x, resources=replace(RESOURCES, memory=1)), store(edges[::-1, ::-1], x)
+    tiny = store(edges, x, resources=replace(RESOURCES, memory=1))
+    large = store(edges[::-1, ::-1], x)
     assert tiny.fingerprint == large.fingerprint
     assert tiny.manifest["counts"]["max_degree"] == 2999
     exact = x.astype(np.float64)

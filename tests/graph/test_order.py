@@ -31,7 +31,8 @@ from tests.support import (
     write_shop,
 )
 
-NODES, GROUPS = 410, 20
+NODES = 410
+GROUPS = 20
 RUNS = {"sampler": {"run_length": 16, "batch_size": 48}}
 
 
@@ -40,7 +41,8 @@ def grouped(weighted=False, shuffle=0):
     rng = np.random.default_rng(0)
     edges = rng.integers(400, size=(3000, 2))
     edges[300:, 1] += edges[300:, 0] % GROUPS - edges[300:, 1] % GROUPS
-    x, weights = rng.normal(size=(NODES, 6)).astype(np.float32), rng.lognormal(0, 1, len(edges))
+    x = rng.normal(size=(NODES, 6)).astype(np.float32)
+    weights = rng.lognormal(0, 1, len(edges))
     rows = np.random.default_rng(shuffle).permutation(len(edges))
     return store(edges[rows], x, weights=weights[rows] if weighted else None)
 
@@ -67,7 +69,9 @@ def test_no_community_outgrows_its_cap(together):
 def test_voting_together_finds_them_on_any_threads_and_leaves_the_seeds_order_alone(monkeypatch, tmp_path):
     monkeypatch.setattr(order, "SMALL_UP_TO_NODES", 0)
     monkeypatch.setattr(order, "LARGE", 20)
-    edges, found, threads = np.random.default_rng(0).integers(20_000, size=(150_000, 2)), [], numba.get_num_threads()
+    edges = np.random.default_rng(0).integers(20_000, size=(150_000, 2))
+    found = []
+    threads = numba.get_num_threads()
     edges[15_000:, 1] += edges[15_000:, 0] % 100 - edges[15_000:, 1] % 100
     graph = store(edges, np.ones((20_000, 1), np.float32))
     for count in (1, threads):
@@ -83,7 +87,8 @@ def test_voting_together_finds_them_on_any_threads_and_leaves_the_seeds_order_al
 @pytest.mark.parametrize("layout", [Layout(64, 3, "host"), Layout(100, 8, "disk", torch.float16)])
 def test_hops_in_that_order_give_the_same_bits(weighted, layout):
     space = workspace(grouped(weighted), {"embed.hops": 3})
-    encoder, found = perturbed(new_encoder(space)), []
+    encoder = perturbed(new_encoder(space))
+    found = []
     for name, ordered in {"plain": None, "ordered": order.renumbered(space.graph)}.items():
         engine = Engine(space.graph.adjacency, layout, CPU, space.workers, space.scratch / name, ordered)
         found.append(plain_vectors(engine, encoder, space).take(np.arange(NODES)))
@@ -92,7 +97,8 @@ def test_hops_in_that_order_give_the_same_bits(weighted, layout):
 
 
 def test_a_whole_run_on_types_does_not_show_it(monkeypatch, tmp_path):
-    shop, settings = write_shop(tmp_path / "shop"), {"encoder.width": 32}
+    shop = write_shop(tmp_path / "shop")
+    settings = {"encoder.width": 32}
     plain = scalegcl.embed(shop, epochs=1, settings=settings)
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("scalegcl.planning.inference.ORDERED_FROM_NODES", 0)
@@ -106,7 +112,8 @@ def test_the_order_gives_way_on_a_disk_without_room_for_it(weighted, monkeypatch
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path))
     monkeypatch.setattr("scalegcl.planning.inference.ORDERED_FROM_NODES", 0)
     space = workspace(grouped(weighted), {})
-    copy, export = order.bytes_to_renumber(space.graph), export_bytes(space.graph.shape, space.settings)
+    copy = order.bytes_to_renumber(space.graph)
+    export = export_bytes(space.graph.shape, space.settings)
 
     def is_ordered(free):
         monkeypatch.setattr("scalegcl.planning.disk.free_bytes", lambda _: free)
@@ -126,7 +133,8 @@ def epoch(loader, number):
 
 def test_runs_of_seeds_take_each_node_once_and_share_their_communities():
     loader = trainer_for(grouped(), RUNS).loader
-    first, second = epoch(loader, 0), epoch(loader, 1)
+    first = epoch(loader, 0)
+    second = epoch(loader, 1)
     assert sorted(first) == sorted(second) == list(range(NODES)) and not np.array_equal(first, second)
     assert (np.diff(first % GROUPS) == 0).mean() > 0.6
 

@@ -30,7 +30,8 @@ def communities(count=4, size=30, weighted=False):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_features_and_each_depth_of_their_propagation(layout):
     space = workspace(small_graph())
-    x, a_hat = scaled(new_encoder(space), space.graph.features), normalised(dense(space.graph))
+    x = scaled(new_encoder(space), space.graph.features)
+    a_hat = normalised(dense(space.graph))
     close(candidates(baselines.features, space, layout)[0][1], normalize(x))
     found = candidates(baselines.propagated, space, layout)
     assert [choice["depth"] for choice, _ in found] == [1, 2, 4, 8, 16]
@@ -41,8 +42,10 @@ def test_the_features_and_each_depth_of_their_propagation(layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_stack_has_four_parts_of_equal_size(layout):
     space = workspace(small_graph())
-    x, a = scaled(new_encoder(space), space.graph.features), dense(space.graph)
-    mean, degree = normalised(a, "mean"), a.sum(1, keepdim=True).log1p()
+    x = scaled(new_encoder(space), space.graph.features)
+    a = dense(space.graph)
+    mean = normalised(a, "mean")
+    degree = a.sum(1, keepdim=True).log1p()
     parts = [x, mean @ x, mean @ mean @ x, torch.cat([degree, mean @ degree], 1)]
     expected = torch.cat([(part - part.mean(0)) / (part - part.mean(0)).norm() for part in parts], 1)
     close(candidates(baselines.stack, space, layout)[0][1], normalize(expected))

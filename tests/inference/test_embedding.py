@@ -38,11 +38,17 @@ def engine_for(space, layout, device=CPU):
 def dense_z(space, encoder):
     a = dense(space.graph)
     h = dense_encode(encoder, normalised(a, encoder.weighting), scaled(encoder, space.graph.features))
-    z = h + normalised(a).matrix_power(space.settings.embed.hops) @ h if space.settings.embed.hops else h
-    if own := int(z.shape[1] * space.settings.embed.own_share):
+    if space.settings.embed.hops:
+        z = h + normalised(a).matrix_power(space.settings.embed.hops) @ h
+    else:
+        z = h
+    own = int(z.shape[1] * space.settings.embed.own_share)
+    if own:
         alone = dense_encode(encoder, normalised(0 * a, encoder.weighting), scaled(encoder, space.graph.features))
         z[:, -own:] = 0.3 * z[:, :-own].norm(dim=1, keepdim=True) * torch.nn.functional.normalize(alone[:, -own:])
-    return torch.nn.functional.normalize(z) if space.settings.embed.unit_rows else z
+    if space.settings.embed.unit_rows:
+        return torch.nn.functional.normalize(z)
+    return z
 
 
 def assert_exact(space, layout, device=CPU, tolerance=2e-5):
@@ -74,9 +80,12 @@ def test_z_on_both_devices_and_in_both_precisions(device, hops, dtype, tolerance
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float16, 5e-3)])
 def test_fewer_hops_equal_their_polynomial_on_both_devices(device, hops, dtype, tolerance):
     settings = {"embed": {"hops": hops, "fewer_hops": True, "unit_rows": False}}
-    space = workspace(graph := small_graph(nodes=10, edges=12), settings)
-    encoder, a = perturbed(new_encoder(space)), normalised(dense(graph))
-    h, power = dense_encode(encoder, a, scaled(encoder, graph.features)), a.matrix_power
+    graph = small_graph(nodes=10, edges=12)
+    space = workspace(graph, settings)
+    encoder = perturbed(new_encoder(space))
+    a = normalised(dense(graph))
+    h = dense_encode(encoder, a, scaled(encoder, graph.features))
+    power = a.matrix_power
     six = (1440 * power(6) - 1200 * power(4) + 270 * power(2) - 9 * power(0)) / 512
     expected = h + (power(hops) if hops < 10 else power(hops - 10) @ six) @ h
     engine = engine_for(space, Layout(4, 8, "gpu", dtype), device_at(device))
@@ -86,15 +95,19 @@ def test_fewer_hops_equal_their_polynomial_on_both_devices(device, hops, dtype, 
 @pytest.mark.parametrize("hops", [10, 11, 40])
 @pytest.mark.parametrize(("dtype", "bound"), [(np.float64, 0.022), (np.float16, 0.026)])
 def test_four_hops_fewer_are_within_the_stated_bound_at_every_eigenvalue(hops, dtype, bound):
-    power, x = Power.of(EmbedSettings(hops=hops, fewer_hops=True)), np.linspace(-1, 1, 2001)
-    values, earlier = np.ones_like(x), np.zeros_like(x)
+    power = Power.of(EmbedSettings(hops=hops, fewer_hops=True))
+    x = np.linspace(-1, 1, 2001)
+    values = np.ones_like(x)
+    earlier = np.zeros_like(x)
     for hop in power.hops:
         values, earlier = ((hop.gain * x + hop.own) * values + hop.kept * earlier).astype(dtype).astype(float), values
     assert len(power.hops) == hops - 4 and np.abs(values + power.residual - 1 - x**hops).max() < bound
 
 
 def test_no_value_on_the_way_outgrows_the_result_of_six_hops_on_rows_that_are_alike():
-    value, earlier, largest = 1.0, 0.0, 0.0
+    value = 1.0
+    earlier = 0.0
+    largest = 0.0
     for hop in Power.of(EmbedSettings(fewer_hops=True)).hops:
         value, earlier = (hop.gain + hop.own) * value + hop.kept * earlier, value
         largest = max(largest, abs(value))
@@ -103,7 +116,8 @@ def test_no_value_on_the_way_outgrows_the_result_of_six_hops_on_rows_that_are_al
 
 @pytest.mark.parametrize("one_host", [True, False])
 def test_a_pass_overwrites_the_files_of_the_one_before_last_and_none_is_left_over(tmp_path, one_host):
-    graph, workers = small_graph(), WorkerGroup(neighbours=int(one_host))
+    graph = small_graph()
+    workers = WorkerGroup(neighbours=int(one_host))
     engine = Engine(graph.adjacency, Layout(16, 3, "disk"), CPU, workers, Location(tmp_path / "tiles"))
     values = torch.rand(40, 5)
     first = engine.map(torch.clone, [ComputedTiles.of(values.numpy(), CPU)], 5, None, "First")
@@ -116,7 +130,8 @@ def test_a_pass_overwrites_the_files_of_the_one_before_last_and_none_is_left_ove
 
 @pytest.mark.parametrize(("fewer_hops", "passes"), [(True, 5), (False, 6)])
 def test_a_plain_last_layer_and_six_hops_share_one_pass(tmp_path, fewer_hops, passes):
-    space = workspace(graph := small_graph(), {"encoder.layers": 3, "embed": {"hops": 10, "fewer_hops": fewer_hops}})
+    graph = small_graph()
+    space = workspace(graph, {"encoder.layers": 3, "embed": {"hops": 10, "fewer_hops": fewer_hops}})
     engine = Engine(graph.adjacency, Layout(16, 8, "disk"), CPU, space.workers, Location(tmp_path))
     z = plain_vectors(engine, encoder := perturbed(new_encoder(space)), space)
     close(z.take(np.arange(40)), dense_z(space, encoder), 0.022 if fewer_hops else 2e-5)
@@ -127,7 +142,8 @@ def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():
     leaves = np.arange(1, 1_000_001)
     x = np.random.default_rng(0).uniform(500, 1000, (len(leaves) + 1, 4)).astype(np.float32)
     space = workspace(store(np.stack([0 * leaves, leaves], 1), x), {"encoder.scaling": "none", "embed.hops": 2})
-    encoder, rows = new_encoder(space), []
+    encoder = new_encoder(space)
+    rows = []
     for dtype in (torch.float16, torch.float32):
         engine = engine_for(space, Layout(2**16, 8, "host", dtype))
         rows.append(plain_vectors(engine, encoder, space).take(np.arange(100)))
@@ -137,8 +153,11 @@ def test_a_hub_of_a_million_neighbours_stays_finite_in_half_precision():
 def test_training_and_inference_take_their_degrees_from_the_adjacency_alone(monkeypatch):
     monkeypatch.setattr(Adjacency, "degrees", lambda self: 3.0 * self.lengths())
     settings = {"sampler.full_batch": True, "embed": {"hops": 0, "unit_rows": False}}
-    space, trainer = workspace(graph := small_graph(), settings), trainer_for(graph, settings)
-    encoder, a = trainer.method.encoder, dense(graph)
+    graph = small_graph()
+    space = workspace(graph, settings)
+    trainer = trainer_for(graph, settings)
+    encoder = trainer.method.encoder
+    a = dense(graph)
     scale = (3 * a.sum(1) + 1).rsqrt()
     expected = dense_encode(encoder, scale[:, None] * (a + torch.eye(40)) * scale, scaled(encoder, graph.features))
     close(trainer.loader.batch(0).view().encode(encoder), expected)
@@ -148,11 +167,9 @@ def test_training_and_inference_take_their_degrees_from_the_adjacency_alone(monk
 
 @pytest.mark.parametrize("only", [[5, 9000], range(0, 2**14, 3)])
 def test_a_tile_file_gives_a_few_rows_or_many(tmp_path, only):
-    tiles, place, values = (
-        FileTiles(8, None, torch.float32, CPU, Location(tmp_path)),
-        ((0, 2**14), (0, 8)),
-        torch.rand(2**14, 8),
-    )
+    tiles = FileTiles(8, None, torch.float32, CPU, Location(tmp_path))
+    place = (0, 2**14), (0, 8)
+    values = torch.rand(2**14, 8)
     with tiles.writing() as writer:
         writer.write(*place, values)
     assert torch.equal(tiles.some(*place, torch.tensor(only)), values[list(only)])

@@ -42,7 +42,8 @@ def compiler(kernel, architecture, reports):
         }
         signature = {name: "constexpr" if name in fixed else mangle_type(values[name]) for name in kernel.arg_names}
         aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind[0] == "*"}
-        source, target = ASTSource(kernel, signature, fixed, aligned), GPUTarget("cuda", architecture, 32)
+        source = ASTSource(kernel, signature, fixed, aligned)
+        target = GPUTarget("cuda", architecture, 32)
         sizes = {name: fixed[name] for name in ("INPUTS", "WIDTH", "K") if name in fixed}
         report = {"kernel": kernel.__name__, "architecture": architecture, "sizes": sizes}
         reports.append(report | needs(triton.compile(source, target, {"num_warps": num_warps})))
@@ -51,8 +52,16 @@ def compiler(kernel, architecture, reports):
 
 
 def launch_all(dtype, inputs, width, dropping):
-    key, nodes, slope, bias = Key.of(0).child("a"), torch.zeros(2, dtype=torch.int32), torch.ones(1), torch.ones(width)
-    drop, weighting = (EdgeDrop(key, 0.2, flipped=True), "gcn") if dropping else (None, "mean")
+    key = Key.of(0).child("a")
+    nodes = torch.zeros(2, dtype=torch.int32)
+    slope = torch.ones(1)
+    bias = torch.ones(width)
+    if dropping:
+        drop = EdgeDrop(key, 0.2, flipped=True)
+        weighting = "gcn"
+    else:
+        drop = None
+        weighting = "mean"
     edges = Adjacency(torch.tensor([0, 5000, 5000]), torch.zeros(5000, dtype=torch.int32))
     topology, weighted = (each.normalised(weighting) for each in (edges, replace(edges, weights=torch.ones(5000))))
     gpu.permute(nodes, 100, key)
@@ -67,10 +76,17 @@ def launch_all(dtype, inputs, width, dropping):
 
     affine = Affine(torch.ones(inputs), torch.ones(inputs), torch.ones(2) if dropping else None)
     summed = gpu.gather_features(torch.ones(2, inputs).half(), index, weight, affine, dtype)
-    block, hidden = Block(torch.ones(2, 13)), torch.ones(26, width, dtype=dtype)
-    activation = Activation(bias, slope) if dropping else None
+    block = Block(torch.ones(2, 13))
+    hidden = torch.ones(26, width, dtype=dtype)
+    activation = None
+    if dropping:
+        activation = Activation(bias, slope)
     gpu.spread(gpu.aggregate(hidden, block, activation), hidden, block, activation, hidden)
-    half = torch.float16 if dtype == torch.float32 else dtype  # Older GPUs do not fuse, but the kernels must compile.
+    # Older GPUs do not fuse, but the kernels must compile.
+    if dtype == torch.float32:
+        half = torch.float16
+    else:
+        half = dtype
     layer = summed.to(half), torch.ones(inputs, width, dtype=half), bias, slope, block
     gpu.fused_backward(gpu.fused_forward(*layer), *layer)
 
@@ -80,7 +96,10 @@ def main(architectures):
     for architecture in architectures:
         for kernel in KERNELS:
             kernel.run = compiler(kernel, architecture, reports)
-        dtype = torch.bfloat16 if architecture >= 80 else torch.float32
+        if architecture >= 80:
+            dtype = torch.bfloat16
+        else:
+            dtype = torch.float32
         # papers100M's sizes. A GPU that never fuses would take a minute to compile that for as many features.
         launch_all(dtype, 128 if architecture >= 80 else 16, 256, dropping=True)
         if architecture == HOPPER:

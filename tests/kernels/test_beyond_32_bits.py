@@ -10,7 +10,8 @@ from scalegcl.kernels.keys import Key
 from scalegcl.kernels.topology import Activation, Affine, Block
 from tests.support import close
 
-FAR, WIDTH = 2**32 + 6, 64
+FAR = 2**32 + 6
+WIDTH = 64
 ROWS = 2**32 // WIDTH + 8
 LAST = [ROWS - 3, ROWS - 2, ROWS - 1]
 VALUES = torch.arange(3.0 * WIDTH).view(3, WIDTH) % 17
@@ -42,7 +43,8 @@ def far_topology(sparse, device, members):
 
 
 def test_sample(device, sparse):
-    topology, nodes = far_topology(sparse, device, [1, 2, 2, 1]), torch.arange(3, dtype=torch.int32, device=device)
+    topology = far_topology(sparse, device, [1, 2, 2, 1])
+    nodes = torch.arange(3, dtype=torch.int32, device=device)
     index, _ = kernels.backend(nodes).sample(topology, nodes, 2, Key.of(0), None)
     assert index.tolist() == [[0, 1, 2], [1, 2, 1], [2, 1, 2]]
 
@@ -51,15 +53,19 @@ def test_sample(device, sparse):
 def test_propagate(device, sparse, x, monkeypatch):
     if "gpu" in kernels.backend(x).__name__:
         monkeypatch.setattr("scalegcl.kernels.gpu.WINDOW", 2**30)  # The interpreter cannot launch two million windows.
-    topology, out = far_topology(sparse, device, [*LAST, LAST[0]]), torch.empty(3, WIDTH, device=device)
+    topology = far_topology(sparse, device, [*LAST, LAST[0]])
+    out = torch.empty(3, WIDTH, device=device)
     expected = torch.stack([VALUES[:2].mean(0), VALUES[2], VALUES[0]])
     close(kernels.backend(x).propagate(topology, x, None, out), expected)
 
 
 @pytest.mark.parametrize("x", [np.float32], indirect=True)
 def test_gather_features_and_aggregate(device, x):
-    index, weight = torch.tensor([LAST], dtype=torch.int32, device=device), torch.tensor([[1.0, 2, 4]], device=device)
-    zeros, ones, backend = torch.zeros(WIDTH, device=device), torch.ones(WIDTH, device=device), kernels.backend(x)
+    index = torch.tensor([LAST], dtype=torch.int32, device=device)
+    weight = torch.tensor([[1.0, 2, 4]], device=device)
+    zeros = torch.zeros(WIDTH, device=device)
+    ones = torch.ones(WIDTH, device=device)
+    backend = kernels.backend(x)
     expected = weight.cpu() @ VALUES
     close(backend.gather_features(x, index, weight, Affine(zeros, ones), torch.float32), expected)
     close(backend.aggregate(x, Block(weight, index), Activation(zeros, ones[:1])), expected)

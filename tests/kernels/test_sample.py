@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 from scalegcl import kernels
-from scalegcl.kernels import cpu, numba_code
+from scalegcl.kernels import cpu, numba_draws
 from scalegcl.kernels.keys import EdgeDrop, Key
 from tests.support import adjacency, close, normalised, random_edges, topology_of
 
@@ -25,7 +25,8 @@ def test_full_fan_out_is_exact(device, weighting):
 
 @pytest.mark.parametrize(("k", "rate"), [(1, 0), (3, 0), (3, 0.4)])
 def test_the_sampled_sum_is_unbiased(k, rate):
-    topology, keys = topology_of(A), [Key.of(7, step) for step in range(4000)]
+    topology = topology_of(A)
+    keys = [Key.of(7, step) for step in range(4000)]
     draws = [as_matrix(*cpu.sample(topology, NODES, k, key, EdgeDrop(key.child("drop"), rate))) for key in keys]
     draws = torch.stack(draws)
     error = (draws.mean(0) - normalised(A)).abs()
@@ -34,7 +35,8 @@ def test_the_sampled_sum_is_unbiased(k, rate):
 
 def test_neighbours_are_distinct_and_every_subset_is_equally_likely():
     star = adjacency(np.array([[0, leaf] for leaf in range(1, 8)]), 8)
-    topology, counts = topology_of(star), {}
+    topology = topology_of(star)
+    counts = {}
     for step in range(7000):
         index, _ = cpu.sample(topology, NODES[:1], 3, Key.of(1, step), None)
         own, *drawn = index[0].tolist()
@@ -50,7 +52,10 @@ def test_numba_and_triton_draw_the_same_sample(triton_device, k, rate):
     from scalegcl.kernels import gpu
 
     key = Key.of(2**62 + 5, 3).child("hop", 1)
-    drop = EdgeDrop(key.child("drop"), rate) if rate else None
+    if rate:
+        drop = EdgeDrop(key.child("drop"), rate)
+    else:
+        drop = None
     index, weight = cpu.sample(topology_of(A), NODES, k, key, drop)
     other = gpu.sample(topology_of(A, device=triton_device), NODES.to(triton_device), k, key, drop)
     assert torch.equal(index, other[0].cpu())
@@ -81,14 +86,17 @@ def test_a_node_is_equally_likely_to_land_anywhere():
 
 
 def test_torch_and_numba_hash_alike():
-    key, first, second = Key.of(5, 9).child("x"), torch.arange(50) * 40_000_000, torch.arange(50)
-    bits = [numba_code.draw(np.uint64(key.word()), a, b) for a, b in zip(first.numpy(), second.numpy(), strict=True)]
+    key = Key.of(5, 9).child("x")
+    first = torch.arange(50) * 40_000_000
+    second = torch.arange(50)
+    bits = [numba_draws.draw(np.uint64(key.word()), a, b) for a, b in zip(first.numpy(), second.numpy(), strict=True)]
     assert key.uniform(first, second).tolist() == [((int(word) >> 41) + 0.5) / 2**23 for word in bits]
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_a_mask_drops_its_share_and_is_the_same_on_both_devices(device, rate):
-    values, key = torch.arange(1.0, 5001), Key.of(5, 9).child("mask")
+    values = torch.arange(1.0, 5001)
+    key = Key.of(5, 9).child("mask")
     masked = kernels.of(device).mask(values.to(device), rate, key).cpu()
     assert torch.equal(masked, torch.where(key.uniform(torch.arange(5000)) < rate, 0, values))
     assert stats.binomtest(int((masked == 0).sum()), 5000, rate).pvalue > 0.001

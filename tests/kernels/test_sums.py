@@ -31,8 +31,12 @@ def assert_same(fast, plain, tensors, device, tolerance=2e-5):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("width", [1, 13, 300])
 def test_gather_features(device, dtype, width):
-    x, index, weight = normal(20, width).to(dtype), (normal(7, 4).abs() * 5).int(), normal(7, 4, seed=1).relu()
-    shift, gain, row_scale = normal(width, seed=2), normal(width, seed=3), normal(20, seed=4)
+    x = normal(20, width).to(dtype)
+    index = (normal(7, 4).abs() * 5).int()
+    weight = normal(7, 4, seed=1).relu()
+    shift = normal(width, seed=2)
+    gain = normal(width, seed=3)
+    row_scale = normal(20, seed=4)
     expected = (weight[..., None] * ((x.double() * row_scale[:, None] - shift) * gain)[index.long()]).sum(1)
     x, index, weight, *affine = (tensor.to(device) for tensor in (x, index, weight, shift, gain, row_scale))
     close(kernels.backend(x).gather_features(x, index, weight, Affine(*affine), torch.float32), expected)
@@ -60,7 +64,8 @@ def test_the_fused_first_layer_and_its_gradients(triton_device, monkeypatch, inp
     from scalegcl.kernels import gpu
 
     monkeypatch.setattr(gpu, "FUSED_PROGRAMS", 4)  # so that a program loops over several tiles
-    weight, x = normal(150, 3).relu(), normal(450, inputs).half()
+    weight = normal(150, 3).relu()
+    x = normal(450, inputs).half()
     parameters = [normal(inputs, width).half().float(), normal(width), torch.tensor([0.25])]
     block = Block(weight.to(triton_device))
     tensors = [x, *(parameter.requires_grad_() for parameter in parameters)]
@@ -69,7 +74,10 @@ def test_the_fused_first_layer_and_its_gradients(triton_device, monkeypatch, inp
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_add_affine_and_its_gradients(device, weighted):
-    mass = normal(7, seed=1) if weighted else torch.ones(7)
+    if weighted:
+        mass = normal(7, seed=1)
+    else:
+        mass = torch.ones(7)
     tensors = [each.requires_grad_() for each in (normal(7, 5), normal(7, 3), normal(3, 5), normal(5))]
 
     def fast(h, *rest):
@@ -82,7 +90,10 @@ def test_add_affine_and_its_gradients(device, weighted):
 @pytest.mark.parametrize(("weighting", "rate"), [("gcn", 0), ("gcn", 0.4), ("mean", 0.4)])
 def test_propagate_and_its_transpose(device, undirected, weighting, rate):
     a = adjacency(random_edges(14, 50), 14, undirected)
-    drop, matrix = EdgeDrop(Key.of(4), rate) if rate else None, normalised(a, weighting)
+    drop = None
+    if rate:
+        drop = EdgeDrop(Key.of(4), rate)
+    matrix = normalised(a, weighting)
     if drop:
         # The sampler's coins at full fan-out, which full batch must share.
         index, weight = cpu.sample(topology_of(a, weighting), torch.arange(14).int(), 13, Key.of(0), drop)
@@ -96,8 +107,10 @@ def test_propagate_and_its_transpose(device, undirected, weighting, rate):
 def test_long_rows_and_slices_of_rows(device, monkeypatch):
     if kernels.backend(torch.empty(0, device=device)) is not cpu:
         monkeypatch.setattr("scalegcl.kernels.gpu.WINDOW", 4)
-    a, x = adjacency(random_edges(24, 200), 24), normal(24, 9).to(device)
-    topology, out = topology_of(a, device=device), torch.empty_like(x)
+    a = adjacency(random_edges(24, 200), 24)
+    x = normal(24, 9).to(device)
+    topology = topology_of(a, device=device)
+    out = torch.empty_like(x)
     for start, stop in topology.spans(50):
         kernels.backend(x).propagate(topology.rows(start, stop), x, None, out[start:stop])
     close(out, normalised(a) @ x.cpu().double())
@@ -106,8 +119,11 @@ def test_long_rows_and_slices_of_rows(device, monkeypatch):
 @pytest.mark.parametrize("width", [11, 96])
 @pytest.mark.parametrize("hop", [Hop(gain=2), Hop(own=-0.5), Hop(1.5, 0.25, -2)], ids=str)
 def test_a_hop_adds_its_input_and_what_it_overwrites(device, width, hop):
-    a, x, old = adjacency(random_edges(12, 30), 12), normal(12, width), normal(12, width, seed=1)
-    topology, out = topology_of(a, "mean", device), (old if hop.kept else old * torch.nan).clone().to(device)
+    a = adjacency(random_edges(12, 30), 12)
+    x = normal(12, width)
+    old = normal(12, width, seed=1)
+    topology = topology_of(a, "mean", device)
+    out = (old if hop.kept else old * torch.nan).clone().to(device)
     for start, stop in topology.spans(25):
         kernels.backend(out).propagate(topology.rows(start, stop), x.to(device), None, out[start:stop], hop)
     close(out, hop.gain * normalised(a, "mean") @ x.double() + hop.own * x + hop.kept * old)
@@ -115,15 +131,19 @@ def test_a_hop_adds_its_input_and_what_it_overwrites(device, width, hop):
 
 def test_a_long_row_is_summed_without_drift():
     leaves = 1_000_000
-    indptr, indices = torch.tensor([0, leaves, leaves]), torch.ones(leaves, dtype=torch.int32)
+    indptr = torch.tensor([0, leaves, leaves])
+    indices = torch.ones(leaves, dtype=torch.int32)
     means = Adjacency(indptr, indices).normalised("mean")
     out = cpu.propagate(means, torch.full((2, 8), 0.1), None, torch.empty(2, 8))
     assert np.allclose(out[0], 0.1, rtol=1e-4)
 
 
 def test_gather_features_across_the_cpus_tasks():
-    x, index, weight = normal(20, 107), (normal(600, 4).abs() * 4).int(), normal(600, 4, seed=1).relu()
-    shift, gain = normal(107, seed=2), normal(107, seed=3)
+    x = normal(20, 107)
+    index = (normal(600, 4).abs() * 4).int()
+    weight = normal(600, 4, seed=1).relu()
+    shift = normal(107, seed=2)
+    gain = normal(107, seed=3)
     actual = kernels.backend(x).gather_features(x, index, weight, Affine(shift, gain), torch.float32)
     close(actual, (weight.double()[:, :, None] * ((x - shift) * gain)[index.long()]).sum(1))
 
@@ -131,7 +151,8 @@ def test_gather_features_across_the_cpus_tasks():
 @pytest.mark.parametrize("shape", [(256, 128, 384), (128, 128, 128), (257, 128, 128), (0, 128, 128)])
 def test_a_product_and_its_gradients_equal_torchs(shape):
     a, b = (torch.randn(size, requires_grad=True) for size in (shape[:2], shape[1:]))
-    weights, results = torch.randn(shape[::2]), []
+    weights = torch.randn(shape[::2])
+    results = []
     for out in (ops.product(a, b), (a.double() @ b.double()).float()):
         results.append([out, *torch.autograd.grad(out, (a, b), weights)])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
@@ -149,7 +170,8 @@ def test_a_samples_product_in_pieces_equals_torchs():
 @pytest.mark.parametrize("weighting", ["mean", "looped mean"])
 def test_plain_means_of_round_widths_have_the_bits_of_any_other_width(dtype, width, weighting):
     a = adjacency(random_edges(40, 300), 44)
-    topology, x = topology_of(a, weighting), normal(44, width + 1).to(dtype)
+    topology = topology_of(a, weighting)
+    x = normal(44, width + 1).to(dtype)
     ours, usual = (cpu.propagate(topology, each, None, torch.empty_like(each)) for each in (x[:, 1:].clone(), x))
     assert torch.equal(ours, usual[:, 1:])
     close(ours.float(), normalised(a + (weighting != "mean") * torch.eye(44), "mean") @ x[:, 1:].double(), 2e-3)

@@ -49,7 +49,8 @@ def bgrl(method, batch):
 
 
 def supervised(method, batch):
-    graph, seeds = small_graph(labelled=True), batch.seeds.numpy()
+    graph = small_graph(labelled=True)
+    seeds = batch.seeds.numpy()
     training = np.isin(seeds, choose_split(graph, EvaluateSettings(split="supervised")).train)
     assert 0 < training.sum() < len(seeds)
     logits = method.classifier(two_views(method, batch)[0].float()).double()
@@ -63,13 +64,12 @@ FORMULAS = {"dgi": dgi, "cca-ssg": cca_ssg, "gbt": gbt, "bgrl": bgrl, "supervise
 @pytest.mark.parametrize("name", FORMULAS)
 def test_the_loss_and_its_gradients_are_the_papers(name, full_batch):
     settings = {"method": name, "sampler": {"full_batch": full_batch, "batch_size": 30}, "evaluate.split": "supervised"}
-    settings |= {"cca-ssg.decorrelation": 0.3} if name == "cca-ssg" else {}
+    if name == "cca-ssg":
+        settings |= {"cca-ssg.decorrelation": 0.3}
     trainer = trainer_for(small_graph(labelled=True), settings)
     trainer.advance()  # so that BGRL's two encoders differ
-    actual, expected = (
-        trainer.method.loss(trainer.loader.batch(0)),
-        FORMULAS[name](trainer.method, trainer.loader.batch(0)),
-    )
+    actual = trainer.method.loss(trainer.loader.batch(0))
+    expected = FORMULAS[name](trainer.method, trainer.loader.batch(0))
     close(actual, expected)
     gradients = (torch.autograd.grad(loss, trainer.gradients.parameters) for loss in (actual, expected))
     close(*(torch.cat([each.flatten() for each in both]) for both in gradients), 1e-4)
@@ -88,8 +88,11 @@ def test_bgrls_target_is_a_moving_average_that_comes_to_rest(step, momentum):
 
 
 def test_the_supervised_reference_sees_training_labels_only(tmp_path):
-    rng, models = np.random.default_rng(0), []
-    edges, x, labels = rng.integers(0, 60, (200, 2)), rng.normal(size=(60, 4)).astype(np.float32), np.arange(60) % 3
+    rng = np.random.default_rng(0)
+    models = []
+    edges = rng.integers(0, 60, (200, 2))
+    x = rng.normal(size=(60, 4)).astype(np.float32)
+    labels = np.arange(60) % 3
     train = choose_split(store(edges, x, labels), EvaluateSettings()).train
     for number, changed in enumerate(([], np.setdiff1d(np.arange(60), train), train)):
         graph = store(edges, x, (labels + np.isin(np.arange(60), changed)) % 3)

@@ -17,7 +17,8 @@ REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "min": torch.amin, "max": to
 @pytest.mark.parametrize("projector_layers", [0, 1, 4])
 def test_the_loss_and_its_gradients_are_the_papers(projector_layers, logit):
     trainer = trainer_for(small_graph(), {"ggd": {"projector_layers": projector_layers, "logit": logit, "contrast": 0}})
-    method, parameters = trainer.method, trainer.gradients.parameters
+    method = trainer.method
+    parameters = trainer.gradients.parameters
     view = trainer.loader.batch(0).view(method.options.feature_drop, method.options.edge_drop)
     vectors = torch.cat([method.projector(each.encode(method.encoder)) for each in (view, view.corrupted())])
     logits = REDUCTIONS[logit](vectors, 1)
@@ -32,7 +33,9 @@ def test_the_loss_and_its_gradients_are_the_papers(projector_layers, logit):
 def test_the_contrast_adds_infonce_on_centred_rows(walk, width):
     options = {"contrast": 0.7, "walk": walk, "temperature": 0.3, "feature_drop": 0.2, "edge_drop": 0.4}
     trainer = trainer_for(small_graph(), {"ggd": options | {"contrast_width": width}})
-    method, parameters, batch = trainer.method, trainer.gradients.parameters, trainer.loader.batch(0)
+    method = trainer.method
+    parameters = trainer.gradients.parameters
+    batch = trainer.loader.batch(0)
     a, b = (batch.view(0.2, 0.4, walk=steps).encode(method.encoder).double()[:, : width or None] for steps in (0, walk))
     actual = method.loss(trainer.loader.batch(0))
     method.options = method.options.model_copy(update={"contrast": 0})
@@ -59,7 +62,8 @@ def test_the_groups_differ_and_the_loss_falls_well_below_ln_2(full_batch):
         "train.learning_rate": 0.01,
     }
     trainer = trainer_for(prepare.load(prepare.find("demo"), RESOURCES), settings)
-    view, encoder = trainer.loader.batch(0).view(), trainer.method.encoder
+    view = trainer.loader.batch(0).view()
+    encoder = trainer.method.encoder
     assert ((view.encode(encoder) - view.corrupted().encode(encoder)).abs().amax(1) > 1e-3).float().mean() > 0.99
     for _ in range(150):
         trainer.advance()

@@ -15,7 +15,8 @@ from tests.support import close, dense, dense_encode, normalised, random_edges, 
 
 def dense_loss(a, b, temperature):
     def one_way(a, b):
-        between, within = (a @ b.T / temperature).exp(), (a @ a.T / temperature).exp()
+        between = (a @ b.T / temperature).exp()
+        within = (a @ a.T / temperature).exp()
         return -(between.diag() / (between.sum(1) + (within * (1 - torch.eye(len(a)))).sum(1))).log().mean()
 
     return (one_way(a, b) + one_way(b, a)) / 2
@@ -35,18 +36,22 @@ def test_the_blocked_loss_and_its_gradients_equal_the_dense_ones(monkeypatch, bl
 
 @pytest.mark.parametrize("full_batch", [False, True])
 def test_after_the_warm_up_the_loss_is_on_the_two_directed_views(full_batch):
-    graph, sampler = small_graph(), {"full_batch": full_batch, "num_neighbors": 39}
+    graph = small_graph()
+    sampler = {"full_batch": full_batch, "num_neighbors": 39}
     trainer = trainer_for(
         graph, {"method": "grade", "grade": {"warmup_steps": 0, "feature_drop": 0}, "sampler": sampler}
     )
-    method, parameters = trainer.method, trainer.gradients.parameters
+    method = trainer.method
+    parameters = trainer.gradients.parameters
     method.before_step(0)
-    views, x = [dense(topology) for topology in method.topologies], scaled(method.encoder, graph.features)
+    views = [dense(topology) for topology in method.topologies]
+    x = scaled(method.encoder, graph.features)
     assert not torch.equal(*views) and not torch.equal(views[0], views[0].T)
     close(method.directions(Key.of(0)), normalize(dense_encode(method.encoder, normalised(dense(graph)), x)))
 
     rows = [normalize(method.projector(dense_encode(method.encoder, normalised(a), x).float())).double() for a in views]
-    actual, expected = method.loss(trainer.loader.batch(0)), dense_loss(*rows, 0.5)
+    actual = method.loss(trainer.loader.batch(0))
+    expected = dense_loss(*rows, 0.5)
     close(actual, expected)
     for one, other in zip(*(torch.autograd.grad(loss, parameters) for loss in (actual, expected)), strict=True):
         close(one, other, 1e-3)
@@ -62,7 +67,8 @@ def test_the_sketch_approximates_the_similarities():
 
 
 def test_one_epoch_has_both_phases_and_more_epochs_keep_its_schedule(cli, tmp_path):
-    trainer, refreshed = trainer_for(small_graph(), {"method": "grade", "sampler.batch_size": 5}), []
+    trainer = trainer_for(small_graph(), {"method": "grade", "sampler.batch_size": 5})
+    refreshed = []
     for _ in range(8):
         trainer.advance()
         refreshed.append(trainer.method.refreshed_at)

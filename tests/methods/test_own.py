@@ -72,7 +72,9 @@ def test_a_class_from_a_notebook_is_taken_as_it_is_defined_now():
         class Shrink(scalegcl.Method):
             def loss(self, batch):
                 rows = batch.view().encode(self.encoder).abs().sum(1)
-                return batch.mean((rows - 1).abs() ** power) if power else rows
+                if power:
+                    return batch.mean((rows - 1).abs() ** power)
+                return rows
 
         return scalegcl.embed("demo@0.02", method=Shrink, epochs=3).vectors
 
@@ -89,7 +91,8 @@ def test_the_examples_use_public_names_alone():
 
 
 def some_losses(workers, **more):
-    graph, settings = small_graph(), {"sampler.batch_size": 16}
+    graph = small_graph()
+    settings = {"sampler.batch_size": 16}
     return [
         losses(trainer_for(graph, settings | {"method": registry.load(name)}, workers=workers, **more), 4)
         for name in PAPERS

@@ -18,7 +18,8 @@ RING = "source,target\n" + "".join(f"{i},{(i + 1) % COUNT}\n" for i in range(COU
 
 
 def accounts():
-    rng, each = np.random.default_rng(0), np.arange(COUNT)
+    rng = np.random.default_rng(0)
+    each = np.arange(COUNT)
     words = np.array(["graph", "node", "edge", "deep", "fast", "model", "paper", "large"])
     return pd.DataFrame(
         {
@@ -72,10 +73,12 @@ def test_a_gap_becomes_the_median_and_a_flag():
 
 
 def test_tomorrows_table_may_have_new_values_and_another_order_of_columns():
-    today, tomorrow = accounts(), accounts().iloc[:, ::-1].copy()
+    today = accounts()
+    tomorrow = accounts().iloc[:, ::-1].copy()
     tomorrow.loc[0, ["country", "note", "region_code"]] = "NZ", "wholly unseen words", 999
     encoding = new_encoding({}, graph := load(RING, today.to_csv(index=False)))
-    before, after = encoded(graph, encoding), encoded(load(RING, tomorrow.to_csv(index=False)), encoding)
+    before = encoded(graph, encoding)
+    after = encoded(load(RING, tomorrow.to_csv(index=False)), encoding)
     close(after.to_numpy()[1:], before.to_numpy()[1:])
     assert np.isfinite(after.loc[0]).all() and not after.loc[0].equals(before.loc[0])
     with pytest.raises(InputError, match="--encode country=category"):
@@ -90,7 +93,8 @@ def test_a_file_replaces_the_columns_or_stands_beside_them(tmp_path):
 
 
 def test_wide_sparse_features_stay_sparse_and_keep_their_similarities(tmp_path):
-    rng, group = np.random.default_rng(0), np.arange(COUNT) % 4
+    rng = np.random.default_rng(0)
+    group = np.arange(COUNT) % 4
     columns = (group[:, None] * 25 + rng.integers(25, size=(COUNT, 12))) * 1000
     matrix = sparse.coo_array((np.ones(columns.size), (np.arange(COUNT).repeat(12), columns.ravel())), (COUNT, 100_000))
     sparse.save_npz(path := str(tmp_path / "x.npz"), matrix.tocsr())

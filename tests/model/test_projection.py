@@ -15,7 +15,8 @@ from scalegcl.vectors.model import Model
 from tests.sources.tables.support import load
 from tests.support import RESOURCES, close, dense, dense_encode, normalised, random_edges, scaled, store
 
-NODES, NARROW = 120, {"inputs": {"projected_width": 8}}
+NODES = 120
+NARROW = {"inputs": {"projected_width": 8}}
 RING = "source,target\n" + "".join(f"{i},{(i + 1) % NODES}\n" for i in range(NODES))
 QUICK = {"inputs.projected_width": 8, "encoder.width": 16, "evaluate.enabled": False}
 
@@ -64,7 +65,8 @@ def test_tomorrows_columns_are_matched_by_name():
 def test_pyg_takes_the_raw_features(tmp_path):
     graph = store(random_edges(NODES, 400), x := words())
     scalegcl.run(graph.folder, tmp_path, epochs=2, settings=QUICK)
-    model, a = Model.of_run(tmp_path), dense(graph)
+    model = Model.of_run(tmp_path)
+    a = dense(graph)
     expected = dense_encode(model.encoder, normalised(a), scaled(model.encoder, seen(graph, model.encoding)))
     assert model.encoding.projection.axes.shape == (40, 8)
     close(scalegcl.to_pyg(tmp_path)(torch.tensor(x), a.nonzero().T), expected, 1e-4)

@@ -27,8 +27,10 @@ def test_the_main_job_writes_exact_embeddings_and_scores_them(cli, tmp_path):
     assert all(row in printed.out for row in ("GGD, trained", "features alone", "propagated", "untrained"))
     assert "\x1b" not in printed.err and "Training: 1/1 steps" in printed.err
 
-    encoder, a_hat = Model.read(Location(tmp_path / "model.safetensors")).encoder, normalised(dense(graph))
-    h, loaded = dense_encode(encoder, a_hat, scaled(encoder, graph.features)), scalegcl.load_embeddings(tmp_path)
+    encoder = Model.read(Location(tmp_path / "model.safetensors")).encoder
+    a_hat = normalised(dense(graph))
+    h = dense_encode(encoder, a_hat, scaled(encoder, graph.features))
+    loaded = scalegcl.load_embeddings(tmp_path)
     close(loaded.vectors, torch.nn.functional.normalize(h + a_hat.matrix_power(3) @ h))
     assert isinstance(loaded.vectors, np.memmap) and loaded.ids.tolist() == list(range(200))
 

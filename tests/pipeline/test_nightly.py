@@ -52,7 +52,8 @@ def true_overlap(old, new):
 def test_a_refresh_fits_the_old_index_and_says_how_well(cli, night):
     start = "--set", f"train.init_from={night / 'old'}"
     found = json.loads(cli("run", night / "now", "--out", night / "new", *QUICK, *start, "--json", "--strict").out)
-    old, new = frame(night / "old"), frame(night / "new")
+    old = frame(night / "old")
+    new = frame(night / "new")
     assert found["refresh"]["overlap"] == pytest.approx(true_overlap(old, new), abs=0.005)
     assert found["refresh"]["overlap"] > 0.9 and found["refresh"]["shared"] == pytest.approx(298 / 300)
     shared = old.index.intersection(new.index)
@@ -118,7 +119,8 @@ def test_changes_keep_two_types_with_the_same_ids_apart(cli, tmp_path):
 def test_another_models_export_is_replaced_with_a_warning_and_never_by_a_strict_job(cli, night):
     cli("train", night / "then", "--out", night / "other", *QUICK, *NARROW, "--seed", 1)
     cli("embed", night / "old", "--out", night / "index")
-    replacing, before = ("embed", night / "other", "--out", night / "index", "--json"), frame(night / "index")
+    replacing = "embed", night / "other", "--out", night / "index", "--json"
+    before = frame(night / "index")
     assert "another model" in json.loads(cli(*replacing, "--strict", status=2).out)["error"]
     assert frame(night / "index").equals(before)
     assert "another model" in json.loads(cli(*replacing).out)["warnings"][0]
@@ -147,7 +149,8 @@ def test_a_strict_refresh_in_place_is_refused_before_the_old_model_is_lost(cli, 
 
 
 def test_a_row_that_changes_only_its_length_has_drifted():
-    then, now = torch.tensor([[3.0, 4], [3, 4], [0, 0], [0, 0]]), torch.tensor([[6.0, 8], [4, 3], [0, 0], [1, 0]])
+    then = torch.tensor([[3.0, 4], [3, 4], [0, 0], [0, 0]])
+    now = torch.tensor([[6.0, 8], [4, 3], [0, 0], [1, 0]])
     assert earlier._drift(then.double(), now.double()).tolist() == pytest.approx([0.25, 1 - 24 / 25, 0, 2])
 
 

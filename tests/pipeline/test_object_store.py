@@ -48,7 +48,8 @@ def test_a_failed_upload_leaves_the_old_object(bucket, size):
 
 
 def test_a_live_lease_bars_a_second_job_and_a_dead_one_does_not(bucket):
-    folder, workers = Location(f"{bucket}/leased"), WorkerGroup()
+    folder = Location(f"{bucket}/leased")
+    workers = WorkerGroup()
     (folder / ".lock").write_bytes(b"left by a killed job")
     with exclusive(folder, workers):
         with pytest.raises(scalegcl.InputError, match="Another job"), exclusive(folder, WorkerGroup()):
@@ -88,7 +89,8 @@ def proxy(endpoint):
 
 
 def test_a_job_gives_the_same_bytes_through_30_seconds_of_errors(cli, tmp_path, bucket, proxy):
-    job, began = ("run", "demo@0.1", *SMALL, "--epochs", 2, "--set=checkpoint.steps=1", "--out"), []
+    job = "run", "demo@0.1", *SMALL, "--epochs", 2, "--set=checkpoint.steps=1", "--out"
+    began = []
 
     def from_the_first_checkpoint_on(method, path):
         if method == "PUT" and "checkpoint" in path and not began:

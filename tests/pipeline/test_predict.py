@@ -24,7 +24,9 @@ def predict(cli, trained, tmp_path):
 
     def run(*options, status=0):
         printed = cli("predict", tmp_path / "run", "--out", tmp_path / "p.parquet", "--json", *options, status=status)
-        return printed.err if status else (json.loads(printed.out), pd.read_parquet(tmp_path / "p.parquet"))
+        if status:
+            return printed.err
+        return json.loads(printed.out), pd.read_parquet(tmp_path / "p.parquet")
 
     return run
 

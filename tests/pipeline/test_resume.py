@@ -26,7 +26,8 @@ JOB = "run", "demo@0.1", *COMMON, "--set=resources.tiles=disk", "--epochs", 2
 def die_at(target, count, arguments):
     """Kill this process on the nth call of a function, or of os.replace for a file with that ending."""
     owner, _, name = ("os:replace" if ":" not in target else target).rpartition(":")
-    owner, calls = pkgutil.resolve_name(owner), []
+    owner = pkgutil.resolve_name(owner)
+    calls = []
     original = getattr(owner, name)
 
     def fatal(*args, **kwargs):
@@ -68,7 +69,8 @@ def reference(finished_run, tmp_path):
 )
 def test_a_killed_run_resumes_to_the_same_bytes(cli, tmp_path, monkeypatch, reference, target, count, resumed, absent):
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "cache"))
-    out, output = tmp_path / "run", tmp_path / "log"
+    out = tmp_path / "run"
+    output = tmp_path / "log"
     finish(fork(die_at, target, count, [*JOB, "--out", out], log=output), output, -signal.SIGKILL)
     with pytest.raises(scalegcl.InputError, match="no finished embeddings|was interrupted"):
         scalegcl.load_embeddings(out)
@@ -82,7 +84,8 @@ def test_a_killed_run_resumes_to_the_same_bytes(cli, tmp_path, monkeypatch, refe
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_checkpoints_first_and_a_second_job_is_refused(cli, tmp_path, number):
-    out, log = tmp_path / "run", tmp_path / "log"
+    out = tmp_path / "run"
+    log = tmp_path / "log"
     job = "run", "demo@0.1", *COMMON, "--set=checkpoint.steps=0", "--set=checkpoint.seconds=0.5", "--out", out
     process = start(*job, "--epochs", 10**6, log=log)
     try:
@@ -124,7 +127,8 @@ def test_another_run_in_the_same_folder_is_refused(cli, tmp_path, reference, cha
 
 
 def test_overwrite_restarts_once_and_keeps_the_old_export_until_the_end(cli, tmp_path, monkeypatch, reference):
-    out, advance = tmp_path / "run", Trainer.advance
+    out = tmp_path / "run"
+    advance = Trainer.advance
     cli(*JOB, "--out", out, "--seed", 9)
     (out / "notes.txt").write_text("mine")
     old = scalegcl.load_embeddings(out).vectors.copy()

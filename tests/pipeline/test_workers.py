@@ -31,7 +31,8 @@ CASES = [(method, full_batch) for method in TRAINED for full_batch in (False, Tr
 def gradients(graph, workers, method, full_batch):
     """At a whole batch and at the short one, early and late in training, all from the initial weights."""
     settings = SETTINGS | {"method": method, "sampler.full_batch": full_batch} | (GROUPED if method == "ggd" else {})
-    trainer, steps = trainer_for(graph, settings, workers=workers), []
+    trainer = trainer_for(graph, settings, workers=workers)
+    steps = []
     for step in (0, 5, 6, 11):
         trainer.method.before_step(step)
         steps.append(workers.all_reduce(trainer.gradients.flat(trainer.loader.batch(step))))
@@ -55,8 +56,9 @@ EXPORTS = {
 
 
 def export_job(graph, out, destination, settings):
+    plain = job(graph, out, "ggd")
     return replace(
-        plain := job(graph, out, "ggd"),
+        plain,
         export=destination,
         overrides=config.merge(plain.overrides, {"evaluate.controls": False, "output.spectral": 6}, settings),
     )
@@ -68,7 +70,8 @@ def work(workers, graph, folder):
         for method in METHODS:
             execution.execute(job(graph, folder / method, method), workers)
     for name, (local_size, format, settings) in EXPORTS.items():
-        workers.local_size, destination = local_size, Destination(str(folder / f"{name}.{format}"), format)
+        workers.local_size = local_size
+        destination = Destination(str(folder / f"{name}.{format}"), format)
         with patch("scalegcl.planning.inference.MOST_ROWS", 4), patch("scalegcl.planning.inference.MOST_COLUMNS", 2):
             execution.execute(export_job(graph, folder / name, destination, settings), workers)
     try:
@@ -81,7 +84,8 @@ def work(workers, graph, folder):
 
 @pytest.fixture(scope="module")
 def three_workers(tmp_path_factory):
-    graph, folder = small_graph(nodes=41, edges=250, labelled=True), tmp_path_factory.mktemp("worker group")
+    graph = small_graph(nodes=41, edges=250, labelled=True)
+    folder = tmp_path_factory.mktemp("worker group")
     in_worker_group(3, work, graph, folder)
     return graph, folder
 

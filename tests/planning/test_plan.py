@@ -23,7 +23,8 @@ from scalegcl.sources import synthetic
 from scalegcl.storage.location import Location
 from tests.support import close, planned, random_edges, small_graph, store
 
-PAPERS, GB = synthetic.shape_of(synthetic.parse("synthetic:papers100M")), 10**9
+PAPERS = synthetic.shape_of(synthetic.parse("synthetic:papers100M"))
+GB = 10**9
 
 
 def machine_with(gpu_memory, memory):
@@ -49,8 +50,12 @@ def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, fe
 
     # What the chosen places must hold at the very least, by plain arithmetic. tests/gpu measures the rest.
     nodes, training, embedding = 111_059_956, *(planned(stage, PAPERS, settings, machine) for stage in (Train, Embed))
-    feature_bytes, tile_bytes, panel_bytes = 2 * nodes * 128, 2 * nodes * 256, 2 * 2 * nodes * layout.columns
-    edge_bytes = 0 if streamed else 8 * nodes + 4 * 2 * 1_615_685_872
+    feature_bytes = 2 * nodes * 128
+    tile_bytes = 2 * nodes * 256
+    panel_bytes = 2 * 2 * nodes * layout.columns
+    edge_bytes = 0
+    if not streamed:
+        edge_bytes = 8 * nodes + 4 * 2 * 1_615_685_872
     assert feature_bytes < {"gpu": training.gpu, "host": training.ram, "disk": math.inf}[features]
     assert tile_bytes < {"host": embedding.ram, "disk": embedding.disk}[tiles]
     assert panel_bytes + edge_bytes < embedding.gpu if gpu_memory else panel_bytes < embedding.ram
@@ -142,11 +147,16 @@ def test_stale_scratch_files_are_removed(tmp_path):
 
 @pytest.mark.parametrize("gpu_memory", [16, 41, 76, 93])
 def test_grades_refresh_is_part_of_the_plan(gpu_memory):
-    machine, settings = machine_with(gpu_memory, 90), config.resolve({"method": "grade"}, PAPERS)
+    machine = machine_with(gpu_memory, 90)
+    settings = config.resolve({"method": "grade"}, PAPERS)
     usage = planned(Train, PAPERS, settings, machine)
     steps = plan_training(PAPERS, settings, machine)
-    features = 2 * 128 * PAPERS.nodes if steps.features == "gpu" else 0
-    two_columns, tiles = 2 * 2 * PAPERS.nodes, 2 * 256 * PAPERS.nodes
+    if steps.features == "gpu":
+        features = 2 * 128 * PAPERS.nodes
+    else:
+        features = 0
+    two_columns = 2 * 2 * PAPERS.nodes
+    tiles = 2 * 256 * PAPERS.nodes
     assert features + two_columns < usage.gpu <= machine.gpu_memory
     assert usage.ram + usage.disk > tiles
 

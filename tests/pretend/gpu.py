@@ -35,24 +35,35 @@ def _place():
     frame = sys._getframe()
     while frame and not frame.f_globals.get("__name__", "").startswith("scalegcl."):
         frame = frame.f_back
-    return f"{frame.f_globals['__name__']}:{frame.f_lineno}" if frame else ""
+    if frame:
+        return f"{frame.f_globals['__name__']}:{frame.f_lineno}"
+    return ""
 
 
 def _in_float32(operation, *arguments, **options):
     """A GPU sums half-precision products in float32. A CPU may do so very slowly, or not at all."""
     wide = tree_map_only(torch.Tensor, torch.Tensor.float, arguments)
     result = operation(*wide, **options)
-    return arguments[0].copy_(result) if operation._schema.is_mutable else result.to(arguments[0].dtype)
+    if operation._schema.is_mutable:
+        return arguments[0].copy_(result)
+    return result.to(arguments[0].dtype)
 
 
 class PretendGpu(TorchDispatchMode):
     def __init__(self, capability=(9, 0), total=80 * 10**9, interpreted=False, shrink=1):
         """With `interpreted`, Triton's interpreter runs the kernels' own code. Otherwise the CPU's stand in."""
         super().__init__()
-        self.capability, self.total, self.interpreted = capability, total, interpreted
-        self.memory, self.graphs, self.capturing = Memory(total, shrink), weakref.WeakSet(), None
-        self.launches, self.replays, self.pinned_bytes = [], 0, 0
-        self.waits, self.moved = Counter(), Counter()
+        self.capability = capability
+        self.total = total
+        self.interpreted = interpreted
+        self.memory = Memory(total, shrink)
+        self.graphs = weakref.WeakSet()
+        self.capturing = None
+        self.launches = []
+        self.replays = 0
+        self.pinned_bytes = 0
+        self.waits = Counter()
+        self.moved = Counter()
         self.moved_beside_kernels = 0
         self.last_on_gpu = False
         self.stream = self.computing = Stream(self)
@@ -64,7 +75,8 @@ class PretendGpu(TorchDispatchMode):
         return False
 
     def claim(self, tensor):
-        storage, graph = tensor.untyped_storage(), self.capturing
+        storage = tensor.untyped_storage()
+        graph = self.capturing
         weakref.finalize(storage, self.memory.allocate(storage.nbytes(), graph and graph.pool()))
         storage.block = Block(weakref.ref(storage), storage.nbytes(), graph and graph.token)
         return tensor
@@ -94,7 +106,8 @@ class PretendGpu(TorchDispatchMode):
             raise RuntimeError("The host uses pinned memory that the GPU may still be copying")
 
     def launch(self, name, work, arguments, options, results, size=None):
-        size = sum(each.nbytes for each in tensors(arguments, options, results)) if size is None else size
+        if size is None:
+            size = sum(each.nbytes for each in tensors(arguments, options, results))
         launch = Launch(name, _place(), size, self.capturing is not None)
         if self.capturing:
             self.capturing.append(launch, work, arguments, options, results)
@@ -124,7 +137,8 @@ class PretendGpu(TorchDispatchMode):
         return operation(*arguments, **options)
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        options, name = dict(options or {}), operation.overloadpacket.__name__
+        options = dict(options or {})
+        name = operation.overloadpacket.__name__
         given = tensors(arguments, options)
         asked = getattr(options.get("device"), "type", None)
         if given or torch._C._current_graph_task_id() < 0:
@@ -154,7 +168,10 @@ class PretendGpu(TorchDispatchMode):
             self.wait(name)
         if self.capturing and operation._schema.is_mutable:
             self.capturing.touch(given)
-        work = partial(_in_float32, operation) if name in PRODUCTS and given[0].itemsize == 2 else operation
+        if name in PRODUCTS and given[0].itemsize == 2:
+            work = partial(_in_float32, operation)
+        else:
+            work = operation
         result = work(*arguments, **options)
         fresh = [self.claim(each) for each in tensors(result) if not on_gpu(each)]
         if "empty" in name:

@@ -13,20 +13,26 @@ class Address:
     """What a graph keeps of a tensor, which does not keep it alive. A scalar on the host is baked in."""
 
     def __init__(self, tensor):
-        self.block, self.dtype = block_of(tensor), tensor.dtype
+        self.block = block_of(tensor)
+        self.dtype = tensor.dtype
         self.form = tensor.storage_offset(), tensor.shape, tensor.stride()
-        self.baked = None if self.block else tensor.detach().clone()
+        if self.block:
+            self.baked = None
+        else:
+            self.baked = tensor.detach().clone()
 
     def tensor(self, graph):
         if self.block is None:
             return self.baked
-        storage, temporaries = self.block.storage(), graph.pool().temporaries
+        storage = self.block.storage()
+        temporaries = graph.pool().temporaries
         if storage is None and self.block not in temporaries:
             if self.block.graph not in graph.pool().tokens:
                 raise RuntimeError("CUDA error: the graph reads GPU memory that has been freed")
             # One graph may allocate what the next is the first to write.
             spoil(temporaries.setdefault(self.block, torch.UntypedStorage(self.block.size)))
-        storage = temporaries[self.block] if storage is None else storage
+        if storage is None:
+            storage = temporaries[self.block]
         return torch.empty(0, dtype=self.dtype).set_(storage, *self.form)
 
 
@@ -38,8 +44,13 @@ class Pool:
 
 class Graph:
     def __init__(self, gpu):
-        self.gpu, self.token, self.tape, self.launches = gpu, object(), [], []
-        self._pool, self._originals, self._own = None, {}, set()
+        self.gpu = gpu
+        self.token = object()
+        self.tape = []
+        self.launches = []
+        self._pool = None
+        self._originals = {}
+        self._own = set()
         self._continues = False
 
     def pool(self):
@@ -64,7 +75,8 @@ class Graph:
 
     def spoil(self):
         for block in self._own:
-            if (storage := block.storage()) is not None:
+            storage = block.storage()
+            if storage is not None:
                 spoil(storage)
 
     @contextmanager
@@ -86,7 +98,8 @@ class Graph:
             gpu.capturing = None
             with unmasked():
                 for block, original in self._originals.items():
-                    if (storage := block.storage()) is not None:
+                    storage = block.storage()
+                    if storage is not None:
                         storage.copy_(original)
             self._originals.clear()
 

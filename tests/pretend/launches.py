@@ -16,12 +16,15 @@ from tests.pretend.marks import on_gpu, tensors, unmasked
 def _drop(a):
     if a.drop_state is None:
         return None
-    key, flipped = Key(a.drop_state, a.drop_salt), getattr(a, "FLIPPED", False)
+    key = Key(a.drop_state, a.drop_salt)
+    flipped = getattr(a, "FLIPPED", False)
     return SimpleNamespace(key=key, threshold=a.threshold, boost=a.boost, flipped=flipped)
 
 
 def _activation(a):
-    return None if a.slope is None else Activation(a.bias, a.slope)
+    if a.slope is None:
+        return None
+    return Activation(a.bias, a.slope)
 
 
 def _spread(a, x):
@@ -109,10 +112,14 @@ def _size(kernel, arguments):
 
 def launcher(gpu, kernel):
     """What replaces the kernel's `run`."""
-    work = partial(_interpret, kernel.run) if gpu.interpreted else partial(_stand_in, kernel)
+    if gpu.interpreted:
+        work = partial(_interpret, kernel.run)
+    else:
+        work = partial(_stand_in, kernel)
 
     def run(*arguments, grid, warmup, **options):
-        given, name = tensors(arguments), kernel.fn.__name__
+        given = tensors(arguments)
+        name = kernel.fn.__name__
         if not all(map(on_gpu, given)):
             raise ValueError(f"Pointer argument of {name} cannot be accessed from Triton (cpu tensor?)")
         assert all(each.is_contiguous() for each in given), f"{name} would misread a strided tensor"

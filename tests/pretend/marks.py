@@ -27,7 +27,8 @@ thread = _Thread()
 @contextmanager
 def unmasked():
     """Tensors are what they really are, and no rule applies."""
-    before, thread.unmasked = thread.unmasked, True
+    before = thread.unmasked
+    thread.unmasked = True
     try:
         with _disable_current_modes(), torch.no_grad():
             yield
@@ -40,7 +41,9 @@ def tensors(*trees):
 
 
 def block_of(tensor):
-    return getattr(tensor.untyped_storage(), "block", None) if tensor.layout == torch.strided else None
+    if tensor.layout == torch.strided:
+        return getattr(tensor.untyped_storage(), "block", None)
+    return None
 
 
 def on_gpu(tensor):

@@ -32,9 +32,14 @@ class Segment:
 class Memory:
     def __init__(self, total, shrink=1):
         """`shrink` divides the allocator's own sizes, so that a small graph fragments as a large one would."""
-        self.limit, self.mib = total, MIB // shrink
-        self.segments, self.graphs = [], Counter()  # each pool's living graphs
-        self.live, self.high = Counter(), Counter()  # by pool, where None is the ordinary one
+        self.limit = total
+        self.mib = MIB // shrink
+        # each pool's living graphs
+        self.segments = []
+        self.graphs = Counter()
+        # by pool, where None is the ordinary one
+        self.live = Counter()
+        self.high = Counter()
         self.peak = self.peak_reserved = 0
 
     @property
@@ -48,14 +53,21 @@ class Memory:
         return sum(segment.size for segment in self.segments)
 
     def reset_peaks(self):
-        self.peak, self.peak_reserved = self.in_use, self.reserved
+        self.peak = self.in_use
+        self.peak_reserved = self.reserved
 
     def empty_cache(self):
         self.segments = [segment for segment in self.segments if segment.used or self.graphs[segment.pool]]
 
     def _new_segment(self, size, small, pool):
         mib = self.mib
-        size = 2 * mib if small else 20 * mib if size < 10 * mib else _rounded(size, 2 * mib)
+        if small:
+            size = 2 * mib
+        else:
+            if size < 10 * mib:
+                size = 20 * mib
+            else:
+                size = _rounded(size, 2 * mib)
         if self.reserved + size > self.limit and pool is None:  # Nothing can be given back during a capture.
             self.empty_cache()
         if self.reserved + size > self.limit:
@@ -73,13 +85,17 @@ class Memory:
         small = taken <= self.mib
         kindred = [each for each in self.segments if (each.small, each.pool) == (small, pool)]
         gaps = [(room, offset, each) for each in kindred for room, offset in each.gaps() if room >= taken]
-        _, offset, segment = (
-            min(gaps, key=lambda gap: gap[0]) if gaps else (0, 0, self._new_segment(taken, small, pool))
-        )
+        if gaps:
+            _, offset, segment = min(gaps, key=lambda gap: gap[0])
+        else:
+            _ = 0
+            offset = 0
+            segment = self._new_segment(taken, small, pool)
         segment.used[offset] = taken
         self.live[pool] += size
         self.high[pool] = max(self.high[pool], self.live[pool])
-        self.peak, self.peak_reserved = max(self.peak, self.in_use), max(self.peak_reserved, self.reserved)
+        self.peak = max(self.peak, self.in_use)
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
 
         def free():
             del segment.used[offset]

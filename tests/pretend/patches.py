@@ -14,7 +14,8 @@ from tests.pretend.launches import launcher
 from tests.pretend.marks import on_gpu, thread, unmasked
 from tests.pretend.streams import Event, Stream, on_stream
 
-CUDA, PLAIN = torch.device("cuda", 0), torch._C.TensorBase
+CUDA = torch.device("cuda", 0)
+PLAIN = torch._C.TensorBase
 
 
 def _seems_on_gpu(tensor):
@@ -24,7 +25,8 @@ def _seems_on_gpu(tensor):
 class _Move(torch.autograd.Function):
     @staticmethod
     def forward(ctx, tensor, gpu, non_blocking):
-        ctx.gpu, leaving = gpu, on_gpu(tensor)
+        ctx.gpu = gpu
+        leaving = on_gpu(tensor)
         with unmasked():
             moved = tensor.clone()
         gpu.transfer(*((moved, "to the host") if leaving else (tensor, "to the GPU")), non_blocking)
@@ -43,7 +45,8 @@ def _tensor_methods(gpu):
             arguments = arguments[0].device, arguments[0].dtype, *arguments[1:]
         device, dtype, non_blocking, _ = torch._C._nn._parse_to(*arguments, **options)
         if device is not None and (device.type == "cuda") != on_gpu(self):
-            self, copy = _Move.apply(self, gpu, non_blocking), False
+            self = _Move.apply(self, gpu, non_blocking)
+            copy = False
         return PLAIN.to(self, dtype or self.dtype, copy=copy)
 
     def numpy(self):
@@ -59,7 +62,9 @@ def _tensor_methods(gpu):
             return PLAIN.tolist(here)
 
     def deepcopy(self, memo, original=torch.Tensor.__deepcopy__):
-        return self.detach().clone() if on_gpu(self) else original(self, memo)
+        if on_gpu(self):
+            return self.detach().clone()
+        return original(self, memo)
 
     return {
         "is_cuda": property(_seems_on_gpu),
@@ -76,7 +81,8 @@ def _tensor_methods(gpu):
 
 
 def _cuda_functions(gpu):
-    memory, (major, minor) = gpu.memory, gpu.capability
+    memory = gpu.memory
+    major, minor = gpu.capability
     properties = SimpleNamespace(name="Pretend GPU", total_memory=gpu.total, major=major, minor=minor)
 
     def limit(fraction, device=None):

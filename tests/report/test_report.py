@@ -17,7 +17,9 @@ MARKUP = "</title><script>x</script>", '<img src="x">', "{{ 7 * 7 }} $a$"
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.links, self.text = [], [], ""
+        self.tags = []
+        self.links = []
+        self.text = ""
         self.CDATA_CONTENT_ELEMENTS = ()
         self.feed(path.read_text())
 

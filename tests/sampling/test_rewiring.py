@@ -16,7 +16,9 @@ from tests.support import adjacency, adjacency_of, dense
 
 # With a threshold of 3, nodes 0, 1 and 2 are heads, and node 8 is isolated.
 EDGES = np.array([[0, 1], [0, 2], [0, 3], [0, 4], [0, 5], [1, 2], [1, 6], [2, 7], [2, 3], [6, 7]])
-A, RULE, DRAWS = adjacency(EDGES, 9), Rule(threshold=3, deletion=0.4), 1500
+A = adjacency(EDGES, 9)
+RULE = Rule(threshold=3, deletion=0.4)
+DRAWS = 1500
 H = torch.nn.functional.normalize(torch.randn(9, 3, generator=torch.Generator().manual_seed(2)) + 0.7)
 S = (H @ H.T).double().clamp(0, 1).fill_diagonal_(0)
 DEGREES = A.sum(1)
@@ -37,11 +39,14 @@ def views():
 
 def subsets(weights, size):
     """The exact distribution of a weighted draw without replacement."""
-    chances, candidates = Counter(), weights.nonzero().flatten().tolist()
+    chances = Counter()
+    candidates = weights.nonzero().flatten().tolist()
     for order in permutations(candidates, min(size, len(candidates))):
-        chance, left = 1.0, float(weights.sum())
+        chance = 1.0
+        left = float(weights.sum())
         for u in order:
-            chance, left = chance * float(weights[u]) / left, left - float(weights[u])
+            chance = chance * float(weights[u]) / left
+            left = left - float(weights[u])
         chances[frozenset(order)] += chance
     return chances
 
@@ -50,8 +55,10 @@ def assert_distributed(samples, chances):
     counts = Counter(samples)
     assert all(chances.get(outcome, 0) > 0 for outcome in counts)
     common = [outcome for outcome in chances if chances[outcome] * len(samples) >= 5]
-    observed, expected = [counts[each] for each in common], [chances[each] * len(samples) for each in common]
-    observed[0], expected[0] = len(samples) - sum(observed[1:]), len(samples) - sum(expected[1:])
+    observed = [counts[each] for each in common]
+    expected = [chances[each] * len(samples) for each in common]
+    observed[0] = len(samples) - sum(observed[1:])
+    expected[0] = len(samples) - sum(expected[1:])
     assert len(common) > 1 and stats.chisquare(observed, expected).pvalue > 0.001
 
 
@@ -61,7 +68,8 @@ def members(row):
 
 @pytest.mark.parametrize("draws", [1, 3])
 def test_the_partner_is_drawn_in_proportion_to_similarity(draws):
-    drawer, tails = Rewiring(adjacency_of(A), H, Rule(3, 0.4, partner_draws=draws)), torch.tensor([3, 8])
+    drawer = Rewiring(adjacency_of(A), H, Rule(3, 0.4, partner_draws=draws))
+    tails = torch.tensor([3, 8])
     found = torch.stack([drawer.partners(tails, Key.of(0, step))[0] for step in range(DRAWS // draws)])
     for v, partners in zip(tails, found.T, strict=True):
         values, order = S[v].sort()
@@ -71,7 +79,8 @@ def test_the_partner_is_drawn_in_proportion_to_similarity(draws):
 
 @pytest.mark.parametrize("v", [3, 4, 6, 8])
 def test_a_tails_neighbours(views, v):
-    chances, sizes = Counter(), DEGREES[DEGREES >= 3].int().tolist()
+    chances = Counter()
+    sizes = DEGREES[DEGREES >= 3].int().tolist()
     for m in S[v].nonzero().flatten():
         mixing = min(float(S[v, m]), 0.5)
         weights = (1 - mixing) * A[v] / DEGREES[v].clamp(min=1) + mixing * A[m] / DEGREES[m].clamp(min=1)

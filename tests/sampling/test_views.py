@@ -33,8 +33,10 @@ def with_gradients(out, encoder):
 
 
 def assert_equals_dense_maths(graph, trainer, walk=0):
-    encoder, batch = trainer.method.encoder, trainer.loader.batch(0)
-    view, topology = batch.view(feature_drop=0.3, walk=walk).corrupted(), batch.inputs.topology
+    encoder = trainer.method.encoder
+    batch = trainer.loader.batch(0)
+    view = batch.view(feature_drop=0.3, walk=walk).corrupted()
+    topology = batch.inputs.topology
     seeds = kernels.backend(batch.seeds).walk(
         topology.indptr, topology.indices, batch.seeds, walk, view.key.child("walk")
     )
@@ -77,7 +79,8 @@ def test_full_batch_on_sparse_features_gives_the_dense_output_and_gradients(scal
 
 @pytest.mark.parametrize("encoder", ENCODERS[1:], ids=str)
 def test_padded_equals_deduplicated(encoder):
-    graph, results = small_graph(edges=300), []
+    graph = small_graph(edges=300)
+    results = []
     for padded in (False, True):
         trainer = trainer_for(
             graph, {"encoder": encoder, "sampler": {"batch_size": 9, "num_neighbors": 3}}, PADDED if padded else CPU
@@ -93,8 +96,10 @@ def test_padded_equals_deduplicated(encoder):
 def test_one_pass_over_both_groups_equals_two(encoder):
     settings = {"encoder": encoder, "sampler": {"batch_size": 9, "num_neighbors": 3}}
     trainer = trainer_for(small_graph(edges=300), settings, PADDED)
-    view, encoder = trainer.loader.batch(2).view(0.3, 0.2), trainer.method.encoder
-    (both,), apart = view.encode_both(encoder), torch.cat([view.encode(encoder), view.corrupted().encode(encoder)])
+    view = trainer.loader.batch(2).view(0.3, 0.2)
+    encoder = trainer.method.encoder
+    (both,) = view.encode_both(encoder)
+    apart = torch.cat([view.encode(encoder), view.corrupted().encode(encoder)])
     for one, other in zip(with_gradients(both, encoder), with_gradients(apart, encoder), strict=True):
         close(one, other)
 

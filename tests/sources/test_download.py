@@ -59,7 +59,8 @@ def test_a_failed_download_says_what_to_put_where(cli, tmp_path, monkeypatch, se
     (served / "damaged.zip").write_bytes(b"PK")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{closed.getsockname()[1]}" if failure == "refused" else url
+        if failure == "refused":
+            url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         point_ogb_at(monkeypatch, f"{url}/{failure}.zip")
         error = cli("run", "ogbn-arxiv", "--data-root", tmp_path / "data", "--out", tmp_path / "run", status=2).err
     assert f"Unpack {url}/{failure}.zip, and move its folder arxiv to {tmp_path}/data/ogbn_arxiv" in error
@@ -70,9 +71,12 @@ class Breaking(BaseHTTPRequestHandler):
     """Honours ranges, and breaks off after the server's `allowance` of bytes."""
 
     def do_GET(self):
-        data, asked = self.server.data, self.headers["Range"]
+        data = self.server.data
+        asked = self.headers["Range"]
         tag = f'"{hash(data)}"'
-        start = int(asked[6:-1]) if asked and self.headers["If-Range"] == tag else 0
+        start = 0
+        if asked and self.headers["If-Range"] == tag:
+            start = int(asked[6:-1])
         self.send_response_only(206 if start else 200)
         self.send_header("ETag", tag)
         self.send_header("Content-Length", len(data) - start)
@@ -86,7 +90,9 @@ def test_a_broken_download_goes_on_now_or_later_unless_the_file_has_changed(tmp_
     monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Breaking) as http:
         threading.Thread(target=http.serve_forever, daemon=True).start()
-        http.data, http.sent, http.allowance = os.urandom(1000), 0, chain([300, 300], repeat(0))
+        http.data = os.urandom(1000)
+        http.sent = 0
+        http.allowance = chain([300, 300], repeat(0))
 
         def fetch(work):
             download.download(f"http://127.0.0.1:{http.server_port}/file", work / "raw/file")
@@ -94,7 +100,9 @@ def test_a_broken_download_goes_on_now_or_later_unless_the_file_has_changed(tmp_
 
         with pytest.raises(InputError, match="the connection broke"):
             download.find_or_fetch("set", tmp_path, fetch, str)
-        http.data, http.allowance = os.urandom(1000) if changed else http.data, repeat(1000)
+        if changed:
+            http.data = os.urandom(1000)
+        http.allowance = repeat(1000)
         folder = download.find_or_fetch("set", tmp_path, fetch, str)
         http.shutdown()
     assert (folder / "raw/file").read_bytes() == http.data and http.sent == (1600 if changed else 1000)
@@ -102,7 +110,8 @@ def test_a_broken_download_goes_on_now_or_later_unless_the_file_has_changed(tmp_
 
 
 def test_hosts_with_their_own_caches_share_one_download(tmp_path, monkeypatch):
-    fetches, other = [], ThreadPoolExecutor(1)
+    fetches = []
+    other = ThreadPoolExecutor(1)
 
     def fetch(work):
         fetches.append(work)

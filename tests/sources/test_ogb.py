@@ -9,7 +9,8 @@ import torch
 from scalegcl.sources import npz, prepare
 from tests.support import RESOURCES, adjacency, dense, random_edges, write_csv, write_ogb
 
-EDGES, X = random_edges(30, 90), np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
+EDGES = random_edges(30, 90)
+X = np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
 
 
 def load(name, root):

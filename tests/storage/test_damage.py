@@ -61,15 +61,17 @@ def right_or_refused(path, vectors):
 
 def test_every_flipped_bit_is_named_by_verify_and_changes_no_vector(cli, stored, tmp_path):
     files = sorted(file for folder in ("graph", "run", "exports") for file in Path(folder).rglob("*"))
-    files, rng = [file for file in files if file.is_file() and file.stat().st_size], random.Random(0)
+    files = [file for file in files if file.is_file() and file.stat().st_size]
+    rng = random.Random(0)
     assert len(files) == 26
     shutil.copytree(".", tmp_path / "whole")
     for number in range(FLIPS):
         file = files[number % len(files)]
         flip(file, rng.randrange(8 * file.stat().st_size))
-        owner = (
-            file.parts[0] if file.parts[0] != "exports" else f"exports/z.{'parquet' if len(file.parts) > 2 else 'npy'}"
-        )
+        if file.parts[0] != "exports":
+            owner = file.parts[0]
+        else:
+            owner = f"exports/z.{'parquet' if len(file.parts) > 2 else 'npy'}"
         assert list(json.loads(cli("verify", owner, "--json", status=2).out)["damaged"]) == [str(file.absolute())]
 
         # `cli` fails on a traceback, and on any exit status but these.

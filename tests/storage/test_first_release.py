@@ -1,8 +1,8 @@
 """first-release.zip holds what commit c16c00c stored, less the reports and the curves, with its paths made relative.
 
 `graph` is its two tables, which have weights, times and categories that it ignored, and `tables` is a run on that.
-`named` is a run on `demo@0.01`, and `data` one on `data()`. `links` is links.csv, which has no features, and `noise` is a
-run on that. Each run had two epochs, and each `-3.npy` is after a third.
+`named` is a run on `demo@0.01`, and `data` one on `data()`. `links` is links.csv, which has no features, and
+`noise` is a run on that. Each run had two epochs, and each `-3.npy` is after a third.
 """
 
 import shutil
@@ -21,7 +21,8 @@ PREPARE = "prepare", "--edges", "edges.csv", "--nodes", "nodes.csv", "--out"
 
 def data():
     nodes = torch.arange(30)
-    ends, x = torch.stack([nodes, nodes * 7 % 29]), torch.stack([nodes % 5, nodes % 3], 1).float()
+    ends = torch.stack([nodes, nodes * 7 % 29])
+    x = torch.stack([nodes % 5, nodes % 3], 1).float()
     return Data(x=x, edge_index=ends, edge_weight=1.0 + nodes, y=nodes % 3 - 1 + (nodes % 3 == 1))
 
 

@@ -21,7 +21,9 @@ def in_use(path):
 @pytest.fixture
 def open_files_linger(monkeypatch):
     """A file that is removed while it is open gets another name, until it is closed."""
-    unlink, rmdir, lingering = os.unlink, os.rmdir, set()
+    unlink = os.unlink
+    rmdir = os.rmdir
+    lingering = set()
 
     def remove(path, dir_fd=None):
         real = os.path.realpath(path if dir_fd is None else f"/proc/self/fd/{dir_fd}/{path}")
@@ -58,7 +60,9 @@ def test_folders_are_removed_around_files_that_are_still_open(cli, tmp_path, ope
 
 
 def test_a_file_that_another_host_wrote_is_found_after_a_failed_look_up(tmp_path, monkeypatch):
-    stat, open_, missing = os.stat, os.open, set()
+    stat = os.stat
+    open_ = os.open
+    missing = set()
 
     def remembering(path, **options):
         if str(path) in missing:

@@ -45,7 +45,8 @@ def test_a_file_that_did_not_reach_the_disk_never_appears_and_is_reported(tmp_pa
 @pytest.mark.parametrize("refused", [False, True])
 @pytest.mark.parametrize("size", [0, 12, DIRECT_FROM, DIRECT_FROM + 4, 5 * DIRECT_FROM])
 def test_any_size_comes_back_as_it_was_also_where_direct_transfers_are_refused(tmp_path, monkeypatch, size, refused):
-    asked, baseline = [], fcntl.fcntl
+    asked = []
+    baseline = fcntl.fcntl
 
     def noted(*arguments):
         asked.append(arguments[2])
@@ -54,7 +55,8 @@ def test_any_size_comes_back_as_it_was_also_where_direct_transfers_are_refused(t
         return baseline(*arguments)
 
     monkeypatch.setattr(fcntl, "fcntl", noted)
-    values, file = np.random.default_rng(0).random((size // 4, 2), np.float32)[:, 1], Location(tmp_path / "tile")
+    values = np.random.default_rng(0).random((size // 4, 2), np.float32)[:, 1]
+    file = Location(tmp_path / "tile")
     with WritingBehind() as files:
         files.write(file, values)
     assert file.read_bytes() == values.tobytes() == read(file).tobytes()

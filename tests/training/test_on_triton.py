@@ -14,8 +14,11 @@ SETTINGS = {"encoder.layers": 3, "sampler": {"batch_size": 8, "num_neighbors": 2
     ("half", "tolerance", "options"), [(False, 1e-4, {}), (True, 1e-2, {}), (False, 1e-4, CONTRAST)], ids=str
 )
 def test_training_on_the_triton_kernels_follows_the_cpu(triton_device, monkeypatch, half, tolerance, options):
-    graph, settings, device = small_graph(nodes=20), SETTINGS | options, device_at(triton_device)
-    device = replace(device, dtype=torch.float16, fused_inputs=kernels.FUSED_INPUTS) if half else device
+    graph = small_graph(nodes=20)
+    settings = SETTINGS | options
+    device = device_at(triton_device)
+    if half:
+        device = replace(device, dtype=torch.float16, fused_inputs=kernels.FUSED_INPUTS)
     actual = losses(trainer_for(graph, settings, device), 4)
     monkeypatch.setattr(kernels, "of", lambda _: cpu)
     close(actual, losses(trainer_for(graph, settings), 4), tolerance)

@@ -63,10 +63,14 @@ def test_the_parts_equal_dense_maths(tmp_path, monkeypatch, tiles):
     scalegcl.run(
         graph.folder, tmp_path, epochs=2, settings=settings | {"resources.tiles": tiles, "evaluate.enabled": False}
     )
-    model, a = Model.of_run(tmp_path), dense(graph)
-    x, mean, local = scaled(model.encoder, graph.features), normalised(a, "mean"), find(model.parts, LocalFeatures)
+    model = Model.of_run(tmp_path)
+    a = dense(graph)
+    x = scaled(model.encoder, graph.features)
+    mean = normalised(a, "mean")
+    local = find(model.parts, LocalFeatures)
     h = (dense_encode(model.encoder, normalised(a), x) - find(model.parts, Encoded).centre)[:, :47]
-    own, degree = x @ local.axes.double() - local.centre[:3], a.sum(1, keepdim=True).log1p() - local.centre[3]
+    own = x @ local.axes.double() - local.centre[:3]
+    degree = a.sum(1, keepdim=True).log1p() - local.centre[3]
     near, role = local.gains
     side = torch.cat([own, near * mean @ own, near * mean @ mean @ own, role * degree, role * mean @ degree], 1)
     mixed = (side @ local.mixer[:-1, :3].double() + local.mixer[-1, :3] / 2).relu() / 3**0.5
@@ -83,9 +87,12 @@ def test_the_node_alone_and_the_propagated_features_equal_dense_maths(tmp_path, 
     settings = {"encoder": {"width": 32, "layers": 1}, "output.spectral": 0, "evaluate.enabled": False}
     settings |= {"embed": {"hops": 3, "own_share": 0, "propagated_share": 0.25}, "output.parts": True}
     scalegcl.run(graph.folder, tmp_path, epochs=2, settings=settings | {"resources.tiles": tiles})
-    model, a = Model.of_run(tmp_path), normalised(dense(graph))
-    x, far = scaled(model.encoder, graph.features), torch.eye(60) + a.matrix_power(3)
-    encoded, local = find(model.parts, Encoded), find(model.parts, LocalFeatures)
+    model = Model.of_run(tmp_path)
+    a = normalised(dense(graph))
+    x = scaled(model.encoder, graph.features)
+    far = torch.eye(60) + a.matrix_power(3)
+    encoded = find(model.parts, Encoded)
+    local = find(model.parts, LocalFeatures)
     h, alone = ((dense_encode(model.encoder, each, x) - encoded.centre)[:, :24] for each in (a, torch.eye(60).double()))
     principal = x @ local.axes[:, :8].double() - local.centre[:8]
     parts = normalize(normalize(far @ h) + 0.35 * normalize(alone)), 0.8 * normalize(far @ a @ a @ principal)
@@ -94,9 +101,11 @@ def test_the_node_alone_and_the_propagated_features_equal_dense_maths(tmp_path, 
 
 
 def test_the_method_without_training_equals_dense_maths_and_finds_communities(tmp_path):
-    pairs, settings = communities(120, 4, 4000), {"evaluate.enabled": False, "embed.own_share": 0, "output.spectral": 8}
+    pairs = communities(120, 4, 4000)
+    settings = {"evaluate.enabled": False, "embed.own_share": 0, "output.spectral": 8}
     metrics = scalegcl.run(folder := graph_of(pairs), tmp_path, method="spectral", epochs=3, settings=settings)
-    model, a = Model.of_run(tmp_path), dense(Graph(folder))
+    model = Model.of_run(tmp_path)
+    a = dense(Graph(folder))
     scale = (a.sum(1) + model.basis.damping).rsqrt()
     values, axes = (each.flip(-1)[..., :8] for each in torch.linalg.eigh(scale[:, None] * a * scale))
     rows = normalize(axes * (values - values[-1] + (values[0] - values[-1]) / 8 + 1e-3).sqrt())
@@ -118,7 +127,8 @@ def featureless(tmp_path_factory):
 def test_a_newer_graphs_vectors_land_in_the_models_space(cli, featureless, tmp_path):
     added = [(600 + i, i + 6 * step) for i in range(12) for step in range(5)]
     cli("embed", featureless, "--graph", graph_of([*communities()[40:], *added]), "--out", tmp_path / "newer.npy")
-    old, new = vectors(featureless), vectors(tmp_path / "newer.npy")
+    old = vectors(featureless)
+    new = vectors(tmp_path / "newer.npy")
     assert (old * new[:600]).sum(1).min() > 0.95 and old.shape[1] == 32
     assert ((new[600:] @ old.T).argmax(1) % 6).tolist() == [i % 6 for i in range(12)]
     other = cli("embed", featureless, "--graph", graph_of(communities() + 1000), "--out", tmp_path / "other.npy")
@@ -144,7 +154,8 @@ def test_to_pyg_makes_its_own_spectral_columns(tmp_path):
 
 @pytest.mark.parametrize(("loss", "harms"), [([-0.2], False), ([0.004], False), ([0.21, -0.19], False), ([0.2], True)])
 def test_the_check_keeps_the_untrained_model_if_training_harms(cli, tmp_path, monkeypatch, loss, harms):
-    seen, scores = [], validation.EdgeValidator.scores
+    seen = []
+    scores = validation.EdgeValidator.scores
 
     def spoiled(validator, space, model, lists):
         seen.append((space.graph.has_edges(validator.pairs).any(), len(validator.pairs)))
@@ -167,7 +178,8 @@ def test_users_and_items_get_a_rank_from_held_out_edges_and_keep_popularity(tmp_
     items = (rng.random(9000) ** 2 * 50).astype(int) * 8 + users % 8
     folder = graph_of(zip(users, items, strict=True), source_type="user", target_type="item")
     metrics = scalegcl.run(folder, tmp_path, settings={"output.spectral": 128})
-    links, offered = metrics["link_prediction"], scalegcl.load_embeddings(tmp_path, "item")
+    links = metrics["link_prediction"]
+    offered = scalegcl.load_embeddings(tmp_path, "item")
     assert metrics["steps"] == 0 and offered.vectors.shape[1] == 16
     assert links["test"]["recall"] > 2 * links["controls"]["popularity"]["test"]["recall"]
     degrees = pd.Series(users).groupby(items).nunique()[offered.ids]
@@ -176,7 +188,8 @@ def test_users_and_items_get_a_rank_from_held_out_edges_and_keep_popularity(tmp_
 
 def test_a_kill_among_the_eigenvectors_loses_nothing(cli, tmp_path, monkeypatch):
     settings = [f"--set={key}={json.dumps(value)}" for key, value in QUICK.items()]
-    job, log = ["run", graph_of(communities()), *settings, "--set=resources.tiles=disk", "--out"], tmp_path / "log"
+    job = ["run", graph_of(communities()), *settings, "--set=resources.tiles=disk", "--out"]
+    log = tmp_path / "log"
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "one"))
     dying = fork(die_at, "scalegcl.inference.engine.Engine:gram", 5, [*job, tmp_path / "killed"], log=log)
     finish(dying, log, -signal.SIGKILL)
@@ -208,7 +221,8 @@ def test_two_workers_on_a_gpu_give_one_cpus_vectors(gpu, request, tmp_path, monk
 
 
 def test_a_run_that_died_before_its_first_model_keeps_its_spectral_columns(tmp_path, monkeypatch):
-    graph, settings = graph_of(communities()), QUICK | {"inputs.spectral": "auto"}
+    graph = graph_of(communities())
+    settings = QUICK | {"inputs.spectral": "auto"}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Shape, "usual_spectral", 24)
         patch.setattr("scalegcl.modelling.models.new_basis", lambda *_: 1 / 0)

@@ -14,33 +14,51 @@ from scalegcl.config.recipes import default
 from scalegcl.graph.store import Shape
 from scalegcl.methods.registry import METHODS, is_own, method_class
 
-DEFAULT, PAPER = "default", "paper"
+DEFAULT = "default"
+PAPER = "paper"
 
 
 @cache
 def _read(name: str) -> dict[str, Any]:
     file = files(__name__) / f"{name}.toml"
-    return tomllib.loads(file.read_text()) if file.is_file() else {}
+    if file.is_file():
+        return tomllib.loads(file.read_text())
+    return {}
 
 
 def names() -> list[str]:
+    """Every recipe that the setting `recipe` may name."""
     return [DEFAULT, PAPER, *_read("graphs")]
 
 
 def chosen(asked: str, method: str, shape: Shape) -> str:
+    """The recipe that `auto` or `paper` stands for, for this method and graph."""
     if asked == PAPER:
-        return "ogbn-arxiv" if shape.recipe == DEFAULT else shape.recipe
+        if shape.recipe == DEFAULT:
+            return "ogbn-arxiv"
+        return shape.recipe
     if asked != "auto":
         return asked
-    return DEFAULT if method == "spectral" or (method == "ggd" and shape.recipe.startswith("ogbn")) else shape.recipe
+    if method == "spectral" or (method == "ggd" and shape.recipe.startswith("ogbn")):
+        return DEFAULT
+    return shape.recipe
 
 
 def tables(name: str, method: str, shape: Shape) -> list[dict[str, Any]]:
-    """Later ones win. A method inherits the tables of those that it extends."""
-    graph = default.sized(method, shape) if name == DEFAULT else _read("graphs")[name]
+    """A recipe's tables of settings, of which later ones win.
+
+    A method inherits those of the methods that it extends.
+    """
+    if name == DEFAULT:
+        graph = default.sized(method, shape)
+    else:
+        graph = _read("graphs")[name]
     if name == DEFAULT and (precision := _read("graphs").get(shape.recipe, {}).get("embed", {}).get("precision")):
         graph["embed.precision"] = precision
-    wanted = ["all", "full-batch", name] if graph.get("sampler", {}).get("full_batch") else ["all", name]
+    if graph.get("sampler", {}).get("full_batch"):
+        wanted = ["all", "full-batch", name]
+    else:
+        wanted = ["all", name]
     if is_own(method):
         return [graph]
     family = [other for other in METHODS if issubclass(method_class(method), method_class(other))]

@@ -1,1 +1,1 @@
-"""The stages of a job. Each states in one place its key, its files and its cost."""
+"""The stages of a job. Each states in one place its files, its cost, and when it is current."""

@@ -52,11 +52,11 @@ class Stage(ABC):
 
     @abstractmethod
     def cost(self, sizes: Sizes) -> Cost:
-        """A stage that cannot fit in memory is refused here."""
+        """The memory and disk that it takes. A stage that cannot fit in memory is refused here."""
 
     @abstractmethod
     def run(self, space: "Workspace") -> None:
-        """Every member of the worker group calls it."""
+        """Do the work, and store the result. Every worker calls it."""
 
     def result(self) -> Mapping[str, Any]:
         """What a job that ends with this stage has to show."""

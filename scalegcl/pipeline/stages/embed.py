@@ -36,6 +36,7 @@ def embedding_key(model_id: str, fingerprint: str, settings: Settings) -> str:
 
 
 def provenance(space: Workspace, model: Model, key: str, warnings: list[str]) -> Provenance:
+    """The record of what made an export, with any warning about its spectral columns."""
     if space.spectral and space.spectral.anchored < FEW_ANCHORS:
         warnings.append(
             f"{space.graph.name} has only {space.spectral.anchored:.0%} of the nodes by which the model places its "
@@ -55,7 +56,10 @@ def provenance(space: Workspace, model: Model, key: str, warnings: list[str]) ->
 
 
 class Embed(Stage):
-    name, needs = "embed", ("train",)
+    """The stage that computes every node's vector, and writes embeddings.npy."""
+
+    name = "embed"
+    needs = ("train",)
 
     def __init__(self, run: RunFolder) -> None:
         super().__init__(run)
@@ -93,13 +97,17 @@ class Embed(Stage):
         needs_all = has_examples(shape.nodes, sizes.settings.encoder.width) or shape.labelled == shape.nodes
         if not needs_all:
             return shape.labelled
-        return shape.nodes if self.folder.root.remote else 0
+        if self.folder.root.remote:
+            return shape.nodes
+        return 0
 
     def rows_to_keep(self, graph: Graph, width: int) -> KeptRows:
+        """A holder for the rows that scoring and the report will read."""
         return KeptRows(needed_nodes(graph, width), graph.num_nodes, self.export.vectors)
 
     def run(self, space: Workspace) -> None:
-        started, settings = time.monotonic(), space.settings.embed
+        started = time.monotonic()
+        settings = space.settings.embed
         with space.workers.shared_errors():
             model = Train(self.folder).finished_model()
         key = embedding_key(model.id, space.graph.fingerprint, space.settings)

@@ -39,11 +39,15 @@ TIMED = ("prepare", "train", "embed", "evaluate")
 
 
 class Evaluate(Stage):
-    name, needs = "evaluate", ("embed", "holdout")
+    """The stage that scores the vectors, and writes metrics.json and the report."""
+
+    name = "evaluate"
+    needs = "embed", "holdout"
 
     def __init__(self, run: RunFolder) -> None:
         super().__init__(run)
-        self.metrics, self.figures = run.root / "metrics.json", run.root / "figures.json"
+        self.metrics = run.root / "metrics.json"
+        self.figures = run.root / "figures.json"
         self.report = run.root / "report.html"
 
     @property
@@ -98,7 +102,8 @@ class Evaluate(Stage):
         space.workers.on_rank_0(lambda: self._write(space, rows, scores, warnings, time.monotonic() - started))
 
     def _write(self, space: Workspace, rows: KeptRows, scores: Scores, warnings: list[str], seconds: float) -> None:
-        graph, settings = space.graph, space.settings
+        graph = space.graph
+        settings = space.settings
         manifest = self.folder.add_seconds(self.name, seconds)
         exported = finished_manifest(rows.export)
         assert manifest["model"] is not None
@@ -137,7 +142,9 @@ class Evaluate(Stage):
     def _losses(self, warnings: list[str]) -> np.ndarray:
         checkpoint = Train(self.folder).checkpoint
         try:
-            return tensor_files.read_checkpoint(checkpoint)[0]["losses"].numpy() if checkpoint.exists() else np.empty(0)
+            if checkpoint.exists():
+                return tensor_files.read_checkpoint(checkpoint)[0]["losses"].numpy()
+            return np.empty(0)
         except InputError:
             warnings.append(
                 "The checkpoint is damaged, so the report has no loss curve, and training cannot go on from it."
@@ -156,8 +163,10 @@ class Evaluate(Stage):
 
     def evaluated(self, metrics: Metrics | None = None) -> Evaluated:
         """What a report shows of the run."""
-        root, settings = self.folder.root, dict(config.flatten(self.folder.started()["settings"]))
-        metrics, figures = metrics or self._read(METRICS, self.metrics), self._read(FIGURES, self.figures)
+        root = self.folder.root
+        settings = dict(config.flatten(self.folder.started()["settings"]))
+        metrics = metrics or self._read(METRICS, self.metrics)
+        figures = self._read(FIGURES, self.figures)
         if metrics is None or figures is None:
             raise InputError(f"{root} has not been evaluated. Run scalegcl evaluate {root} first.")
         return Evaluated(root, settings, dict(metrics), figures)

@@ -31,21 +31,28 @@ from scalegcl.vectors.space import Space
 
 
 class Export:
-    """It only reads the run, so several can go on at once. Its key needs the graph, so it is no `Stage` of the run."""
+    """An export outside the run. It only reads the run, so it is no `Stage`, and several can go on at once."""
 
     def __init__(self, run: RunFolder, destination: Destination) -> None:
-        self.folder, self.destination, self.out = run, destination, Location(destination.out)
-        self.target = self.out.resolved() if destination.is_parquet else NpyFiles.at(self.out).vectors
+        self.folder = run
+        self.destination = destination
+        self.out = Location(destination.out)
+        if destination.is_parquet:
+            self.target = self.out.resolved()
+        else:
+            self.target = NpyFiles.at(self.out).vectors
         self.work = self.target.parent / f"._{self.target.name}{PARTIAL}"
 
     def check(self) -> None:
+        """Refuse a destination that would replace something that it must not."""
         if self.destination.is_parquet:
             parquet.check_target(self.target)
         elif self._overlaps_the_runs_own():
             raise InputError(f"{self.out} is where the run keeps its own embeddings. Choose another --out.")
         else:
             npy.check_target(NpyFiles.at(self.out))
-        if since := self.destination.changed_since:
+        since = self.destination.changed_since
+        if since:
             whole_manifest(Location(since))
             if manifest_file(Location(since)).resolved().url == manifest_file(self.target).resolved().url:
                 raise InputError(f"The changes would replace {since}, the whole export. Choose another --out.")
@@ -53,19 +60,22 @@ class Export:
             raise InputError(f"{self.out} is a whole bucket. Give a folder in it.")
 
     def _overlaps_the_runs_own(self) -> bool:
-        """By any link, and by any of its files: --out embeddings.ids.npy would replace the run's ids."""
+        """Whether any of its files is one of the run's own export, even through a link."""
         files = NpyFiles.at(self.out)
         own = {file.resolved().url for file in Embed(self.folder).files}
         return any(file.resolved().url in own for file in (files.vectors, files.ids, files.manifest))
 
     def key(self, whole: str, nodes: np.ndarray | None) -> str:
-        """`whole` is the key of all the graph's embeddings."""
-        since, cosine = self.destination.changed_since, self.destination.min_cosine
-        earlier = [manifest_at(Location(since))["key"], cosine] if since else []
+        """What identifies this export, given the key of all the graph's embeddings."""
+        since = self.destination.changed_since
+        cosine = self.destination.min_cosine
+        earlier = []
+        if since:
+            earlier = [manifest_at(Location(since))["key"], cosine]
         return digest(whole, None if nodes is None else xxhash.xxh3_128_hexdigest(nodes.data), *earlier)
 
     def _mind_the_old(self, model: Model, settings: EmbedSettings) -> None:
-        """An index that was built from the old vectors may not fit these."""
+        """Warn if an index that was built from earlier vectors would not fit these."""
         space = model.space(settings)
         consequences = {}
         if key_at(self.target):
@@ -82,23 +92,30 @@ class Export:
     def _changed(self, content: Content, since: str) -> Content:
         changes = changes_since(Location(since), content.embedding, content.graph, self.destination.min_cosine)
         nodes = np.flatnonzero(changes.new | changes.moved)
-        nodes = nodes if content.nodes is None else np.intersect1d(nodes, content.nodes)
+        if content.nodes is not None:
+            nodes = np.intersect1d(nodes, content.nodes)
         counts = {"new": int(changes.new[nodes].sum()), "moved": int(changes.moved[nodes].sum())}
         about = {"since": since, "min_cosine": self.destination.min_cosine, "gone": len(changes.gone)}
         content.record["changes"] = about | counts
         return replace(content, nodes=nodes, gone=changes.gone_as_csv())
 
     def cost(self, sizes: Sizes) -> Cost:
+        """The memory and disk that a whole export takes."""
         return replace(Embed(self.folder).cost(sizes), folder=self.work)
 
     def run(self, space: Workspace) -> None:
-        workers, graph, settings = space.workers, space.graph, space.settings
+        """Write the export, unless it is current. Every worker calls it."""
+        workers = space.workers
+        graph = space.graph
+        settings = space.settings
         with workers.shared_errors():
             self.check()
             model = Train(self.folder).finished_model()
             matched = model.for_graph(graph)
             graph.check()
-            nodes = select(graph, self.destination.ids) if self.destination.ids else None
+            nodes = None
+            if self.destination.ids:
+                nodes = select(graph, self.destination.ids)
         whole = embedding_key(model.id, graph.fingerprint, settings)
         key = workers.on_rank_0(lambda: self.key(whole, nodes))
         if workers.on_rank_0(lambda: key_at(self.target)) == key:
@@ -126,4 +143,5 @@ class Export:
         workers.on_rank_0(self.work.remove)
 
     def result(self) -> Mapping[str, Any]:
+        """The export's manifest."""
         return finished_manifest(self.target)

@@ -12,6 +12,8 @@ from scalegcl.storage.location import Location
 
 
 class HoldOut(Stage):
+    """The stage that draws the held-out edges. Its result is in the cache, and not in the run."""
+
     name = "holdout"
 
     def is_current(self, settings: Settings) -> bool:

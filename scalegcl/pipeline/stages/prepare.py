@@ -16,11 +16,14 @@ from scalegcl.storage.migrations.graphs import upgrade_graph
 
 
 class Prepare:
+    """Finds a job's source, and builds or opens its store."""
+
     name = "prepare"
 
     def __init__(self, job: Job) -> None:
         assert job.source is not None
-        self.job, self.found = job, prepare.find(job.source, job.data_root)
+        self.job = job
+        self.found = prepare.find(job.source, job.data_root)
 
     @property
     def store(self) -> Path:
@@ -28,37 +31,50 @@ class Prepare:
         return prepare.cached_at(self.found)
 
     def stored(self) -> GraphManifest | None:
-        return GRAPH.read(Location(self.store / MANIFEST)) if prepare.is_built(self.store) else None
+        """The store's manifest, if this host has it already."""
+        if prepare.is_built(self.store):
+            return GRAPH.read(Location(self.store / MANIFEST))
+        return None
 
     def shape(self) -> Shape | None:
         """The sizes of the graph as a model would see it, if they can be had without reading it."""
         if isinstance(self.found, Origin):
-            return self.found.shape() if self.found.shape else None
+            if self.found.shape:
+                return self.found.shape()
+            return None
         manifest = GRAPH.read(self.found / MANIFEST)
         if manifest is None:
             return None
         shape = Shape(**upgrade_graph(manifest)["shape"])
         is_encoded = manifest.keys() & {"types", "columns", "fields", "edge_tables"} or not shape.features
-        return None if is_encoded or shape.weighted else shape
+        if is_encoded or shape.weighted:
+            return None
+        return shape
 
     def cost(self, shape: Shape, host: Host, folder: Location) -> Cost:
+        """The memory and disk that building or copying the store takes."""
         advice = "set SCALEGCL_CACHE, or prepare --out, to a larger disk"
         is_a_copy = isinstance(self.found, Location)
-        usage = Usage(disk=store_bytes(shape)) if is_a_copy else plan_prepare(shape, host)
+        if is_a_copy:
+            usage = Usage(disk=store_bytes(shape))
+        else:
+            usage = plan_prepare(shape, host)
         return Cost(self.name, usage, store_bytes(shape), folder, advice)
 
     def download_costs(self) -> list[Cost]:
-        """An archive stays until it has been unpacked."""
+        """The disk that any download takes. Its archive stays until it has been unpacked."""
         if not isinstance(self.found, Origin) or not (download := self.found.download()):
             return []
-        size, advice = download.archive_bytes, "choose another --data-root"
+        size = download.archive_bytes
+        advice = "choose another --data-root"
         return [Cost("download", Usage(disk=2 * size), size, Location(download.folder), advice)]
 
     def load(self, host: Host) -> Graph:
+        """Open the store, after building it in the cache if need be."""
         return prepare.load(self.found, host)
 
     def write(self, host: Host) -> GraphManifest:
-        """Into the job's own folder."""
+        """Build the store in the job's own folder."""
         out = Location(self.job.folder)
         if not out.remote and (shape := self.shape()):
             check_disk([*self.download_costs(), self.cost(shape, host, out)])

@@ -34,12 +34,17 @@ from scalegcl.vectors.model import MODEL_FILE, Model
 
 
 class Train(Stage):
-    name, needs = "train", ("holdout",)
+    """The stage that trains the encoder, and writes the model."""
+
+    name = "train"
+    needs = ("holdout",)
 
     def __init__(self, run: RunFolder) -> None:
         super().__init__(run)
-        self.initial, self.checkpoint = run.root / "initial.safetensors", run.root / "checkpoint.safetensors"
-        self.model, self.tensorboard = run.root / MODEL_FILE, run.root / "tensorboard"
+        self.initial = run.root / "initial.safetensors"
+        self.checkpoint = run.root / "checkpoint.safetensors"
+        self.model = run.root / MODEL_FILE
+        self.tensorboard = run.root / "tensorboard"
 
     @property
     def files(self) -> list[Location]:
@@ -51,13 +56,14 @@ class Train(Stage):
 
     def wanted_steps(self, manifest: RunManifest, settings: Settings) -> int:
         """The steps that the settings ask for, unless the loss has levelled out before."""
-        steps, record = settings.steps(manifest["graph"]["nodes"]), manifest["model"]
+        steps = settings.steps(manifest["graph"]["nodes"])
+        record = manifest["model"]
         if record and record.get("levelled") == settings.train.least_gain:
             steps = min(steps, record["steps"])
         return steps
 
     def finished_steps(self) -> int | None:
-        """Those of the last finished model, if its file is whole. It stays usable while the run is extended."""
+        """The steps of the last finished model, if its file is whole. It stays usable while the run is extended."""
         record = self.folder.started()["model"]
         if record is None or not self.model.exists():
             return None
@@ -68,21 +74,30 @@ class Train(Stage):
         return record["steps"]
 
     def finished_model(self) -> Model:
-        model, record = Model.read(self.model), self.folder.started()["model"]
+        """Read the trained model, and check that it is the one that the run records."""
+        model = Model.read(self.model)
+        record = self.folder.started()["model"]
         if record is None or model.id != record["id"]:  # A job was killed between writing it and recording it.
             raise Damaged(f"{self.model} is not the model that the run records. Run its command again to finish it.")
         return model
 
     def initial_model(self) -> Model:
+        """Read the model as it was before training."""
         return Model.read(self.initial, "Restore it, or start again with --overwrite")
 
     def is_current(self, settings: Settings) -> bool:
-        """Only the steps count. A job with other training settings has been refused, or has restarted the run."""
+        """Whether the model has the steps that are wanted.
+
+        Only the steps count. A job with other training settings has been refused, or has restarted the run.
+        """
         return self.finished_steps() == self.wanted_steps(self.folder.started(), settings)
 
     def steps_done(self) -> int:
+        """The steps taken so far, by the finished model or the checkpoint."""
         manifest = self.folder.started()
-        finished = manifest["model"]["steps"] if manifest["model"] else 0
+        finished = 0
+        if manifest["model"]:
+            finished = manifest["model"]["steps"]
         resumable = not manifest["clearing"] and self.checkpoint.exists()
         return max(finished, tensor_files.read_checkpoint(self.checkpoint)[1]["step"] if resumable else 0)
 
@@ -91,7 +106,8 @@ class Train(Stage):
         usage = plan.usage | eigenvector_usage(sizes.shape, sizes.settings, sizes.resources, sizes.workers.size)
         if sizes.settings.train.check:
             usage |= plan_inference(sizes.shape, sizes.settings, sizes.resources, sizes.workers.size).usage
-        if (held := plan.while_encoding) is not None:
+        held = plan.while_encoding
+        if held is not None:
             rest = sizes.resources.less(held.gpu, held.ram)
             usage |= (
                 held + plan_inference(sizes.shape, sizes.settings, rest, sizes.workers.size, plan.graph == "gpu").usage
@@ -102,7 +118,8 @@ class Train(Stage):
     def _started(self, space: Workspace, validator: EdgeValidator | None) -> tuple[Workspace, Model, Trainer]:
         """The untrained model, which the run keeps, and a trainer at its first step."""
         workers = space.workers
-        if stored := workers.on_rank_0(self.initial.exists):
+        stored = workers.on_rank_0(self.initial.exists)
+        if stored:
             with workers.shared_errors():
                 model = self.initial_model()
             space = in_basis(space, model.basis)
@@ -117,8 +134,12 @@ class Train(Stage):
         return space, model, trainer
 
     def run(self, space: Workspace) -> None:
-        workers, asked, started = space.workers, space.settings.steps(space.graph.num_nodes), time.monotonic()
-        whole, space, validator = space, space.for_training(), None
+        workers = space.workers
+        asked = space.settings.steps(space.graph.num_nodes)
+        started = time.monotonic()
+        whole = space
+        space = space.for_training()
+        validator = None
         if not space.settings.is_untrained or space.graph.has_users_and_items:
             space, validator = with_validator(space)
         space, untrained, trainer = self._started(space, validator)
@@ -130,13 +151,26 @@ class Train(Stage):
         workers.on_rank_0(lambda: forget(self.folder.root, self.checkpoint, self.tensorboard))
         around = time.monotonic() - started
         fit(trainer, asked, self.checkpoint, telemetry)
-        steps, seconds, started = trainer.step, trainer.seconds, time.monotonic()
-        model = with_encoder(space, untrained, trainer, is_trained=True) if steps else untrained
+        steps = trainer.step
+        seconds = trainer.seconds
+        started = time.monotonic()
+        if steps:
+            model = with_encoder(space, untrained, trainer, is_trained=True)
+        else:
+            model = untrained
         del trainer
         space.resources.device.release()
-        check = validator.check(space, model, untrained) if validator and steps else None
-        model = untrained if check and check["harms"] else model
-        model, refresh = aligned(whole, model) if space.settings.train.align else (model, None)
+        if validator and steps:
+            check = validator.check(space, model, untrained)
+        else:
+            check = None
+        if check and check["harms"]:
+            model = untrained
+        if space.settings.train.align:
+            model, refresh = aligned(whole, model)
+        else:
+            model = model
+            refresh = None
         if not model.is_plain or model.basis or refresh:  # Those take work before the steps and after them.
             seconds += around + time.monotonic() - started
 

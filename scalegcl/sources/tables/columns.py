@@ -69,7 +69,7 @@ def encodings_asked(table: Table, spec: Tables) -> dict[int, str]:
 class _Dense:
     """A column that the store holds as numbers."""
 
-    plain: bool  # Only such a one is refused for a gap, since format version 1 ignored the others.
+    plain: bool  # whether it is plain numbers. Only such a column is refused for a gap.
     asked: str | None = None
     length: int | None = None
     spread: Spread = field(default_factory=Spread)

@@ -23,7 +23,7 @@ MOST_NUMBERS = 32
 
 
 class EdgeColumns:
-    """Format version 1 ignored these columns, so only one that the user has named can cause a refusal."""
+    """An edge table's further columns. Only one that the user has named can cause a refusal."""
 
     def __init__(self, table: Table, spec: Tables, ends: tuple[int, int], weight: int | None = None) -> None:
         """`weight` is the column that the file's format has for one."""
@@ -166,7 +166,9 @@ class EdgeColumns:
         if self.spec.directed is not None:
             return self.spec.directed
         said = self.numbers or self.time is not None or _DIRECTED_WORDS & set(words(self.table.names[self.ends[0]]))
-        return True if said else None if self.weight is None else False
+        if said:
+            return True
+        return None if self.weight is None else False
 
     def name_of(self, column: int) -> str:
         return folded(self.table.names[column])

@@ -102,5 +102,7 @@ def stage_edges(spec: Tables, target: Path, whole: WholeGraph | None, alone: boo
     keyed.report = {"ends": [table.names[end] for end in chosen], "titles": table.titles, **columns.describe()}
     keyed.report["ignored"] |= dict.fromkeys(whole.unused if whole else [], "not the graph's matrix")
     keyed.warnings += columns.warnings
-    usual = ("left", "right") if kind == "bip" else whole.types if whole else None
+    usual = whole.types if whole else None
+    if kind == "bip":
+        usual = "left", "right"
     return Edges(keyed, columns, _types(spec, table, chosen, usual, alone))

@@ -25,10 +25,10 @@ def _options(entry: Any, role: str, file: Location) -> dict[str, Any]:
     for key, value in options.items():
         if key == "encode" and isinstance(value, dict):
             options[key] = [f"{name}={kind}" for name, kind in value.items()]
-        elif key in _LISTS:
-            options[key] = (
-                listed(value) if isinstance(value, str) else list(map(str, value)) if isinstance(value, list) else value
-            )
+        elif key in _LISTS and isinstance(value, str):
+            options[key] = listed(value)
+        elif key in _LISTS and isinstance(value, list):
+            options[key] = list(map(str, value))
         elif key.endswith("_column") and type(value) is int:
             options[key] = str(value)
         elif key in Tables.FILES and isinstance(value, str):

@@ -178,8 +178,10 @@ class TextProfile:
         """An encoding, or else the reason for none. `why` is what the first look gave."""
         counts, filled = self.counts, self.counts["filled"]
         category, listed, text = self.sketches.values()
-        if counts["opaque"] or not filled or counts["parts"] == filled:
-            return None, "neither text nor numbers" if counts["opaque"] else "a split" if filled else "empty"
+        if counts["opaque"]:
+            return None, "neither text nor numbers"
+        if not filled or counts["parts"] == filled:
+            return None, "a split" if filled else "empty"
         if order := self.date_order():
             return (None, order) if order == UNCLEAR_DATES else (order, why)
         # A few groups of digits are more likely a telephone number.

@@ -46,7 +46,9 @@ def _stated_id_type(own: Numbering) -> pa.DataType | None:
 def _add_ids(source: Source, join: Join) -> None:
     kinds = [_stated_id_type(own) or (pa.int64() if own.integer_ids else pa.string()) for own in join.types.values()]
     integers = [pa.types.is_integer(each) and each != pa.uint64() for each in kinds]
-    kind = kinds[0] if len(set(kinds)) == 1 else pa.int64() if all(integers) else pa.string()
+    kind = kinds[0]
+    if len(set(kinds)) > 1:
+        kind = pa.int64() if all(integers) else pa.string()
     schema = pa.schema([("id", kind)])
 
     def ids() -> pa.RecordBatchReader:

@@ -67,7 +67,9 @@ def _first_fingerprint(manifest: Any, digests: dict[str, str], names: list[str] 
 
 
 def _second_fingerprint(manifest: Any, digests: dict[str, str]) -> str:
-    tables = [{"edge_tables": manifest["edge_tables"]}] if "edge_tables" in manifest else []
+    tables = []
+    if "edge_tables" in manifest:
+        tables = [{"edge_tables": manifest["edge_tables"]}]
     return digest(list(digests.values()), STORED_NOISE, manifest["class_names"], *tables)
 
 
@@ -93,4 +95,6 @@ def earlier_fingerprints(
             found.append(_second_fingerprint(manifest, digests))
         memo.write_bytes(" ".join(found).encode())
     first, *second = memo.read_bytes().decode().split()
-    return [first, *second] if first_too else second
+    if first_too:
+        return [first, *second]
+    return second

@@ -67,5 +67,7 @@ def upgrade_metrics(metrics: Tree) -> Tree:
 
 
 def upgrade_job_file(job: Tree) -> Tree:
-    """Version 2 only added keys."""
-    return job | {"version": 2} if job.get("version") == 1 else job
+    """A job file at version 2, which only added keys."""
+    if job.get("version") == 1:
+        return job | {"version": 2}
+    return job

@@ -16,7 +16,8 @@ from scalegcl.sources import prepare
 from tests.sources.tables.support import edges_of, features_of, ids_of, load, write
 from tests.support import RESOURCES
 
-EDGES, X = "from,to\n0,1\n1,2\n", np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0]], np.float32)
+EDGES = "from,to\n0,1\n1,2\n"
+X = np.array([[1, 0, 0], [0, 1, 1], [0, 0, 0]], np.float32)
 
 
 def test_the_label_the_split_and_ids_never_become_features(cli, tmp_path):
@@ -65,7 +66,8 @@ def test_the_label_the_split_and_ids_never_become_features(cli, tmp_path):
 
 @pytest.mark.parametrize("kind", ["npy", "npz", "json", "table", "list column", "text list"])
 def test_features_from_anywhere(tmp_path, kind):
-    nodes, features = "id,other\n0,5\n1,6\n2,7\n", tmp_path / f"x.{kind}"
+    nodes = "id,other\n0,5\n1,6\n2,7\n"
+    features = tmp_path / f"x.{kind}"
     if kind == "npy":
         np.save(features, np.asfortranarray(X))
     elif kind == "npz":
@@ -75,8 +77,12 @@ def test_features_from_anywhere(tmp_path, kind):
     elif kind == "table":
         features = write("id,a,b,c\n2,0,0,0\n1,0,1,1\n0,1,0,0\n", "x.csv")
     else:
-        frame, features = pd.DataFrame({"id": [2, 1, 0], "x": X[::-1].tolist()}), None
-        nodes = frame.to_dict("list") if kind == "list column" else frame.to_csv(index=False)
+        frame = pd.DataFrame({"id": [2, 1, 0], "x": X[::-1].tolist()})
+        features = None
+        if kind == "list column":
+            nodes = frame.to_dict("list")
+        else:
+            nodes = frame.to_csv(index=False)
     assert np.array_equal(features_of(load(EDGES, nodes, features=features and str(features))), X)
     if features:
         assert np.array_equal(features_of(load(EDGES, features=str(features))), X)
@@ -206,7 +212,8 @@ def test_raw_cora(datasets):
 
 
 def test_cora_as_shuffled_csv_and_as_parquet_is_the_same_graph(datasets):
-    cora, rng = prepare.load(prepare.find("cora", str(datasets("Cora").parent)), RESOURCES), np.random.default_rng(0)
+    cora = prepare.load(prepare.find("cora", str(datasets("Cora").parent)), RESOURCES)
+    rng = np.random.default_rng(0)
     edges = pd.DataFrame(
         {"source": np.repeat(np.arange(2708), np.diff(cora.indptr)), "target": cora.indices.astype(int)}
     )

@@ -56,7 +56,8 @@ def payments():
 def test_summaries_are_those_of_the_training_edges(share):
     frame = payments()
     graph = load(frame.to_csv(index=False))
-    graph = hold_out(graph, share).graph if share else graph
+    if share:
+        graph = hold_out(graph, share).graph
     kept = frame[dense(graph).numpy()[frame.source, frame.target] > 0]
     assert (len(kept) < len(frame)) == bool(share)
     actual = pd.DataFrame(summaries(graph), columns=[name.removeprefix("edges: ") for name in summary_names(graph)])

@@ -18,7 +18,8 @@ from tests.sources.tables.support import edges_of, ids_of, load, write
 from tests.support import RESOURCES
 
 GRAPH = nx.Graph({0: [1, 2, 3], 1: [2], 4: []})
-MATRIX, EDGES = nx.to_scipy_sparse_array(GRAPH, range(5)), set(map(frozenset, GRAPH.edges))
+MATRIX = nx.to_scipy_sparse_array(GRAPH, range(5))
+EDGES = set(map(frozenset, GRAPH.edges))
 CSV = b"source,target\n1,2\n2,3\n"
 MTX = "%%MatrixMarket matrix coordinate pattern general\n% note\n"
 WRITERS = {

@@ -83,7 +83,8 @@ def test_the_clean_files():
     ],
 )
 def test_edge_lists(text):
-    graph, clean = load(text), load(EDGES)
+    graph = load(text)
+    clean = load(EDGES)
     assert ids_of(graph) == ids_of(clean) and edges_of(graph) == edges_of(clean)
 
 
