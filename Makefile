@@ -4,14 +4,19 @@ PYG_ENV ?= .venv-pyg
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-gpu test-pyg test-install lint
+.PHONY: demo test test-all test-gpu test-pyg test-install lint
 
 demo: $(VENV)/.runtime
 	$(BIN)/scalegcl run synthetic:customers --out runs/customers
 
 # The Ray tests mostly wait, so a third process fills two cores. Their idle threads must sleep, not spin.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
 test: $(VENV)/.dev
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-all: $(VENV)/.dev
+	$(PYTEST) $(ARGS)
 
 # A GPU host may have no network, so this installs nothing.
 test-gpu:

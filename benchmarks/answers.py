@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import scalegcl
 from scalegcl import api, config
-from scalegcl.answers.neighbors import predict
+from scalegcl.answers.predict import predict
 from scalegcl.base.sizes import human
 from scalegcl.cli.printing import table
 from scalegcl.machine.allocator import release_memory

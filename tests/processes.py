@@ -1,4 +1,4 @@
-"""Real processes for tests: the command, teams over gloo, and waiting for either."""
+"""Real processes for tests: the command, worker groups over gloo, and waiting for either."""
 
 import atexit
 import multiprocessing
@@ -84,7 +84,7 @@ def finish(process, log, status=0):
     return log.read_text()
 
 
-def _member(rank, size, meeting, work, arguments):
+def _worker(rank, size, meeting, work, arguments):
     # They meet in a file, since a port that was free a moment ago may have been taken.
     dist.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=size)
     work(WorkerGroup(rank, size, size), *arguments)
@@ -96,14 +96,14 @@ def in_worker_group(size, work, *arguments):
     """Call work(workers, *arguments) in each of `size` processes. They start far faster than Ray's workers."""
     folder = temporary_folder()
     logs = [folder / f"{rank}.log" for rank in range(size)]
-    members = [fork(_member, rank, size, folder / "meeting", work, arguments, log=logs[rank]) for rank in range(size)]
+    processes = [fork(_worker, rank, size, folder / "meeting", work, arguments, log=logs[rank]) for rank in range(size)]
     try:
         wait_for(
-            lambda: any(each.exitcode for each in members) or all(each.exitcode == 0 for each in members),
+            lambda: any(each.exitcode for each in processes) or all(each.exitcode == 0 for each in processes),
             "the worker group",
         )
-        failed = [(each.exitcode, log) for each, log in zip(members, logs, strict=True) if each.exitcode]
+        failed = [(each.exitcode, log) for each, log in zip(processes, logs, strict=True) if each.exitcode]
         assert not failed, "\n".join(f"{log.stem} ended with {code}: {log.read_text()[-3000:]}" for code, log in failed)
     finally:
-        for member in members:
-            member.kill()
+        for process in processes:
+            process.kill()

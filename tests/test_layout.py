@@ -57,3 +57,16 @@ def test_only_three_modules_lie_loose():
 def test_ray_and_torch_stay_in_their_places():
     assert {owner for owner, name in imports() if name[0] == "ray"} == {"distributed"}
     assert not {owner for owner, name in imports() if name[0] in ("torch", "numba")} & {"storage", "base"}
+
+
+def test_the_source_has_one_step_a_line():
+    files = [file.read_text() for file in PACKAGE.rglob("*.py")]
+    thousands = sum(bool(line.strip()) for text in files for line in text.splitlines()) / 1000
+    nodes = [node for text in files for node in ast.walk(ast.parse(text))]
+    assignments = [node for node in nodes if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple)]
+    packed = [node for node in assignments if isinstance(node.value, ast.Tuple)]
+    conditionals = [node for node in nodes if isinstance(node, ast.IfExp)]
+    nested = [node for node in conditionals if sum(isinstance(inner, ast.IfExp) for inner in ast.walk(node)) > 1]
+    assert len(packed) <= 8 * thousands
+    assert len(conditionals) <= 22 * thousands
+    assert list(map(ast.unparse, nested)) == []

@@ -167,7 +167,7 @@ def _latest(graph: Graph, hashes: np.ndarray, share: float) -> list[np.ndarray]:
     timed = 0
     for pairs in _first_times(graph.edge_rows):
         held = np.concatenate([held, pairs])
-        timed = timed + len(pairs)
+        timed += len(pairs)
         order = np.lexsort([_tickets(hashes, *held[:, :2].astype(np.int64).T), -held[:, 2]])
         held = held[order[: int(share * graph.shape.edges / 2)]]
     return np.array_split(held[: int(share * timed), :2].astype(np.int64), 2)[::-1]

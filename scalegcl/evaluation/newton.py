@@ -73,12 +73,6 @@ def block_width(width: int, rows: int, classes: int) -> int:
     return max(min(width, BLOCK_COLUMNS, rows // SAMPLES_PER_COLUMN, isqrt(MOST_BLOCK_VALUES // max(classes, 1))), 1)
 
 
-def _gram(rows: Tensor) -> Tensor:
-    if rows.is_cuda:
-        return rows.T @ rows
-    return cpu.recurring_product(rows.T, rows)
-
-
 def preconditioner(x: Tensor, p: Tensor, ridge: Tensor, most_columns: int = BLOCK_COLUMNS) -> Map:
     """Roughly the inverse Hessian: for each class, a block for the last columns, and the diagonal for the fainter."""
     width = min(block_width(x.shape[1], *p.shape), most_columns)
@@ -94,7 +88,7 @@ def preconditioner(x: Tensor, p: Tensor, ridge: Tensor, most_columns: int = BLOC
         # Rows are drawn in proportion to their curvature, which a few doubtful ones hold nearly all of.
         running = share.cumsum(0, dtype=torch.float64)
         rows = x[:, -width:][torch.searchsorted(running, marks * running[-1]).clamp_(max=len(x) - 1)]
-        block = _gram(rows).double() * running[-1] / drawn
+        block = cpu.recurring_product(rows.T, rows).double() * running[-1] / drawn
         block.diagonal().mul_(1.01).add_(ridge[-width:, 0])
         inverses[label] = torch.cholesky_inverse(torch.linalg.cholesky(block))
     return lambda left: torch.cat([left[:-width] / diagonal, (inverses @ left[-width:].T[:, :, None])[:, :, 0].T])

@@ -13,7 +13,7 @@ from torch import Tensor
 from scalegcl.base.progress import track
 from scalegcl.evaluation import lbfgs, newton
 from scalegcl.inference.embedding import unit_rows
-from scalegcl.kernels import cpu
+from scalegcl.kernels.cpu import recurring_product
 from scalegcl.model.pca import principal_axes
 
 PENALTIES = (10.0, 1.0, 0.1, 0.01, 0.001)  # Each fit starts from the one before. A tie goes to the stronger.
@@ -54,7 +54,7 @@ class Probe:
     def logits(self, rows: Tensor) -> Tensor:
         """The logits of the classes that it was trained on."""
         rows = rows.to(self.weight)
-        return _product(_unit(rows) if self.unit else rows, self.weight) + self.bias
+        return recurring_product(_unit(rows) if self.unit else rows, self.weight) + self.bias
 
     def of_all(self, rows: Tensor, classes: int) -> Tensor:
         """A logit for every class, on the host."""
@@ -79,8 +79,8 @@ def _pass(
 
     def of_chunk(chunk: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         rows, y = chunk
-        loss, errors = newton.loss_and_errors(_product(rows, weight).add_(bias), y)
-        return loss, _product(errors.T, rows), errors.sum(0)
+        loss, errors = newton.loss_and_errors(recurring_product(rows, weight).add_(bias), y)
+        return loss, recurring_product(errors.T, rows), errors.sum(0)
 
     loss = weight.new_zeros((), dtype=torch.float64)
     for_weight = torch.zeros_like(weight)
@@ -104,12 +104,6 @@ def threads_by_chunk() -> Iterator[Mapper]:
         torch.set_num_threads(threads)
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_cuda:
-        return a @ b
-    return cpu.recurring_product(a, b)
-
-
 class Problem:
     """A logistic regression to solve: training rows, which it overwrites, centred, rescaled and rotated."""
 
@@ -126,7 +120,7 @@ class Problem:
         self.axes = _rotation(x) / spread
         self.x = x.new_ones(len(x), self.axes.shape[1] + 1)
         for rows, target in zip(x.split(2**14), self.x.split(2**14), strict=True):
-            target[:, :-1] = _product(rows, self.axes)
+            target[:, :-1] = recurring_product(rows, self.axes)
         self.classes = (y.any(0).nonzero()[:, 0] if self.several else y.unique()).to(x.device)
         self.y = self._numbered(y)
 

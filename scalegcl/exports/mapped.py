@@ -82,6 +82,6 @@ def write_answers(out: Location, tables: Iterable[pa.Table], about: str) -> int:
     with out.writing() as file, pq.ParquetWriter(file, table.schema.with_metadata({MARK: about})) as writer:
         while table is not None:
             writer.write_table(table)
-            rows = rows + len(table)
+            rows += len(table)
             table = next(remaining, None)
     return rows

@@ -92,8 +92,8 @@ class SparseWriter:
             arrays = self.entries + chunk.indptr[1:], chunk.keys, chunk.values
             for file, array, kind in zip(self.files, arrays, self.KINDS, strict=True):
                 file.write(raw(array.astype(kind, copy=False)))
-            self.rows = self.rows + len(chunk)
-            self.entries = self.entries + len(chunk.keys)
+            self.rows += len(chunk)
+            self.entries += len(chunk.keys)
 
     def close(self) -> None:
         """Finish the files."""

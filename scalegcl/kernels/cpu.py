@@ -134,7 +134,8 @@ def spread(
 
 def recurring_product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b by oneDNN. On AMD's cores it is twice as fast as MKL, torch's choice, but it keeps code for each shape."""
-    if a.dtype != torch.float32 or not torch.backends.mkldnn.is_available() or not (a.numel() and b.numel()):
+    suits = a.is_cpu and a.dtype == torch.float32 and a.numel() and b.numel()
+    if not suits or not torch.backends.mkldnn.is_available():
         return a @ b
     return torch.ops.mkldnn._linear_pointwise(a.detach(), b.detach().T, None, "none", [], "")
 

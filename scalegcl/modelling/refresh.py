@@ -37,7 +37,7 @@ def _shared(source: Location, graph: Graph, count: int, seed: int) -> tuple[np.n
     for block in matched(source, graph):
         chosen = rng.random(len(block.ids)) < chance
         kept = np.flatnonzero(chosen & (block.nodes >= 0))
-        drawn = drawn + int(chosen.sum())
+        drawn += int(chosen.sum())
         nodes.append(block.nodes[kept])
         rows.append(block.vectors(kept))
     return np.concatenate(nodes), torch.cat(rows), sum(map(len, nodes)) / max(drawn, 1)

@@ -181,9 +181,7 @@ def plan_probe(
 ) -> Usage:
     """Put the probe on the GPU if it fits there beside a baseline's tiles, and otherwise in RAM."""
     size = probe_bytes(shape, settings, width)
-    if held and settings.evaluate.controls:
-        held = held
-    else:
+    if held is None or not settings.evaluate.controls:
         held = Usage()
     if not size:
         return Usage()

@@ -11,7 +11,7 @@ import pytest
 from tests.distributed.test_ray import FLAGS, GRAPH, Cluster, assert_same_run, one_worker
 from tests.processes import checkpoint_step, finish, start, wait_for
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.long]
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD_ID = "f" * 51 + "00000"  # as the mock provider expects
 

@@ -164,33 +164,36 @@ def assert_same_run(run, other, tolerance):
         close(load_file(run / "model.safetensors")[name], tensor, tolerance)
 
 
+def test_two_workers_on_a_private_ray_give_one_workers_result(tmp_path):
+    log = tmp_path / "log"
+    job = "run", GRAPH, *FLAGS, "--epochs=3", "--workers=2", "--out", tmp_path / "two"
+    process = start(*job, log=log)
+    wait_for(lambda: "CPU workers" in log.read_text() or not process.is_alive(), "Ray to start")
+    started = psutil.Process(process.pid).children(recursive=True)
+    said = finish(process, log)
+    assert "Starting a local Ray" in said and said.count("Exporting:") == 1 and "State API" not in said
+    assert_same_run(tmp_path / "two", one_worker(tmp_path, 3), 1e-4)
+    wait_for(lambda: not any(map(title, started)), "our Ray to end", 60)
+    assert "Ray" not in finish(start(*job, log=log), log)
+
+
 def several_runs(folder, cluster):
     """The command on a private Ray, and then, in the same process, `run` on another and on a cluster."""
     with suppress(SystemExit):
         main(["run", GRAPH, *FLAGS, "--epochs=3", "--workers=2", f"--out={folder}/first"])
     for name, environment in {"second": {}, "joined": cluster}.items():
-        print(f"Next: {name}", file=sys.stderr)
         os.environ.update(environment)
         scalegcl.run(GRAPH, folder / name, epochs=3, workers=2, settings=SETTINGS)
 
 
-def test_two_workers_give_one_workers_result_on_two_private_rays_and_then_a_cluster(cluster, tmp_path):
+@pytest.mark.long
+def test_one_process_runs_on_two_private_rays_and_then_on_a_cluster(cluster, tmp_path):
     log = tmp_path / "log"
     environment = cluster.environment | {"RAY_ADDRESS": cluster.address}
-    process = fork(several_runs, tmp_path, environment, log=log)
-    wait_for(lambda: "CPU workers" in log.read_text() or not process.is_alive(), "Ray to start")
-    started = psutil.Process(process.pid).children(recursive=True)
-    said = finish(process, log)
-    first = said.partition("Next: second")[0]
-    assert "Starting a local Ray" in first and said.count("Starting a local Ray") == 2
-    assert first.count("Exporting:") == 1
-    assert "State API" not in first
-    assert_same_run(tmp_path / "first", one_worker(tmp_path, 3), 1e-4)
+    said = finish(fork(several_runs, tmp_path, environment, log=log), log)
+    assert said.count("Starting a local Ray") == 2
     for name in ("second", "joined"):
         assert_same_run(tmp_path / name, tmp_path / "first", 0)
-    wait_for(lambda: not any(map(title, started)), "our Ray to end", 60)
-    again = start("run", GRAPH, *FLAGS, "--epochs=3", "--workers=2", "--out", tmp_path / "first", log=log)
-    assert "Ray" not in finish(again, log)
 
 
 @pytest.mark.gpu
@@ -213,7 +216,10 @@ def own_method(folder):
     return folder / "agreement.py"
 
 
-def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_method(cli, cluster, tmp_path, monkeypatch):
+@pytest.mark.parametrize("removes_node", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_method(
+    cli, cluster, tmp_path, monkeypatch, removes_node
+):
     doomed = cluster.add_node()
     out = tmp_path / "run"
     log = tmp_path / "log"
@@ -226,13 +232,16 @@ def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_metho
         wait_for(lambda: checkpoint_step(out) >= 20, "the first checkpoint")
         cluster.workers(doomed)[0].send_signal(signal.SIGKILL)
         wait_for(lambda: "Resuming" in log.read_text() or not process.is_alive(), "Ray to retry")
-        reached = checkpoint_step(out)
-        wait_for(lambda: checkpoint_step(out) > reached, "another checkpoint")
-        assert cluster.workers(doomed)
-    finally:
-        end(doomed)
+        if removes_node:
+            reached = checkpoint_step(out)
+            wait_for(lambda: checkpoint_step(out) > reached, "another checkpoint")
+            assert cluster.workers(doomed)
+            end(doomed)
         text = finish(process, log)
-    assert len(set(re.findall(r"Resuming at step \d+", text))) == 2
+    finally:
+        process.kill()
+        end(doomed)
+    assert len(set(re.findall(r"Resuming at step \d+", text))) == 1 + removes_node
     settings = config.merge(SETTINGS, {"train.epochs": 30, "method": "agreement:Agreement"})
     in_worker_group(2, execute, RunJob(str(tmp_path / "undisturbed"), GRAPH, None, settings))
     assert_same_run(out, tmp_path / "undisturbed", 0)
@@ -241,6 +250,23 @@ def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_metho
     close(scalegcl.load_embeddings(tmp_path / "z.npy").vectors, scalegcl.load_embeddings(out).vectors)
 
 
+def assert_no_secret(cluster, folder, log):
+    """Search the job's log, the cluster's API and files, and what the job wrote in this folder of the bucket."""
+    request = urllib.request.Request(f"{cluster.url}/api/jobs/", headers={"Authorization": f"Bearer {TOKEN}"})
+    files = [path for path in cluster.folder.rglob("*") if path.is_file()]
+    assert any("py_modules_files" in str(path) for path in files)
+    store = Location(folder).fs
+    seen = [log.encode(), urllib.request.urlopen(request).read(), *store.cat(store.find(folder)).values()]
+    for path in files:
+        with suppress(FileNotFoundError):
+            seen.append(path.read_bytes())
+            if path.suffix == ".zip":
+                archive = zipfile.ZipFile(path)
+                seen += map(archive.read, archive.namelist())
+    assert not any(secret.encode() in content for content in seen for secret in (SECRET, SECRET[::-1]))
+
+
+@pytest.mark.long
 def test_a_job_from_s3_to_s3_is_stopped_resumed_and_followed_and_leaks_no_secret(
     cli, cluster, client, bucket, tmp_path
 ):
@@ -268,22 +294,11 @@ def test_a_job_from_s3_to_s3_is_stopped_resumed_and_followed_and_leaks_no_secret
     vectors = scalegcl.load_embeddings(out).vectors
     assert vectors.shape == (513, 16)
     close(vectors, scalegcl.load_embeddings(one_worker(tmp_path, epochs)).vectors)
-
-    request = urllib.request.Request(f"{cluster.url}/api/jobs/", headers={"Authorization": f"Bearer {TOKEN}"})
-    files = [path for path in cluster.folder.rglob("*") if path.is_file()]
-    assert any("py_modules_files" in str(path) for path in files)
-    store = Location(bucket).fs
-    seen = [log.encode(), urllib.request.urlopen(request).read(), *store.cat(store.find(f"{bucket}/jobs")).values()]
-    for path in files:
-        with suppress(FileNotFoundError):
-            seen += [path.read_bytes()]
-            if path.suffix == ".zip":
-                seen += map((archive := zipfile.ZipFile(path)).read, archive.namelist())
-    assert not any(secret.encode() in content for content in seen for secret in (SECRET, SECRET[::-1]))
+    assert_no_secret(cluster, f"{bucket}/jobs", log)
 
 
 def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3_with_our_own_method(
-    client, bucket, tmp_path, monkeypatch
+    cluster, client, bucket, tmp_path, monkeypatch
 ):
     ids = pd.Series([f"customer {number}" for number in range(100)])
     edges = pd.DataFrame(ids.to_numpy()[random_edges(100, 500)], columns=["source", "target"])
@@ -298,8 +313,10 @@ def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3_with_our_own_m
     exported = pd.read_parquet(f"{bucket}/embeddings/customers.parquet")
     assert sorted(exported.id) == sorted(ids)
     close(np.stack(exported.embedding), scalegcl.load_embeddings(f"{bucket}/runs/customers").vectors)
+    assert_no_secret(cluster, f"{bucket}/runs/customers", said)
 
 
+@pytest.mark.long
 def test_plain_ray_job_submit_works_and_bad_input_is_not_retried(cluster, tmp_path):
     diverging = "--set=train.learning_rate=1e30", "--out", tmp_path / "run"
     command = "ray", "job", "submit", "--address", cluster.url, "--", "scalegcl", "run", GRAPH, *FLAGS[:2], *diverging

@@ -80,7 +80,7 @@ def test_the_users_test_edges_are_kept_from_training_and_scored(cli, tmp_path):
     metrics = json.loads(cli(*job, tmp_path / "hidden", "--test-edges", file).out)
     links = metrics["link_prediction"]
     assert (links["held_out"], links["chosen"], links["queries"]) == (100, "by the user", later["user"].nunique())
-    assert ["no node" in warning for warning in metrics["warnings"] if "later.csv" in warning] == [True]
+    assert ["not in the graph" in warning for warning in metrics["warnings"] if "later.csv" in warning] == [True]
     pd.read_csv(tmp_path / "orders.csv").drop_duplicates(["user", "item"])[:50].to_csv(file, index=False)
     assert "Training saw 50 of the edges" in cli("evaluate", tmp_path / "hidden", "--no-controls").err
 

@@ -77,7 +77,7 @@ def test_a_rare_class_that_the_vectors_cannot_tell_apart_is_called_so(tmp_path, 
     assert metrics["test"]["accuracy"] > 0.93 and metrics["precision_recall"]
     assert ("cannot tell the classes apart" in verdict(metrics)) == (not telling)
     assert any("no better than chance" in warning for warning in metrics["warnings"]) == (not telling)
-    assert (metrics["table"]["alone"]["test"]["auc"] > 0.95) == bool(telling)
+    assert (metrics["controls"]["features"]["test"]["auc"] > 0.85) == bool(telling)
 
 
 def test_few_labels_are_cross_validated(tmp_path):

@@ -22,7 +22,7 @@ def test_rows_run_without_ray_ogb_duckdb_and_faiss(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nsys.modules.update(dict.fromkeys(['ray', 'ogb', 'duckdb', 'faiss', 'jsonschema']))"
     )
-    one_test = "-k test_a_stopped_job_resumes_on_the_card -p no:cacheprovider"  # All are still collected.
+    one_test = "-k test_a_stopped_job_resumes_on_the_gpu -p no:cacheprovider"  # All are still collected.
     rows = "tests", "papers100M-embed", "ray"
     out = tmp_path / "out"
     done = run("--pretend", "--out", out, *rows, PYTHONPATH=str(tmp_path), PYTEST_ADDOPTS=one_test)

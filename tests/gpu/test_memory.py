@@ -170,6 +170,5 @@ def test_scoring_papers100m_moves_fewer_bytes_than_embedding_it(pretend, tmp_pat
 
         monkeypatch.setattr(stage, "run", counted)
     metrics = scalegcl.run("synthetic:papers100M@0.0005", tmp_path / "run", device="cuda", settings=settings)
-    print(moved, metrics["left_out"])
     assert metrics["controls"]["untrained"] and metrics["controls"]["stack"]
     assert moved["evaluate"] < moved["embed"]

@@ -117,7 +117,7 @@ def test_no_value_on_the_way_outgrows_the_result_of_six_hops_on_rows_that_are_al
 @pytest.mark.parametrize("one_host", [True, False])
 def test_a_pass_overwrites_the_files_of_the_one_before_last_and_none_is_left_over(tmp_path, one_host):
     graph = small_graph()
-    workers = WorkerGroup(neighbours=int(one_host))
+    workers = WorkerGroup(local_size=int(one_host))
     engine = Engine(graph.adjacency, Layout(16, 3, "disk"), CPU, workers, Location(tmp_path / "tiles"))
     values = torch.rand(40, 5)
     first = engine.map(torch.clone, [ComputedTiles.of(values.numpy(), CPU)], 5, None, "First")

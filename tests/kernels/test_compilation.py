@@ -18,11 +18,12 @@ def compiled(*architectures):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_every_kernel_compiles_for_every_gpu_and_none_spills_on_hopper():
+@pytest.mark.parametrize("architectures", [[90], pytest.param([75, 80, 86, 89, 100], marks=pytest.mark.long)], ids=str)
+def test_every_kernel_compiles_for_every_gpu_and_none_spills_on_hopper(architectures):
     """The interpreter accepts code that the compiler does not."""
     pytest.importorskip("triton")
-    reports = compiled(*ARCHITECTURES)
-    assert len({(report["kernel"], report["architecture"]) for report in reports}) == 10 * len(ARCHITECTURES)
+    reports = compiled(*architectures)
+    assert len({(report["kernel"], report["architecture"]) for report in reports}) == 10 * len(architectures)
     launched = [report for report in reports if report["architecture"] >= 80 or "fused" not in report["kernel"]]
     assert [report for report in launched if report["shared"] > 1024 * ARCHITECTURES[report["architecture"]]] == []
     assert [report for report in reports if report["architecture"] == 90 and report["spilled"]] == []

@@ -88,21 +88,24 @@ def proxy(endpoint):
         yield server
 
 
-def test_a_job_gives_the_same_bytes_through_30_seconds_of_errors(cli, tmp_path, bucket, proxy):
+@pytest.mark.parametrize("seconds", [2, pytest.param(30, marks=pytest.mark.long)])
+def test_a_job_gives_the_same_bytes_through_a_spell_of_errors(cli, tmp_path, bucket, proxy, seconds):
     job = "run", "demo@0.1", *SMALL, "--epochs", 2, "--set=checkpoint.steps=1", "--out"
     began = []
 
     def from_the_first_checkpoint_on(method, path):
         if method == "PUT" and "checkpoint" in path and not began:
             began.append(time.monotonic())
-        return bool(began) and time.monotonic() < began[0] + 30
+        return bool(began) and time.monotonic() < began[0] + seconds
 
     proxy.fails = from_the_first_checkpoint_on
-    cli(*job, f"{bucket}/stormy")
+    cli(*job, f"{bucket}/stormy-{seconds}")
     cli(*job, tmp_path)
-    assert proxy.failures > 5
-    assert Location(f"{bucket}/stormy/embeddings.npy").read_bytes() == (tmp_path / "embeddings.npy").read_bytes()
-    cli("verify", f"{bucket}/stormy")
+    assert proxy.failures > seconds // 6
+    assert (
+        Location(f"{bucket}/stormy-{seconds}/embeddings.npy").read_bytes() == (tmp_path / "embeddings.npy").read_bytes()
+    )
+    cli("verify", f"{bucket}/stormy-{seconds}")
 
 
 def test_a_store_that_keeps_failing_is_not_bad_input_and_drops_no_part(cli, tmp_path, bucket, proxy, monkeypatch):

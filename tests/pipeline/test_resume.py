@@ -221,7 +221,7 @@ def test_a_run_that_levelled_off_is_finished_until_more_steps_are_asked_for(cli,
     monkeypatch.setattr(loop, "FIRST_STOP", 8)
     job = *JOB[:-2], "--epochs", 2, "--set", "train.least_gain=0.9", "--out", (out := tmp_path / "run")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("scalegcl.pipeline.stages.train.trained_model", lambda *_: 1 / 0)
+        patch.setattr("scalegcl.pipeline.stages.train.model_warnings", lambda *_: 1 / 0)
         cli(*job)
     log = cli(*job).err
     assert "Resuming at step 8" in log and "training ends at step 8" in log and "extension" not in log

@@ -19,7 +19,6 @@ from tests.support import random_edges
 
 SETTINGS = "--set=encoder.width=8", "--set=sampler.batch_size=32", "--no-controls", "--device=cpu"
 SETTINGS += ("--set=output.spectral=8", "--set=inputs.spectral=0")
-FLIPS = 200
 
 
 def prepare(cli, nodes, *more):
@@ -59,13 +58,14 @@ def right_or_refused(path, vectors):
     return True
 
 
-def test_every_flipped_bit_is_named_by_verify_and_changes_no_vector(cli, stored, tmp_path):
+@pytest.mark.parametrize("flips", [26, pytest.param(200, marks=pytest.mark.long)])
+def test_every_flipped_bit_is_named_by_verify_and_changes_no_vector(cli, stored, tmp_path, flips):
     files = sorted(file for folder in ("graph", "run", "exports") for file in Path(folder).rglob("*"))
     files = [file for file in files if file.is_file() and file.stat().st_size]
     rng = random.Random(0)
     assert len(files) == 26
     shutil.copytree(".", tmp_path / "whole")
-    for number in range(FLIPS):
+    for number in range(flips):
         file = files[number % len(files)]
         flip(file, rng.randrange(8 * file.stat().st_size))
         if file.parts[0] != "exports":

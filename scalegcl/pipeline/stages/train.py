@@ -166,11 +166,9 @@ class Train(Stage):
             check = None
         if check and check["harms"]:
             model = untrained
+        refresh = None
         if space.settings.train.align:
             model, refresh = aligned(whole, model)
-        else:
-            model = model
-            refresh = None
         if not model.is_plain or model.basis or refresh:  # Those take work before the steps and after them.
             seconds += around + time.monotonic() - started
 

@@ -91,7 +91,7 @@ def read_pairs(graph: Graph, path: str, host: Host, warnings: list[str]) -> np.n
         kinds = " or ".join(f"{source} to {target}" for source, target in best)
         raise InputError(f"The edges in {path} may be {kinds}. Name its two columns after their types.")
     if lost := len(ends) - len(pairs):
-        warnings.append(f"{lost:,} of the edges in {path} have an end that is no node, and are not scored.")
+        warnings.append(f"{lost:,} of the edges in {path} have an end that is not in the graph, and are not scored.")
     return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
 
 
@@ -152,7 +152,7 @@ def read_labels(
     matches = {kind: find_nodes(ids, span, pa.chunked_array(wanted, pa.string())) for kind, span in ranges.items()}
     nodes, codes = matches[kind := _type_of(table, matches, usual)], coded.indices.to_numpy().astype(np.int64)
     if lost := int((nodes < 0).sum()):
-        warnings.append(f"{lost:,} of the ids in {table} are no node's, and their labels are not used.")
+        warnings.append(f"{lost:,} of the ids in {table} are not in the graph, and their labels are not used.")
 
     distinct = coded.dictionary.take(np.argsort(-np.bincount(codes), kind="stable"))
     classes = classes_of(distinct.to_pylist(), None)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from scalegcl import InputError
+from scalegcl.graph.hashes import node_hashes
 from scalegcl.sources import prepare
 from tests.sources.tables.support import edges_of, features_of, ids_of, load, write
 from tests.support import RESOURCES
@@ -161,10 +162,12 @@ def test_ids_and_edges_come_back_unchanged_in_any_order(pairs, separator, random
     assert {frozenset(map(str, edge)) for edge in edges_of(graph)} == {
         frozenset(pair) for pair in pairs if len(set(pair)) == 2
     }
-    assert len(np.unique(graph.features, axis=0)) == graph.num_nodes
+    assert len(np.unique(node_hashes(graph, 0, graph.num_nodes))) == graph.num_nodes
     random.shuffle(pairs)
     other = load({"source": [pair[1] for pair in pairs], "target": [pair[0] for pair in pairs]})
-    assert np.array_equal(other.indices, graph.indices) and np.array_equal(other.features, graph.features)
+    assert np.array_equal(other.indices, graph.indices) and list(map(str, ids_of(other))) == list(
+        map(str, ids_of(graph))
+    )
 
 
 def test_a_parquet_folder_with_markers_and_partitions(tmp_path):
