@@ -13,7 +13,7 @@ demo: $(VENV)/.runtime
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test: $(VENV)/.dev
-	$(PYTEST) -m "not long" $(ARGS)
+	OMP_NUM_THREADS=1 $(PYTEST) -m "not long" $(ARGS)
 
 test-all: $(VENV)/.dev
 	$(PYTEST) $(ARGS)

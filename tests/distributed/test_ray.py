@@ -113,9 +113,10 @@ class Cluster:
         node.metrics = metrics
         return node
 
-    def workers(self, node):
-        members = psutil.Process(node.pid).children(recursive=True)
-        return [each for each in members if each.is_running() and "RayTrainWorker" in " ".join(title(each))]
+
+def workers_of(process):
+    members = psutil.Process(process.pid).children(recursive=True)
+    return [each for each in members if each.is_running() and "RayTrainWorker" in " ".join(title(each))]
 
 
 def title(process):
@@ -164,15 +165,18 @@ def assert_same_run(run, other, tolerance):
         close(load_file(run / "model.safetensors")[name], tensor, tolerance)
 
 
-def test_two_workers_on_a_private_ray_give_one_workers_result(tmp_path):
+def test_two_workers_on_a_private_ray_give_one_workers_result_though_one_is_killed(tmp_path):
     log = tmp_path / "log"
-    job = "run", GRAPH, *FLAGS, "--epochs=3", "--workers=2", "--out", tmp_path / "two"
+    out = tmp_path / "two"
+    job = "run", GRAPH, *FLAGS, "--set=checkpoint.steps=3", "--epochs=3", "--workers=2", "--out", out
     process = start(*job, log=log)
-    wait_for(lambda: "CPU workers" in log.read_text() or not process.is_alive(), "Ray to start")
+    wait_for(lambda: checkpoint_step(out) or not process.is_alive(), "the first checkpoint")
     started = psutil.Process(process.pid).children(recursive=True)
+    workers_of(process)[0].kill()
     said = finish(process, log)
-    assert "Starting a local Ray" in said and said.count("Exporting:") == 1 and "State API" not in said
-    assert_same_run(tmp_path / "two", one_worker(tmp_path, 3), 1e-4)
+    assert "Starting a local Ray" in said and "Resuming at step" in said
+    assert said.count("Exporting:") == 1 and "State API" not in said
+    assert_same_run(out, one_worker(tmp_path, 3), 1e-4)
     wait_for(lambda: not any(map(title, started)), "our Ray to end", 60)
     assert "Ray" not in finish(start(*job, log=log), log)
 
@@ -216,10 +220,8 @@ def own_method(folder):
     return folder / "agreement.py"
 
 
-@pytest.mark.parametrize("removes_node", [False, pytest.param(True, marks=pytest.mark.long)])
-def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_method(
-    cli, cluster, tmp_path, monkeypatch, removes_node
-):
+@pytest.mark.long
+def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_method(cli, cluster, tmp_path, monkeypatch):
     doomed = cluster.add_node()
     out = tmp_path / "run"
     log = tmp_path / "log"
@@ -230,18 +232,15 @@ def test_a_killed_worker_and_a_removed_node_change_nothing_for_a_users_own_metho
     process = start(*job, out, log=log, **environment)
     try:
         wait_for(lambda: checkpoint_step(out) >= 20, "the first checkpoint")
-        cluster.workers(doomed)[0].send_signal(signal.SIGKILL)
+        workers_of(doomed)[0].send_signal(signal.SIGKILL)
         wait_for(lambda: "Resuming" in log.read_text() or not process.is_alive(), "Ray to retry")
-        if removes_node:
-            reached = checkpoint_step(out)
-            wait_for(lambda: checkpoint_step(out) > reached, "another checkpoint")
-            assert cluster.workers(doomed)
-            end(doomed)
-        text = finish(process, log)
+        reached = checkpoint_step(out)
+        wait_for(lambda: checkpoint_step(out) > reached, "another checkpoint")
+        assert workers_of(doomed)
     finally:
-        process.kill()
         end(doomed)
-    assert len(set(re.findall(r"Resuming at step \d+", text))) == 1 + removes_node
+        text = finish(process, log)
+    assert len(set(re.findall(r"Resuming at step \d+", text))) == 2
     settings = config.merge(SETTINGS, {"train.epochs": 30, "method": "agreement:Agreement"})
     in_worker_group(2, execute, RunJob(str(tmp_path / "undisturbed"), GRAPH, None, settings))
     assert_same_run(out, tmp_path / "undisturbed", 0)
@@ -308,7 +307,8 @@ def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3_with_our_own_m
     shipped = (Path(__file__).parents[2] / "jobs/own-tables.toml").read_text()
     (tmp_path / "job.toml").write_text(shipped.replace("s3://YOUR-BUCKET", bucket))
     monkeypatch.chdir(own_method(tmp_path).parent)
-    said = client("submit", tmp_path / "job.toml", "--follow", "--epochs", 1, "--set=method=agreement:Agreement")
+    own = "--set=method=agreement:Agreement", "--set=evaluate.controls=false"
+    said = client("submit", tmp_path / "job.toml", "--follow", "--epochs", 1, *own)
     assert "Link prediction" in said and "Agreement, trained" in said
     exported = pd.read_parquet(f"{bucket}/embeddings/customers.parquet")
     assert sorted(exported.id) == sorted(ids)

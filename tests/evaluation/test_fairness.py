@@ -40,7 +40,7 @@ def test_what_is_undefined_is_null(degree):
 
 
 def test_every_method_and_baseline_is_split_at_the_same_degree(tmp_path):
-    runs = [scalegcl.run("demo@0.2", tmp_path / name, method=name, epochs=1) for name in ("ggd", "grade")]
+    runs = [scalegcl.run("demo@0.1", tmp_path / name, method=name, epochs=1) for name in ("ggd", "grade")]
     rows = [row["fairness"] for run in runs for row in (run, *run["controls"].values())]
     assert len(rows) == 12 and len({(row["threshold"], row["tail_count"], row["head_count"]) for row in rows}) == 1
 

@@ -41,7 +41,8 @@ def test_inference_is_exact_wherever_its_tiles_are(gpu, monkeypatch, tiles, stre
 @pytest.mark.parametrize(
     ("source", "settings"),
     [
-        ("demo@0.2", {"sampler.batch_size": 256, "encoder.width": 64}),
+        ("demo@0.2", {"sampler.batch_size": 256, "encoder.width": 64, "evaluate.controls": False}),
+        pytest.param("demo@0.2", {"sampler.batch_size": 256, "encoder.width": 64}, marks=pytest.mark.long),
         (
             "demo@0.2",
             {
@@ -57,7 +58,7 @@ def test_inference_is_exact_wherever_its_tiles_are(gpu, monkeypatch, tiles, stre
             {"sampler.batch_size": 128, "sampler.num_neighbors": 4, "evaluate.controls": False},
         ),
     ],
-    ids=["default", "grade", "papers100M"],
+    ids=["default", "baselines", "grade", "papers100M"],
 )
 def test_the_whole_job_matches_the_cpu(gpu, tmp_path, monkeypatch, source, settings):
     metrics = {}

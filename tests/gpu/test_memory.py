@@ -21,7 +21,10 @@ from tests import support
 from tests.support import RESOURCES, plain_vectors, workspace
 
 pytestmark = pytest.mark.pretend
-GPUS = {"bfloat16": {"capability": (9, 0)}, "float32": {"capability": (7, 5)}}
+GPUS = [
+    pytest.param({"capability": (9, 0)}, id="bfloat16"),
+    pytest.param({"capability": (7, 5)}, id="float32", marks=pytest.mark.long),
+]
 GRADE = {"method": "grade", "grade": {"warmup_steps": 3, "refresh_steps": 4}}
 # The graphs are small, so that in most cases the step is the peak, as it is beside a large one.
 CASES = {
@@ -56,7 +59,7 @@ def train(space, steps):
     return trainer
 
 
-@pytest.mark.parametrize("pretend", GPUS.values(), ids=GPUS, indirect=True)
+@pytest.mark.parametrize("pretend", GPUS, indirect=True)
 @pytest.mark.parametrize("case", CASES)
 def test_the_plan_is_within_a_fifth_of_the_peak(pretend, pretend_device, case):
     source, settings, steps = CASES[case]
@@ -128,9 +131,9 @@ def test_tiles_and_streamed_edges_pass_through_the_ring_alone(pretend, pretend_d
     assert pretend.moved["to the host, pageable"] < 2000, "only the scaling"
 
 
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("weighted", [pytest.param(False, marks=pytest.mark.long), True])
 def test_grades_views_take_the_graphs_room_where_both_do_not_fit(pretend, pretend_device, monkeypatch, weighted):
-    monkeypatch.setattr("scalegcl.sampling.rewiring.SPAN_EDGES", 2**6)
+    monkeypatch.setattr("scalegcl.sampling.rewiring.SPAN_EDGES", 2**11)
     graph = support.small_graph(nodes=1500, edges=60_000, weighted=weighted)
     small = {"sampler": {"batch_size": 4, "num_neighbors": 2}, "grade.sketch_width": 2}
     roomy = workspace(graph, config.merge(GRADE, small), support.in_float32(pretend_device))
@@ -152,6 +155,7 @@ def test_grades_views_take_the_graphs_room_where_both_do_not_fit(pretend, preten
     assert held_together - held_in_turns >= graph.shape.edge_bytes
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("pretend", [{"total": 10**9}], indirect=True)
 def test_scoring_papers100m_moves_fewer_bytes_than_embedding_it(pretend, tmp_path, monkeypatch):
     """A small graph of its shape, with the whole one's settings, and with the tiles off the GPU as they are there."""

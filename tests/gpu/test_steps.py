@@ -12,6 +12,12 @@ from tests.methods.test_grade import dense_loss
 from tests.support import CONTRAST, close, in_float32, losses, trainer_for
 
 PLACES = ["gpu", "host", "disk"]
+# The quick form has each place once for the graph, and once for the features.
+PLACEMENTS = [
+    pytest.param(graph, features, marks=() if graph == features else pytest.mark.long)
+    for graph in PLACES
+    for features in PLACES
+]
 
 
 @pytest.mark.parametrize("full_batch", [False, True])
@@ -44,8 +50,7 @@ def test_a_replayed_step_equals_a_plain_one(gpu, options):
     assert replayed.replayer.recordings and not plain.replayer.recordings
 
 
-@pytest.mark.parametrize("features", PLACES)
-@pytest.mark.parametrize("graph", PLACES)
+@pytest.mark.parametrize(("graph", "features"), PLACEMENTS)
 @pytest.mark.parametrize("method", ["ggd", "grade", "supervised"])
 def test_placement_does_not_change_the_result(gpu, method, graph, features):
     places = {"resources": {"graph": graph, "features": features}}
@@ -53,7 +58,7 @@ def test_placement_does_not_change_the_result(gpu, method, graph, features):
     assert_follows_the_cpu(in_float32(gpu), settings, replayed=graph == features == "gpu", steps=6)
 
 
-@pytest.mark.parametrize("stop", [1, 3, 9, 10])
+@pytest.mark.parametrize("stop", [9, *(pytest.param(stop, marks=pytest.mark.long) for stop in (1, 3, 10))])
 @pytest.mark.parametrize("method", ["ggd", "grade", "bgrl"])
 def test_a_resumed_run_takes_the_same_steps(gpu, tmp_path, method, stop):
     """At step 1 the short batch is recorded first, at 3 it comes first, and GRADE refreshes at 9."""

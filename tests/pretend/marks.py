@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 
 @dataclass(eq=False)
@@ -37,7 +36,16 @@ def unmasked():
 
 
 def tensors(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, torch.Tensor)]
+    """The tensors in nested tuples, lists and dicts. Every operation asks, and torch's `tree_leaves` is far slower."""
+    found = []
+    for tree in trees:
+        if isinstance(tree, torch.Tensor):
+            found.append(tree)
+        elif isinstance(tree, tuple | list):
+            found += tensors(*tree)
+        elif isinstance(tree, dict):
+            found += tensors(*tree.values())
+    return found
 
 
 def block_of(tensor):

@@ -34,11 +34,9 @@ class Memory:
         """`shrink` divides the allocator's own sizes, so that a small graph fragments as a large one would."""
         self.limit = total
         self.mib = MIB // shrink
-        # each pool's living graphs
         self.segments = []
-        self.graphs = Counter()
-        # by pool, where None is the ordinary one
-        self.live = Counter()
+        self.graphs = Counter()  # each pool's living graphs
+        self.live = Counter()  # by pool, where None is the ordinary one
         self.high = Counter()
         self.peak = self.peak_reserved = 0
 
@@ -88,7 +86,6 @@ class Memory:
         if gaps:
             _, offset, segment = min(gaps, key=lambda gap: gap[0])
         else:
-            _ = 0
             offset = 0
             segment = self._new_segment(taken, small, pool)
         segment.used[offset] = taken
