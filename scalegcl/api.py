@@ -1,6 +1,7 @@
 """The Python interface, and the choice of who does a job."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -108,6 +109,7 @@ def run(
     settings: dict[str, Any] | None = None,
     overwrite: bool = False,
     strict: bool = False,
+    accept_drift: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Prepare, train, embed and evaluate, as `scalegcl run` does, and return the content of metrics.json.
 
@@ -132,7 +134,7 @@ def run(
         )
         source = absolute(_stored(source, overrides))
         root = absolute_root(data_root)
-        metrics = perform(RunJob(str(Location(out)), source, root, overrides, overwrite, strict))
+        metrics = perform(RunJob(str(Location(out)), source, root, overrides, overwrite, strict, accept_drift))
         metrics.pop("job_warnings", None)
         return metrics
 
@@ -185,4 +187,4 @@ def to_pyg(run: PathLike) -> "torch.nn.Module":
             folder = RunFolder(os.fspath(run))
             fingerprint = folder.started()["graph"]["fingerprint"]
             encode = PygInput(model.encoding, folder_of_graph(folder), fingerprint, partial(structure_for, model))
-        return PygEncoder(model.encoder, model.encoding, encode)
+        return PygEncoder(model.encoder, model.encoding, model.feature_names, encode)

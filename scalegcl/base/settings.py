@@ -58,6 +58,7 @@ class InputSettings(Section):
         "`all` takes [every column](own-graph.md#columns) and the edges' summaries. `numbers` takes only plain numbers",
     )
     weights: bool = setting(True, "Use [the edges' weights](own-graph.md#weights), if the graph has any")
+    bounded: bool = setting(False, "Clip [wild values](own-graph.md#wild-values) in each numeric column")
     compressed_width: Count = setting(
         192, "The columns to which words, many categories and wide sparse features shrink"
     )

@@ -31,6 +31,10 @@ Config = Annotated[str | None, Option(help="A TOML file of settings.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="One setting. Repeatable.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the folder holds.")]
 Strict = Annotated[bool, Option("--strict", help="Fail on any warning, and on a loss to a baseline.")]
+AcceptDrift = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Go on though this column is far from the model's training day, or all. Repeatable."),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

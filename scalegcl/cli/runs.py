@@ -25,9 +25,8 @@ def perform(make: Callable[..., Job], folder: str, context: Context, source: str
         root = api.absolute_root(root)
     else:
         root = None
-    job = make(
-        str(Location(folder)), source, root, o.overrides(context), given.get("overwrite", False), given["strict"]
-    )
+    flags = given.get("overwrite", False), given["strict"], given.get("accept_drift") or ()
+    job = make(str(Location(folder)), source, root, o.overrides(context), *flags)
     printing.outcome(job, api.perform(job), given["as_json"])
 
 
@@ -51,6 +50,7 @@ def run(
     assignments: o.Set = None,
     overwrite: o.Overwrite = False,
     strict: o.Strict = False,
+    accept_drift: o.AcceptDrift = None,
     as_json: o.Json = False,
 ) -> None:
     """Prepare, train, embed and evaluate. Run it again to resume."""
@@ -74,6 +74,7 @@ def train(
     assignments: o.Set = None,
     overwrite: o.Overwrite = False,
     strict: o.Strict = False,
+    accept_drift: o.AcceptDrift = None,
     as_json: o.Json = False,
 ) -> None:
     """Prepare and train, and stop at the model."""
@@ -102,6 +103,7 @@ def embed(
     config: o.Config = None,
     assignments: o.Set = None,
     strict: o.Strict = False,
+    accept_drift: o.AcceptDrift = None,
     as_json: o.Json = False,
 ) -> None:
     """Export a trained run's embeddings, for its own graph or another."""

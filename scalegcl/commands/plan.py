@@ -8,6 +8,7 @@ from scalegcl import config
 from scalegcl.machine.gpus import warn_if_passed_over
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.workers import WorkerGroup
+from scalegcl.model.drift import EVERYTHING
 from scalegcl.pipeline.folder import RunFolder
 from scalegcl.pipeline.graphs import new_encoding
 from scalegcl.pipeline.job import Job
@@ -44,7 +45,7 @@ def describe(source: str, root: str | None, overrides: config.Tree, cached: bool
     if shape is None:
         with using_cache():
             graph = prepare.load(resources)
-            view = new_encoding(overrides, graph).view(graph, resources)
+            view = new_encoding(overrides, graph, [EVERYTHING]).view(graph, resources)
         shape = view.shape
     settings = config.resolve(overrides, shape, view)
     if cached is None:

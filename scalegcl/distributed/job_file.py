@@ -29,12 +29,14 @@ class JobFile(Section):
     data_root: str | None = None
     overwrite: bool = False
     strict: bool = False
+    accept_drift: list[str] = []
     export: Destination | None = None
     settings: dict[str, Any] = {}
 
     def job(self) -> Job:
         """The job that it describes."""
-        common = self.out, self.source or self.tables, self.data_root, self.settings, self.overwrite, self.strict
+        source = self.source or self.tables
+        common = self.out, source, self.data_root, self.settings, self.overwrite, self.strict, self.accept_drift
         if self.command in ("run", "evaluate"):
             return RunJob(*common, export=self.export)
         if self.export:

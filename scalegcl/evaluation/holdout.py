@@ -19,7 +19,7 @@ from scalegcl.base.parallel import spans
 from scalegcl.base.progress import say
 from scalegcl.base.settings import Settings
 from scalegcl.graph.derived import derived
-from scalegcl.graph.edge_rows import ends_of, is_first
+from scalegcl.graph.edge_rows import ROWS, ends_of, is_first, weighed
 from scalegcl.graph.hashes import node_hashes, tickets
 from scalegcl.graph.store import MANIFEST, Graph, Shape
 from scalegcl.machine.host import Host
@@ -123,7 +123,7 @@ def _folder(fingerprint: str, share: float, by: str, given: np.ndarray | None) -
     listed = None
     if given is not None:
         listed = xxhash.xxh3_128_hexdigest(raw(given))
-    return Cache.HOLDOUTS.entry("held out", fingerprint, share, by, listed)
+    return Cache.HOLDOUTS.entry("held out, with rows", fingerprint, share, by, listed)
 
 
 def _at_random(graph: Graph, hashes: np.ndarray, share: float) -> list[np.ndarray]:
@@ -140,8 +140,8 @@ def _at_random(graph: Graph, hashes: np.ndarray, share: float) -> list[np.ndarra
     return [pairs[side, 1:].astype(np.int64) for side in (pairs[:, 0] < share / 2, pairs[:, 0] >= share / 2)]
 
 
-def _first_times(rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Each pair's two nodes and its first time, if it has one."""
+def _by_pair(rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Runs of whole pairs' rows, with where each pair starts and its first time, which may be NaN."""
     start = 0
     while start < len(rows):
         stop = min(start + CHUNK, len(rows))
@@ -150,12 +150,11 @@ def _first_times(rows: np.ndarray) -> Iterator[np.ndarray]:
         chunk = np.asarray(rows[start:stop])
         start = stop
         firsts = np.flatnonzero(is_first(chunk))
-        pairs = np.stack([*ends_of(chunk[firsts]), np.fmin.reduceat(chunk["time"], firsts)], 1)
-        yield pairs[~np.isnan(pairs[:, 2])]
+        yield chunk, firsts, np.fmin.reduceat(chunk["time"], firsts)
 
 
-def _latest(graph: Graph, hashes: np.ndarray, share: float) -> list[np.ndarray]:
-    """Choose the validation and the test pairs by time.
+def _latest(graph: Graph, hashes: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """Choose the validation and the test pairs by time, and return them with the time of the cut.
 
     The test pairs were the last to be linked, and the validation pairs came just before. A hash breaks ties.
     """
@@ -165,12 +164,15 @@ def _latest(graph: Graph, hashes: np.ndarray, share: float) -> list[np.ndarray]:
         )
     held = np.empty((0, 3))
     timed = 0
-    for pairs in _first_times(graph.edge_rows):
+    for rows, firsts, times in _by_pair(graph.edge_rows):
+        pairs = np.stack([*ends_of(rows[firsts]), times], 1)[~np.isnan(times)]
         held = np.concatenate([held, pairs])
         timed += len(pairs)
         order = np.lexsort([_tickets(hashes, *held[:, :2].astype(np.int64).T), -held[:, 2]])
         held = held[order[: int(share * graph.shape.edges / 2)]]
-    return np.array_split(held[: int(share * timed), :2].astype(np.int64), 2)[::-1]
+    held = held[: int(share * timed)]
+    test, valid = np.array_split(held[:, :2].astype(np.int64), 2)
+    return valid, test, held[:, 2].min(initial=np.inf)
 
 
 def _write_without(graph: Graph, pairs: np.ndarray, folder: Path) -> None:
@@ -187,6 +189,24 @@ def _write_without(graph: Graph, pairs: np.ndarray, folder: Path) -> None:
             write_rows(folder / f"{name}.npy", kept, values.dtype)
 
 
+def _write_rows_before(graph: Graph, cut: float, held: np.ndarray, folder: Path) -> None:
+    """Write the edges' rows as they stood at the cut, and the weights that they give, beside the reduced graph."""
+    assert graph.edge_rows is not None
+    held_keys = np.sort(held, axis=1) @ [2**32, 1]
+
+    def earlier(all_rows: np.ndarray) -> Iterator[np.ndarray]:
+        for rows, firsts, times in _by_pair(all_rows):
+            # A pair that was first linked at the very time of the cut may have stayed in the graph.
+            is_repeat = rows["time"] > np.repeat(times, np.diff(firsts, append=len(rows)))
+            is_later = is_repeat & (rows["time"] >= cut)
+            yield rows[~is_later & ~np.isin(rows["pair"], held_keys)]
+
+    runs = earlier(graph.edge_rows)
+    if graph.weights is not None:
+        runs = weighed(runs, np.load(folder / "indptr.npy"), folder)
+    write_rows(folder / ROWS, runs, graph.edge_rows.dtype)
+
+
 def hold_out(graph: Graph, share: float, by: str = "hash", given: np.ndarray | None = None) -> Holdout:
     """Draw the edges to hold out, and build the graph without them in the cache.
 
@@ -197,12 +217,16 @@ def hold_out(graph: Graph, share: float, by: str = "hash", given: np.ndarray | N
     def build(work: Path) -> None:
         hashes = np.concatenate([node_hashes(graph, *span) for span in spans(graph.num_nodes, 2**20)])
         valid = test = np.empty((0, 2), np.int64)
+        cut = np.inf
         if by == "check":  # Its sample has nothing to do with the evaluation's.
             hashes = ~hashes
             valid, test = _at_random(graph, hashes, share)
+        elif share and by == "time":
+            say(f"Holding out the latest {100 * share:.3g}% of the edges for link prediction")
+            valid, test, cut = _latest(graph, hashes, share)
         elif share:
-            say(f"Holding out {'the latest ' * (by == 'time')}{100 * share:.3g}% of the edges for link prediction")
-            valid, test = (_latest if by == "time" else _at_random)(graph, hashes, share)
+            say(f"Holding out {100 * share:.3g}% of the edges for link prediction")
+            valid, test = _at_random(graph, hashes, share)
         if given is not None:
             valid = np.concatenate([valid, test])
             test = given
@@ -212,6 +236,8 @@ def hold_out(graph: Graph, share: float, by: str = "hash", given: np.ndarray | N
         held = np.concatenate([valid, test])
         if graph.has_edges(held).any():
             _write_without(graph, held, work)
+        if cut < np.inf:
+            _write_rows_before(graph, cut, held, work)
 
     folder = _folder(graph.fingerprint, share, by, given)
     arrays = derived(folder, build)
@@ -220,6 +246,7 @@ def hold_out(graph: Graph, share: float, by: str = "hash", given: np.ndarray | N
         reduced.indptr = arrays["indptr"]
         reduced.indices = arrays["indices"]
         reduced.weights = arrays.get("weights")
+        reduced.edge_rows = arrays.get("edge-rows", graph.edge_rows)
         reduced.fingerprint = folder.name
         reduced.stored = reduced
     return Holdout(reduced, np.array(arrays["valid"]), np.array(arrays["test"]), folder.name)

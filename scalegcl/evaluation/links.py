@@ -169,6 +169,16 @@ class LinkPrediction:
         means = *sampled.mean(0).tolist(), *listed.mean(0).tolist()
         return dict(zip(("auc", "mrr", "recall", "ndcg"), means, strict=True)), listed[:, 0]
 
+    def _chance(self) -> float | None:
+        """About the recall of random lists on the test edges."""
+        recalls = [np.empty(0)]
+        for asked in self._asked["test"]:
+            nodes, wanted = np.unique(asked.sources, return_counts=True)
+            candidates = asked.span[1] - asked.span[0] - asked.within - self.graph.degrees(nodes) + wanted
+            recalls.append(self.count / np.maximum(candidates, self.count))
+        joined = np.concatenate(recalls)
+        return float(joined.mean()) if len(joined) else None
+
     def each_auc(self, ranker: Ranker) -> np.ndarray:
         """The AUC of each test pair."""
         return np.concatenate([self._sampled(ranker, each)[:, 0].numpy() for each in self._asked["test"]])
@@ -184,4 +194,5 @@ class LinkPrediction:
             return {"valid": valid}
         test, recalls = self._part(ranker, "test", 2**16 if self.whole_test else TEST_QUERIES)
         repeated = replicates(lambda kept: float(recalls[kept].mean()), np.zeros(len(recalls)))
-        return {"valid": valid, "test": test, "queries": len(recalls), "replicates": repeated}
+        evidence = {"replicates": repeated, "chance": self._chance()}
+        return {"valid": valid, "test": test, "queries": len(recalls), **evidence}

@@ -9,6 +9,9 @@ from scalegcl.evaluation.intervals import interval
 LEAST_TESTED = 30
 LEAST_POSITIVES = 5
 LEVEL_WITHIN = 0.003  # about the spread between seeds
+# Two scores are level only if the interval of their difference lies within both of these.
+CLOSE_POINTS = 0.03
+CLOSE_SHARE = 0.1  # of the rival's score
 SURE = 1.5  # A lead over chance counts from this many half-widths of its interval, which is three standard errors.
 
 
@@ -18,7 +21,7 @@ def bare(scores: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 def compare_with_baselines(score: str, ours: dict[str, Any], baselines: dict[str, Any], enough: bool) -> dict[str, Any]:
-    """Say whether our scores are ahead of the best baseline's, level, behind, or at chance.
+    """Say whether our scores are ahead of the best baseline's, level, behind or at chance, or that we cannot tell.
 
     The rival is the best baseline on validation data. Without any, it is the best on the test data.
     """
@@ -35,12 +38,15 @@ def compare_with_baselines(score: str, ours: dict[str, Any], baselines: dict[str
     scored = {name: each for name, each in baselines.items() if each}
     if scored:
         name = max(scored, key=lambda name: (scored[name]["valid"] or scored[name]["test"])[score] or 0)
-        margin = value - scored[name]["test"][score]
+        theirs = scored[name]["test"][score]
+        margin = value - theirs
         low, high = interval(margin, np.subtract(repeated, scored[name]["replicates"]), -1)
-        if low <= 0 <= high or abs(margin) < LEVEL_WITHIN:
-            outcome = "level"
-        else:
+        is_clear = not low <= 0 <= high and abs(margin) >= LEVEL_WITHIN
+        is_close = max(-low, high) <= max(min(CLOSE_POINTS, CLOSE_SHARE * theirs), 2 * LEVEL_WITHIN)
+        if is_clear:
             outcome = "ahead" if margin > 0 else "behind"
+        else:
+            outcome = "level" if is_close else "too few"
         found |= {"outcome": outcome, "rival": name, "margin": margin, "margin_interval": [low, high]}
     if found["chance"] is not None and value - SURE * (value - found["interval"][0]) <= found["chance"]:
         found["outcome"] = "chance"

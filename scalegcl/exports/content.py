@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Embedding
@@ -66,6 +67,17 @@ class Content:
         only = self._within(block)
         return type_names(self.graph.types, np.arange(*block) if only is None else only + block[0])
 
+    def _largest_input(self) -> str:
+        """A sentence about the likeliest cause of an overflow, which has spread to other nodes' vectors."""
+        graph = self.graph
+        if not len(graph.features):
+            return ""
+        sizes = [np.abs(graph.features[start:stop]).max(1) for start, stop in spans(graph.num_nodes, 2**12)]
+        node = int(np.concatenate(sizes).argmax())
+        column = int(np.abs(graph.features[node]).argmax())
+        name = graph.feature_names[column] if graph.feature_names else f"column {column + 1}"
+        return f"The largest input is {name} of node {graph.ids(node, node + 1)[0]}: {graph.features[node, column]:g}."
+
     def _vectors(self, block: Span) -> torch.Tensor:
         self.embedding.engine.workers.check_stop()
         # Products round by their shape, so the whole block is computed, and a subset has the same bytes.
@@ -74,10 +86,9 @@ class Content:
         if only is not None:
             rows = rows[only]
         if not torch.stack(rows.aminmax()).isfinite().all():
-            node = self.ids(block)[int(rows.isfinite().all(1).int().argmin())]
             raise InputError(
-                f"The embedding of node {node} is not finite in {self.precision}, so nothing was exported. "
-                "Set embed.precision=float32 and embed.half_tiles=false, or train again with encoder.scaling=auto."
+                f"The embeddings are not finite in {self.precision}, so nothing was exported. {self._largest_input()} "
+                "Mend that, set embed.precision=float32 and embed.half_tiles=false, or train with the default recipe."
             )
         return rows
 

@@ -92,6 +92,16 @@ def _place(low: np.ndarray, high: np.ndarray, weights: np.ndarray, cursors: np.n
         cursors[high[i]] += 1
 
 
+def weighed(runs: Iterator[np.ndarray], indptr: np.ndarray, folder: Path) -> Iterator[np.ndarray]:
+    """Pass on runs of whole pairs' rows, and write those pairs' weights in `folder`."""
+    weights = allocate(folder / WEIGHTS, (int(indptr[-1]),), np.float32)
+    cursors = np.array(indptr)
+    for rows in runs:
+        if len(rows):
+            _place(*ends_of(rows[is_first(rows)]), _pair_weights(rows), cursors, weights)
+        yield rows
+
+
 def _may_be_directed(duplicates: int, pairs: int) -> bool:
     return LEAST_MUTUAL * pairs <= duplicates != pairs
 
@@ -113,15 +123,10 @@ def write_edge_rows(given: EdgeRows, folder: Path, host: Host, duplicates: int, 
                 yield from (rows[start:stop] for start, stop in spans(len(rows), sorter.capacity))
                 meter.advance(len(rows))
 
-    def weighed(runs: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-        weights = allocate(folder / WEIGHTS, (2 * pairs,), np.float32)
-        cursors = np.array(indptr)
-        for rows in runs:
-            _place(*ends_of(rows[is_first(rows)]), _pair_weights(rows), cursors, weights)
-            yield rows
-
     runs = sorter.runs(chunks(), 0, len(indptr) << 32)
-    count = write_rows(folder / ROWS, weighed(runs) if given.weighted else runs, sorter.dtype)
+    if given.weighted:
+        runs = weighed(runs, indptr, folder)
+    count = write_rows(folder / ROWS, runs, sorter.dtype)
     if undecided:
         kept = LEAST_MUTUAL <= count / pairs - 1 <= 1 - LEAST_MUTUAL
     if not kept:

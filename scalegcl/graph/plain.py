@@ -1,7 +1,7 @@
 """A graph's plain features: its numeric columns as one dense matrix, for a model that encodes nothing."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,22 @@ from scalegcl.storage.migrations.graphs import earlier_fingerprints
 
 CHUNK_VALUES = 2**21
 
+Bounds = Mapping[str, Sequence[float]]  # the lowest and the highest value that a model takes of a column, by its name
+
+
+def limits(bounds: Bounds, names: Sequence[str]) -> np.ndarray:
+    """Two rows: these columns' lowest values, and their highest. A sparse matrix's columns share the matrix's."""
+    found = [bounds.get(name) or bounds.get(name.partition("[")[0]) or (-np.inf, np.inf) for name in names]
+    with np.errstate(over="ignore"):
+        return np.array(found, np.float32).reshape(-1, 2).T
+
 
 @dataclass(frozen=True)
 class PlainFeatures:
     """Some of the dense columns, or a sparse matrix, or else noise."""
 
     graph: Graph
+    bounds: Bounds = field(default_factory=dict)
 
     @cached_property
     def places(self) -> list[int]:
@@ -34,9 +44,26 @@ class PlainFeatures:
         return [place for place, column in enumerate(self.graph.dense_columns) if column["plain"]]
 
     @property
+    def numbers(self) -> list[str]:
+        """The names by which bounds know them: each column's, or the matrix's."""
+        if self.matrix:
+            return [self.matrix[0]]
+        return [self.graph.dense_columns[place]["name"] for place in self.places]
+
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        return limits(self.bounds, self.numbers)
+
+    @property
+    def is_within_bounds(self) -> bool:
+        """Whether features that `are_stored` need no change."""
+        lowest, highest = self.graph.column_statistics[2:]
+        return bool((self._limits[0] <= lowest).all() and (highest <= self._limits[1]).all())
+
+    @property
     def matrix(self) -> tuple[str, int] | None:
         """The name and the width of the sparse matrix of features, if there is one."""
-        return next(((field["name"], field["width"]) for field in self.graph.fields if field["plain"]), None)
+        return next(((each["name"], each["width"]) for each in self.graph.fields if each["plain"]), None)
 
     @property
     def are_stored(self) -> bool:
@@ -67,13 +94,14 @@ class PlainFeatures:
         """These nodes' features in float32. A sparse matrix stays SciPy's."""
         matrix = self.matrix
         if not matrix:
-            return self.graph.features[nodes][:, self.places].astype(np.float32)
+            return self.graph.features[nodes][:, self.places].astype(np.float32).clip(*self._limits)
         from scipy.sparse import csr_array
 
         rows = self.graph.sparse_rows(nodes)
         own = rows.keys & ~ITEM == field_key(matrix[0])
         cells = rows.rows()[own], rows.keys[own] & ITEM
-        return csr_array((rows.values[own], cells), shape=(len(nodes), matrix[1]), dtype=np.float32)
+        values = rows.values[own].clip(*self._limits)
+        return csr_array((values, cells), shape=(len(nodes), matrix[1]), dtype=np.float32)
 
     def _chunks(self) -> Iterator[np.ndarray]:
         for start, stop in spans(self.graph.num_nodes, max(1, CHUNK_VALUES // self.width)):

@@ -159,6 +159,12 @@ class Graph:
         names = names or [f"features[{place}]" for place in range(width)]
         return [column | {"name": name, "width": 1} for column, name in zip(columns, names, strict=True)]
 
+    @property
+    def empty_columns(self) -> list[str]:
+        """The columns that its node tables had, with nothing in them."""
+        tables = self.manifest["notes"].get("tables", {})
+        return [name for table in tables.values() for name in table.get("empty", [])]
+
     def sparse_rows(self, nodes: np.ndarray) -> SparseRows:
         """These nodes' categories, words and sparse features."""
         if self._sparse is None:

@@ -1,6 +1,11 @@
-"""What each node's edges say of it: counts, sums, means and times, by direction."""
+"""What each node's edges say of it: counts, sums, means and times, by direction.
 
-from collections.abc import Iterator
+As a graph grows, all its times and counts rise, though no node has changed in kind. So a model takes them at a fixed
+*level*, which is two numbers for each table: the time of its latest row, and its mean number of rows for each node.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +13,7 @@ import numpy as np
 from scalegcl.base.parallel import spans
 from scalegcl.graph.derived import derived
 from scalegcl.graph.edge_rows import CHUNK_ROWS, ends_of
+from scalegcl.graph.outliers import ordinary_span
 from scalegcl.graph.store import Graph
 from scalegcl.kernels.jit import serial
 from scalegcl.storage.cache import Cache
@@ -16,6 +22,9 @@ from scalegcl.storage.npy import allocate, write_rows
 
 DAY = 86_400
 TIMES = "first time", "last time"
+RELATIVE = 0.0, 1.0  # At this level, a time is its age with a minus sign, and a count is a multiple of the mean.
+
+Levels = Mapping[str, Sequence[float]]  # by the table's name. A table without one stays at its own.
 
 
 def _ways(table: EdgeTable) -> list[str]:
@@ -68,19 +77,33 @@ class _Totals:
             for keep, times in zip((np.fmin, np.fmax), self.times, strict=False):
                 keep.at(times, nodes, np.array(rows["time"]))
 
-    def block(self, start: int, stop: int) -> np.ndarray:
+    @cached_property
+    def level(self) -> tuple[float, float]:
+        """The table's own level, once all its rows have been added."""
+        rows = linked = 0
+        latest = []
+        for start, stop in spans(len(self.sums), 2**20):
+            counts = self.sums[start:stop, :, 0].sum(1)
+            rows += int(counts.sum())
+            linked += int(np.count_nonzero(counts))
+            times = self.times[:, start:stop].ravel()
+            if not np.isnan(times).all():
+                latest.append(ordinary_span(times)[1])
+        return max(latest, default=0.0), max(rows / max(linked, 1), 1)
+
+    def block(self, start: int, stop: int, levels: Levels) -> np.ndarray:
+        """The summaries of a run of nodes."""
+        own_latest, own_rows = self.level
+        latest, rows = levels.get(self.table["name"], self.level)
         columns = np.array(self.sums[start:stop])
         sums, counts = np.split(columns[:, :, 1:], 2, axis=2)
         counts[:] = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
-        return np.hstack([columns.reshape(stop - start, -1), self.times[:, start:stop].T / DAY]).clip(-1e37, 1e37)
+        columns[:, :, : 1 + self.width] *= rows / own_rows
+        days = (self.times[:, start:stop].T + (latest - own_latest)) / DAY
+        return np.hstack([columns.reshape(stop - start, -1), days]).clip(-1e37, 1e37)
 
 
-def summaries(graph: Graph) -> np.ndarray:
-    """A column for each of `summary_names`, with NaN where there is no row to tell. Held-out edges do not count."""
-    width = len(summary_names(graph))
-    if not width:
-        return np.empty((graph.num_nodes, 0), np.float32)
-
+def _summed(graph: Graph, levels: Levels) -> dict[str, np.ndarray]:
     def build(work: Path) -> None:
         assert graph.edge_rows is not None
         totals = {number: _Totals(table, graph.num_nodes, work / str(number)) for number, table in _told(graph)}
@@ -90,7 +113,29 @@ def summaries(graph: Graph) -> np.ndarray:
                 rows = rows[graph.has_edges(np.stack(ends_of(rows), 1))]
             for number, total in totals.items():
                 total.add(rows[rows["table"] == number])
-        blocks = (np.hstack([each.block(*span) for each in totals.values()]) for span in spans(graph.num_nodes, 2**16))
-        write_rows(work / "summaries.npy", blocks, np.float32, (width,))
+        runs = spans(graph.num_nodes, 2**16)
+        blocks = (np.hstack([each.block(*run, levels) for each in totals.values()]) for run in runs)
+        write_rows(work / "summaries.npy", blocks, np.float32, (len(summary_names(graph)),))
+        np.save(work / "levels.npy", [each.level for each in totals.values()])
 
-    return derived(Cache.FEATURES.entry("summaries", graph.fingerprint), build)["summaries"]
+    return derived(Cache.FEATURES.entry("summaries", graph.fingerprint, levels), build)
+
+
+def summaries(graph: Graph, levels: Levels) -> np.ndarray:
+    """A column for each of `summary_names`, with NaN where there is no row to tell. Held-out edges do not count."""
+    if not summary_names(graph):
+        return np.empty((graph.num_nodes, 0), np.float32)
+    return _summed(graph, levels)["summaries"]
+
+
+def relative_levels(graph: Graph) -> Levels:
+    """The levels that a new model takes."""
+    return {table["name"]: RELATIVE for _, table in _told(graph)}
+
+
+def own_levels(graph: Graph) -> Levels:
+    """The levels that a graph's tables have."""
+    names = list(relative_levels(graph))
+    if not names:
+        return {}
+    return dict(zip(names, _summed(graph, {})["levels"].tolist(), strict=True))

@@ -1,6 +1,6 @@
 """How a model turns what a store holds into its dense input. It is saved with the weights."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +15,11 @@ from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.derived import derived
 from scalegcl.graph.features import stored_bytes, write_features
 from scalegcl.graph.hashes import node_hashes, structural_features
-from scalegcl.graph.plain import PlainFeatures, column_order
+from scalegcl.graph.plain import Bounds, PlainFeatures, column_order, limits
 from scalegcl.graph.source import Source
+from scalegcl.graph.sparse import ITEM, SparseRows, field_key
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
-from scalegcl.graph.summaries import summary_names
+from scalegcl.graph.summaries import Levels
 from scalegcl.kernels import cpu
 from scalegcl.machine.host import Host
 from scalegcl.model.bags import Bag
@@ -52,6 +53,9 @@ class Encoding:
     noise: int = 0
     spectral: int = 0  # They come with two columns of degrees.
     given: list[str] = field(default_factory=list)  # the plain features' names, which `to_pyg` takes as x
+    levels: Levels = field(default_factory=dict)  # at which it takes the edges' summaries
+    bounds: Bounds = field(default_factory=dict)
+    usual: dict[str, Any] | None = None  # each input's distribution on the training day, for `drift`
     bags: list[Bag] = field(default_factory=list)
     projection: Projection | None = None  # of the plain features. It is then the whole input.
 
@@ -75,17 +79,23 @@ class Encoding:
             return [*(f"spectral[{i}]" for i in range(self.spectral)), *ROLES]
         return []
 
-    def known_columns(self, graph: Graph, but: Iterable[str] = ()) -> np.ndarray:
+    def numeric_inputs(self, graph: Graph) -> list[str]:
+        """The names of the numeric columns and the sparse matrices that it takes of a store."""
+        if self.is_plain or self.projection:
+            return PlainFeatures(graph).numbers
+        return self.numbers + self._matrices
+
+    @property
+    def _matrices(self) -> list[str]:
+        return [name for name, kind in self.kinds if kind == "matrix"]
+
+    def known_columns(self, graph: Graph) -> np.ndarray:
         """The columns of a view that its tables gave, and that are not made up from its structure."""
-        others = {*STRUCTURAL_NAMES, *self._spectral_names, *but}
+        others = {*STRUCTURAL_NAMES, *self._spectral_names}
         names = graph.feature_names
         if names:
             return np.flatnonzero([name not in others for name in names])
         return np.arange(graph.shape.features)
-
-    def own_columns(self, graph: Graph) -> np.ndarray:
-        """The columns of a view that come from the nodes' own tables, and not from their edges."""
-        return self.known_columns(graph, summary_names(graph))
 
     def _unscaled(self) -> np.ndarray:
         """The columns whose sizes are meant as they are. Standardising principal axes would raise the faintest."""
@@ -123,14 +133,26 @@ class Encoding:
         arrays = {name: xxhash.xxh3_128_hexdigest(array.tobytes()) for name, array in self.arrays().items()}
         return digest(self.description(), arrays)
 
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        return limits(self.bounds, self.numbers)
+
+    def _bounded(self, items: SparseRows) -> SparseRows:
+        values = items.values
+        for name in self._matrices:
+            is_own = items.keys & ~ITEM == field_key(name)
+            values = np.where(is_own, values.clip(*limits(self.bounds, [name])), values)
+        return replace(items, values=values)
+
     def encode(self, raw: Raw, hashes: np.ndarray, inside: np.ndarray) -> np.ndarray:
         """Encode some nodes' raw columns.
 
         `inside` says, for each node and each of `gaps`, whether the column is its type's.
         """
-        numbers = np.nan_to_num(squashed(raw.columns(self.numbers), np.array(self.units)) - self.medians)
+        bounded = raw.columns(self.numbers).clip(*self._limits)
+        numbers = np.nan_to_num(squashed(bounded, np.array(self.units)) - self.medians)
         flags = np.isnan(raw.columns([name for name, _ in self.gaps])) & inside
-        items = raw.items(self.codes)
+        items = self._bounded(raw.items(self.codes))
         parts = [numbers, flags, *(bag.encode(items) for bag in self.bags)]
         if self.noise:
             parts.append(structural_features(hashes, self.noise) * (BESIDE if self.numbers or self.bags else 1))
@@ -160,11 +182,11 @@ class Encoding:
         return self.encode(raw, hashes, (low <= nodes) & (nodes < high))
 
     def _check(self, graph: Graph) -> None:
-        places = Reader(graph).places
+        places = Reader(graph, self.levels).places
         kinds = {each["name"]: each["encoding"] for each in graph.fields}
         lacking = [name for name in (*self.numbers, *self.codes) if name not in places]
         if lacking:
-            new = [name for name in places if name not in {*self.numbers, *self.codes}]
+            new = [name for name in places if name not in {*self.numbers, *self.codes, *graph.empty_columns}]
             if new:
                 adds = f" and adds {', '.join(new[:5])}"
             else:
@@ -174,7 +196,7 @@ class Encoding:
                 "Prepare it with the same columns, and with --directed if the model counts edges in and out."
             )
         for name, kind in self.kinds:
-            if kinds.get(name) != kind:
+            if kinds.get(name) != kind and name not in graph.empty_columns:
                 if kind == "matrix":
                     fix = "that file of features"
                 else:
@@ -200,9 +222,9 @@ class Encoding:
 
     def _write(self, graph: Graph, folder: Path, host: Host, spectral: Spectral | None) -> None:
         if self.projection:
-            self._write_projected(self.projection, PlainFeatures(graph), folder, host)
+            self._write_projected(self.projection, PlainFeatures(graph, self.bounds), folder, host)
             return
-        read = Reader(graph)
+        read = Reader(graph, self.levels)
         width = len(self.names)
         if spectral:
             structure = self.structure(graph, spectral)
@@ -232,12 +254,12 @@ class Encoding:
                 f"The model was trained on weighted edges, and {graph.name} has no weights. "
                 "Prepare it with --weight-column, and with no weight below 0."
             )
-        plain = PlainFeatures(graph)
-        if self.is_plain and plain.are_stored:
+        plain = PlainFeatures(graph, self.bounds)
+        if self.is_plain and plain.are_stored and plain.is_within_bounds:
             return graph.seen_with(graph.features, graph.column_statistics, plain.names, self.weighted)
         graph.check()
         if self.is_plain:
-            arrays = derived(folder_of(graph, "plain"), lambda work: plain.write(work, host))
+            arrays = derived(folder_of(graph, "plain", self.bounds), lambda work: plain.write(work, host))
             return graph.seen_with(arrays["features"], np.array(arrays["columns"]), plain.names, self.weighted)
         self._check(graph)
         if self.spectral and spectral is None:

@@ -75,7 +75,7 @@ class PygInput:
             count = len(x)
         graph = self._graph()
         if graph and (count == graph.num_nodes or (x is None and count < graph.num_nodes)):
-            raw = self._with(Reader(graph)(np.arange(graph.num_nodes)), x)
+            raw = self._with(Reader(graph, self.encoding.levels)(np.arange(graph.num_nodes)), x)
             rows = self.encoding.rows(graph, raw, 0, graph.num_nodes)
         else:
             graph = None

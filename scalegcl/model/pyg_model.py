@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GCNConv, SAGEConv
 
+from scalegcl.graph.plain import limits
 from scalegcl.model.encoder import Encoder, Layer
 from scalegcl.model.encoding import Encoding
 from scalegcl.model.projection import Projection
@@ -78,8 +79,19 @@ class PygEncoder(nn.Module):
     `edge_index` lists each edge once in each direction, without self loops. `x` is raw: the model scales it.
     """
 
-    def __init__(self, encoder: Encoder, encoding: Encoding, encode: PygInput | None = None) -> None:
+    bounds: Tensor
+
+    def __init__(
+        self, encoder: Encoder, encoding: Encoding, names: list[str] | None, encode: PygInput | None = None
+    ) -> None:
+        """`names` are those of the encoder's inputs, if they have any."""
         super().__init__()
+        width = len(encoder.scaling.gain)
+        if encoding.projection:
+            names = encoding.given
+            width = len(encoding.projection.axes)
+        bounds = limits(encoding.bounds, names or [f"features[{place}]" for place in range(width)])
+        self.register_buffer("bounds", torch.tensor(bounds), persistent=False)
         self.weighted = encoding.weighted
         self.encode = encode
         self.project: nn.Module = nn.Identity()
@@ -90,9 +102,11 @@ class PygEncoder(nn.Module):
             self.layers = nn.ModuleList(map(PygLayer, encoder.layers))
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
-        x = self.scaling(
-            self.encode(x, edge_index).to(edge_index.device) if self.encode else self.project(x.to_dense())
-        )
+        if self.encode:
+            x = self.encode(x, edge_index).to(edge_index.device)
+        else:
+            x = self.project(x.to_dense().to(self.bounds).clamp(*self.bounds))
+        x = self.scaling(x)
         weights = None
         if self.weighted and edge_weight is not None:
             weights = edge_weight.flatten().float()

@@ -1,14 +1,17 @@
 """What a store knows of some nodes, before a model has encoded it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from scalegcl.graph.sparse import SparseRows, field_key
+from scalegcl.graph.sparse import ITEM, SparseRows, field_key
 from scalegcl.graph.store import Graph
-from scalegcl.graph.summaries import summaries, summary_names
+from scalegcl.graph.summaries import Levels, summaries, summary_names
+
+SAMPLED_VALUES = 2**22
+SAMPLED_NODES = 2**17
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,48 @@ class Reader:
     """Reads nodes' stored columns, with their edges' summaries."""
 
     graph: Graph
+    levels: Levels
 
     @cached_property
     def places(self) -> dict[str, int]:
-        """Where each numeric column is, by its name."""
+        """Where each numeric column is, by its name. An empty column of any kind is one of gaps."""
         names = [column["name"] for column in self.graph.dense_columns] + summary_names(self.graph)
-        return {name: place for place, name in enumerate(names)}
+        return {name: place for place, name in enumerate(names + self.graph.empty_columns)}
 
     @cached_property
     def summaries(self) -> np.ndarray:
         """The edges' summaries of all the nodes."""
-        return summaries(self.graph)
+        return summaries(self.graph, self.levels)
 
     def __call__(self, nodes: np.ndarray) -> Raw:
-        numbers = np.hstack([self.graph.features[nodes], self.summaries[nodes]], dtype=np.float32)
+        gaps = np.full((len(nodes), len(self.graph.empty_columns)), np.nan, np.float32)
+        numbers = np.hstack([self.graph.features[nodes], self.summaries[nodes], gaps], dtype=np.float32)
         return Raw(numbers, self.places, self.graph.sparse_rows(nodes))
+
+    def _some_nodes(self, kind: str | None, values_a_node: float) -> np.ndarray:
+        start, stop = self.graph.range_of(kind)
+        count = int(min(stop - start, SAMPLED_NODES, max(SAMPLED_VALUES / max(values_a_node, 1), 2**10)))
+        return start + np.sort(np.random.default_rng(0).choice(stop - start, count, replace=False))
+
+    def by_type(self, names: Sequence[str]) -> dict[str | None, list[str]]:
+        """These columns, by the type of node that has them. The edges' summaries are every node's."""
+        kinds = {column["name"]: column["type"] for column in (*self.graph.dense_columns, *self.graph.fields)}
+        grouped: dict[str | None, list[str]] = {}
+        for name in names:
+            grouped.setdefault(kinds.get(name), []).append(name)
+        return grouped
+
+    def sampled_items(self, kind: str | None, codes: Sequence[str]) -> SparseRows:
+        """`Raw.items` for a sample of a type's nodes."""
+        trial = self.graph.sparse_rows(self._some_nodes(kind, SAMPLED_VALUES))
+        return self(self._some_nodes(kind, max(len(trial.keys) / len(trial), len(self.places)))).items(codes)
+
+    def sampled_numbers(self, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
+        """A sample of each of these columns that the graph has. That of a sparse matrix is of its entries."""
+        matrices = [each["name"] for each in self.graph.fields if each["encoding"] == "matrix"]
+        for kind, own in self.by_type([name for name in names if name in self.places]).items():
+            numbers = self(self._some_nodes(kind, len(self.places))).numbers
+            yield from ((name, numbers[:, self.places[name]]) for name in own)
+        for kind, own in self.by_type([name for name in matrices if name in names]).items():
+            items = self.sampled_items(kind, [])
+            yield from ((name, items.values[items.keys & ~ITEM == field_key(name)]) for name in own)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-import numpy as np
 import torch
 
 from scalegcl.base.errors import InputError
@@ -15,6 +14,7 @@ from scalegcl.evaluation.verdict import LEAST_POSITIVES, LEAST_TESTED, bare, com
 from scalegcl.graph.splits import folds_of
 from scalegcl.inference.embedding import Rows
 from scalegcl.machine.device import HOST
+from scalegcl.model.whole_table import WholeTable
 from scalegcl.modelling.baselines import Scorer, score_baselines
 from scalegcl.modelling.spectra import in_basis
 from scalegcl.modelling.workspace import Workspace
@@ -22,6 +22,8 @@ from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.report.summary import BASELINES
 from scalegcl.storage.manifests import Scores
 from scalegcl.vectors.model import Model
+
+LARGEST_TABLE = 2**12  # rows or columns, whichever are fewer. The probe takes time by the cube of that.
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class RunModels:
     initial: Callable[[], Model]
     trained: Callable[[], Model]
     hidden: list[str] | None  # the digests of the file of edges that training did not see
+    is_trained: bool
+
+    def rivals(self, baselines: dict[str, Any]) -> dict[str, Any]:
+        """The baselines that a verdict may go by. An untrained run is its own untrained baseline."""
+        return {name: each for name, each in baselines.items() if self.is_trained or name != "untrained"}
 
 
 def _baselines(space: Workspace, models: RunModels, scorer: Scorer, warnings: list[str]) -> dict[str, Any]:
@@ -49,20 +56,18 @@ def _probe_device(space: Workspace) -> torch.device:
     return HOST
 
 
-def _with_the_table(space: Workspace, models: RunModels, rows: Rows, classify: Classification) -> dict[str, Any] | None:
-    """The nodes' own columns alone, and beside the embeddings, with the two scaled to one size."""
+def _with_the_table(space: Workspace, rows: Rows, classify: Classification) -> Scores:
+    """The nodes' whole table alone, and beside the embeddings, with the two scaled to one size."""
     graph = space.graph
-    scaling = models.initial().encoder.scaling
-    columns = space.encoding.own_columns(graph)
-    sizes = graph.shape, space.settings, space.resources
+    table = WholeTable.of(graph.stored, space.encoding.levels, classify.nodes)
+    if not table.width:
+        return {}
+    if min(table.width, len(classify.folds[0].train)) > LARGEST_TABLE:
+        return {"left_out": ["table"]}
     try:
-        plan_probe(*sizes, width=len(columns) + space.settings.encoder.width)
+        plan_probe(graph.shape, space.settings, space.resources, width=table.width + space.settings.encoder.width)
     except InputError:
-        return None
-
-    def table(nodes: np.ndarray) -> torch.Tensor:
-        return scaling(torch.tensor(graph.features[nodes]))[:, columns]
-
+        return {"left_out": ["table"]}
     train = classify.folds[0].train
     some = train[:: -(-len(train) // 2**11)]
     own, theirs = (float(each(some).var(0, correction=0).sum().sqrt().clamp(min=1e-6)) for each in (table, rows))
@@ -70,7 +75,7 @@ def _with_the_table(space: Workspace, models: RunModels, rows: Rows, classify: C
     both = classify(lambda nodes: torch.cat([table(nodes) / own, rows(nodes) / theirs], 1), unit=False)
     gain = compare_with_baselines(classify.task.score, both, {"table": alone}, True)
     found = {key: gain.get(key) for key in ("margin", "margin_interval")}
-    return found | {"alone": bare(alone), "with_embeddings": bare(both)}
+    return {"table": found | {"alone": bare(alone), "with_embeddings": bare(both)}}
 
 
 def score_classification(space: Workspace, models: RunModels, rows: Rows, warnings: list[str]) -> Scores:
@@ -104,24 +109,21 @@ def score_classification(space: Workspace, models: RunModels, rows: Rows, warnin
         positives = (graph.truth(classify.tested) == task.rarest).sum()
     else:
         positives = LEAST_POSITIVES
-    verdict = compare_with_baselines(
-        task.score, scores, baselines, len(classify.tested) >= LEAST_TESTED and positives >= LEAST_POSITIVES
-    )
+    is_enough = len(classify.tested) >= LEAST_TESTED and positives >= LEAST_POSITIVES
+    verdict = compare_with_baselines(task.score, scores, models.rivals(baselines), is_enough)
     if "precision_recall" in scores:
         share = float(task.counts[task.rarest] / task.counts.sum())
         verdict["rarest"] = {"name": names[task.rarest] if names else str(task.rarest), "share": share}
     if verdict["outcome"] == "chance" and task.has_rare_class:
         warnings.append("The vectors tell the classes apart no better than chance, whatever the accuracy says.")
-    table = None
+    found = cast(Scores, bare(scores))
     # An array of features, such as OGB's, is no user's table, and "features alone" scores it already.
     is_table = graph.stored.feature_names is not None or bool(graph.fields)
-    if settings.controls and is_table and len(space.encoding.own_columns(graph)):
-        seen = in_basis(space, space.workers.on_rank_0(models.initial).basis)
-        table = space.workers.on_rank_0(lambda: _with_the_table(seen, models, rows, classify))
-    return cast(Scores, bare(scores)) | {
+    if settings.controls and is_table:
+        found |= space.workers.on_rank_0(lambda: _with_the_table(space, rows, classify))
+    return found | {
         "split": {"name": folds[0].name, **folds[0].sizes, "test": len(classify.tested)},
         "controls": {name: bare(each) for name, each in baselines.items()},
-        "table": table,
         "verdict": verdict,
     }
 
@@ -134,10 +136,10 @@ def score_links(space: Workspace, models: RunModels, warnings: list[str]) -> dic
     file = selection.file
     reduced, holdout = space.without(selection, warnings)
     was_hidden = space.workers.on_rank_0(selection.file_digests) == models.hidden
-    if file and not was_hidden and (seen := int(graph.has_edges(holdout.test).sum())):
-        warnings.append(
-            f"Training saw {seen:,} of the edges in {file}, which flatters its scores. "
-            "Start the run with --test-edges to keep them from it."
+    if file and models.is_trained and not was_hidden and (seen := int(graph.has_edges(holdout.test).sum())):
+        raise InputError(
+            f"Training saw {seen:,} of the edges in {file}, which would flatter its scores. "
+            "Start a new run with --test-edges to keep them from it, or leave those edges out of the file."
         )
     predict = LinkPrediction(graph, holdout.valid, holdout.test, settings.evaluate.top_k, bool(file))
     popularity = space.workers.on_rank_0(lambda: predict(Ranker.by_popularity(reduced.graph)))
@@ -158,10 +160,14 @@ def score_links(space: Workspace, models: RunModels, warnings: list[str]) -> dic
         validated=popularity["valid"] is not None,
     )
     baselines = _baselines(reduced, models, scorer, warnings) | {"popularity": popularity}
+    rivals = {}
+    if settings.evaluate.controls:
+        rivals = models.rivals(baselines)
+    is_enough = scores["queries"] >= LEAST_TESTED and scores["chance"] < 1  # A list may hold every candidate.
     return (bare(scores) or {}) | {
         "held_out": len(holdout.valid) + len(holdout.test),
         "chosen": "by the user" if file else {"time": "latest", "hash": "at random"}[selection.by],
         "k": settings.evaluate.top_k,
         "controls": {name: bare(each) for name, each in baselines.items()},
-        "verdict": compare_with_baselines("recall", scores, baselines, scores["queries"] >= LEAST_TESTED),
+        "verdict": compare_with_baselines("recall", scores, rivals, is_enough),
     }

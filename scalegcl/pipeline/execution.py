@@ -22,7 +22,7 @@ from scalegcl.machine.workers import WorkerGroup
 from scalegcl.modelling.workspace import Workspace
 from scalegcl.pipeline import start
 from scalegcl.pipeline.folder import RunFolder
-from scalegcl.pipeline.graphs import as_known_to, encoding_for, graph_of_run
+from scalegcl.pipeline.graphs import as_known_to, encoding_for, encoding_of, graph_of_run
 from scalegcl.pipeline.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 from scalegcl.pipeline.locking import exclusive
 from scalegcl.pipeline.schedule import pending, stages_until
@@ -153,9 +153,9 @@ def _export(job: ExportJob, resources: Resources, workers: WorkerGroup) -> Mappi
     if changes:
         raise InputError(f"An export cannot change how {run.root} was trained: {'; '.join(changes)}.")
     graph = _load_graph(job, run, resources, workers)
-    export = Export(run, job.export)
+    export = Export(run, job.export, job.accept_drift)
     with workers.shared_errors():
-        encoding = Train(run).finished_model().encoding
+        encoding = encoding_of(run, Train(run).finished_model(), graph, job.accept_drift)
         graph = encoding.view(graph, resources)
     export.run(Workspace(graph, config.resume(saved, job.overrides), resources, workers, run.scratch, encoding))
     return workers.on_rank_0(export.result)

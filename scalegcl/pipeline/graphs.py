@@ -1,6 +1,7 @@
 """Which graph a job works on, and how its model sees it."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -14,11 +15,13 @@ from scalegcl.model.encoding import Encoding
 from scalegcl.model.fitting import fit_encoding
 from scalegcl.pipeline.folder import RunFolder
 from scalegcl.pipeline.job import Job
+from scalegcl.pipeline.newer import encoding_for_newer
 from scalegcl.pipeline.stages.train import Train
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.spec import Tables
+from scalegcl.storage import run_files
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import GRAPH, RunManifest
+from scalegcl.storage.manifests import GRAPH, RUN, RunManifest
 from scalegcl.storage.migrations.runs import may_be_of_first_release
 from scalegcl.vectors.model import Model
 
@@ -91,11 +94,22 @@ def graph_of_run(run: RunFolder, data_root: str | None, host: Host) -> Graph:
     )
 
 
-def new_encoding(overrides: config.Tree, graph: Graph) -> Encoding:
+def encoding_of(run: RunFolder, model: Model, graph: Graph, accepted: Sequence[str]) -> Encoding:
+    """The encoding of a run's model, for the run's own graph or for another."""
+    manifest = RUN.read(run.root / run_files.MANIFEST)
+    if manifest and manifest["graph"]["fingerprint"] == graph.fingerprint:
+        return model.encoding
+    trained_on = None
+    if manifest and model.encoding.usual is None and _has(folder_of_graph(run), manifest["graph"]["fingerprint"]):
+        trained_on = Graph(folder_of_graph(run))
+    return encoding_for_newer(model, trained_on, graph, accepted)
+
+
+def new_encoding(overrides: config.Tree, graph: Graph, accepted: Sequence[str]) -> Encoding:
     """The encoding of a new run: that of `train.init_from`, or else one fitted to the graph."""
     start = overrides.get("train", {}).get("init_from")
     if start:
-        return Model.of_run(start).encoding
+        return encoding_of(RunFolder(start), Model.of_run(start), graph, accepted)
     return fit_encoding(graph, config.inputs_for(overrides, graph.shape))
 
 
@@ -104,11 +118,11 @@ def encoding_for(job: Job, run: RunFolder, graph: Graph) -> Encoding:
     manifest = run.manifest()
     train = Train(run)
     if manifest is None or job.overwrite:
-        return new_encoding(job.overrides, graph)
+        return new_encoding(job.overrides, graph, job.accept_drift)
     if manifest["graph"]["fingerprint"] != graph.fingerprint:
         return Encoding()  # The job is about to be refused.
     if not manifest["clearing"] and train.finished_steps() is not None:
         return train.finished_model().encoding
     if not manifest["clearing"] and train.initial.exists():
         return train.initial_model().encoding
-    return new_encoding(manifest["settings"], graph)
+    return new_encoding(manifest["settings"], graph, job.accept_drift)

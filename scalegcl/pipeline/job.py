@@ -1,5 +1,6 @@
 """What a user has asked for. A job is small and plain, so that it can travel to workers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -38,6 +39,7 @@ class Job:
     overrides: dict[str, Any] = field(default_factory=dict)
     overwrite: bool = False
     strict: bool = False
+    accept_drift: Sequence[str] = ()  # the inputs that may be far from those that a model was trained on
 
     @property
     def outputs(self) -> list[str]:

@@ -1,5 +1,6 @@
 """metrics.json in words, for the terminal and the report alike."""
 
+from collections.abc import Mapping
 from typing import Any
 
 BASELINES = {
@@ -9,7 +10,7 @@ BASELINES = {
     "spectral": "spectral vectors",
     "untrained": "untrained encoder",
 }
-TITLES = BASELINES | {"popularity": "popularity"}
+TITLES = BASELINES | {"popularity": "popularity", "table": "the table alone"}
 SCORES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -37,7 +38,7 @@ def method_title(method: str) -> str:
     return method.partition(":")[2] or method.upper()
 
 
-def is_trained(metrics: dict[str, Any]) -> bool:
+def is_trained(metrics: Mapping[str, Any]) -> bool:
     """Whether the scored vectors are a trained model's."""
     return metrics.get("steps") != 0 and not (metrics.get("check") or {}).get("harms")
 

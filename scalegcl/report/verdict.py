@@ -17,13 +17,14 @@ def _range(interval: list[float]) -> str:
 def standing(found: dict[str, Any], scores: dict[str, Any]) -> str:
     """Where the scores stand, whatever the baselines did."""
     if found["outcome"] == "too few":
-        return "There is too little test data for a verdict."
+        return "The test cases are too few to tell how good the vectors are."
     score = found["score"]
     text = f"{SCORES[score]} is {percent(scores[score])}"
     if "interval" in found:
         text += f", with a 95% interval of {_range(found['interval'])}"
     if found["outcome"] == "chance":
-        return f"The vectors cannot tell the classes apart: {text}, and chance gives {percent(found['chance'])}."
+        failure = "find edges no better than chance" if score == "recall" else "cannot tell the classes apart"
+        return f"The vectors {failure}: {text}, and chance gives {percent(found['chance'])}."
     return f"The {text}."
 
 
@@ -61,6 +62,8 @@ def model_warnings(model: Mapping[str, Any] | None) -> list[str]:
 
 def _against(subject: str, outcome: str, rival: str, ours: float, theirs: float, unit: str) -> str:
     scores = f"{percent(ours)} against {percent(theirs)} test {unit}"
+    if outcome == "too few":
+        return f"The test cases are too few to tell these vectors from the best baseline, {TITLES[rival]}: {scores}."
     return f"{subject} {OUTCOMES[outcome]} the best baseline, {TITLES[rival]}: {scores}."
 
 
@@ -82,7 +85,7 @@ def verdict(metrics: dict[str, Any]) -> str:
     found = scores["verdict"]
     test = scores["test"]
     score = found["score"]
-    if found["outcome"] in OUTCOMES:
+    if "rival" in found and found["outcome"] != "chance":
         theirs = scores["controls"][found["rival"]]["test"][score]
         unit = SCORES[score] + (f"@{scores['k']}" if score == "recall" else "")
         if is_trained(metrics):

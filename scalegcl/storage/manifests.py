@@ -210,6 +210,7 @@ class Scores(TypedDict, total=False):
     controls: dict[str, Any]
     precision_recall: list[list[float]]
     table: dict[str, Any] | None
+    left_out: list[str]  # the baselines that would have cost more than the run's own inference
     verdict: dict[str, Any] | None
 
 
@@ -226,7 +227,6 @@ class Metrics(Scores):
     refresh: NotRequired[Refresh | None]
     seconds: dict[str, float | None]
     training_memory: NotRequired[dict[str, int | None]]
-    left_out: NotRequired[list[str]]  # the baselines that would have cost more than the run's own inference
     warnings: list[str]
 
 

@@ -82,7 +82,7 @@ def test_the_users_test_edges_are_kept_from_training_and_scored(cli, tmp_path):
     assert (links["held_out"], links["chosen"], links["queries"]) == (100, "by the user", later["user"].nunique())
     assert ["not in the graph" in warning for warning in metrics["warnings"] if "later.csv" in warning] == [True]
     pd.read_csv(tmp_path / "orders.csv").drop_duplicates(["user", "item"])[:50].to_csv(file, index=False)
-    assert "Training saw 50 of the edges" in cli("evaluate", tmp_path / "hidden", "--no-controls").err
+    assert "Training saw 50 of the edges" in cli("evaluate", tmp_path / "hidden", "--no-controls", status=2).err
 
 
 def test_popularity_on_lightgcns_split_of_gowalla(datasets):

@@ -91,7 +91,7 @@ def test_few_labels_are_cross_validated(tmp_path):
 def test_too_few_labels_get_a_verdict_that_says_so(tmp_path, labels):
     metrics = run_on(tmp_path, np.array(labels + [-1] * 50), 2)
     assert metrics["verdict"]["outcome"] == "too few"
-    assert verdict(metrics) == "There is too little test data for a verdict."
+    assert verdict(metrics) == "The test cases are too few to tell how good the vectors are."
 
 
 def test_one_class_is_not_scored(tmp_path):

@@ -45,7 +45,7 @@ def _hops(shape: Shape, reach: int, most: int) -> int:
 def inputs(asked: dict[str, Any]) -> dict[str, Any]:
     """Whoever says how to scale the columns means the graph's own."""
     wanted = asked.get("method", Settings().method) in WITH_PARTS and "scaling" not in asked.get("encoder", {})
-    return {"inputs.projected_width": PROJECTED_WIDTH} if wanted else {}
+    return {"inputs.bounded": True} | ({"inputs.projected_width": PROJECTED_WIDTH} if wanted else {})
 
 
 def sized(method: str, shape: Shape) -> dict[str, Any]:

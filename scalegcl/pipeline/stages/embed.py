@@ -10,7 +10,6 @@ from scalegcl.exports.content import Content
 from scalegcl.exports.kept import KeptRows
 from scalegcl.exports.npy import id_warnings, write_npy
 from scalegcl.graph.store import Graph
-from scalegcl.model.basis import FEW_ANCHORS
 from scalegcl.modelling.spectra import in_basis
 from scalegcl.modelling.workspace import Workspace
 from scalegcl.pipeline.folder import RunFolder
@@ -36,12 +35,7 @@ def embedding_key(model_id: str, fingerprint: str, settings: Settings) -> str:
 
 
 def provenance(space: Workspace, model: Model, key: str, warnings: list[str]) -> Provenance:
-    """The record of what made an export, with any warning about its spectral columns."""
-    if space.spectral and space.spectral.anchored < FEW_ANCHORS:
-        warnings.append(
-            f"{space.graph.name} has only {space.spectral.anchored:.0%} of the nodes by which the model places its "
-            "spectral columns, so these vectors may not fit those of the run. Train on this graph."
-        )
+    """The record of what made an export."""
     record: Provenance = {
         "key": key,
         "model": model.id,

@@ -26,7 +26,7 @@ from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference, plan_probe
 from scalegcl.report.figures import examples, loss_curve, map_points
 from scalegcl.report.page import Evaluated, write_report
-from scalegcl.report.summary import BASELINES
+from scalegcl.report.summary import BASELINES, is_trained
 from scalegcl.report.verdict import model_warnings
 from scalegcl.storage.exports import finished_manifest
 from scalegcl.storage.formats import Content, Foreign, Format, digest
@@ -88,7 +88,7 @@ class Evaluate(Stage):
         train = Train(self.folder)
         record = space.workers.on_rank_0(self.folder.trained)["model"]
         assert record is not None
-        models = RunModels(train.initial_model, train.finished_model, record.get("hidden"))
+        models = RunModels(train.initial_model, train.finished_model, record.get("hidden"), is_trained(record))
         embed = Embed(self.folder)
         exported = space.workers.on_rank_0(lambda: finished_manifest(embed.export.vectors))
         rows = space.kept.pop(exported["key"], None) or embed.rows_to_keep(space.graph, exported["width"])
@@ -131,7 +131,7 @@ class Evaluate(Stage):
             **scores,
         }
         if settings.evaluate.controls and (metrics["test"] or metrics["link_prediction"]):
-            metrics["left_out"] = too_costly(graph.shape, settings)
+            metrics["left_out"] = [*too_costly(graph.shape, settings), *scores.get("left_out", [])]
         figures = Figures(loss=loss_curve(losses), map=map_points(rows, graph))
         figures["neighbours"] = examples(rows, graph, exported["width"])
         with rewriting(self.folder.root, self.figures, self.metrics):

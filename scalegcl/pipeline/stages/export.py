@@ -1,6 +1,6 @@
 """From a model to embeddings outside the run: another format, some of the nodes, or another graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,8 @@ from scalegcl.exports import npy, parquet
 from scalegcl.exports.content import Content
 from scalegcl.exports.earlier import changes_since, whole_manifest
 from scalegcl.exports.selection import select
+from scalegcl.model.basis import FEW_ANCHORS
+from scalegcl.model.drift import is_accepted
 from scalegcl.modelling.spectra import in_basis
 from scalegcl.modelling.workspace import Workspace
 from scalegcl.pipeline.folder import RunFolder
@@ -33,7 +35,8 @@ from scalegcl.vectors.space import Space
 class Export:
     """An export outside the run. It only reads the run, so it is no `Stage`, and several can go on at once."""
 
-    def __init__(self, run: RunFolder, destination: Destination) -> None:
+    def __init__(self, run: RunFolder, destination: Destination, accepted: Sequence[str] = ()) -> None:
+        self.accepted = accepted
         self.folder = run
         self.destination = destination
         self.out = Location(destination.out)
@@ -89,6 +92,15 @@ class Export:
                 warn(f"{export} holds {difference}. {consequence}")
         heed()
 
+    def _check_anchors(self, space: Workspace) -> None:
+        """Refuse a graph whose spectral columns cannot be aligned to the model's."""
+        if space.spectral and space.spectral.anchored < FEW_ANCHORS and not is_accepted("nodes", self.accepted):
+            raise InputError(
+                f"{space.graph.name} has only {space.spectral.anchored:.0%} of the nodes by which the model places "
+                "its spectral columns, so its vectors would not fit the run's index or classifier. "
+                "Train on this graph. To use its vectors on their own, add --accept-drift nodes"
+            )
+
     def _changed(self, content: Content, since: str) -> Content:
         changes = changes_since(Location(since), content.embedding, content.graph, self.destination.min_cosine)
         nodes = np.flatnonzero(changes.new | changes.moved)
@@ -128,6 +140,7 @@ class Export:
                 cost = self.cost(Sizes(graph.shape, settings, space.resources, workers))
                 check_disk([cost] if nodes is None and not self.destination.changed_since else [])
             space = in_basis(replace(space, scratch=self.work / "scratch"), model.basis)
+            self._check_anchors(space)
             with space.vectors(matched, whole) as embedding:
                 record = provenance(space, model, key, embedding.warnings())
                 content = Content(embedding, graph, settings.embed.precision, record, nodes)

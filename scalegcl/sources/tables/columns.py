@@ -286,4 +286,5 @@ class FeatureColumns:
         for column, each in self.dense.items():
             encodings[column] = self._encoding(column) + (", with gaps" if each.spread.gaps else "")
         used = {names[column]: encodings[column] for column in self.profiles if column in encodings}
-        return {"features": list(used), "encodings": used, "ignored": ignored}
+        empty = [self._name(column) for column, why in sorted(self.ignored.items()) if why == "empty"]
+        return {"features": list(used), "encodings": used, "ignored": ignored, "empty": empty}

@@ -60,7 +60,7 @@ def test_summaries_are_those_of_the_training_edges(share):
         graph = hold_out(graph, share).graph
     kept = frame[dense(graph).numpy()[frame.source, frame.target] > 0]
     assert (len(kept) < len(frame)) == bool(share)
-    actual = pd.DataFrame(summaries(graph), columns=[name.removeprefix("edges: ") for name in summary_names(graph)])
+    actual = pd.DataFrame(summaries(graph, {}), columns=[name.removeprefix("edges: ") for name in summary_names(graph)])
     for way, end in (("out", "source"), ("in", "target")):
         expected = kept.groupby(end).amount.agg(["count", "sum", "mean"])
         columns = [f"count {way}", f"sum of amount {way}", f"mean of amount {way}"]
