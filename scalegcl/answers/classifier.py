@@ -27,6 +27,7 @@ class Classifier:
 
     probe: Probe
     about: ClassifierManifest
+    is_stored: bool = True
 
     @classmethod
     def read(cls, file: Location) -> "Classifier":

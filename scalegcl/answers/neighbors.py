@@ -15,7 +15,7 @@ from scalegcl.machine.host import Host, host_share
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.pipeline.folder import RunFolder
-from scalegcl.pipeline.graphs import graph_of_run
+from scalegcl.pipeline.graphs import graph_of_run, stored_graph
 from scalegcl.pipeline.locking import exclusive
 from scalegcl.sources import prepare
 from scalegcl.storage.cache import using_cache
@@ -71,16 +71,18 @@ def find_neighbors(
     graph = None
     if unlinked:
         graph = _linked(path, *unlinked, host)
+    elif is_run(path):
+        graph = stored_graph(path, manifest["graph"]["fingerprint"])
     if isinstance(wanted, str):
-        return neighbors.nearest(path, wanted, searches, count, host.memory, graph)
-    check_answers(wanted)
+        return neighbors.nearest(path, wanted, searches, count, host.memory, graph, bool(unlinked))
+    check_answers(wanted, "neighbors")
     resources = Resources.of(asked)
     work = wanted.parent / f"._{wanted.name}{PARTIAL}"
     warn_if_passed_over(asked)
     roughly = [_approximately(search, manifest["width"], resources, exact) for search in searches]
     with resources.in_use(), exclusive(work, WorkerGroup()), Mapped.opened(path) as export:
         each = [
-            lists.Lists(export, search, min(count, manifest["rows"]), graph, resources, approximate)
+            lists.Lists(export, search, min(count, manifest["rows"]), graph, bool(unlinked), resources, approximate)
             for search, approximate in zip(searches, roughly, strict=True)
         ]
         result = lists.write_lists(each, wanted, work)

@@ -125,13 +125,13 @@ def for_export(
             classes=labels.names,
             several=labels.truth(np.arange(1)).ndim > 1,
             labels=str(spec.nodes) if spec else "the graph",
+            graph=manifest["graph"],
             labelled=len(nodes),
             penalty=probe.penalty,
             scores=scores,
             warnings=warnings,
         )
-        classifier = Classifier(probe, about)
-        classifier.write(file)
+        classifier = Classifier(probe, about, is_stored=False)
     if not classifier.takes(export.manifest):
         raise InputError(f"The export has other embed settings than {run.root}. Export it again without them.")
     return classifier
@@ -154,7 +154,7 @@ def predict(
         raise InputError(
             f"{run.root} is not a run. To score an export, write: scalegcl predict RUN --embeddings EXPORT"
         )
-    check_answers(out)
+    check_answers(out, "predict")
     resources = Resources.of(config.resources_of(config.merge(overrides, {"resources.device": "cpu"})))
     with resources.in_use(), Mapped.opened(other or run.root) as export:
         classifier = for_export(run, export, other is not None, labels, root, resources)
@@ -163,5 +163,8 @@ def predict(
         kind = None
         if about["type"]:
             kind = type_named(export.manifest.get("types", []), about["type"], "The export")
-        rows = write_answers(out, classifier.tables(export, kind, resources.memory), json.dumps(about))
-    return dict(about) | {"out": str(out), "rows": rows, "classifier": str(run.root / FILE)}
+        written: dict[str, Any] = dict(about) | {"predicted_graph": export.manifest["graph"]}
+        rows = write_answers(out, classifier.tables(export, kind, resources.memory), json.dumps(written))
+    if not classifier.is_stored:
+        classifier.write(run.root / FILE)
+    return written | {"out": str(out), "rows": rows, "classifier": str(run.root / FILE)}

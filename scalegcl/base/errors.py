@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+MOST_NESTED = 100  # levels in a file. Python's parsers run out of stack some way past it.
+
 
 class ScaleGCLError(Exception):
     """A failure that a retry would only repeat, unless it is `Unavailable`."""

@@ -95,14 +95,15 @@ def model(result: Result, run: str) -> None:
 
 def export(result: Any, place: str) -> None:
     """Print what an export holds."""
-    from scalegcl.storage.exports import gone_file
+    from scalegcl.storage.exports import gone_files
     from scalegcl.storage.location import Location
 
     line(f"{result['rows']:,} × {result['width']} {result['precision']} embeddings are in {place}")
     changes = result.get("changes")
     if changes:
         line(f"Since {changes['since']}: {changes['new']:,} new, {changes['moved']:,} moved, {changes['gone']:,} gone")
-        line(f"The ids that are gone: {gone_file(Location(place), result)}")
+        gone = gone_files(Location(place), "shards" in result)
+        line(f"The ids that are gone: {gone['gone table']}, and for a spreadsheet {gone['gone']}")
 
 
 def _some(names: Sequence[str]) -> str:
@@ -232,7 +233,10 @@ def diagnosis(found: Result) -> None:
 
 def neighbors(found: list[Result]) -> None:
     """Print one node's nearest nodes."""
-    about = found[0] if found else {}
+    if not found:
+        line("This node gets no list: it has no edges or columns to go by, or there is no other node to list")
+        return
+    about = found[0]
     head = [about.get("type", "id"), about.get("measure", "cosine")]
     table(head, [[each["id"], f"{each['similarity']:.4f}"] for each in found])
 
@@ -248,21 +252,33 @@ def lists(result: Result) -> None:
         else:
             how = f"with FAISS, which found {percent(each['recall'])}% of a sample's true lists"
         line(f"Searched{kinds} by {each['measure']}, {how}")
+    if result["without_list"]:
+        line(f"{result['without_list']:,} nodes got no rows, having no edges or columns to go by")
     line(f"{result['rows']:,} rows are in {result['out']}")
+
+
+def _graph_name(graph: Result | None) -> str:
+    if graph is None:  # An earlier release did not record it.
+        return "the graph that it was fitted on"
+    return f"the graph {graph['name']} ({graph['fingerprint'][:8]})"
 
 
 def predictions(result: Result) -> None:
     """Print what a classifier learnt, and how well."""
     classes = len(result["classes"])
+    learnt_on = _graph_name(result.get("graph"))
     line(f"The classifier learned {classes:,} classes from {result['labelled']:,} labels in {result['labels']}")
     scores = result["scores"]
     if scores:
+        line(f"These scores are from those labels, on {learnt_on}:")
         found = scores["cross_validated"]
         table(
             ["Cross-validated %", *map(SCORES.__getitem__, found)],
             [[f"{scores['nodes']:,} nodes", *map(percent, found.values())]],
         )
         line(standing(scores["verdict"], found))
+    if result["predicted_graph"] != result.get("graph"):
+        line(f"The predictions are for {_graph_name(result['predicted_graph'])}, on which nothing was scored.")
     line(f"{result['rows']:,} predictions are in {result['out']}")
 
 

@@ -89,7 +89,11 @@ def embed(
     format: Annotated[Literal["npy", "parquet"] | None, Option(help="[default: by --out's ending, or npy]")] = None,
     ids: Annotated[str | None, Option(help="A file that lists the nodes to export. [default: all]")] = None,
     changed_since: Annotated[
-        str | None, Option(metavar="EXPORT", help="Write only the nodes that are new or have moved since this export.")
+        list[str] | None,
+        Option(
+            metavar="EXPORT",
+            help="Write only what an index lacks. Repeat it: the last whole export, and each file of changes since.",
+        ),
     ] = None,
     min_cosine: Annotated[
         float, Option(min=-1, max=1, help="A vector has moved if its cosine with the old one is below this.")
@@ -113,8 +117,8 @@ def embed(
         raise InputError("--graph, --ids and --changed-since need --out, so that the run's own embeddings stay.")
     out = out or (f"{run}/embeddings.parquet" if format == "parquet" else None)
     if out:
-        ids, changed_since = (path and str(Location(path)) for path in (ids, changed_since))
-        destination = Destination(str(Location(out)), format, ids, changed_since, min_cosine)
+        earlier = [str(Location(path)) for path in changed_since or ()]
+        destination = Destination(str(Location(out)), format, ids and str(Location(ids)), earlier, min_cosine)
         perform(partial(ExportJob, export=destination), run, context, graph)
     else:
         perform(EmbedJob, run, context)

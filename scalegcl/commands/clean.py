@@ -60,6 +60,8 @@ def _clean_run(run: RunFolder, sweep: Sweep) -> None:
         settings = config.resume(manifest["settings"], {})
         if not train.is_current(settings) or manifest["restart"]:
             return sweep.keep(run.root, "it has not finished, and its command will resume it")
+        if run.replacement.root.exists():
+            sweep.keep(run.replacement.root, "it is to replace the run, and its command will resume it")
         if sweep.freed and train.checkpoint.exists():
             run_files.forget(run.root, train.checkpoint)
         spare = [train.checkpoint, *(run.root / name for name in run.root.names() if _is_leftover(name))]

@@ -33,7 +33,7 @@ def _assignment(text: str) -> Tree:
         raise InputError(f"--set {text} has no value. Write --set section.key=value.")
     try:
         return {key.strip(): tomllib.loads(f"value = {value}")["value"]}
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         return {key.strip(): value.strip()}
 
 

@@ -102,7 +102,8 @@ def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> 
     if spec.export:
         _check_path("export.out", spec.export.out)
         _check_path("export.ids", spec.export.ids)
-        _check_path("export.changed_since", spec.export.changed_since)
+        for path in spec.export.earlier:
+            _check_path("export.changed_since", path)
     settings = config.gather(None, config.merge(spec.settings, overrides))
     for key, value in config.flatten(settings):
         _check_path(f"settings.{key}", value if key in config.PATHS and value else None)

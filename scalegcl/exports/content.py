@@ -1,7 +1,7 @@
 """What goes into an export: which rows, in which precision, and the record of what made them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Unpack
 
 import numpy as np
@@ -29,7 +29,7 @@ class Content:
     precision: str
     record: Provenance
     nodes: np.ndarray | None = None  # in ascending order; None is all of them
-    gone: bytes | None = None  # the table of an earlier export's ids that the graph lacks
+    gone: dict[str, bytes] = field(default_factory=dict)  # in an export of changes, what each of `gone_files` holds
 
     @property
     def blocks(self) -> list[Span]:
@@ -135,9 +135,10 @@ class Content:
             **self.record,
             **sizes,
         }
-        if self.gone is not None and complete:
-            manifest["gone_bytes"] = len(self.gone)
-            manifest["checksums"] = manifest["checksums"] | {"gone": pieces(self.gone)}
+        if self.gone and complete:
+            manifest["gone_bytes"] = len(self.gone["gone"])
+            manifest["gone_table_bytes"] = len(self.gone["gone table"])
+            manifest["checksums"] = manifest["checksums"] | {name: pieces(data) for name, data in self.gone.items()}
         if self.graph.types:
             manifest["types"] = [
                 kind | {"start": self.position(kind["start"]), "stop": self.position(kind["stop"])}

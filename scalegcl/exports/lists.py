@@ -16,7 +16,7 @@ from scalegcl.base.parallel import power_of_two, spans
 from scalegcl.base.progress import track
 from scalegcl.exports.approximate import Index
 from scalegcl.exports.mapped import Mapped, write_answers
-from scalegcl.exports.neighbors import Search
+from scalegcl.exports.neighbors import Search, is_arbitrary
 from scalegcl.graph.store import Graph
 from scalegcl.inference.ranking import SCORES_AT_ONCE, Pairs, Ranking, links_of, with_selves
 from scalegcl.machine.resources import Resources
@@ -43,7 +43,8 @@ class Lists:
     export: Mapped
     search: Search
     count: int
-    linked: Graph | None  # whose edges are barred
+    graph: Graph | None  # the export's, if it is at hand
+    unlinked: bool  # whether its edges are barred
     resources: Resources
     approximate: bool
 
@@ -56,7 +57,7 @@ class Lists:
         return self.search.prepared(self.export.vectors[nodes])
 
     def _barred(self, nodes: np.ndarray) -> Pairs:
-        return with_selves(nodes, links_of(self.linked, nodes) if self.linked else None)
+        return with_selves(nodes, links_of(self.graph, nodes) if self.graph and self.unlinked else None)
 
     def _exact(self, nodes: np.ndarray) -> tuple[Tensor, Tensor]:
         device = self.resources.device
@@ -108,7 +109,7 @@ class Lists:
         width = self.export.manifest["width"]
         size = min(MOST_QUERIES, power_of_two(self._values // (width + 8 * self.count)))
         about = self.export.manifest["key"], self.search.source, self.search.target, self.count, self.approximate
-        folder = work / digest(about, self.linked and self.linked.fingerprint)
+        folder = work / digest(about, self.unlinked)
         with track("Searching", last - first, "nodes") as meter:
             for start, stop in spans(last - first, size):
                 nodes = np.arange(first + start, first + stop)
@@ -130,10 +131,16 @@ def write_lists(lists: list[Lists], out: Location, work: Location) -> dict[str, 
     export = lists[0].export
     searches = [each.search for each in lists]
 
+    without_list = 0
+
     def tables() -> Iterator[pa.Table]:
+        nonlocal without_list
         for own in lists:
             for nodes, scores, found in own.parts(work):
-                rows, ranks = np.nonzero(found >= 0)
+                is_found = found >= 0
+                arbitrary = is_arbitrary(nodes, np.where(is_found, scores, 0), own.graph) & is_found.any(1)
+                without_list += int(arbitrary.sum())
+                rows, ranks = np.nonzero(is_found & ~arbitrary[:, None])
                 columns = {
                     "id": export.ids(nodes[rows], (each.source for each in searches)),
                     "neighbor": export.ids(found[rows, ranks], (each.target for each in searches)),
@@ -155,5 +162,6 @@ def write_lists(lists: list[Lists], out: Location, work: Location) -> dict[str, 
         }
         for each in lists
     ]
-    about = {"model": export.manifest["model"], "unlinked": lists[0].linked is not None, "searches": described}
-    return about | {"out": str(out), "rows": write_answers(out, tables(), json.dumps(about))}
+    about = {"model": export.manifest["model"], "unlinked": lists[0].unlinked, "searches": described}
+    written = write_answers(out, tables(), json.dumps(about))
+    return about | {"out": str(out), "rows": written, "without_list": without_list}

@@ -1,5 +1,6 @@
 """An export with any row at hand, and a Parquet file of answers about its nodes."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,18 +58,24 @@ class Mapped:
         return ids
 
 
-def check_answers(out: Location) -> None:
-    """Refuse a target that is not Parquet, or that is a file other than an earlier one of answers."""
+def _writer_of(file: Location) -> str | None:
+    """The command that wrote a Parquet file, if one of ours did."""
+    with file.open() as stream:
+        try:
+            about = (pq.read_schema(stream).metadata or {}).get(MARK)
+        except pa.ArrowInvalid:
+            return None
+    if about is None:
+        return None
+    return "neighbors" if "searches" in json.loads(about) else "predict"
+
+
+def check_answers(out: Location, command: str) -> None:
+    """Refuse a target that is not Parquet, or that is a file other than an earlier one of this command's."""
     if not out.name.lower().endswith(".parquet") or (out.exists() and not out.is_file()):
         raise InputError(f"--out {out} must be a file whose name ends in .parquet.")
-    if out.exists() and out.size():
-        with out.open() as file:
-            try:
-                ours = MARK in (pq.read_schema(file).metadata or {})
-            except pa.ArrowInvalid:
-                ours = False
-        if not ours:
-            raise InputError(f"{out} exists, and scalegcl did not write it. Choose another --out, or remove it.")
+    if out.exists() and out.size() and _writer_of(out) != command:
+        raise InputError(f"{out} exists, and scalegcl {command} did not write it. Choose another --out, or remove it.")
 
 
 def write_answers(out: Location, tables: Iterable[pa.Table], about: str) -> int:

@@ -15,9 +15,11 @@ from scalegcl.inference.ranking import Ranking, links_of, with_selves
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.device import CPU
 from scalegcl.storage.exports import blocks_of
-from scalegcl.storage.ids import type_named
+from scalegcl.storage.ids import type_named, type_numbers
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ExportManifest, NodeType
+
+NOTHING = 1e-6  # A score below this is only rounding.
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,16 @@ def searches(manifest: ExportManifest, source: str | None, target: str | None) -
     return [Search(kind, other or kind, manifest["rows"]) for kind in asking]
 
 
+def is_arbitrary(nodes: np.ndarray, scores: np.ndarray, graph: Graph | None) -> np.ndarray:
+    """Whether each node's list would be in no real order: its scores are all 0, or the graph says nothing of it."""
+    arbitrary = (np.abs(scores) < NOTHING).all(1)
+    if graph is None:
+        return arbitrary
+    described = {column["type"] for column in (*graph.dense_columns, *graph.fields)}
+    is_bare = np.array([kind not in described for kind in graph.kinds])[type_numbers(graph.types, nodes)]
+    return arbitrary | (is_bare & (graph.degrees(nodes) == 0))
+
+
 def _blocks(path: Location, span: Span, memory: int) -> Iterator[tuple[int, np.ndarray, Any]]:
     """The blocks that reach into the span: each one's first row, its ids, and a function that gives its vectors."""
     first = 0
@@ -93,9 +105,15 @@ def _ranked(path: Location, search: Search, ranking: Ranking, memory: int) -> li
 
 
 def nearest(
-    path: Location, node: str, among: list[Search], count: int, memory: int, linked: Graph | None = None
+    path: Location,
+    node: str,
+    among: list[Search],
+    count: int,
+    memory: int,
+    graph: Graph | None = None,
+    unlinked: bool = False,
 ) -> list[dict[str, Any]]:
-    """A node's most similar nodes, best first, without its neighbours in the graph `linked`."""
+    """A node's most similar nodes, best first. `graph` is the export's, if it is at hand."""
     found = [
         (search, first + at[:1], read()[at[:1]])
         for search in among
@@ -108,5 +126,9 @@ def nearest(
         kinds = " and ".join(search.source["name"] for search, *_ in found if search.source)
         raise InputError(f"The types {kinds} each have a node {node}. Say which with --from.")
     search, row, vector = found[0]
-    barred = with_selves(row, links_of(linked, row) if linked else None)
-    return _ranked(path, search, Ranking(search.prepared(vector), min(count, search.rows), barred, CPU), memory)[0]
+    barred = with_selves(row, links_of(graph, row) if graph and unlinked else None)
+    ranking = Ranking(search.prepared(vector), min(count, search.rows), barred, CPU)
+    listed = _ranked(path, search, ranking, memory)[0]
+    if is_arbitrary(row, np.array([[each["similarity"] for each in listed]]), graph)[0]:
+        return []
+    return listed

@@ -13,8 +13,9 @@ from scalegcl.exports.content import Content
 from scalegcl.exports.kept import KeptRows
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.storage.checksums import Checksum, Summing, piece, trust
-from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles
+from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles, gone_files
 from scalegcl.storage.ids import id_text, ids_to_numpy
+from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EXPORT, ExportFiles
 from scalegcl.storage.npy import header, raw
 from scalegcl.storage.uncached import let_go
@@ -25,13 +26,28 @@ PADDED_FROM_RATIO = 20
 UNCACHED_FROM = 2**30  # bytes. A smaller export stays in the page cache, for whoever reads it next.
 
 
-def check_target(files: NpyFiles) -> None:
-    """Refuse a place where an .npy export would replace or join files that are not ours."""
+def _own_gone_files(files: NpyFiles) -> list[Location]:
+    """The files of gone ids that belong to the export at this place."""
+    gone = gone_files(files.vectors, is_parquet=False)
+    if EXPORT.is_damaged(files.manifest):
+        return list(gone.values()) if b'"changes"' in files.manifest.read_bytes() else []
+    manifest = EXPORT.read(files.manifest)
+    if manifest is None or "changes" not in manifest:
+        return []
+    return [file for name, file in gone.items() if name in manifest.get("checksums", gone)]
+
+
+def check_target(files: NpyFiles, has_changes: bool) -> None:
+    """Refuse a place where an .npy export would replace or join files that are not its own."""
     folder = files.vectors.parent
     if (folder / PARQUET_MANIFEST).exists():
         raise InputError(f"{folder} is a Parquet export, which can hold nothing else. Choose another --out.")
     if not EXPORT.is_damaged(files.manifest):
         EXPORT.claim(files.manifest, lambda name: name not in (files.vectors.name, files.ids.name))
+    own = [file.url for file in _own_gone_files(files)]
+    for file in gone_files(files.vectors, is_parquet=False).values() if has_changes else ():
+        if file.exists() and file.url not in own:
+            raise InputError(f"{file} exists, and is not part of an export. Choose another --out, or remove it.")
 
 
 def id_warnings(content: Content) -> list[str]:
@@ -70,12 +86,12 @@ def write_npy(content: Content, files: NpyFiles, workers: WorkerGroup, kept: Kep
         """Write the ids, and mark the export as changing while `stack` swaps the files in."""
         ids = Summing(stack.enter_context(files.ids.resolved().writing()))
         _write_ids(content, ids)
-        had_changes = not EXPORT.is_damaged(files.manifest) and "changes" in (EXPORT.read(files.manifest) or {})
+        stale = _own_gone_files(files)
         EXPORT.write(files.manifest, content.manifest(complete=False))
-        if content.gone is not None:
-            files.gone.write_bytes(content.gone)
-        elif had_changes:
-            files.gone.remove()
+        for file in stale:
+            file.remove()
+        for name, data in content.gone.items():
+            gone_files(files.vectors, is_parquet=False)[name].write_bytes(data)
         stack.close()
         trust(vectors, checksum)
         stored = ExportFiles(id_bytes=ids.size, vector_bytes=len(start) + content.shape[0] * row_bytes)

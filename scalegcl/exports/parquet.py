@@ -14,13 +14,19 @@ from scalegcl.exports.content import Content
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.storage.checksums import Checksum, Summing, trust
-from scalegcl.storage.exports import PARQUET_GONE, PARQUET_MANIFEST
+from scalegcl.storage.exports import (
+    PARQUET_CHANGES_MADE,
+    PARQUET_GONE,
+    PARQUET_GONE_FOLDER,
+    PARQUET_MANIFEST,
+    gone_files,
+)
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EXPORT
 
 SHARD_BYTES = 2**28
 SUCCESS = "_SUCCESS"
-BESIDE = SUCCESS, PARQUET_GONE
+BESIDE = SUCCESS, PARQUET_GONE, PARQUET_GONE_FOLDER, PARQUET_CHANGES_MADE
 
 
 def check_target(folder: Location) -> list[str]:
@@ -70,9 +76,10 @@ def write_parquet(content: Content, folder: Location, work: Location, workers: W
     checksums = {name: checksum for theirs in workers.all_gather(own) for name, checksum in theirs.items()}
 
     def commit(target: Location) -> None:
-        (target / PARQUET_GONE).remove()
-        if content.gone is not None:
-            (target / PARQUET_GONE).write_bytes(content.gone)
+        for name in BESIDE:
+            (target / name).remove()
+        for name, data in content.gone.items():
+            gone_files(target, is_parquet=True)[name].write_bytes(data)
         EXPORT.write(target / PARQUET_MANIFEST, content.manifest(shards=sizes, checksums=checksums))
         (target / SUCCESS).write_bytes(b"")
 

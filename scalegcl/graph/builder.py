@@ -20,6 +20,7 @@ from scalegcl.graph.csr import write_csr
 from scalegcl.graph.edge_rows import WEIGHTS, write_edge_rows
 from scalegcl.graph.features import check_row_count, write_features
 from scalegcl.graph.plain import is_known_as
+from scalegcl.graph.retiring import RETIRED, free_retired, retire
 from scalegcl.graph.source import SPLITS, Source
 from scalegcl.graph.sparse import SparseWriter
 from scalegcl.graph.store import FILES, MANIFEST, MAX_NODES, Graph, Shape
@@ -51,7 +52,7 @@ def check_target(target: Location, format: Format[Any] = GRAPH) -> None:
 
     def harmless(name: str) -> bool:
         # Asked after the listing, and in this order, since another worker may be committing the folder right now.
-        return is_transient(name) or (target / STAGING).exists() or (target / MANIFEST).exists()
+        return is_transient(name) or name == RETIRED or (target / STAGING).exists() or (target / MANIFEST).exists()
 
     if target.is_file() or not format.is_damaged(target / MANIFEST):
         format.claim(target / MANIFEST, harmless)
@@ -78,6 +79,9 @@ def commit(manifest: GraphManifest, target: Location, overwrite: bool, place: Ca
         raise InputError(f"{target} holds another graph ({old['name']}). Give a new folder, or add --overwrite.")
     (target / STAGING / "committing").write_bytes(b"")
     (target / MANIFEST).remove()
+    if not target.remote:
+        retire(Path(target), FILES)
+        free_retired(Path(target))
     for name in FILES:
         if name in manifest["files"]:
             place(name)
@@ -96,8 +100,8 @@ def staging(folder: Path, format: Format[Any] = GRAPH) -> Iterator[Path]:
     with waiting_lock(folder / LOCK, f"another process that is preparing {folder}", tidy=not existed):
         work = target / STAGING
         if not (target / MANIFEST).exists():
-            for name in FILES:
-                (target / name).remove()
+            retire(folder, FILES)
+        free_retired(folder)
         target.remove_partials()
         os.makedirs(work, exist_ok=True)
         try:

@@ -37,11 +37,16 @@ def node_hashes(graph: Graph, start: int, stop: int) -> np.ndarray:
     return typed_hashes(graph.ids(start, stop), graph.types, start)
 
 
+def type_salt(name: str) -> int:
+    """What a type mixes into its ids' hashes."""
+    return zlib.crc32(name.encode())
+
+
 def typed_hashes(ids: pa.Array, types: Sequence[NodeType], start: int) -> np.ndarray:
     """The hashes of the ids of the rows from `start` on, with their types mixed in."""
     hashes = id_hashes(ids)
     for kind in types:
-        hashes[max(kind["start"] - start, 0) : max(kind["stop"] - start, 0)] ^= zlib.crc32(kind["name"].encode())
+        hashes[max(kind["start"] - start, 0) : max(kind["stop"] - start, 0)] ^= type_salt(kind["name"])
     return hashes
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from scalegcl.base.errors import Damaged, InputError
 from scalegcl.graph import sparse
+from scalegcl.graph.retiring import mark_in_use
 from scalegcl.graph.sparse import SparseRows
 from scalegcl.kernels.jit import serial
 from scalegcl.storage.checksums import SMALL_BYTES, damaged, pieces
@@ -113,6 +114,7 @@ class Graph:
         for name, size in sizes.items():
             if not Location(self.folder / name).is_file() or (self.folder / name).stat().st_size != size:
                 raise Damaged(f"{self.folder / name} is missing or truncated. {REPAIR}.")
+        self._in_use = mark_in_use(self.folder)
         self._unchecked = {name: np.memmap(self.folder / name, np.uint8, "r") for name in sizes}
         ids = self._unchecked.get("ids.arrow")
         self.check(SMALL_BYTES)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from scalegcl.base.progress import quiet, say
-from scalegcl.exports.earlier import BLOCK_VALUES, matched, rows_of
+from scalegcl.exports.earlier import BLOCK_VALUES, Finder, matched, rows_of
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import unit_rows
 from scalegcl.model.alignment import Alignment, rotation_between
@@ -34,7 +34,7 @@ def _shared(source: Location, graph: Graph, count: int, seed: int) -> tuple[np.n
     nodes = []
     rows = []
     drawn = 0
-    for block in matched(source, graph):
+    for block in matched(source, Finder(graph)):
         chosen = rng.random(len(block.ids)) < chance
         kept = np.flatnonzero(chosen & (block.nodes >= 0))
         drawn += int(chosen.sum())

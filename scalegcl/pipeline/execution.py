@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from scalegcl import config
 from scalegcl.base.errors import InputError
@@ -20,7 +20,7 @@ from scalegcl.machine.host import host_share
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.modelling.workspace import Workspace
-from scalegcl.pipeline import start
+from scalegcl.pipeline import replacing, start
 from scalegcl.pipeline.folder import RunFolder
 from scalegcl.pipeline.graphs import as_known_to, encoding_for, encoding_of, graph_of_run
 from scalegcl.pipeline.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
@@ -111,18 +111,36 @@ def finished(job: Job, data_is_here: bool) -> Mapping[str, Any] | None:
     return last(run).result()
 
 
-def _decide(job: Job, run: RunFolder, graph: Graph) -> tuple[config.Tree, bool, list[str]]:
-    """The job's settings, whether it starts afresh, and the stages to do."""
-    if job.overwrite or not run.manifest():
+class Decision(NamedTuple):
+    """What a job has to do."""
+
+    settings: config.Tree
+    afresh: bool
+    stages: list[str]
+    is_beside: bool = False  # whether it builds a replacement for the run
+    begins_beside: bool = False  # whether no earlier try has begun that
+
+
+def _decide(job: Job, run: RunFolder, graph: Graph) -> Decision:
+    manifest = run.manifest()
+    if job.overwrite or not manifest:
         graph.check()  # The recipe reads it.
     settings, afresh = start.settings_for(run, job, graph)
-    if not afresh:
-        return settings.model_dump(), False, [stage.name for stage in _pending(job, run, settings)]
-    if settings.train.init_from:
-        Model.of_run(settings.train.init_from).for_graph(graph)  # Refuse other features before anything is written.
-    stages = stages_until(LAST_STAGE[type(job)], run, settings)
-    held_out = Selection.for_training(settings).is_cached(graph.fingerprint)
-    return settings.model_dump(), True, [stage.name for stage in stages if stage.name != HoldOut.name or not held_out]
+    if afresh:
+        if settings.train.init_from:
+            Model.of_run(settings.train.init_from).for_graph(graph)  # Refuse other features before anything is written.
+        names = [stage.name for stage in stages_until(LAST_STAGE[type(job)], run, settings)]
+        if Selection.for_training(settings).is_cached(graph.fingerprint):
+            names = [name for name in names if name != HoldOut.name]
+        is_beside = manifest is not None
+    else:
+        names = [stage.name for stage in _pending(job, run, settings)]
+        # --strict may fail on the scores, by when the new vectors have been written.
+        is_beside = job.strict and Embed.name in names and Embed(run).export.manifest.exists()
+    if is_beside and start.is_begun(run.replacement, settings, graph):
+        names = [stage.name for stage in _pending(job, run.replacement, settings)]
+        return Decision(settings.model_dump(), False, names, is_beside)
+    return Decision(settings.model_dump(), afresh, names, is_beside, is_beside)
 
 
 def _check(
@@ -161,45 +179,52 @@ def _export(job: ExportJob, resources: Resources, workers: WorkerGroup) -> Mappi
     return workers.on_rank_0(export.result)
 
 
+def _run_stages(stages: list[Stage], costs: list[Cost], space: Workspace) -> None:
+    for stage, cost in zip(stages, costs, strict=True):
+        if cost.usage.ram + cost.usage.gpu > WORTH_A_COLLECTION:
+            release_memory()
+        space.resources.device.release()
+        stage.run(space)
+
+
 def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[str, Any]:
-    run = RunFolder(job.folder)
+    home = RunFolder(job.folder)
     last = LAST_STAGE[type(job)]
-    workers.on_rank_0(run.trained if job.source is None else run.manifest)
-    if isinstance(job, RunJob) and job.export:
-        export = Export(run, job.export)
-    else:
-        export = None
-    if export:
-        workers.on_rank_0(export.check)
-    with exclusive(run.root, workers):
+    workers.on_rank_0(home.trained if job.source is None else home.manifest)
+    destination = job.export if isinstance(job, RunJob) else None
+    if destination:
+        workers.on_rank_0(Export(home, destination).check)
+    with exclusive(home.root, workers):
         started = time.monotonic()
-        graph = _load_graph(job, run, resources, workers)
-        encoding = workers.on_rank_0(lambda: encoding_for(job, run, graph))
+        graph = _load_graph(job, home, resources, workers)
+        encoding = workers.on_rank_0(lambda: encoding_for(job, home, graph))
         with workers.shared_errors():
             graph = encoding.view(graph, resources)
         prepare_seconds = time.monotonic() - started
-        tree, afresh, names = workers.on_rank_0(lambda: _decide(job, run, graph))
-        settings = config.validate(tree)
-        stages = [stage for stage in stages_until(last, run, settings) if stage.name in names]
+        decision = workers.on_rank_0(lambda: _decide(job, home, graph))
+        afresh = decision.afresh
+        run = home.replacement if decision.is_beside else home
+        settings = config.validate(decision.settings)
+        stages = [stage for stage in stages_until(last, run, settings) if stage.name in decision.stages]
         with workers.shared_errors():
             costs = _check(graph, settings, stages, resources, workers)
             check_disk(with_cache(costs) if afresh else costs)  # A run that goes on has filled the cache already.
+        if decision.begins_beside:
+            workers.on_rank_0(lambda: replacing.begin_replacement(home, start.identity(settings, graph), afresh))
         workers.on_rank_0(lambda: start.begin(run, job, graph, settings, afresh, prepare_seconds))
 
         space = Workspace(graph, settings, resources, workers, run.scratch, encoding)
-        for stage, cost in zip(stages, costs, strict=True):
-            if cost.usage.ram + cost.usage.gpu > WORTH_A_COLLECTION:
-                release_memory()
-            resources.device.release()
-            stage.run(space)
+        _run_stages(stages, costs, space)
         workers.on_rank_0(lambda: heed(shortcomings(last(run).result())))
-        if export:
+        exported = {}
+        if destination:
+            export = Export(run, destination)
             export.run(space)
-        workers.on_rank_0(lambda: _finish(run))
-        result = workers.on_rank_0(last(run).result)
-        if export:
-            return {**result, "export": {"out": str(export.target), **workers.on_rank_0(export.result)}}
-        return result
+            exported = {"export": {"out": str(export.target), **workers.on_rank_0(export.result)}}
+        if decision.is_beside:
+            workers.on_rank_0(lambda: replacing.swap(home))
+        workers.on_rank_0(lambda: _finish(home))
+        return {**workers.on_rank_0(last(home).result), **exported}
 
 
 def execute(job: Job, workers: WorkerGroup) -> Mapping[str, Any]:

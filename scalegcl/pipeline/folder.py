@@ -11,10 +11,16 @@ from scalegcl.storage.run_files import MANIFEST
 class RunFolder:
     """A run's folder, and its manifest run.json."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, home: Location | None = None) -> None:
         self.root = Location(path)
+        self.home = home or self.root  # where the run will be, if it is being built beside another
         self.config = self.root / "config.toml"
         self.scratch = self.root / "scratch"
+
+    @property
+    def replacement(self) -> "RunFolder":
+        """Where a run is built that is to take this one's place."""
+        return RunFolder(f"{self.root}/.replacement", self.root)
 
     def manifest(self) -> RunManifest | None:
         """Refuse a folder that is not ours, and return its manifest, if a run has started in it."""

@@ -57,6 +57,14 @@ def folder_of_graph(run: RunFolder) -> Path:
     return next((folder for folder in chain([was], moved) if _has(folder, known["fingerprint"])), was)
 
 
+def stored_graph(run: Location, fingerprint: str) -> Graph | None:
+    """A run's graph, if its store is at hand and has this fingerprint. Nothing is built or downloaded."""
+    folder = folder_of_graph(RunFolder(run.url))
+    if _has(folder, fingerprint):
+        return Graph(folder)
+    return None
+
+
 def graph_of_run(run: RunFolder, data_root: str | None, host: Host) -> Graph:
     """Open the graph that a run was trained on. One that has changed since is refused."""
     manifest = run.trained()
@@ -100,8 +108,8 @@ def encoding_of(run: RunFolder, model: Model, graph: Graph, accepted: Sequence[s
     if manifest and manifest["graph"]["fingerprint"] == graph.fingerprint:
         return model.encoding
     trained_on = None
-    if manifest and model.encoding.usual is None and _has(folder_of_graph(run), manifest["graph"]["fingerprint"]):
-        trained_on = Graph(folder_of_graph(run))
+    if manifest and model.encoding.usual is None:
+        trained_on = stored_graph(run.root, manifest["graph"]["fingerprint"])
     return encoding_for_newer(model, trained_on, graph, accepted)
 
 

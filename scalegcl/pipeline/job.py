@@ -18,8 +18,15 @@ class Destination:
     out: str
     format: Literal["npy", "parquet"] | None = None  # None goes by the ending of `out`.
     ids: str | None = None
-    changed_since: str | None = None  # an earlier export
+    changed_since: str | list[str] | None = None  # the exports that an index has taken
     min_cosine: float = MIN_COSINE  # A vector whose cosine with its earlier one is lower has moved.
+
+    @property
+    def earlier(self) -> list[str]:
+        """`changed_since` as a list."""
+        if isinstance(self.changed_since, str):
+            return [self.changed_since]
+        return self.changed_since or []
 
     @property
     def is_parquet(self) -> bool:

@@ -1,11 +1,12 @@
 """How a job meets what its folder holds: it starts a run, resumes one, restarts one, or is refused."""
 
+from contextlib import suppress
 from dataclasses import asdict
 
 import tomli_w
 
 from scalegcl import config
-from scalegcl.base.errors import InputError
+from scalegcl.base.errors import Damaged, InputError
 from scalegcl.base.settings import Settings
 from scalegcl.base.version import VERSION
 from scalegcl.graph.store import Graph
@@ -14,12 +15,12 @@ from scalegcl.pipeline.job import Job
 from scalegcl.pipeline.schedule import STAGES
 from scalegcl.pipeline.stages.train import Train
 from scalegcl.storage.formats import digest
-from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import RUN, RunManifest
-from scalegcl.storage.run_files import rewriting
+from scalegcl.storage.run_files import MANIFEST, rewriting
 
 
-def _identity(settings: Settings, graph: Graph) -> str:
+def identity(settings: Settings, graph: Graph) -> str:
+    """What tells whether a job is a retry of the one that restarted a run."""
     return digest(graph.fingerprint, settings.model_dump(exclude={"resources", "checkpoint"}))
 
 
@@ -46,16 +47,8 @@ def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool
     manifest = run.manifest()
     if manifest is None or job.overwrite:
         settings = config.resolve(job.overrides, graph.shape, graph)
-        if (
-            job.strict
-            and (source := settings.train.init_from)
-            and Location(source).resolved().url == run.root.resolved().url
-        ):
-            raise InputError(
-                f"If --strict stopped this refresh, {run.root} would be left without a model. Choose another --out."
-            )
         # A restart that has not finished is the job that is being retried, and it resumes.
-        retry = manifest is not None and manifest["restart"] == _identity(settings, graph)
+        retry = manifest is not None and manifest["restart"] == identity(settings, graph)
         return settings, not retry
     conflicts = _conflicts(manifest, job, graph)
     if conflicts:
@@ -73,6 +66,14 @@ def settings_for(run: RunFolder, job: Job, graph: Graph) -> tuple[Settings, bool
     return settings, False
 
 
+def is_begun(replacement: RunFolder, settings: Settings, graph: Graph) -> bool:
+    """Whether an earlier try of this job left this replacement."""
+    with suppress(Damaged):
+        manifest = RUN.read(replacement.root / MANIFEST)
+        return manifest is not None and manifest["restart"] == identity(settings, graph)
+    return False
+
+
 def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bool, prepare_seconds: float) -> None:
     """Record the job in the run's manifest and config.toml. A fresh start also removes the old run's files."""
     tree = settings.model_dump()
@@ -84,7 +85,7 @@ def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bo
     if afresh:
         restart = None
         if job.overwrite:
-            restart = _identity(settings, graph)
+            restart = identity(settings, graph)
         state |= RunManifest(model=None, restart=restart, clearing=True, seconds={"prepare": round(prepare_seconds, 3)})
     if job.source is not None:
         state["graph"] = {

@@ -6,6 +6,7 @@ import pyarrow as pa
 import xxhash
 
 from scalegcl.base.errors import InputError, first_line
+from scalegcl.machine.host import host_memory
 from scalegcl.sources.origin import Origin
 from scalegcl.sources.tables import graph_files
 from scalegcl.sources.tables.graph_files import WholeGraph
@@ -45,7 +46,7 @@ def find(given: Any) -> Origin:
     libraries = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
     if "scipy" in libraries and hasattr(given, "tocoo"):
         name = "SciPy matrix"
-        whole = graph_files.of_matrix("The matrix", given)
+        whole = graph_files.of_matrix("The matrix", given, host_memory())
     elif "networkx" in libraries:
         name = "NetworkX graph"
         whole = graph_files.of_networkx(given)

@@ -19,6 +19,8 @@ from scalegcl.storage.manifests import EXPORT, ExportManifest
 
 PARQUET_MANIFEST = "_scalegcl.json"  # Readers of Parquet folders skip names that start with _.
 PARQUET_GONE = "_gone.csv"
+PARQUET_GONE_FOLDER = "_gone"  # A pattern for the shards, *.parquet, must not match what it holds.
+PARQUET_CHANGES_MADE = "_changes.json"
 
 
 class NoExport(InputError):
@@ -44,17 +46,16 @@ class NpyFiles:
     @property
     def ids(self) -> Location:
         """The file of its ids."""
-        return self.vectors.parent / f"{self.vectors.name[:-4]}.ids.npy"
+        return self.beside("ids.npy")
 
-    @property
-    def gone(self) -> Location:
-        """The file of the ids that have gone, in an export of changes."""
-        return self.vectors.parent / f"{self.vectors.name[:-4]}.gone.csv"
+    def beside(self, ending: str) -> Location:
+        """The file that has this ending in place of .npy."""
+        return self.vectors.parent / f"{self.vectors.name[:-4]}.{ending}"
 
     @property
     def manifest(self) -> Location:
         """The file of its manifest."""
-        return self.vectors.parent / f"{self.vectors.name[:-4]}.manifest.json"
+        return self.beside("manifest.json")
 
 
 @dataclass(frozen=True)
@@ -77,21 +78,31 @@ def manifest_file(path: Location) -> Location:
     return npy
 
 
-def gone_file(path: Location, manifest: ExportManifest) -> Location:
-    """The file of the ids that have gone, for either kind of export."""
+def gone_files(path: Location, is_parquet: bool) -> dict[str, Location]:
+    """The two files of the ids that have gone, by their checksums' names: CSV for people, and Parquet for programs."""
+    if is_parquet:
+        return {"gone": path / PARQUET_GONE, "gone table": path / PARQUET_GONE_FOLDER / "gone.parquet"}
+    files = NpyFiles.at(path)
+    return {"gone": files.beside("gone.csv"), "gone table": files.beside("gone.parquet")}
+
+
+def changes_made_file(path: Location, manifest: ExportManifest) -> Location:
+    """The file that lists the changes made from a whole export."""
     if "shards" in manifest:
-        return path / PARQUET_GONE
-    return NpyFiles.at(path).gone
+        return path / PARQUET_CHANGES_MADE
+    return NpyFiles.at(path).beside("changes.json")
 
 
 def parts_of(path: Location, manifest: ExportManifest) -> list[Part]:
     """Every file of an export but its manifest."""
     files = NpyFiles.at(path)
     checksums = manifest.get("checksums", {})
-    if "gone" in checksums:
-        gone = [Part(gone_file(path, manifest), manifest["gone_bytes"], checksums["gone"])]
-    else:
-        gone = []
+    sizes = {"gone": manifest.get("gone_bytes"), "gone table": manifest.get("gone_table_bytes")}
+    gone = [
+        Part(file, sizes[name], checksums[name])
+        for name, file in gone_files(path, "shards" in manifest).items()
+        if name in checksums
+    ]
     if "shards" in manifest:
         return [*(Part(path / name, size, checksums.get(name)) for name, size in manifest["shards"].items()), *gone]
     return [

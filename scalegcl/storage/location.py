@@ -267,6 +267,26 @@ class Location:
             for piece in self.pieces():
                 file.write(piece)
 
+    def link_to(self, target: "Location") -> None:
+        """Put this file, or this folder's files, at `target` too. A hard link does it where the disk has those."""
+        if not self.is_file():
+            target.remove()
+            for name in self.names():
+                (self / name).link_to(target / name)
+        elif self.remote:
+            self.copy_within_store(target)
+        else:
+            target = target.resolved()
+            partial = target.partial()
+            os.makedirs(target.parent, exist_ok=True)
+            try:
+                os.link(self.resolved(), partial)
+            except OSError:
+                self.copy_to(target)
+                return
+            os.replace(partial, target)
+            partial.remove()  # Renaming does nothing if the two are one file already.
+
     def copy_within_store(self, target: "Location") -> None:
         """Have the store copy this file, without downloading it."""
         with self._explained():

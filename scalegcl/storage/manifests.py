@@ -158,6 +158,7 @@ class ClassifierManifest(TypedDict):
     classes: list[str]
     several: bool  # labels a node
     labels: str  # where they came from
+    graph: NotRequired[dict[str, str]]  # whose vectors it was fitted on
     labelled: int
     penalty: float
     scores: dict[str, Any] | None
@@ -182,10 +183,11 @@ class ExportFiles(TypedDict, total=False):
     """The sizes and checksums of an export's files."""
 
     gone_bytes: int
+    gone_table_bytes: int
     id_bytes: int
     vector_bytes: int
     shards: dict[str, int]
-    checksums: dict[str, Checksum]  # by shard, or of "ids" and "vectors"; and of "gone"
+    checksums: dict[str, Checksum]  # by shard, or of "ids" and "vectors"; and of "gone" and "gone table"
 
 
 class ExportManifest(Provenance, ExportFiles):
@@ -196,6 +198,13 @@ class ExportManifest(Provenance, ExportFiles):
     width: int
     precision: str
     types: NotRequired[list[NodeType]]  # with their ranges of rows
+
+
+class ChangesMade(TypedDict):
+    """The record, beside a whole export, of the files of changes that were made from it."""
+
+    whole: str  # its key
+    made: dict[str, str]  # where each was written, by its key
 
 
 class Scores(TypedDict, total=False):
@@ -260,6 +269,7 @@ MODEL = Format("model", 4, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
 CLASSIFIER = Format("classifier", 1, ClassifierManifest)
 EXPORT = Format("embeddings", 2, ExportManifest)
+CHANGES_MADE = Format("changes", 1, ChangesMade)
 METRICS = Format("metrics", 2, Metrics, sealed=False, upgrade=upgrade_metrics)
 FIGURES = Format("figures", 1, Figures, sealed=False)
 COMPARISON = Format("comparison", 1, Comparison, sealed=False)

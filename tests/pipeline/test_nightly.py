@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import scalegcl
-from scalegcl.exports import earlier
+from scalegcl.exports import changes
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.pipeline.locking import exclusive
 from scalegcl.storage.cache import using_cache
@@ -142,16 +142,17 @@ def test_a_refresh_that_was_not_measured_fits_no_older_export(cli, night):
     assert Model.of_run(night / "third").alignment.fits == []
 
 
-def test_a_strict_refresh_in_place_is_refused_before_the_old_model_is_lost(cli, night):
+def test_a_run_is_refreshed_in_place(cli, night):
+    old = frame(night / "old")
     in_place = "--out", night / "old", "--overwrite", "--set", f"train.init_from={night / 'old'}"
-    assert "another --out" in cli("run", night / "now", *in_place, "--strict", status=2).err
-    cli("embed", night / "old", "--out", night / "index")
+    cli("run", night / "now", *QUICK, *in_place, "--strict")
+    assert true_overlap(old, frame(night / "old")) > 0.9 and len(frame(night / "old")) == 304
 
 
 def test_a_row_that_changes_only_its_length_has_drifted():
     then = torch.tensor([[3.0, 4], [3, 4], [0, 0], [0, 0]])
     now = torch.tensor([[6.0, 8], [4, 3], [0, 0], [1, 0]])
-    assert earlier._drift(then.double(), now.double()).tolist() == pytest.approx([0.25, 1 - 24 / 25, 0, 2])
+    assert changes._drift(then.double(), now.double()).tolist() == pytest.approx([0.25, 1 - 24 / 25, 0, 2])
 
 
 def test_strict_refuses_a_doubtful_table_before_it_replaces_the_graph(cli, night):

@@ -136,7 +136,7 @@ def test_overwrite_restarts_once_and_keeps_the_old_export_until_the_end(cli, tmp
         patch.setattr(Trainer, "advance", lambda self: advance(self) if self.step < 7 else 1 / 0)
         cli(*JOB, "--out", out, "--overwrite")
     assert (scalegcl.load_embeddings(out).vectors == old).all()
-    assert "has not finished" in cli("embed", out, status=2).err
+    assert cli("embed", out).err == ""
     assert "Resuming at step 6" in cli(*JOB, "--out", out, "--overwrite").err
     assert (out / "embeddings.npy").read_bytes() == reference and (out / "notes.txt").exists()
     log = cli(*JOB, "--out", out, "--overwrite").err

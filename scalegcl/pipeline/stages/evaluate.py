@@ -169,7 +169,7 @@ class Evaluate(Stage):
         figures = self._read(FIGURES, self.figures)
         if metrics is None or figures is None:
             raise InputError(f"{root} has not been evaluated. Run scalegcl evaluate {root} first.")
-        return Evaluated(root, settings, dict(metrics), figures)
+        return Evaluated(self.folder.home, settings, dict(metrics), figures)
 
     def result(self) -> Mapping[str, Any]:
         return self._read(METRICS, self.metrics) or {}

@@ -11,8 +11,9 @@ from scalegcl.base.errors import InputError
 from scalegcl.base.settings import EmbedSettings
 from scalegcl.base.strict import heed, warn
 from scalegcl.exports import npy, parquet
+from scalegcl.exports.changes import History, changes_since
 from scalegcl.exports.content import Content
-from scalegcl.exports.earlier import changes_since, whole_manifest
+from scalegcl.exports.gone import gone_contents
 from scalegcl.exports.selection import select
 from scalegcl.model.basis import FEW_ANCHORS
 from scalegcl.model.drift import is_accepted
@@ -28,6 +29,7 @@ from scalegcl.planning.disk import Cost, check_disk
 from scalegcl.storage.exports import NpyFiles, finished_manifest, key_at, manifest_at, manifest_file
 from scalegcl.storage.formats import digest
 from scalegcl.storage.location import PARTIAL, Location
+from scalegcl.storage.run_files import is_run
 from scalegcl.vectors.model import Model
 from scalegcl.vectors.space import Space
 
@@ -50,41 +52,47 @@ class Export:
         """Refuse a destination that would replace something that it must not."""
         if self.destination.is_parquet:
             parquet.check_target(self.target)
-        elif self._overlaps_the_runs_own():
-            raise InputError(f"{self.out} is where the run keeps its own embeddings. Choose another --out.")
         else:
-            npy.check_target(NpyFiles.at(self.out))
-        since = self.destination.changed_since
-        if since:
-            whole_manifest(Location(since))
+            self._spare_runs()
+            npy.check_target(NpyFiles.at(self.out), bool(self.destination.earlier))
+        for since in self.destination.earlier:
             if manifest_file(Location(since)).resolved().url == manifest_file(self.target).resolved().url:
-                raise InputError(f"The changes would replace {since}, the whole export. Choose another --out.")
+                raise InputError(f"The changes would replace {since}, which they are made from. Choose another --out.")
+        self._history()
         if self.out.remote and "/" not in self.out.url.partition("://")[2]:
             raise InputError(f"{self.out} is a whole bucket. Give a folder in it.")
 
-    def _overlaps_the_runs_own(self) -> bool:
-        """Whether any of its files is one of the run's own export, even through a link."""
+    def _spare_runs(self) -> None:
+        """Refuse to write any file of a run's own export, even through a link."""
         files = NpyFiles.at(self.out)
-        own = {file.resolved().url for file in Embed(self.folder).files}
-        return any(file.resolved().url in own for file in (files.vectors, files.ids, files.manifest))
+        places = [place for file in (files.vectors, files.ids, files.manifest) for place in (file, file.resolved())]
+        runs = [self.folder, *(RunFolder(place.parent.url) for place in places if is_run(place.parent))]
+        for run in runs:
+            if {file.resolved().url for file in Embed(run).files} & {place.resolved().url for place in places}:
+                raise InputError(
+                    f"{self.out} is where the run {run.root} keeps its own embeddings. Choose another --out."
+                )
 
-    def key(self, whole: str, nodes: np.ndarray | None) -> str:
+    def _history(self) -> History | None:
+        if self.destination.earlier:
+            return History.of(self.destination.earlier)
+        return None
+
+    def key(self, whole: str, nodes: np.ndarray | None, history: History | None) -> str:
         """What identifies this export, given the key of all the graph's embeddings."""
-        since = self.destination.changed_since
-        cosine = self.destination.min_cosine
         earlier = []
-        if since:
-            earlier = [manifest_at(Location(since))["key"], cosine]
+        if history:
+            earlier = [history.keys, self.destination.min_cosine]
         return digest(whole, None if nodes is None else xxhash.xxh3_128_hexdigest(nodes.data), *earlier)
 
-    def _mind_the_old(self, model: Model, settings: EmbedSettings) -> None:
+    def _mind_the_old(self, model: Model, settings: EmbedSettings, history: History | None) -> None:
         """Warn if an index that was built from earlier vectors would not fit these."""
         space = model.space(settings)
         consequences = {}
         if key_at(self.target):
             consequences[self.target] = "Once they are replaced, rebuild any index that was made from them."
-        if self.destination.changed_since:
-            since = Location(self.destination.changed_since)
+        if history:
+            since = history.exports[-1].path
             consequences[since] = "Changes cannot bring its index up to date, so rebuild that from a whole export."
         for export, consequence in consequences.items():
             difference = Space.of_export(manifest_at(export)).difference_from(space)
@@ -101,15 +109,16 @@ class Export:
                 "Train on this graph. To use its vectors on their own, add --accept-drift nodes"
             )
 
-    def _changed(self, content: Content, since: str) -> Content:
-        changes = changes_since(Location(since), content.embedding, content.graph, self.destination.min_cosine)
+    def _changed(self, content: Content, history: History) -> Content:
+        changes = changes_since(history, content.embedding, content.graph, self.destination.min_cosine)
         nodes = np.flatnonzero(changes.new | changes.moved)
         if content.nodes is not None:
             nodes = np.intersect1d(nodes, content.nodes)
         counts = {"new": int(changes.new[nodes].sum()), "moved": int(changes.moved[nodes].sum())}
-        about = {"since": since, "min_cosine": self.destination.min_cosine, "gone": len(changes.gone)}
+        about: dict[str, Any] = {"since": str(history.exports[-1].path), "after": history.keys}
+        about |= {"gone": len(changes.gone), "min_cosine": self.destination.min_cosine}
         content.record["changes"] = about | counts
-        return replace(content, nodes=nodes, gone=changes.gone_as_csv())
+        return replace(content, nodes=nodes, gone=gone_contents(changes.gone))
 
     def cost(self, sizes: Sizes) -> Cost:
         """The memory and disk that a whole export takes."""
@@ -117,11 +126,18 @@ class Export:
 
     def run(self, space: Workspace) -> None:
         """Write the export, unless it is current. Every worker calls it."""
+        with space.workers.shared_errors():
+            self.check()
+            history = self._history()
+        self._write(space, history)
+        if history:
+            space.workers.on_rank_0(lambda: history.record(self.result()["key"], self.out))
+
+    def _write(self, space: Workspace, history: History | None) -> None:
         workers = space.workers
         graph = space.graph
         settings = space.settings
         with workers.shared_errors():
-            self.check()
             model = Train(self.folder).finished_model()
             matched = model.for_graph(graph)
             graph.check()
@@ -129,23 +145,25 @@ class Export:
             if self.destination.ids:
                 nodes = select(graph, self.destination.ids)
         whole = embedding_key(model.id, graph.fingerprint, settings)
-        key = workers.on_rank_0(lambda: self.key(whole, nodes))
+        key = self.key(whole, nodes, history)
         if workers.on_rank_0(lambda: key_at(self.target)) == key:
             workers.on_rank_0(lambda: heed(self.result()["warnings"]))
             return
-        workers.on_rank_0(lambda: self._mind_the_old(model, settings.embed))
+        if history:
+            workers.on_rank_0(lambda: history.check_complete(key))
+        workers.on_rank_0(lambda: self._mind_the_old(model, settings.embed, history))
 
         with exclusive(self.work, workers):
             with workers.shared_errors():
                 cost = self.cost(Sizes(graph.shape, settings, space.resources, workers))
-                check_disk([cost] if nodes is None and not self.destination.changed_since else [])
+                check_disk([cost] if nodes is None and not history else [])
             space = in_basis(replace(space, scratch=self.work / "scratch"), model.basis)
             self._check_anchors(space)
             with space.vectors(matched, whole) as embedding:
                 record = provenance(space, model, key, embedding.warnings())
                 content = Content(embedding, graph, settings.embed.precision, record, nodes)
-                if self.destination.changed_since:
-                    content = self._changed(content, self.destination.changed_since)
+                if history:
+                    content = self._changed(content, history)
                 if not self.destination.is_parquet:
                     record["warnings"] += workers.on_rank_0(lambda: npy.id_warnings(content))
                 workers.on_rank_0(lambda: heed(record["warnings"]))

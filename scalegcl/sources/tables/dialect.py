@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from scalegcl.base.errors import InputError
+from scalegcl.graph.builder import MAX_FEATURES
 
 SPACES = " "  # as a separator, any run of blanks
 WHOLE_LINES = "\x1f"  # a separator that no file has, under which quotes mean nothing
@@ -243,6 +244,7 @@ def sniff(
         raise InputError(f"--separator {separator} must be ASCII signs other than a quote, or tab or space.")
 
     rows = [(number, _cells(line, separator)) for number, line in plain.items()]
+    check_width(file, max(len(cells) for _, cells in rows))
     start = _first_row(rows, separator, False if is_id else header, expected)
     number, first = rows[start]
     width, rest = len(first), [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
@@ -278,6 +280,15 @@ def sniff(
     titles = [*preamble[:2], *(plain[at] for at, _ in rows[:start])]
     weighted = separator == SPACES and width == 2 and not names and re.search(WEIGHT, text) is not None
     return Dialect(separator, width, names, skipped, titles, weighted)
+
+
+def check_width(file: object, width: int) -> None:
+    """Refuse a table that has more columns than the limit."""
+    if width > MAX_FEATURES + 3:
+        raise InputError(
+            f"{file} has {width:,} columns, and the limit is {MAX_FEATURES:,} beside an id, a label and a split. "
+            "Save wider features as a sparse .npz, and give that with --features."
+        )
 
 
 def ragged(file: object, row: int, found: int, width: int) -> InputError:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from scalegcl.base.errors import InputError, first_line
-from scalegcl.base.sizes import require
+from scalegcl.base.sizes import human, require
 from scalegcl.graph.builder import check_sizes
 from scalegcl.graph.sparse import SparseRows, field_key
 from scalegcl.sources.tables.columns import FeatureColumns
@@ -24,6 +24,11 @@ from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Column
 
 JSON_GROWTH = 12  # from its text to Python's objects
+ROW_BYTES = 24  # of RAM, for a sparse matrix's row
+ENTRY_BYTES = 64
+SMALL_MEMBERS_BYTES = 2**16
+MOST_PACKING = 100
+MORE_RAM = "Raise --memory"
 MOST_SPARSE_COLUMNS = 2**31 - 1
 
 
@@ -126,24 +131,35 @@ class FeatureFile:
         check_sizes(str(self.file), len(whole), min(width, 1))
         return Matrix(str(self.file), len(whole), keys, fields=[column], sparse=take, entries=len(whole.keys))
 
+    def _check_packing(self, unpacked: int) -> None:
+        """Refuse an archive that unpacks to more than both the memory and what real data would."""
+        if unpacked > max(self.memory, MOST_PACKING * self.file.size()):
+            raise InputError(
+                f"{self.file} unpacks to {human(unpacked)}, past the limit of {MOST_PACKING} times its size. "
+                "Raise --memory to that, or save it with compressed=False."
+            )
+
     def _npz(self, path: str) -> Matrix:
         """CSR is unpacked and mapped. SciPy converts any other layout in memory."""
         from scipy import sparse
 
-        with np.load(path) as arrays:
-            layout, shape = arrays["format"].item(), tuple(arrays["shape"].tolist())
         with zipfile.ZipFile(path) as archive:
+            sizes = {member.filename.removesuffix(".npy"): member.file_size for member in archive.infolist()}
+            if sizes["format"] + sizes["shape"] > SMALL_MEMBERS_BYTES:
+                raise ValueError("its format or its shape is not one")
+            with np.load(path) as arrays:
+                layout = arrays["format"].item()
+                shape = tuple(arrays["shape"].tolist())
+            self._check_array(shape, np.dtype(float))
+            require(f"Reading the {shape[0]:,} rows of {self.file}", ROW_BYTES * shape[0], self.memory, "RAM", MORE_RAM)
+            unpacked = sum(sizes.values())
             if layout in ("csr", b"csr"):
-                parts = [
-                    np.load(archive.extract(f"{name}.npy", self.work), mmap_mode="r")
-                    for name in ("indptr", "indices", "data")
-                ]
+                require(f"Reading {self.file}", 3 * sizes["indptr"], self.memory, "RAM", MORE_RAM)
+                self._check_packing(unpacked)
+                names = "indptr.npy", "indices.npy", "data.npy"
+                parts = [np.load(archive.extract(name, self.work), mmap_mode="r") for name in names]
             else:
-                size, advice = (
-                    sum(member.file_size for member in archive.infolist()),
-                    "Raise --memory, or save it as CSR",
-                )
-                require(f"Reading {self.file}", 2 * size, self.memory, "RAM", advice)
+                require(f"Reading {self.file}", 2 * unpacked, self.memory, "RAM", "Raise --memory, or save it as CSR")
                 matrix = sparse.load_npz(path).tocsr()
                 parts = [matrix.indptr, matrix.indices, matrix.data]
         indptr, indices, data = parts
@@ -154,6 +170,8 @@ class FeatureFile:
             or indptr[-1] > min(len(indices), len(data))
         ):
             raise ValueError("its rows' offsets are out of order")
+        longest = int(np.diff(indptr).max(initial=0))
+        require(f"Reading the longest row of {self.file}", ENTRY_BYTES * longest, self.memory, "RAM", MORE_RAM)
         return self._sparse(SparseRows(*parts), shape[1])
 
     def _array(self) -> Matrix:

@@ -2,16 +2,20 @@
 
 import io
 import re
+import struct
 import zipfile
 import zlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scalegcl.base.errors import InputError, first_line
+from scalegcl.base.errors import MOST_NESTED, InputError, first_line
+from scalegcl.base.parallel import spans
 from scalegcl.base.sizes import require
 from scalegcl.graph.builder import check_sizes
 from scalegcl.sources.tables.dialect import MATRIX_MARKET
@@ -22,6 +26,11 @@ from scalegcl.storage.location import Location
 HEAD_BYTES = 2**20
 # The RAM that each takes for a byte of its file.
 GROWTH = {"npz": 16, "mat": 16, "graphml": 24, "gml": 24, "adjlist": 80}
+UNPACKED_GROWTH = 8  # for a byte of the arrays in an .npz or a .mat
+NODE_BYTES = 64  # of RAM, for each node that a matrix has
+TOO_LARGE = "Raise --memory, or save it as tables"
+MAT_HEADER_BYTES = 128
+MAT_COMPRESSED = 15
 LABEL_VARIABLES = "group", "label", "labels", "gnd", "y"
 
 
@@ -36,21 +45,22 @@ class WholeGraph:
     typed: bool = False  # whether its columns' types are the user's
 
 
-def _numbered(name: object, shape: tuple[int, ...], first: int, two_types: bool) -> WholeGraph:
+def _numbered(name: object, shape: tuple[int, ...], first: int, two_types: bool, memory: int) -> WholeGraph:
     if len(shape) != 2:
         raise InputError(f"{name} has the shape {shape}, and a graph's matrix needs rows and columns.")
     for size in shape:
         check_sizes(str(name), size, 1)
+    require(f"Numbering the {max(shape):,} nodes of {name}", NODE_BYTES * max(shape), memory, "RAM", TOO_LARGE)
     nodes = [pa.table({"id": np.arange(first, first + size)}) for size in shape]
     return WholeGraph(nodes, types=("row", "column")) if two_types or shape[0] != shape[1] else WholeGraph(nodes[:1])
 
 
-def of_matrix(name: object, matrix: Any, two_types: bool = False) -> WholeGraph:
+def of_matrix(name: object, matrix: Any, memory: int, two_types: bool = False) -> WholeGraph:
     from scipy import sparse
 
     if hasattr(matrix, "check_format"):
         matrix.check_format()  # SciPy would follow a damaged index out of its memory.
-    whole, entries = _numbered(name, matrix.shape, 0, two_types), sparse.coo_array(matrix, copy=True)
+    whole, entries = _numbered(name, matrix.shape, 0, two_types, memory), sparse.coo_array(matrix, copy=True)
     entries.sum_duplicates()
     entries.eliminate_zeros()
     weights = {"weight": entries.data.astype(float)} if entries.dtype.kind != "c" and (entries.data != 1).any() else {}
@@ -67,7 +77,7 @@ def _classes(values: Any) -> pa.Array:
     return pa.ListArray.from_arrays(flags.indptr, flags.indices)
 
 
-def _of_mat(file: Location, variables: dict[str, Any], two_types: bool) -> WholeGraph:
+def _of_mat(file: Location, variables: dict[str, Any], two_types: bool, memory: int) -> WholeGraph:
     arrays = {name: each for name, each in variables.items() if not name.startswith("__")}
     numeric = {name: each for name, each in arrays.items() if each.ndim == 2 and each.dtype.kind in "biuf"}
     found = [name for name, each in numeric.items() if each.shape[0] == each.shape[1] > 1] or list(numeric)
@@ -75,7 +85,7 @@ def _of_mat(file: Location, variables: dict[str, Any], two_types: bool) -> Whole
         raise InputError(
             f"{file} must hold one matrix of edges, and it holds {' and '.join(found) or 'none'}. Save that alone."
         )
-    whole = of_matrix(file, numeric.pop(found[0]), two_types)
+    whole = of_matrix(file, numeric.pop(found[0]), memory, two_types)
     rows = len(whole.nodes[0])
     fitting = (name for name, each in numeric.items() if each.shape[0] == rows or each.shape == (1, rows))
     if name := next((name for name in fitting if name.lower() in LABEL_VARIABLES), None):
@@ -122,7 +132,28 @@ def _adjacency_rows(file: Location, lines: list[str], comments: bool | None) -> 
     return rows
 
 
-def _parse(file: Location, kind: str, data: io.BytesIO, comments: bool | None, two_types: bool) -> WholeGraph:
+def _mat_pieces(content: bytes) -> Iterator[int]:
+    """The sizes of what a MATLAB file's compressed variables unpack to, a piece at a time."""
+    order = "<" if content[126:128] == b"IM" else ">"
+    start = MAT_HEADER_BYTES
+    while start + 8 <= len(content):
+        kind, size = struct.unpack_from(f"{order}II", content, start)
+        start += 8
+        if kind == MAT_COMPRESSED:
+            inflater = zlib.decompressobj()
+            for low, high in spans(min(size, len(content) - start), 2**14):
+                yield len(inflater.decompress(content[start + low : start + high]))
+        start += size
+
+
+def _check_unpacked(file: Location, sizes: Iterable[int], memory: int) -> None:
+    for total in accumulate(sizes):
+        require(f"Unpacking {file}", UNPACKED_GROWTH * total, memory, "RAM", TOO_LARGE)
+
+
+def _parse(
+    file: Location, kind: str, data: io.BytesIO, comments: bool | None, two_types: bool, memory: int
+) -> WholeGraph:
     import networkx
     from scipy import sparse
     from scipy.io import matlab
@@ -131,9 +162,12 @@ def _parse(file: Location, kind: str, data: io.BytesIO, comments: bool | None, t
         raise InputError(f"The nodes of {file} share one id space, so leave --source-type and --target-type out.")
     try:
         if kind == "npz":
-            return of_matrix(file, sparse.load_npz(data), two_types)
+            _check_unpacked(file, (member.file_size for member in zipfile.ZipFile(data).infolist()), memory)
+            data.seek(0)
+            return of_matrix(file, sparse.load_npz(data), memory, two_types)
         if kind == "mat":
-            return _of_mat(file, matlab.loadmat(data), two_types)
+            _check_unpacked(file, _mat_pieces(data.getvalue()), memory)
+            return _of_mat(file, matlab.loadmat(data), two_types, memory)
         if kind == "graphml":
             if len(re.findall(rb"<graph[\s>]", data.getvalue())) > 1:
                 raise InputError(f"{file} holds several graphs, or nested ones. Save one flat graph.")
@@ -149,6 +183,8 @@ def _parse(file: Location, kind: str, data: io.BytesIO, comments: bool | None, t
         return replace(whole, nodes=[whole.nodes[0].drop_columns(["label"] if named and labels else [])])
     except InputError:
         raise
+    except RecursionError:
+        raise InputError(f"{file} has lists nested past the limit of {MOST_NESTED} deep.") from None
     except (
         networkx.NetworkXException,
         matlab.MatReadError,
@@ -167,7 +203,7 @@ def _parse(file: Location, kind: str, data: io.BytesIO, comments: bool | None, t
         raise InputError(f"{file} is truncated, or is not a graph in .{kind} format: {cause}") from error
 
 
-def _of_matrix_market(file: Location, head: bytes, two_types: bool) -> WholeGraph:
+def _of_matrix_market(file: Location, head: bytes, two_types: bool, memory: int) -> WholeGraph:
     from scipy.io import mminfo
 
     try:
@@ -176,7 +212,7 @@ def _of_matrix_market(file: Location, head: bytes, two_types: bool) -> WholeGrap
         raise InputError(f"{file} has a broken Matrix Market header: {first_line(error)}") from error
     if layout != "coordinate":
         raise InputError(f"{file} is a dense Matrix Market array. Save it in coordinate format.")
-    whole = _numbered(file, (rows, columns), 1, two_types)
+    whole = _numbered(file, (rows, columns), 1, two_types, memory)
     return replace(whole, edge_count=entries, directed=None if symmetry == "general" else False)
 
 
@@ -189,13 +225,13 @@ def read(spec: Tables, memory: int) -> WholeGraph | None:
         head, kind = stream.read(HEAD_BYTES), suffix(file, stream)
         if kind not in GROWTH:
             text = head.decode("utf-8-sig", "replace").lstrip()
-            return _of_matrix_market(file, text.encode(), two_types) if re.match(MATRIX_MARKET, text) else None
+            if re.match(MATRIX_MARKET, text):
+                return _of_matrix_market(file, text.encode(), two_types, memory)
+            return None
         data = io.BytesIO()
         while head:  # A packed file does not say how large it is.
             data.write(head)
-            require(
-                f"Reading {file}", GROWTH[kind] * data.tell(), memory, "RAM", "Raise --memory, or save it as tables"
-            )
+            require(f"Reading {file}", GROWTH[kind] * data.tell(), memory, "RAM", TOO_LARGE)
             head = stream.read(data.tell())
     data.seek(0)
-    return _parse(file, kind, data, spec.comments, two_types)
+    return _parse(file, kind, data, spec.comments, two_types, memory)

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from pyarrow import json
 
 from scalegcl.base.errors import InputError, first_line, is_passing
+from scalegcl.sources.tables.dialect import check_width
 from scalegcl.sources.tables.parts import MAX_LINE_BYTES, Cells
 from scalegcl.sources.tables.streams import unpacked
 from scalegcl.storage.location import Location
@@ -24,6 +25,7 @@ class TypedPart(ABC):
     typed = True
 
     def __init__(self, file: Any, names: list[str]) -> None:
+        check_width(file, len(names))
         self.file, self.names, self.width = file, names, len(names)
 
     @abstractmethod
