@@ -1,7 +1,9 @@
 """Input past each stated limit is refused, in a process whose memory and CPU time are capped."""
 
+import json
 import resource
 import zipfile
+from contextlib import chdir, redirect_stdout, suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from scalegcl.storage.npy import header
 from tests.processes import finish, fork
 
 BILLION = 10**9
-CPU_SECONDS = 40
+CPU_SECONDS = 90  # for all the cases together
 ADDED_BYTES = 1_500_000_000
 EDGES = "--edges", "edges.csv"
 
@@ -95,24 +97,36 @@ CASES = {
     "columns of Parquet": (lambda: [*EDGES, "--nodes", wide_parquet()], "131,072"),
     "columns of an array": (lambda: [*EDGES, "--features", wide_array()], "131,072"),
     "a long line": (lambda: ["--edges", written("e.csv", "a" * 2**23)], "4,194,304 bytes"),
-    "a long id": (lambda: ["--edges", written("e.csv", f"source,target\n{'a' * 2000},b\n")], "1,024"),
+    "a long id": (lambda: ["--edges", written("e.csv", f"source,target\n{'a' * 2000},b\n")], "1024 bytes"),
     "classes": (lambda: [*EDGES, "--nodes", *many_classes()], "10,000"),
 }
 
 
-def capped(arguments):
+def capped(commands):
     held = psutil.Process().memory_info().data
     resource.setrlimit(resource.RLIMIT_DATA, (held + ADDED_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)
-    main(arguments)
+    for folder, arguments in commands.items():
+        with chdir(folder), open("said", "w") as said, redirect_stdout(said), suppress(SystemExit):
+            main(["prepare", *arguments, "--memory", "200MB", "--out", "graph", "--json"])
+
+
+@pytest.fixture(scope="module")
+def tried(tmp_path_factory):
+    """The folder in which one process has tried every case."""
+    root = tmp_path_factory.mktemp("limits")
+    commands = {}
+    for case, (make, _) in CASES.items():
+        (root / case).mkdir()
+        with chdir(root / case):
+            written("edges.csv", "source,target\n0,1\n")
+            commands[root / case] = make()
+    finish(fork(capped, commands, log=root / "log"), root / "log")
+    return root
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, case):
-    monkeypatch.chdir(tmp_path)
-    written("edges.csv", "source,target\n0,1\n")
-    make, message = CASES[case]
-    log = tmp_path / "log"
-    said = finish(fork(capped, ["prepare", *make(), "--memory", "200MB", "--out", "graph"], log=log), log, 2)
-    assert message in said and "Traceback" not in said and "Out of memory" not in said
-    assert not (tmp_path / "graph").exists()
+def test_input_past_a_limit_is_refused(tried, case):
+    said = json.loads((tried / case / "said").read_text())
+    assert CASES[case][1] in said["error"] and said["exit_status"] == 2
+    assert not (tried / case / "graph").exists()

@@ -21,6 +21,7 @@ from scalegcl.sources import prepare
 from scalegcl.storage.cache import using_cache
 from scalegcl.storage.exports import manifest_at
 from scalegcl.storage.location import PARTIAL, Location
+from scalegcl.storage.manifests import ExportManifest
 from scalegcl.storage.run_files import is_run
 
 
@@ -36,6 +37,15 @@ def _linked(path: Location, source: str | None, root: str | None, host: Host) ->
     if manifest["rows"] != graph.num_nodes or not is_known_as(manifest["graph"]["fingerprint"], graph, host):
         raise InputError(f"--unlinked needs the vectors of all the nodes of {graph.name}, and {path} has others.")
     return graph
+
+
+def _at_hand(path: Location, manifest: ExportManifest) -> Graph | None:
+    """The graph of a run, or of a whole export in a run's folder, if its store is there."""
+    run = next(filter(is_run, (path, path.parent)), None)
+    graph = run and stored_graph(run, manifest["graph"]["fingerprint"])
+    if graph and graph.num_nodes == manifest["rows"]:
+        return graph
+    return None
 
 
 def _approximately(search: neighbors.Search, width: int, resources: Resources, exact: bool | None) -> bool:
@@ -68,11 +78,7 @@ def find_neighbors(
     manifest = manifest_at(path)
     searches = neighbors.searches(manifest, *types)
     host = host_share(asked)
-    graph = None
-    if unlinked:
-        graph = _linked(path, *unlinked, host)
-    elif is_run(path):
-        graph = stored_graph(path, manifest["graph"]["fingerprint"])
+    graph = _linked(path, *unlinked, host) if unlinked else _at_hand(path, manifest)
     if isinstance(wanted, str):
         return neighbors.nearest(path, wanted, searches, count, host.memory, graph, bool(unlinked))
     check_answers(wanted, "neighbors")

@@ -14,7 +14,7 @@ from scalegcl.model.encoding import Encoding, squashed
 from scalegcl.model.raw import Reader
 from scalegcl.vectors.model import Model
 
-DEVIATIONS = 3  # how far from its mean a time may lie, where the training day's range is unknown
+DEVIATIONS = 5  # how far from its mean a time may lie, where the training day's range is unknown
 
 
 def _with_training_day(encoding: Encoding, trained_on: Graph) -> Encoding:
@@ -27,7 +27,7 @@ def _with_training_day(encoding: Encoding, trained_on: Graph) -> Encoding:
 
 
 def _recentred(model: Model, graph: Graph) -> Encoding:
-    """Without the training day, put the edges' counts, sums and times of this graph's median node where its were."""
+    """Without the training day, centre the edges' counts, sums and times in this graph where that day's were."""
     encoding = model.encoding
     scaling = model.encoder.scaling
     medians = list(encoding.medians)
@@ -35,10 +35,15 @@ def _recentred(model: Model, graph: Graph) -> Encoding:
     growing = [name for name in summary_names(graph) if name in encoding.numbers and ": mean of " not in name]
     for name, values in Reader(graph, encoding.levels).sampled_numbers(growing):
         place = encoding.numbers.index(name)
-        known = values[~np.isnan(values)]
-        if len(known):
-            medians[place] = float(np.median(squashed(known[:, None], np.array([encoding.units[place]]))))
-        if name.endswith(TIMES) and scaling.mode in ("auto", "standardize") and scaling.gain[place]:
+        known = squashed(values[~np.isnan(values)][:, None], np.array([encoding.units[place]]))
+        if not len(known):
+            continue
+        is_centred = scaling.mode in ("auto", "standardize") and bool(scaling.gain[place])
+        if is_centred and not name.endswith(TIMES):  # The median of whole counts moves in jumps.
+            medians[place] = float(known.mean()) - float(scaling.shift[place])
+        else:
+            medians[place] = float(np.median(known))
+        if is_centred and name.endswith(TIMES):
             mean = medians[place] + float(scaling.shift[place])
             reach = DEVIATIONS / float(scaling.gain[place])
             bounds[name] = [mean - reach, mean + reach]

@@ -10,7 +10,6 @@ import scalegcl
 from scalegcl.evaluation.intervals import replicates
 from scalegcl.evaluation.verdict import compare_with_baselines
 from scalegcl.report.verdict import verdict
-from tests.support import write_shop
 from tests.tonight.support import links, prepared
 
 SMALL = "--epochs", 1, "--set=encoder.width=32", "--json"
@@ -73,26 +72,20 @@ def test_the_table_alone_is_the_whole_table_so_random_edges_get_no_credit(cli, t
 
 @pytest.mark.parametrize("typed", [True, False])
 def test_a_node_without_edges_or_columns_gets_no_list(cli, tmp_path, typed):
-    write_shop(tmp_path)
-    edges = pd.read_csv(tmp_path / "orders.csv")[["user", "item"]].astype(str)
-    edges = pd.DataFrame({"source": "u" + edges["user"], "target": "i" + edges["item"]})
-    listed = [f"u{number}" for number in range(95)]
-    options = "--source-type=user", "--target-type=item", "--node-type=user"
-    search = "--from=user", "--to=item"
-    if not typed:
-        listed += list(edges["target"].unique())
-        options = search = ()
-    cli(
-        "run",
-        prepared(tmp_path / "g", edges, pd.DataFrame({"id": listed}), *options),
-        "--out",
-        tmp_path / "run",
-        *SMALL,
-        "--no-controls",
-    )
-    sources = [tmp_path / "run", tmp_path / "run/embeddings.npy"] if typed else [tmp_path / "run"]
+    edges = links().drop(columns="time")
+    ids = pd.DataFrame({"id": [f"c{number}" for number in range(605)]})
+    options = search = ()
+    sources = [tmp_path / "run"]
+    if typed:  # Its scores are then 0, so an export without its graph can tell too.
+        options = "--source-type=user", "--target-type=item", "--node-type=user"
+        search = "--from=user", "--to=item"
+        sources.append(tmp_path / "z.npy")
+    cli("train", prepared(tmp_path / "g", edges, ids, *options), "--out", tmp_path / "run", *SMALL)
+    cli("embed", tmp_path / "run")
+    cli("embed", tmp_path / "run", "--out", tmp_path / "z.npy")
+    linked = set(edges["source"] if typed else edges.stack())
     for source in sources:
         said = cli("neighbors", source, "--all", *search, "--count", 5, "--out", tmp_path / "top.parquet").out
-        assert set(listed) - set(pd.read_parquet(tmp_path / "top.parquet")["id"]) == set(listed[90:95])
-        assert "5 nodes got no rows" in said
-        assert "gets no list" in cli("neighbors", source, "u92", *search).out
+        assert set(pd.read_parquet(tmp_path / "top.parquet")["id"]) == linked
+        assert f"{605 - len(linked)} nodes got no rows" in said
+        assert "gets no list" in cli("neighbors", source, "c602", *search).out

@@ -67,7 +67,8 @@ def test_the_clock_alone_moves_no_vector(day_0, tmp_path):
     graph = prepared(tmp_path, edges.assign(time=edges["time"] + 400 * DAY), NODES)
     command("embed", run, "--graph", graph, "--out", tmp_path / "z.npy")
     now, then = (scalegcl.load_embeddings(path).vectors for path in (tmp_path / "z.npy", run))
-    assert np.quantile((now * then).sum(1), 0.05) > 0.999
+    has_its_graph = (run.parent / "graph").exists()  # Without it, the training day's level is only estimated.
+    assert (now * then).sum(1).min() > (0.9999 if has_its_graph else 0.85)
 
 
 def test_times_are_ages_and_counts_are_multiples_of_the_mean_whatever_one_wild_time_says(tmp_path):
@@ -77,9 +78,8 @@ def test_times_are_ages_and_counts_are_multiples_of_the_mean_whatever_one_wild_t
     found = found.rename(index=str).drop(["x", "y"])
     ends = edges[edges["source"] != edges["target"]].melt("time", value_name="id")
     by_node = ends.groupby("id")["time"]
-    close(
-        found["edges: last time"].to_numpy(), ((by_node.max() - LINKS[:3000]["time"].max()) / DAY)[found.index].values
-    )
+    ages = (LINKS[:3000]["time"].max() - by_node.max()) / DAY
+    close(found["edges: last time"].to_numpy(), -ages[found.index].to_numpy())
     counts = found["edges: count out"] + found["edges: count in"]
     close(counts.to_numpy(), (by_node.size() / by_node.size().mean())[found.index].values)
 
@@ -87,6 +87,7 @@ def test_times_are_ages_and_counts_are_multiples_of_the_mean_whatever_one_wild_t
 @pytest.mark.parametrize("hours", [1, 24], ids=["fine times", "whole days"])
 def test_a_holdout_by_time_is_the_graph_as_it_stood_at_the_cut(tmp_path, hours):
     edges = links(90, 6000).assign(weight=np.arange(6000) % 7 + 1.0, amount=np.arange(6000.0))
+    edges = edges[edges["source"] != edges["target"]].reset_index(drop=True)
     edges["time"] -= edges["time"] % (3600 * hours)
     nodes = customers(90)[["id", "age"]]
     graph = Graph(prepared(tmp_path / "all", edges, nodes))

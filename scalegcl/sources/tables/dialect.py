@@ -18,6 +18,7 @@ COMMENT = r"^#(\s|#|$)"  # Any other line that starts with # could be a row whos
 MATRIX_MARKET = r"(?i)%%?MatrixMarket\s"
 ATTRIBUTES = r"\s+\{('.*)?\}$"  # NetworkX ends an edge's line with a dictionary.
 WEIGHT = r"[{ ]'weight': (?:np\.\w+\()?(?P<weight>[^,})]*)"
+MOST_COLUMNS = MAX_FEATURES + 3
 SAMPLE_ROWS, TITLE_ROWS = 2000, 12
 
 SOURCE_WORDS = {"source", "src", "from", "start", "head", "citing", "follower", "sender", "parent", "origin"}
@@ -244,7 +245,8 @@ def sniff(
         raise InputError(f"--separator {separator} must be ASCII signs other than a quote, or tab or space.")
 
     rows = [(number, _cells(line, separator)) for number, line in plain.items()]
-    check_width(file, max(len(cells) for _, cells in rows))
+    if max(len(cells) for _, cells in rows) > MOST_COLUMNS:
+        raise too_wide(file)
     start = _first_row(rows, separator, False if is_id else header, expected)
     number, first = rows[start]
     width, rest = len(first), [cells for _, cells in rows[start + 1 :] if len(cells) == len(first)]
@@ -282,13 +284,11 @@ def sniff(
     return Dialect(separator, width, names, skipped, titles, weighted)
 
 
-def check_width(file: object, width: int) -> None:
-    """Refuse a table that has more columns than the limit."""
-    if width > MAX_FEATURES + 3:
-        raise InputError(
-            f"{file} has {width:,} columns, and the limit is {MAX_FEATURES:,} beside an id, a label and a split. "
-            "Save wider features as a sparse .npz, and give that with --features."
-        )
+def too_wide(file: object) -> InputError:
+    return InputError(
+        f"{file} has more columns than the limit of {MAX_FEATURES:,} beside an id, a label and a split. "
+        "Save wider features as a sparse .npz, and give that with --features."
+    )
 
 
 def ragged(file: object, row: int, found: int, width: int) -> InputError:

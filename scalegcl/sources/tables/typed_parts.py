@@ -11,12 +11,13 @@ import pyarrow.parquet as pq
 from pyarrow import json
 
 from scalegcl.base.errors import InputError, first_line, is_passing
-from scalegcl.sources.tables.dialect import check_width
+from scalegcl.sources.tables.dialect import MOST_COLUMNS, too_wide
 from scalegcl.sources.tables.parts import MAX_LINE_BYTES, Cells
 from scalegcl.sources.tables.streams import unpacked
 from scalegcl.storage.location import Location
 
 BATCH_VALUES = 2**20
+MOST_FIELDS = MOST_COLUMNS + 1  # A Parquet schema lists its root too.
 
 
 class TypedPart(ABC):
@@ -25,7 +26,8 @@ class TypedPart(ABC):
     typed = True
 
     def __init__(self, file: Any, names: list[str]) -> None:
-        check_width(file, len(names))
+        if len(names) > MOST_COLUMNS:
+            raise too_wide(file)
         self.file, self.names, self.width = file, names, len(names)
 
     @abstractmethod
@@ -50,10 +52,15 @@ class ParquetPart(TypedPart):
     def _open(file: Location) -> Iterator[pq.ParquetFile]:
         with file.open() as stream:
             try:
-                yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+                # Opening a file takes some kB for each column, so the reader is told the limit.
+                yield pq.ParquetFile(
+                    stream, buffer_size=2**20, pre_buffer=False, thrift_container_size_limit=MOST_FIELDS
+                )
             except (pa.ArrowInvalid, OSError) as error:
                 if is_passing(error):
                     raise
+                if "Exceeded size limit" in str(error):
+                    raise too_wide(file) from error
                 raise InputError(f"{file} is half-written, damaged or not Parquet: {first_line(error)}") from error
 
     def _read(self, names: list[str]) -> Iterator[pa.RecordBatch]:
