@@ -90,6 +90,7 @@ CASES = {
     "sparse columns": (lambda: [*EDGES, "--features", one_entry((2, 2**31))], "2,147,483,647"),
     "nested GML": (lambda: ["--edges", written("g.gml", "graph [ " + "a [ " * 10**4 + "]" * 10_001)], "nested"),
     "nested TOML": (lambda: [written("g.toml", "a = " + "[" * 10**4 + "]" * 10**4)], "nested"),
+    "dotted TOML": (lambda: [written("g.toml", "a." * 3000 + "a = 1")], "nested"),
     "nested JSON": (lambda: [*EDGES, "--features", written("x.json", "[" * 10**5 + "]" * 10**5)], "not valid JSON"),
     "nested JSON Lines": (lambda: ["--edges", written("e.jsonl", '{"a":' * 10**5 + "1" + "}" * 10**5)], "nested"),
     "columns of a node table": (lambda: [*EDGES, "--nodes", wide_csv()], "131,072"),

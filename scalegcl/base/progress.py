@@ -18,14 +18,14 @@ muted = False  # Set on every worker but the first, so that a worker group speak
 
 
 def printable(text: object) -> str:
-    """Spell out control characters and bytes that are not UTF-8, so that no name can steer a terminal."""
+    """Spell out control characters and bytes that are not UTF-8, so that no name can inject terminal codes."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def say(message: str) -> None:
     """Write a line on standard error, unless progress is muted."""
     if not muted:
-        sys.stderr.write(f"{printable(message)}\n")  # Ray Train replaces `print` with one that shows each line twice.
+        sys.stderr.write(f"{printable(message)}\n")  # Not `print`, which Ray Train makes show each line twice.
         sys.stderr.flush()
 
 
@@ -49,7 +49,7 @@ class Meter:
         self.unit = unit
         self.done = done
         self.note = ""
-        self._first = done
+        self._done_at_start = done
         self._started = time.monotonic()
         self.show: Callable[[], object] = lambda: None
 
@@ -59,12 +59,13 @@ class Meter:
         self.show()
 
     def __str__(self) -> str:
-        rate = (self.done - self._first) / max(time.monotonic() - self._started, 1e-9)
+        rate = (self.done - self._done_at_start) / max(time.monotonic() - self._started, 1e-9)
         if self.total is None:
             share = f"{self.done:,}"
         else:
             share = f"{self.done:,}/{self.total:,}"
-        parts = [f"{share} {self.unit}", f"{rate:,.{0 if rate >= 100 else 2}f}/s"]
+        decimals = 0 if rate >= 100 else 2
+        parts = [f"{share} {self.unit}", f"{rate:,.{decimals}f}/s"]
         if self.total is not None and self.done < self.total and rate > 0:
             parts.append(f"{timedelta(seconds=round((self.total - self.done) / rate))} left")
         return ", ".join(filter(None, [*parts, self.note]))
@@ -74,8 +75,8 @@ class Meter:
 def track(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[Meter]:
     """Show a task's progress for the length of the block."""
     meter = Meter(total, unit, done)
-    is_in_front = threading.current_thread() is threading.main_thread()  # Two bars would draw over each other.
-    if sys.stderr.isatty() and is_in_front and not muted:
+    on_main_thread = threading.current_thread() is threading.main_thread()  # Two bars would draw over each other.
+    if sys.stderr.isatty() and on_main_thread and not muted:
         columns = TextColumn("{task.description:<24}", markup=False), BarColumn(20)
         with Progress(*columns, TextColumn("{task.fields[meter]}"), console=Console(stderr=True)) as bars:
             task = bars.add_task(printable(label), total=total, completed=done, meter=meter)
@@ -91,7 +92,8 @@ def track(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[M
             nonlocal logged
             if end or time.monotonic() - logged >= REDRAW_SECONDS:
                 logged = time.monotonic()
-                print(f"\r{printable(f'{label}: {meter}'):<100}", end=end, file=sys.stderr, flush=True)
+                line = printable(f"{label}: {meter}")
+                print(f"\r{line:<100}", end=end, file=sys.stderr, flush=True)
 
         meter.show = redraw
         yield meter

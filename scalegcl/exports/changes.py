@@ -59,6 +59,11 @@ class History:
                 "Give only the one that your index was last built from, and the changes since."
             )
         changes = [each for each in distinct.values() if "changes" in each.manifest]
+        if sum(not each.after for each in changes) > 1:
+            raise InputError(
+                "Several of these files of changes are from an earlier release, which did not record their order. "
+                "Rebuild the index from a whole export."
+            )
         for each in changes:
             if not distinct.keys() >= set(each.after):
                 raise InputError(

@@ -12,7 +12,7 @@ from scalegcl.base.sizes import human
 from scalegcl.exports.content import Content
 from scalegcl.exports.kept import KeptRows
 from scalegcl.machine.workers import WorkerGroup
-from scalegcl.storage.checksums import Checksum, Summing, piece, trust
+from scalegcl.storage.checksums import Checksum, ChecksumWriter, piece, trust
 from scalegcl.storage.exports import PARQUET_MANIFEST, NpyFiles, gone_files
 from scalegcl.storage.ids import id_text, ids_to_numpy
 from scalegcl.storage.location import Location
@@ -66,7 +66,7 @@ def id_warnings(content: Content) -> list[str]:
     ]
 
 
-def _write_ids(content: Content, file: Summing) -> None:
+def _write_ids(content: Content, file: ChecksumWriter) -> None:
     kinds = (ids_to_numpy(content.ids(block)).dtype for block in content.blocks)
     dtype = max(kinds, key=lambda kind: kind.itemsize, default=ids_to_numpy(content.graph.ids(0, 1)).dtype)
     file.write(header(content.shape[:1], dtype))
@@ -84,7 +84,7 @@ def write_npy(content: Content, files: NpyFiles, workers: WorkerGroup, kept: Kep
 
     def publish(stack: ExitStack, checksum: Checksum) -> None:
         """Write the ids, and mark the export as changing while `stack` swaps the files in."""
-        ids = Summing(stack.enter_context(files.ids.resolved().writing()))
+        ids = ChecksumWriter(stack.enter_context(files.ids.resolved().writing()))
         _write_ids(content, ids)
         stale = _own_gone_files(files)
         EXPORT.write(files.manifest, content.manifest(complete=False))

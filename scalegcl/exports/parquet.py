@@ -13,7 +13,7 @@ from scalegcl.base.parallel import spans
 from scalegcl.exports.content import Content
 from scalegcl.inference.tiles import Span
 from scalegcl.machine.workers import WorkerGroup
-from scalegcl.storage.checksums import Checksum, Summing, trust
+from scalegcl.storage.checksums import Checksum, ChecksumWriter, trust
 from scalegcl.storage.exports import (
     PARQUET_CHANGES_MADE,
     PARQUET_GONE,
@@ -48,7 +48,7 @@ def _write_shard(content: Content, blocks: Sequence[Span], file: Location) -> Ch
         typed = [("type", pa.string())]
     schema = pa.schema([("id", content.graph.ids(0, 1).type), ("embedding", vector), *typed], record)
     options = {"compression": {"id": "zstd", "type": "zstd"}, "use_dictionary": False, "write_statistics": ["id"]}
-    with file.writing() as stream, pq.ParquetWriter(summing := Summing(stream), schema, **options) as writer:
+    with file.writing() as stream, pq.ParquetWriter(summing := ChecksumWriter(stream), schema, **options) as writer:
         for block, rows in content.vectors(blocks):
             vectors = pa.FixedSizeListArray.from_arrays(pa.array(rows.reshape(-1)), type=vector)
             types = [content.types(block)] if typed else []

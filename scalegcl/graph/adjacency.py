@@ -1,4 +1,4 @@
-"""The only code that turns edges into degrees, and degrees into the weights of a sum."""
+"""The only code that turns edges into degrees, and degrees into normalised edge weights."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -25,8 +25,8 @@ class Adjacency(Csr):
     undirected: bool = True
 
     @cached_property
-    def _strengths(self) -> Tensor:
-        """The sums of the weights. Double precision keeps a hub's digits, and pieces bound the memory."""
+    def _weighted_degrees(self) -> Tensor:
+        """Summed in float64, so that nodes of high degree lose no precision, and in chunks, to bound the memory."""
         parts = (self.rows(*span) for span in self.spans(SUMMED_AT_ONCE))
         return torch.cat([_row_sums(part) for part in parts])
 
@@ -34,32 +34,37 @@ class Adjacency(Csr):
         """The sum of each node's weights."""
         if self.weights is None:
             return self.lengths().float()
-        return self._strengths.clone()
+        return self._weighted_degrees.clone()
 
     def scale(self) -> Tensor:
         """The diagonal of S = (D + I)^-1/2."""
         return self.degrees().add_(1).rsqrt_()
 
     def damped(self, damping: float | None = None) -> tuple[Tensor, Topology]:
-        """The diagonal of R = (D + τ)^-1/2, and R²A, which takes R·X to R·(RAR)·X. τ defaults to the mean degree."""
+        """Return the diagonal of R = (D + τ)^-1/2, scaled to a largest entry of 1, and the matrix R²A.
+
+        That matrix takes R·X to R·(RAR)·X. τ is `damping`, or else the mean degree.
+        """
         degrees = self.degrees()
         left = degrees.add_(damping or degrees.mean().clamp(min=1e-30)).reciprocal_()
-        means = Topology(self.indptr, self.indices, left, None, False, self.undirected, weights=self.weights)
+        means = Topology(
+            self.indptr, self.indices, left, right=None, loops=False, undirected=self.undirected, weights=self.weights
+        )
         return (left / left.max()).sqrt_(), means
 
     def normalised(self, kind: Weighting | Literal["looped mean"] = "gcn") -> Topology:
         """The matrix that a hop multiplies by.
 
-        `gcn` is Â = S (A + I) S, and `mean` is D⁻¹A. `looped mean` is S² (A + I), which takes S·H to S·Â·H.
+        `gcn` is Â = S (A + I) S, and `mean` is D⁻¹A. `looped mean` is S² (A + I), which takes S·X to S·Â·X.
         """
-        between = partial(Topology, self.indptr, self.indices, undirected=self.undirected, weights=self.weights)
+        with_scales = partial(Topology, self.indptr, self.indices, undirected=self.undirected, weights=self.weights)
         if kind == "gcn":
             scale = self.scale()
-            return between(scale, scale, loops=True)
+            return with_scales(scale, scale, loops=True)
         looped = kind == "looped mean"
         total = self.degrees()
         if looped:
             total = total.add_(1)
         else:
             total = total.masked_fill_(total < 1e-30, 1)
-        return between(total.reciprocal_(), None, loops=looped)
+        return with_scales(total.reciprocal_(), None, loops=looped)

@@ -1,5 +1,6 @@
-"""Arrays that are computed from a graph, and kept in the cache under a key of what they depend on."""
+"""Arrays that are computed from a graph, and cached in a folder that the caller names after their inputs."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,12 +14,18 @@ from scalegcl.storage.manifests import DERIVED
 
 
 def derived(folder: Path, build: Callable[[Path], object]) -> dict[str, np.ndarray]:
-    """The .npy files that `build` writes in the folder that it is given, mapped, by their stems."""
+    """Run `build` unless `folder` is complete, and return its .npy files, memory-mapped, by name without the suffix.
+
+    `build` writes them in a work folder that it is given.
+    """
     manifest = Location(folder / MANIFEST)
-    with staging(folder, DERIVED) as work:
+    with staging(folder, DERIVED) as work:  # This locks the folder, so only one process builds.
         if not manifest.exists():
             build(work)
-            files = [Location(path.replace(folder / path.name)) for path in sorted(work.glob("*.npy"))]
+            files = []
+            for path in sorted(work.glob("*.npy")):
+                os.replace(path, folder / path.name)
+                files.append(Location(folder / path.name))
             checksums = {file.name: checksum(file) for file in files}
             for file in files:
                 trust(file, checksums[file.name])

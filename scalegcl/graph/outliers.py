@@ -1,31 +1,22 @@
-"""Telling a column's wild values, such as an age of 99999 or a date in 9999, from its ordinary ones.
-
-Everything here goes by a column's distinct values, in ascending order. So a stand-in for "unknown" counts once however
-often it is used, and so do the zeros of a column that is mostly 0.
-"""
+"""Telling a column's wild values, such as an age of 99999 or a date in 9999, from its ordinary ones."""
 
 import math
 
 import numpy as np
 
-# In interquartile ranges beyond a quartile. Within the fence, which is Tukey's outer one, no value is wild.
+# In spreads beyond the bulk of a column. Within the fence, which is Tukey's outer one, no value is wild.
 FENCE = 3
 FAR = 30
+NO_EXTREMES = math.inf, -math.inf
+STRAY_SHARE = 0.01  # of the nodes, whose times may lie ahead of the rest by a slip
+LEAST_STRAYS = 4  # the ends of two edges
 
 
-def distinct_values(values: np.ndarray) -> np.ndarray:
-    """A column's distinct values, without its gaps."""
-    return np.unique(values[~np.isnan(values)]).astype(np.float64)
-
-
-def _upper_bound(distinct: np.ndarray, far: float, highest: float) -> float:
-    quarter = len(distinct) // 4
-    lower = distinct[quarter]
-    tail = distinct[len(distinct) - 1 - quarter :]
-    spread = tail[0] - lower
-    fence = tail[0] + FENCE * spread
-    limit = tail[0] + far * spread
-    is_apart = np.diff(tail) > tail[:-1] - lower
+def _upper_bound(distinct: np.ndarray, bulk: np.ndarray, spread: float, far: float, highest: float) -> float:
+    tail = distinct[distinct >= bulk[1]]
+    fence = bulk[1] + FENCE * spread
+    limit = bulk[1] + far * spread
+    is_apart = np.diff(tail) > tail[:-1] - bulk[0]
     is_wild = (tail[1:] > fence) & (is_apart | (tail[1:] > limit))
     if is_wild.any():
         return max(fence, tail[is_wild.argmax()])
@@ -34,25 +25,52 @@ def _upper_bound(distinct: np.ndarray, far: float, highest: float) -> float:
     return max(fence, tail[-1], highest)
 
 
+def _around(distinct: np.ndarray, bulk: np.ndarray, far: float, extremes: tuple[float, float]) -> tuple[float, float]:
+    """The bounds, given the lowest and the highest value of a column's bulk."""
+    spread = max(bulk[1] - bulk[0], np.diff(distinct).min())
+    low = -_upper_bound(-distinct[::-1], -bulk[::-1], spread, far, -extremes[0])
+    return float(low), float(_upper_bound(distinct, bulk, spread, far, extremes[1]))
+
+
+def _without_ends(ascending: np.ndarray, parts: int) -> np.ndarray:
+    """The lowest and the highest value that are left without one of so many parts at each end."""
+    cut = len(ascending) // parts
+    return ascending[[cut, -1 - cut]]
+
+
 def bounds_of(
-    distinct: np.ndarray, far: float = FAR, extremes: tuple[float, float] = (math.inf, -math.inf)
-) -> tuple[float, float]:
-    """The range that holds a column's ordinary values and its fences. It needs two distinct values.
+    values: np.ndarray, far: float = FAR, extremes: tuple[float, float] = NO_EXTREMES
+) -> tuple[float, float] | None:
+    """The range that holds a column's ordinary values and its fences. A constant column has none.
 
     A value beyond a fence is wild if a gap parts it from the rest that is wider than their own range, or if it is
     `far` out. If the values are a sample, `extremes` may give the whole column's lowest and highest.
     """
-    low = -_upper_bound(-distinct[::-1], far, -extremes[0])
-    high = _upper_bound(distinct, far, extremes[1])
-    return float(low), float(high)
+    known = np.sort(values[~np.isnan(values)]).astype(np.float64)
+    distinct = known[np.diff(known, prepend=-np.inf) > 0]
+    if len(distinct) < 2:
+        return None
+    # Among distinct values, a stand-in for "unknown" counts once however often it is used.
+    low, high = _around(distinct, _without_ends(distinct, 4), far, extremes)
+    # Among rows, a few slips count for little even if each is different. Zeros may be nearly all of a column.
+    by_rows = _around(distinct, _without_ends(known[known != 0], 20), math.inf, extremes)
+    return max(low, by_rows[0]), min(high, by_rows[1])
 
 
-def ordinary_span(times: np.ndarray) -> tuple[float, float]:
-    """The first and the last of some times, without wild ones. A long thin tail of times is not wild."""
-    distinct = distinct_values(times)
-    if len(distinct) > 1:
-        low, high = bounds_of(distinct, math.inf)
-        distinct = distinct[(low <= distinct) & (distinct <= high)]
-    if not len(distinct):
-        return 0.0, 0.0
-    return float(distinct[0]), float(distinct[-1])
+def without_wild(times: np.ndarray) -> np.ndarray:
+    """Some times in ascending order, without gaps and wild ones. A long thin tail of times is not wild."""
+    low, high = bounds_of(times, math.inf) or (-math.inf, math.inf)
+    return np.sort(times[(low <= times) & (times <= high)]).astype(np.float64)
+
+
+def latest_of(times: np.ndarray) -> float:
+    """The latest of the nodes' times, of which there must be one.
+
+    A few that lie ahead of the rest, by more than the latest quarter of the nodes span, are taken for slips.
+    """
+    ordinary = without_wild(times)
+    quartile = ordinary[3 * len(ordinary) // 4]
+    strays = min(max(int(STRAY_SHARE * len(ordinary)), LEAST_STRAYS), len(ordinary) // 20)
+    last = ordinary[-1 - strays :]
+    is_apart = np.diff(last) > last[:-1] - quartile
+    return float(last[is_apart.argmax()] if is_apart.any() else last[-1])

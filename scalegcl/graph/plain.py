@@ -1,5 +1,6 @@
 """A graph's plain features: its numeric columns as one dense matrix, for a model that encodes nothing."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -24,11 +25,26 @@ CHUNK_VALUES = 2**21
 Bounds = Mapping[str, Sequence[float]]  # the lowest and the highest value that a model takes of a column, by its name
 
 
+def base_name(name: str) -> str:
+    """The table's column or the file that an input such as `features[7]` is part of."""
+    return re.sub(r"\[\d+\]$", "", name)
+
+
 def limits(bounds: Bounds, names: Sequence[str]) -> np.ndarray:
-    """Two rows: these columns' lowest values, and their highest. A sparse matrix's columns share the matrix's."""
-    found = [bounds.get(name) or bounds.get(name.partition("[")[0]) or (-np.inf, np.inf) for name in names]
+    """Two rows: these columns' lowest values, and their highest. A sparse matrix's columns may share the matrix's."""
+    found = [bounds.get(name) or bounds.get(base_name(name)) or (-np.inf, np.inf) for name in names]
     with np.errstate(over="ignore"):
         return np.array(found, np.float32).reshape(-1, 2).T
+
+
+def clipped_entries(bounds: Bounds, matrix: str, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The values of a sparse matrix's entries, within their bounds."""
+    clipped = values.clip(*limits(bounds, [matrix]))
+    is_beyond = clipped != values
+    beyond, places = np.unique(columns[is_beyond], return_inverse=True)
+    own = limits(bounds, [f"{matrix}[{column}]" for column in beyond.tolist()])
+    clipped[is_beyond] = values[is_beyond].clip(*own[:, places])
+    return clipped
 
 
 @dataclass(frozen=True)
@@ -100,7 +116,7 @@ class PlainFeatures:
         rows = self.graph.sparse_rows(nodes)
         own = rows.keys & ~ITEM == field_key(matrix[0])
         cells = rows.rows()[own], rows.keys[own] & ITEM
-        values = rows.values[own].clip(*self._limits)
+        values = clipped_entries(self.bounds, matrix[0], cells[1], rows.values[own])
         return csr_array((values, cells), shape=(len(nodes), matrix[1]), dtype=np.float32)
 
     def _chunks(self) -> Iterator[np.ndarray]:

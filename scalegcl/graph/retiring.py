@@ -1,7 +1,7 @@
 """Keeping a store's old files for as long as any job has them open.
 
-A local disk does that by itself. On NFS, a file that one host removes goes stale under every other host's maps, and
-their jobs crash. So old files move aside, and each open store holds a shared lock on one of them.
+A local disk does that by itself. On NFS, a file that one host removes goes stale under every other host's memory maps,
+and their jobs crash. So old files move aside, and each open store holds a shared lock on one of them.
 """
 
 import fcntl
@@ -20,9 +20,9 @@ LOCKED = "indptr.npy"  # which every store has
 
 
 def mark_in_use(folder: Path) -> np.ndarray:
-    """Lock a store's files against removal, for as long as the returned map lives."""
+    """Lock a store's files against removal, for as long as the returned memory map keeps one of them open."""
     with (folder / LOCKED).open("rb") as file:
-        with suppress(OSError):  # Where nothing can be locked, nothing can be prepared either.
+        with suppress(OSError):  # On a disk without locks, `prepare` cannot run, so nothing replaces them.
             fcntl.flock(file, fcntl.LOCK_SH)
         return np.memmap(file, np.uint8, "r")
 
@@ -30,7 +30,7 @@ def mark_in_use(folder: Path) -> np.ndarray:
 def retire(folder: Path, names: Iterable[str]) -> None:
     """Move these files of a store aside."""
     aside = folder / RETIRED / uuid.uuid4().hex
-    # The locked one goes first, so that it guards whatever a kill leaves beside it.
+    # The locked file goes first, so that if we are killed midway, the files already moved are still protected.
     for name in sorted(names, key=lambda name: name != LOCKED):
         if (folder / name).exists():
             aside.mkdir(parents=True, exist_ok=True)
@@ -55,5 +55,5 @@ def free_retired(folder: Path) -> None:
     if not in_use:
         retired.remove()
     for name in set(retired.names()) - in_use:
-        if (retired / name / LOCKED).exists():
+        if (retired / name / LOCKED).exists():  # Otherwise it may hold the rest of a store that is in use.
             (retired / name).remove()

@@ -163,7 +163,7 @@ class Graph:
 
     @property
     def empty_columns(self) -> list[str]:
-        """The columns that its node tables had, with nothing in them."""
+        """The columns that its node tables had, with nothing in them, or too little to be read."""
         tables = self.manifest["notes"].get("tables", {})
         return [name for table in tables.values() for name in table.get("empty", [])]
 

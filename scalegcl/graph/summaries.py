@@ -13,7 +13,7 @@ import numpy as np
 from scalegcl.base.parallel import spans
 from scalegcl.graph.derived import derived
 from scalegcl.graph.edge_rows import CHUNK_ROWS, ends_of
-from scalegcl.graph.outliers import ordinary_span
+from scalegcl.graph.outliers import latest_of
 from scalegcl.graph.store import Graph
 from scalegcl.kernels.jit import serial
 from scalegcl.storage.cache import Cache
@@ -46,6 +46,11 @@ def summary_names(graph: Graph) -> list[str]:
         own = [f"{name}{way}" for way in _ways(table) for name in each_way] + list(TIMES if table["time"] else ())
         names += [f"{table['name']}: {name}" for name in own]
     return names
+
+
+def growing_names(graph: Graph) -> list[str]:
+    """Those of `summary_names` that rise as a graph grows: all but the means."""
+    return [name for name in summary_names(graph) if ": mean of " not in name]
 
 
 @serial
@@ -86,9 +91,9 @@ class _Totals:
             counts = self.sums[start:stop, :, 0].sum(1)
             rows += int(counts.sum())
             linked += int(np.count_nonzero(counts))
-            times = self.times[:, start:stop].ravel()
+            times = self.times[-1:, start:stop].ravel()
             if not np.isnan(times).all():
-                latest.append(ordinary_span(times)[1])
+                latest.append(latest_of(times))
         return max(latest, default=0.0), max(rows / max(linked, 1), 1)
 
     def block(self, start: int, stop: int, levels: Levels) -> np.ndarray:

@@ -5,14 +5,17 @@ docs/nightly.md gives the rules.
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from scalegcl.base.errors import InputError
+from scalegcl.graph.outliers import latest_of
+from scalegcl.graph.plain import base_name
 from scalegcl.graph.sparse import ITEM, SparseRows, field_key
 from scalegcl.graph.store import Graph
-from scalegcl.graph.summaries import summary_names
+from scalegcl.graph.summaries import growing_names, summary_names
 from scalegcl.model.encoding import Encoding
 from scalegcl.model.raw import Reader
 
@@ -28,18 +31,21 @@ Usual = dict[str, Any]
 
 def _numbers(encoding: Encoding, read: Reader) -> Iterator[tuple[str, np.ndarray]]:
     """Samples of the numeric inputs. Edges' counts, sums and times change as a graph grows, and are left out."""
-    growing = {name for name in summary_names(read.graph) if ": mean of " not in name}
-    return read.sampled_numbers([name for name in encoding.numeric_inputs(read.graph) if name not in growing])
+    growing = growing_names(read.graph)
+    names = [name for name in encoding.numeric_inputs(read.graph) if name not in growing]
+    yield from read.sampled_numbers(names)
+    yield from ((name, values) for name, _, values in read.sampled_matrices(names))
 
 
-def _items(encoding: Encoding, read: Reader) -> Iterator[tuple[str, SparseRows]]:
-    """Samples of the categories, lists and texts. Each has its type's other columns too."""
+def _items(encoding: Encoding, read: Reader) -> Iterator[tuple[str, SparseRows, bool]]:
+    """Samples of the categories, lists and texts, with whether they are of all the nodes."""
     codes = [name for name in encoding.codes if name in read.places and name not in encoding.numbers]
     present = {*read.graph.empty_columns, *(each["name"] for each in read.graph.fields)}
     fields = [name for name, _ in encoding.kinds if name in present]
     for kind, names in read.by_type(codes + fields).items():
         sample = read.sampled_items(kind, codes)
-        yield from ((name, sample) for name in names)
+        start, stop = read.graph.range_of(kind)
+        yield from ((name, sample, len(sample) == stop - start) for name in names)
 
 
 def _of_numbers(values: np.ndarray) -> Usual:
@@ -60,22 +66,54 @@ def _shares(name: str, sample: SparseRows) -> tuple[dict[int, float], float]:
     return dict(zip(items.tolist(), (counts / len(sample)).tolist(), strict=True)), filled
 
 
-def _of_items(name: str, sample: SparseRows) -> Usual:
+def _of_items(name: str, sample: SparseRows, is_whole: bool) -> Usual:
     shares, filled = _shares(name, sample)
+    if not is_whole:  # Of many rare items, the commonest in a sample have only been lucky.
+        shares = {item: share for item, share in shares.items() if share * len(sample) >= LEAST_VALUES}
+        filled = min(filled, sum(shares.values()))
     common = sorted(shares, key=shares.__getitem__, reverse=True)[:COMMON_ITEMS]
     return {"filled": filled, "items": common, "shares": [shares[item] for item in common]}
+
+
+def _dates(graph: Graph) -> set[str]:
+    return {column["name"] for column in graph.dense_columns if column["encoding"] == "date"}
 
 
 def distributions(encoding: Encoding, graph: Graph) -> dict[str, Usual]:
     """What each of an encoding's inputs looks like in this graph. A model ignores a constant, so that is left out."""
     read = Reader(graph, encoding.levels)
     usual: dict[str, Usual] = {}
+    dates = _dates(graph)
     for name, values in _numbers(encoding, read):
         if (values != values[:1]).any():
             usual[name] = _of_numbers(values)
-    for name, sample in _items(encoding, read):
-        usual[name] = usual.get(name, {}) | {"common": _of_items(name, sample)}
+        if name in dates and "quantiles" in usual.get(name, {}):
+            usual[name]["latest"] = latest_of(values)
+    for name, sample, is_whole in _items(encoding, read):
+        usual[name] = usual.get(name, {}) | {"common": _of_items(name, sample, is_whole)}
     return usual
+
+
+def with_dates_moved(encoding: Encoding, graph: Graph) -> Encoding:
+    """The encoding for a graph in which the clock has moved columns of dates on, so that it takes them as ages."""
+    usual = dict(encoding.usual or {})
+    medians = list(encoding.medians)
+    bounds = dict(encoding.bounds)
+    dated = [name for name in usual if "latest" in usual[name]]
+    for name, values in Reader(graph, encoding.levels).sampled_numbers(dated):
+        then = usual[name]
+        now = _of_numbers(values)
+        if "quantiles" not in now:
+            continue
+        # If dates are renewed, their median moves with the latest, and if they are added, half as fast. A few new
+        # dates of birth move only the latest, and that is no clock.
+        days = max(min(latest_of(values) - then["latest"], 2 * (now["quantiles"][1] - then["quantiles"][1])), 0)
+        medians[encoding.numbers.index(name)] += days
+        moved = {key: np.add(then[key], days).tolist() for key in ("quantiles", "latest")}
+        usual[name] = then | moved | {"sizes": now["sizes"]}
+        if name in bounds:
+            bounds[name] = np.add(bounds[name], days).tolist()
+    return replace(encoding, medians=medians, bounds=bounds, usual=usual)
 
 
 def _range(usual: Usual, is_date: bool) -> str:
@@ -121,26 +159,21 @@ def changes(encoding: Encoding, graph: Graph) -> dict[str, str]:
     """The inputs that are far from the training day's in this graph, each with words that say how."""
     usual = encoding.usual or {}
     read = Reader(graph, encoding.levels)
-    dates = {column["name"] for column in graph.dense_columns if column["encoding"] == "date"}
+    dates = _dates(graph)
     of_edges = set(summary_names(graph))
     found = {}
     for name, values in _numbers(encoding, read):
         if "filled" in usual.get(name, {}):
             found[name] = _change_in_numbers(usual[name], values, name in dates, name in of_edges)
-    for name, sample in _items(encoding, read):
+    for name, sample, _ in _items(encoding, read):
         if "common" in usual.get(name, {}):
             found[name] = found.get(name) or _change_in_items(usual[name]["common"], name, sample)
     return {name: change for name, change in found.items() if change}
 
 
-def _column(name: str) -> str:
-    """The table's column or the file that an input is part of."""
-    return name.partition("[")[0]
-
-
 def is_accepted(name: str, accepted: Sequence[str]) -> bool:
     """Whether `--accept-drift` covers an input."""
-    return bool({EVERYTHING, name, _column(name)} & {each.strip().casefold() for each in accepted})
+    return bool({EVERYTHING, name, base_name(name)} & {each.strip().casefold() for each in accepted})
 
 
 def refuse_changes(found: dict[str, str], graph: Graph, accepted: Sequence[str]) -> None:
@@ -151,7 +184,7 @@ def refuse_changes(found: dict[str, str], graph: Graph, accepted: Sequence[str])
     told = [f"{name} {found[name]}." for name in refused[:MOST_NAMED]]
     if len(refused) > MOST_NAMED:
         told.append(f"{len(refused) - MOST_NAMED:,} more columns have changed too.")
-    columns = list(dict.fromkeys(map(_column, refused)))
+    columns = list(dict.fromkeys(map(base_name, refused)))
     if len(columns) > MOST_NAMED:
         columns = [EVERYTHING]
     flags = " ".join(f"--accept-drift {shlex.quote(column)}" for column in columns)

@@ -15,7 +15,7 @@ from scalegcl.base.parallel import ordered_map, spans
 from scalegcl.graph.derived import derived
 from scalegcl.graph.features import stored_bytes, write_features
 from scalegcl.graph.hashes import node_hashes, structural_features
-from scalegcl.graph.plain import Bounds, PlainFeatures, column_order, limits
+from scalegcl.graph.plain import Bounds, PlainFeatures, clipped_entries, column_order, limits
 from scalegcl.graph.source import Source
 from scalegcl.graph.sparse import ITEM, SparseRows, field_key
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
@@ -138,10 +138,10 @@ class Encoding:
         return limits(self.bounds, self.numbers)
 
     def _bounded(self, items: SparseRows) -> SparseRows:
-        values = items.values
+        values = items.values.copy()
         for name in self._matrices:
             is_own = items.keys & ~ITEM == field_key(name)
-            values = np.where(is_own, values.clip(*limits(self.bounds, [name])), values)
+            values[is_own] = clipped_entries(self.bounds, name, items.keys[is_own] & ITEM, values[is_own])
         return replace(items, values=values)
 
     def encode(self, raw: Raw, hashes: np.ndarray, inside: np.ndarray) -> np.ndarray:

@@ -78,11 +78,15 @@ class Reader:
         return self(self._some_nodes(kind, max(len(trial.keys) / len(trial), len(self.places)))).items(codes)
 
     def sampled_numbers(self, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray]]:
-        """A sample of each of these columns that the graph has. That of a sparse matrix is of its entries."""
-        matrices = [each["name"] for each in self.graph.fields if each["encoding"] == "matrix"]
+        """A sample of each of these columns that the graph has."""
         for kind, own in self.by_type([name for name in names if name in self.places]).items():
             numbers = self(self._some_nodes(kind, len(self.places))).numbers
             yield from ((name, numbers[:, self.places[name]]) for name in own)
-        for kind, own in self.by_type([name for name in matrices if name in names]).items():
-            items = self.sampled_items(kind, [])
-            yield from ((name, items.values[items.keys & ~ITEM == field_key(name)]) for name in own)
+
+    def sampled_matrices(self, names: Sequence[str]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """A sample of the entries of each of these sparse matrices that the graph has: their columns and values."""
+        for matrix in self.graph.fields:
+            if matrix["encoding"] == "matrix" and matrix["name"] in names:
+                items = self.sampled_items(matrix["type"], [])
+                is_own = items.keys & ~ITEM == field_key(matrix["name"])
+                yield matrix["name"], items.keys[is_own] & ITEM, items.values[is_own]

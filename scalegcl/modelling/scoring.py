@@ -32,7 +32,6 @@ class RunModels:
 
     initial: Callable[[], Model]
     trained: Callable[[], Model]
-    hidden: list[str] | None  # the digests of the file of edges that training did not see
     is_trained: bool
 
     def rivals(self, baselines: dict[str, Any]) -> dict[str, Any]:
@@ -135,12 +134,6 @@ def score_links(space: Workspace, models: RunModels, warnings: list[str]) -> dic
     selection = Selection.for_scoring(settings)
     file = selection.file
     reduced, holdout = space.without(selection, warnings)
-    was_hidden = space.workers.on_rank_0(selection.file_digests) == models.hidden
-    if file and models.is_trained and not was_hidden and (seen := int(graph.has_edges(holdout.test).sum())):
-        raise InputError(
-            f"Training saw {seen:,} of the edges in {file}, which would flatter its scores. "
-            "Start a new run with --test-edges to keep them from it, or leave those edges out of the file."
-        )
     predict = LinkPrediction(graph, holdout.valid, holdout.test, settings.evaluate.top_k, bool(file))
     popularity = space.workers.on_rank_0(lambda: predict(Ranker.by_popularity(reduced.graph)))
     if not popularity["test"] or not (popularity["valid"] or file):

@@ -16,7 +16,7 @@ from scalegcl.inference.engine import clear_scratch
 from scalegcl.machine.allocator import release_memory
 from scalegcl.machine.checks import proven
 from scalegcl.machine.gpus import warn_if_passed_over
-from scalegcl.machine.host import host_share
+from scalegcl.machine.host import Host, host_share
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.modelling.workspace import Workspace
@@ -40,7 +40,7 @@ from scalegcl.sources import prepare, synthetic
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.cache import cache_root, using_cache
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import GRAPH
+from scalegcl.storage.manifests import GRAPH, ModelOfRun
 from scalegcl.vectors.model import Model
 
 LAST_STAGE: dict[type[Job], type[Stage]] = {TrainJob: Train, EmbedJob: Embed, RunJob: Evaluate}
@@ -143,6 +143,21 @@ def _decide(job: Job, run: RunFolder, graph: Graph) -> Decision:
     return Decision(settings.model_dump(), afresh, names, is_beside, is_beside)
 
 
+def _check_test_edges(graph: Graph, settings: Settings, model: ModelOfRun | None, host: Host) -> None:
+    """Refuse a file of test edges that cannot be read, or that training sees. `model` is the one that the run keeps."""
+    scored = Selection.for_scoring(settings)
+    pairs = scored.listed_pairs(graph, host, [])
+    hidden = model.get("hidden") if model else Selection.for_training(settings).file_digests()
+    if pairs is None or not settings.steps(graph.num_nodes) or scored.file_digests() == hidden:
+        return
+    seen = int(graph.has_edges(pairs).sum())
+    if seen:
+        raise InputError(
+            f"Training saw {seen:,} of the edges in {scored.file}, which would flatter its scores. "
+            "Start a new run with --test-edges to keep them from it, or leave those edges out of the file."
+        )
+
+
 def _check(
     graph: Graph, settings: Settings, stages: list[Stage], resources: Resources, workers: WorkerGroup
 ) -> list[Cost]:
@@ -150,8 +165,6 @@ def _check(
     check_split(graph, settings.evaluate)
     if stages:
         graph.check()
-    if any(isinstance(stage, Evaluate) for stage in stages):
-        Selection.for_scoring(settings).listed_pairs(graph, resources, [])
     if settings.sampler.backend == "pyg" and any(isinstance(stage, Train) for stage in stages):
         require_pyg_sampler()
     return [stage.cost(Sizes(graph.shape, settings, resources, workers)) for stage in stages]
@@ -190,11 +203,12 @@ def _run_stages(stages: list[Stage], costs: list[Cost], space: Workspace) -> Non
 def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[str, Any]:
     home = RunFolder(job.folder)
     last = LAST_STAGE[type(job)]
-    workers.on_rank_0(home.trained if job.source is None else home.manifest)
+    workers.on_rank_0(home.started if job.source is None else home.manifest)
     destination = job.export if isinstance(job, RunJob) else None
     if destination:
         workers.on_rank_0(Export(home, destination).check)
     with exclusive(home.root, workers):
+        workers.on_rank_0(lambda: replacing.finish_any_swap(home))
         started = time.monotonic()
         graph = _load_graph(job, home, resources, workers)
         encoding = workers.on_rank_0(lambda: encoding_for(job, home, graph))
@@ -207,6 +221,9 @@ def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[st
         settings = config.validate(decision.settings)
         stages = [stage for stage in stages_until(last, run, settings) if stage.name in decision.stages]
         with workers.shared_errors():
+            if Evaluate.name in decision.stages:
+                kept = None if job.overwrite else (home.manifest() or {}).get("model")
+                _check_test_edges(graph, settings, kept, resources)
             costs = _check(graph, settings, stages, resources, workers)
             check_disk(with_cache(costs) if afresh else costs)  # A run that goes on has filled the cache already.
         if decision.begins_beside:

@@ -5,16 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from scalegcl.base.progress import say
 from scalegcl.graph.store import Graph
-from scalegcl.graph.summaries import TIMES, own_levels, summary_names
+from scalegcl.graph.summaries import TIMES, growing_names, own_levels
 from scalegcl.model import drift
 from scalegcl.model.bounds import fit_bounds
 from scalegcl.model.encoding import Encoding, squashed
 from scalegcl.model.raw import Reader
 from scalegcl.vectors.model import Model
 
-DEVIATIONS = 5  # how far from its mean a time may lie, where the training day's range is unknown
+# In standard deviations from the mean, where only a model's scaling tells of its training day.
+TIMES_REACH = 5
+VALUES_REACH = 8
+MEDIANS_REACH = 2.5  # A column's own median is never more than 1 from its mean.
 
 
 def _with_training_day(encoding: Encoding, trained_on: Graph) -> Encoding:
@@ -26,28 +28,46 @@ def _with_training_day(encoding: Encoding, trained_on: Graph) -> Encoding:
     return replace(encoding, bounds=bounds, usual=drift.distributions(encoding, trained_on))
 
 
-def _recentred(model: Model, graph: Graph) -> Encoding:
-    """Without the training day, centre the edges' counts, sums and times in this graph where that day's were."""
+def _by_scaling(model: Model, graph: Graph) -> tuple[Encoding, dict[str, str]]:
+    """Without the training day, go by each column's mean and scale. Return the encoding, and the columns that drift.
+
+    The edges' counts, sums and times in this graph are centred where that day's were.
+    """
     encoding = model.encoding
     scaling = model.encoder.scaling
-    medians = list(encoding.medians)
-    bounds = dict(encoding.bounds)
-    growing = [name for name in summary_names(graph) if name in encoding.numbers and ": mean of " not in name]
-    for name, values in Reader(graph, encoding.levels).sampled_numbers(growing):
-        place = encoding.numbers.index(name)
-        known = squashed(values[~np.isnan(values)][:, None], np.array([encoding.units[place]]))
+    if encoding.projection or scaling.mode not in ("auto", "standardize"):
+        return encoding, {}
+    names = encoding.numbers
+    if encoding.is_plain:
+        names = model.feature_names or [f"features[{place}]" for place in range(len(scaling.gain))]
+    places = {name: place for place, name in enumerate(names) if scaling.gain[place]}
+    medians = list(encoding.medians or np.zeros(len(names)))
+    units = np.array(encoding.units or np.zeros(len(names)))
+    growing = growing_names(graph)
+    bounds = {}
+    changes = {}
+    for name, values in Reader(graph, encoding.levels).sampled_numbers(list(places)):
+        place = places[name]
+        known = squashed(values[~np.isnan(values)][:, None], units[[place]])
         if not len(known):
             continue
-        is_centred = scaling.mode in ("auto", "standardize") and bool(scaling.gain[place])
-        if is_centred and not name.endswith(TIMES):  # The median of whole counts moves in jumps.
-            medians[place] = float(known.mean()) - float(scaling.shift[place])
-        else:
+        is_time = name in growing and name.endswith(TIMES)
+        if is_time:
             medians[place] = float(np.median(known))
-        if is_centred and name.endswith(TIMES):
-            mean = medians[place] + float(scaling.shift[place])
-            reach = DEVIATIONS / float(scaling.gain[place])
-            bounds[name] = [mean - reach, mean + reach]
-    return replace(encoding, medians=medians, bounds=bounds)
+        elif name in growing:  # The median of whole counts moves in jumps.
+            medians[place] = float(known.mean()) - float(scaling.shift[place])
+        mean = medians[place] + float(scaling.shift[place])
+        around = np.array([-1, 1]) / float(scaling.gain[place])
+        bounds[name] = _unsquashed(mean + around * (TIMES_REACH if is_time else VALUES_REACH), units[place])
+        low, high = _unsquashed(mean + around * MEDIANS_REACH, units[place])
+        median = np.nanmedian(values)
+        if name not in growing and len(known) >= drift.LEAST_VALUES and not low <= median <= high:
+            changes[name] = f"was mostly from {low:.6g} to {high:.6g}, and its median is now {median:.6g}"
+    return replace(encoding, medians=medians[: len(encoding.numbers)], bounds=bounds), changes
+
+
+def _unsquashed(values: np.ndarray, unit: float) -> list[float]:
+    return (unit * np.sinh(values) if unit else values).tolist()
 
 
 def encoding_for_newer(model: Model, trained_on: Graph | None, graph: Graph, accepted: Sequence[str]) -> Encoding:
@@ -59,9 +79,11 @@ def encoding_for_newer(model: Model, trained_on: Graph | None, graph: Graph, acc
     encoding = model.encoding
     if encoding.usual is None:
         if trained_on is None:
-            say("The model's own graph is gone, and an earlier release stored nothing to compare this one with")
-            return _recentred(model, graph)
+            estimated, changes = _by_scaling(model, graph)
+            drift.refuse_changes(changes, graph, accepted)
+            return estimated
         encoding = _with_training_day(encoding, trained_on)
+    encoding = drift.with_dates_moved(encoding, graph)
     changes = drift.changes(encoding, graph)
     drift.refuse_changes(changes, graph, accepted)
     if not changes:

@@ -43,7 +43,7 @@ def swap(run: RunFolder) -> None:
     """Put the finished replacement in the run's place."""
     replacement = run.replacement
     export = Embed(run).export
-    run.update(model=None, clearing=True, checksums={})
+    run.update(model=None, clearing=True, checksums={}, swapping=True)
     for file in (file for stage in STAGES for file in stage(run).stale_files):
         file.remove()
     exported = EXPORT.read(Embed(replacement).export.manifest)
@@ -55,3 +55,9 @@ def swap(run: RunFolder) -> None:
     for part in parts_of(export.vectors, exported) if exported else ():
         if part.checksum:
             trust(part.file, part.checksum)
+
+
+def finish_any_swap(run: RunFolder) -> None:
+    """Finish a swap that a kill has cut short."""
+    if (run.manifest() or {}).get("swapping"):
+        swap(run)

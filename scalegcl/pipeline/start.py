@@ -87,7 +87,9 @@ def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bo
         if job.overwrite:
             restart = identity(settings, graph)
         state |= RunManifest(model=None, restart=restart, clearing=True, seconds={"prepare": round(prepare_seconds, 3)})
-    if job.source is not None:
+    if job.source is None:
+        state["graph"] = RunFolder(job.folder).started()["graph"]
+    else:
         state["graph"] = {
             "name": graph.name,
             "fingerprint": graph.fingerprint,

@@ -16,23 +16,24 @@ from scalegcl.model.pca import principal_axes
 from scalegcl.storage.ids import id_text
 
 CURVE_POINTS = 300
-MAP_NODES = 1500
+SCATTER_NODES = 1500
 EXAMPLES = 5
 EXAMPLE_NEIGHBOURS = 5
-EXAMPLES_UP_TO_VALUES = 2**29
+EXAMPLES_UP_TO_VALUES = 2**29  # nodes × width
 VALUES_AT_ONCE = 2**20
 
 
 def loss_curve(losses: np.ndarray) -> list[list[float]]:
-    """(step, loss), as means over runs of steps if there are many."""
+    """(step, loss), as means over chunks of steps if there are many."""
     points = np.stack([np.arange(1, len(losses) + 1), losses], 1)
-    return [run.mean(0).round(5).tolist() for run in np.array_split(points, CURVE_POINTS) if len(run)]
+    return [chunk.mean(0).round(5).tolist() for chunk in np.array_split(points, CURVE_POINTS) if len(chunk)]
 
 
-def _mapped_nodes(graph: Graph) -> np.ndarray:
+def _scatter_nodes(graph: Graph) -> np.ndarray:
     """A sample of the nodes, of the labelled ones if there are any."""
     count = graph.shape.labelled or graph.num_nodes
-    first = torch.arange(min(MAP_NODES, count), dtype=torch.int32)
+    # The start of a fixed random permutation is a sample without repeats.
+    first = torch.arange(min(SCATTER_NODES, count), dtype=torch.int32)
     places = np.sort(cpu.permute(first, count, Key.of(0)).long().numpy())
     if graph.shape.labelled:
         return graph.labelled_nodes()[places]
@@ -50,7 +51,7 @@ def needed_nodes(graph: Graph, width: int) -> np.ndarray:
         return np.arange(graph.num_nodes)
     if graph.shape.labelled:
         return graph.labelled_nodes()
-    return _mapped_nodes(graph)
+    return _scatter_nodes(graph)
 
 
 def _id_of(graph: Graph, node: int) -> str:
@@ -70,18 +71,20 @@ def examples(rows: Rows, graph: Graph, width: int) -> list[dict[str, Any]]:
         return []
     first, last = graph.range_of(graph.labelled_type or graph.kinds[0])
     nodes = np.unique(np.random.default_rng(0).integers(first, last, EXAMPLES))
-    ranking = Ranking(unit_rows(rows(nodes)), EXAMPLE_NEIGHBOURS, with_selves(nodes), CPU)
+    barred = with_selves(nodes)  # A node is not its own neighbour.
+    ranking = Ranking(unit_rows(rows(nodes)), EXAMPLE_NEIGHBOURS, barred, CPU)
     for start, stop in spans(last - first, max(1, VALUES_AT_ONCE // width)):
         ranking.offer(first + start, unit_rows(rows(first + np.arange(start, stop))))
+    _, lists = ranking.result()
     return [
         {"id": _id_of(graph, node), "nearest": [_id_of(graph, other) for other in nearest if other >= 0]}
-        for node, nearest in zip(nodes.tolist(), ranking.result()[1].tolist(), strict=True)
+        for node, nearest in zip(nodes.tolist(), lists.tolist(), strict=True)
     ]
 
 
-def map_points(rows: Rows, graph: Graph) -> list[dict[str, Any]]:
+def scatter_points(rows: Rows, graph: Graph) -> list[dict[str, Any]]:
     """A sample of nodes on the first two principal axes of their unit vectors."""
-    nodes = _mapped_nodes(graph)
+    nodes = _scatter_nodes(graph)
     vectors = unit_rows(rows(nodes))
     vectors -= vectors.mean(0)
     places = (vectors @ principal_axes(vectors, 2)).double().numpy()

@@ -1,4 +1,4 @@
-"""Seeds to the tables of neighbours that each layer sums over."""
+"""Sampling each layer's neighbours for a batch of seed nodes, and random walks."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from scalegcl.kernels.keys import EdgeDrop, Key
 from scalegcl.kernels.topology import Block, Topology
 from scalegcl.sampling.inputs import Inputs
 
-WALK_CANDIDATES = 31
+WALK_CANDIDATES = 31  # With the node itself, they fill 32 slots.
 
 
 def walk_from(topology: Topology, nodes: Tensor, steps: int, key: Key) -> Tensor:
@@ -19,20 +19,23 @@ def walk_from(topology: Topology, nodes: Tensor, steps: int, key: Key) -> Tensor
     backend = kernels.backend(nodes)
     if topology.weights is None:
         return backend.walk(topology.indptr, topology.indices, nodes, steps, key)
-    edges = replace(topology, right=None, loops=False)
+    edges = replace(topology, right=None, loops=False)  # the edges' own weights, with no scaling of the neighbours
     origins = nodes
     for step in range(steps):
         index, weight = backend.sample(edges, nodes, WALK_CANDIDATES, key.child("candidates", step), None)
-        running = weight.cumsum(1)
-        mark = key.child("choice").uniform(origins, step)[:, None] * running[:, -1:]
-        # Without weight anywhere this is slot 0, the node itself.
-        nodes = torch.gather(index, 1, (running < mark).sum(1, keepdim=True))[:, 0].contiguous()
+        cumulative = weight.cumsum(1)
+        threshold = key.child("choice").uniform(origins, step)[:, None] * cumulative[:, -1:]
+        # If all weights are 0 this picks slot 0, the node itself, so the walk stays put.
+        nodes = torch.gather(index, 1, (cumulative < threshold).sum(1, keepdim=True))[:, 0].contiguous()
     return nodes
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Each layer's table of neighbours. The first layer's holds node ids, so its frontier is never copied."""
+    """Each layer's table of neighbours.
+
+    `index` and `weight` are the first layer's. They hold the graph's node ids, so features are read where they lie.
+    """
 
     index: Tensor
     weight: Tensor
@@ -59,11 +62,12 @@ class NeighborSampler:
             if hop < len(self.fan_outs) - 1:
                 nodes, block = self.next_frontier(index, weight)
                 blocks.append(block)
+        # The layers run from the outermost hop inwards, and the first runs on the device that holds the features.
         return Sample(self.inputs.beside_features(index), self.inputs.beside_features(weight), blocks[::-1])
 
     def next_frontier(self, index: Tensor, weight: Tensor) -> tuple[Tensor, Block]:
         """The nodes that the next hop starts from, and this hop's block over them."""
-        if self.inputs.device.padded:
+        if self.inputs.device.padded:  # Fixed shapes keep repeated nodes.
             return index.flatten(), Block(self.inputs.device.put(weight))
         nodes, positions = cpu.deduplicate(index)
         return nodes, Block(weight, positions)

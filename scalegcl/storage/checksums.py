@@ -1,4 +1,4 @@
-"""Checksums of stored files. One is a list of pieces, so that threads or workers can each take some."""
+"""Checksums of stored files. A checksum lists a digest for each piece of a file, which can be made in parallel."""
 
 import hashlib
 import os
@@ -27,18 +27,19 @@ def piece(data: Any) -> str:
 
 
 def pieces(data: Any) -> Checksum:
-    """`checksum`, for a file's bytes or its map."""
+    """The checksum of bytes in memory, or of a memory-mapped file."""
     view = memoryview(data)
     return list(ordered_map(lambda span: piece(view[slice(*span)]), spans(len(view), PIECE_BYTES), THREADS))
 
 
 def _read_pieces(file: Location, sizes: list[int]) -> Checksum:
-    def read(span: tuple[int, int]) -> str:
+    def read(place: tuple[int, int]) -> str:
+        offset, length = place
         hasher = xxhash.xxh3_64()
         size = 0
         with file.open() as stream:
-            stream.seek(span[0])
-            while size < span[1] and (data := stream.read(min(READ_BYTES, span[1] - size))):
+            stream.seek(offset)
+            while size < length and (data := stream.read(min(READ_BYTES, length - size))):
                 hasher.update(data)
                 size += len(data)
         return f"{size}:{hasher.hexdigest()}"
@@ -68,8 +69,8 @@ def damaged(file: object, advice: str) -> Damaged:
     return Damaged(f"{file} is damaged: it does not match its checksum. {advice}.")
 
 
-def _note(file: Location, expected: Checksum) -> Location:
-    """The cache's note that a file was right. Any write changes the file's ctime, and so this name."""
+def _passed_marker(file: Location, expected: Checksum) -> Location:
+    """Where the cache marks that a file passed its check. Any write changes the file's ctime, and so this path."""
     status = os.stat(file)
     identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return Location(Cache.CHECKED.entry(identity, expected))
@@ -79,38 +80,38 @@ def trust(file: Location, expected: Checksum) -> None:
     """Remember that a large local file is right as it is now."""
     if not file.remote and file.size() > SMALL_BYTES:
         with suppress(OSError):  # Without a cache it is only checked more often.
-            _note(file, expected).write_bytes(b"")
+            _passed_marker(file, expected).write_bytes(b"")
 
 
-def _suspicion(file: Location) -> Location:
+def _suspect_marker(file: Location) -> Location:
     return Location(Cache.SUSPECTED.entry(file.resolved().url))
 
 
 def suspect(file: Location) -> None:
     """Have `seems_whole` read this file until it is right again."""
     with suppress(OSError):
-        _suspicion(file).write_bytes(b"")
+        _suspect_marker(file).write_bytes(b"")
 
 
 def seems_whole(file: Location, expected: Checksum | None) -> bool:
-    """A cheap `matches`. A large file is read only if it is suspected, or is local and has been written to since."""
+    """A cheap `matches`. A large file is read only if it is suspected, or is local and has changed since it passed."""
     if expected is None:
         return True
-    suspected = _suspicion(file).exists()
-    if not suspected and file.size() > SMALL_BYTES and (file.remote or _note(file, expected).exists()):
+    suspected = _suspect_marker(file).exists()
+    if not suspected and file.size() > SMALL_BYTES and (file.remote or _passed_marker(file, expected).exists()):
         return True
     whole = matches(file, expected)
     if whole:
         trust(file, expected)
         if suspected:
-            _suspicion(file).remove()
+            _suspect_marker(file).remove()
     return whole
 
 
-class Summing:
+class ChecksumWriter:
     """A file that is being written, and the checksum of what has gone into it."""
 
-    closed = False
+    closed = False  # Arrow asks.
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream

@@ -122,6 +122,7 @@ class RunManifest(TypedDict, total=False):
     model: ModelOfRun | None  # once training has finished
     restart: str | None  # which --overwrite is under way
     clearing: bool  # whether the run before that may still have files here
+    swapping: bool  # whether its replacement is being put in its place
     seconds: dict[str, float]
     memory: dict[str, int | None]
     checksums: dict[str, Checksum]  # of the files that carry none of their own

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,19 +32,19 @@ from scalegcl.vectors.space import Space
 MODEL_FILE = "model.safetensors"
 
 
-def _take(tensors: dict[str, Tensor], owner: str) -> dict[str, Any]:
-    """Remove the owner's tensors, and return them by their own names."""
-    names = [name for name in tensors if name.startswith(f"{owner}.")]
-    return {name.removeprefix(f"{owner}."): tensors.pop(name) for name in names}
+def _take(tensors: dict[str, Tensor], prefix: str) -> dict[str, Any]:
+    """Remove the tensors whose names have this prefix, and return them without it."""
+    names = [name for name in tensors if name.startswith(f"{prefix}.")]
+    return {name.removeprefix(f"{prefix}."): tensors.pop(name) for name in names}
 
 
-def _put(tensors: dict[str, Tensor], owner: str, record: Any) -> dict[str, Any]:
-    """Add a dataclass's tensors under the owner's name, and return its other fields."""
+def _put(tensors: dict[str, Tensor], prefix: str, record: Any) -> dict[str, Any]:
+    """Add a dataclass's tensors under a prefix, and return its other fields."""
     others = {}
-    for name in record.__match_args__:
+    for name in (each.name for each in fields(record)):
         value = getattr(record, name)
         if isinstance(value, Tensor):
-            tensors[f"{owner}.{name}"] = value
+            tensors[f"{prefix}.{name}"] = value
         else:
             others[name] = value
     return others
@@ -52,13 +52,13 @@ def _put(tensors: dict[str, Tensor], owner: str, record: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Model:
-    """An encoder, what it must be fed, and the parts of its vectors."""
+    """An encoder, how a graph becomes its input, and how its output becomes vectors."""
 
     encoder: Encoder
     feature_names: list[str] | None
-    encoding: Encoding = field(default_factory=Encoding)
-    basis: Basis | None = None
-    parts: tuple[Part, ...] = (Plain(),)
+    encoding: Encoding = field(default_factory=Encoding)  # how a table's columns become numeric features
+    basis: Basis | None = None  # what places the spectral columns, if it has any
+    parts: tuple[Part, ...] = (Plain(),)  # the groups of columns in a vector
     trim: bool = False  # whether columns that no part takes are left out
     alignment: Alignment | None = None
 
@@ -81,7 +81,7 @@ class Model:
         model = cls(
             encoder, description["feature_names"], encoding, basis, tuple(parts), description["trim"], alignment
         )
-        vars(model)["id"] = description["id"]  # A changed copy does not inherit it.
+        vars(model)["id"] = description["id"]  # This fills the cached `id`. A changed copy computes its own.
         return model
 
     @classmethod
@@ -134,7 +134,7 @@ class Model:
         return replace(self, parts=tuple(new if part.name == new.name else part for part in self.parts))
 
     def for_graph(self, graph: Graph) -> "Model":
-        """A copy that takes this view's feature columns, matched to the model's by name."""
+        """A copy that takes this graph's feature columns, matched to the model's by name."""
         width = len(self.encoder.scaling.gain)
         order = column_order(self.feature_names, width, graph.feature_names, graph.shape.features, graph.name)
         encoder = copy.deepcopy(self.encoder)
@@ -152,14 +152,14 @@ class Model:
         return lay_out(self.parts, self.encoder.width, embed, self.trim)
 
     def space(self, embed: EmbedSettings) -> Space:
-        """The space that its vectors lie in, with these settings."""
+        """What decides whether its vectors, with these settings, can be compared with others."""
         return Space(self.id, embed.model_dump(), self.alignment.fits if self.alignment else ())
 
     def vectors(self, engine: Engine, graph: Graph, spectral: Spectral | None, embed: EmbedSettings) -> Embedding:
         """Compute every node's vector. Every worker calls it."""
         layout = self.layout(embed)
         rotation = None
-        # Other `embed` settings may give another width, which fits no earlier index anyway.
+        # Other `embed` settings may give another width, which no earlier search index could take anyway.
         if self.alignment and len(self.alignment.rotation) == layout.width:
             rotation = engine.device.put(self.alignment.rotation)
         computing = Computing(graph, self.encoding, self.encoder, spectral, engine, embed, self.parts)

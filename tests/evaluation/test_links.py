@@ -83,6 +83,7 @@ def test_the_users_test_edges_are_kept_from_training_and_scored(cli, tmp_path):
     assert ["not in the graph" in warning for warning in metrics["warnings"] if "later.csv" in warning] == [True]
     pd.read_csv(tmp_path / "orders.csv").drop_duplicates(["user", "item"])[:50].to_csv(file, index=False)
     assert "Training saw 50 of the edges" in cli("evaluate", tmp_path / "hidden", "--no-controls", status=2).err
+    assert "controls = true" in (tmp_path / "hidden/config.toml").read_text()
 
 
 def test_popularity_on_lightgcns_split_of_gowalla(datasets):

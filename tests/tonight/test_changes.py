@@ -139,6 +139,6 @@ def test_a_users_file_of_that_name_is_left_alone(cli, run, tmp_path, name):
 def test_no_export_replaces_another_runs_vectors(cli, run, tmp_path):
     shutil.copytree(run, tmp_path / "other")
     (tmp_path / "link.npy").symlink_to(tmp_path / "other/embeddings.npy")
-    for out in ("other", "other/embeddings.npy", "other/embeddings.ids.npy", "link.npy"):
+    for out in ("other", "other/embeddings.npy", "other/embeddings.ids.npy", "other/embeddings.parquet", "link.npy"):
         assert "keeps its own embeddings" in cli("embed", run, "--out", tmp_path / out, status=2).err
     cli("embed", run, "--out", tmp_path / "other/copy.npy")

@@ -71,8 +71,32 @@ def test_the_clock_alone_moves_no_vector(day_0, tmp_path):
     assert (now * then).sum(1).min() > (0.9999 if has_its_graph else 0.85)
 
 
-def test_times_are_ages_and_counts_are_multiples_of_the_mean_whatever_one_wild_time_says(tmp_path):
-    edges = pd.concat([LINKS[:3000], pd.DataFrame({"source": ["x"], "target": ["y"], "time": [253_402_214_400]})])
+def test_a_wild_cell_and_another_unit_are_met_by_stored_models_too(cli, day_0, tmp_path):
+    run, first = day_0
+    wild = NODES.assign(age=np.where(NODES.index < 6, 1e9, NODES["age"]))
+    assert accuracy(run, prepared(tmp_path / "wild", seen_on(0, 30), wild), NODES) >= first - 2
+    graph = prepared(tmp_path / "months", seen_on(0, 30), NODES.assign(age=12 * NODES["age"]))
+    assert "--accept-drift age" in cli("embed", run, "--graph", graph, "--out", tmp_path / "z.npy", status=2).err
+
+
+def test_a_column_of_dates_that_moves_with_the_clock_is_taken_as_ages_and_one_that_stays_is_not(tmp_path):
+    rng = np.random.default_rng(0)
+    today = pd.Timestamp("2026-01-01")
+    idle = pd.to_timedelta(rng.integers(20, size=600) + 20 * (NODES.index % 3), "D")
+    born = today - pd.to_timedelta(rng.normal(15_000, 2000, 600).round(), "D")
+    nodes = NODES[["id", "label"]].assign(last_login=today - idle, born=born)
+    edges = seen_on(0, 30).drop(columns="time")
+    run = trained(tmp_path, edges, nodes)
+    later = nodes.assign(last_login=nodes["last_login"] + pd.Timedelta(days=90))
+    later.loc[later["born"].idxmax(), "born"] += pd.Timedelta(days=200)
+    command("embed", run, "--graph", prepared(tmp_path / "later", edges, later), "--out", tmp_path / "z.npy")
+    now, then = (scalegcl.load_embeddings(path).vectors for path in (tmp_path / "z.npy", run))
+    assert (now * then).sum(1).min() > 0.999
+
+
+@pytest.mark.parametrize("wild", [253_402_214_400, START + 150 * DAY], ids=["in 9999", "next month"])
+def test_times_are_ages_and_counts_are_multiples_of_the_mean_whatever_one_wild_time_says(tmp_path, wild):
+    edges = pd.concat([LINKS[:3000], pd.DataFrame({"source": ["x"], "target": ["y"], "time": [wild]})])
     graph = Graph(prepared(tmp_path, edges[edges["source"] != edges["target"]]))
     found = pd.DataFrame(summaries(graph, relative_levels(graph)), graph.ids(0, graph.num_nodes), summary_names(graph))
     found = found.rename(index=str).drop(["x", "y"])

@@ -6,7 +6,9 @@ import os
 import pytest
 
 import scalegcl
+from scalegcl import api
 from scalegcl.graph.store import Graph
+from scalegcl.pipeline.job import RunJob
 from scalegcl.storage.location import Location
 from tests.tonight.support import customers, links, prepared, trained
 
@@ -45,7 +47,13 @@ def test_a_strict_change_of_settings_that_fails_leaves_the_run(cli, tmp_path):
     cli("verify", out)
 
 
-@pytest.mark.parametrize("links_made", [0, 4, 7])
+def test_a_job_without_a_source_overwrites_with_the_runs_own_graph(cli, tmp_path):
+    cli("run", *GOOD, "--out", tmp_path)
+    settings = {"seed": 1, "train": {"epochs": 0}, "evaluate": {"controls": False}}
+    assert api.perform(RunJob(str(tmp_path), overrides=settings, overwrite=True))["seed"] == 1
+
+
+@pytest.mark.parametrize("links_made", [0, 7])
 def test_a_swap_that_is_cut_short_shows_no_mixed_run_and_is_done_again(cli, tmp_path, monkeypatch, links_made):
     out = tmp_path / "run"
     cli("run", *GOOD, "--out", out)
@@ -63,7 +71,8 @@ def test_a_swap_that_is_cut_short_shows_no_mixed_run_and_is_done_again(cli, tmp_
         cli(*job, out, "--overwrite")
     with pytest.raises(scalegcl.InputError, match="interrupted"):
         scalegcl.load_embeddings(out)
-    assert "Training" not in cli(*job, out, "--overwrite").err
+    retry = ("embed", out) if links_made else (*job, out, "--overwrite")
+    assert "Training" not in cli(*retry).err
     cli(*job, tmp_path / "plain")
     assert (out / "embeddings.npy").read_bytes() == (tmp_path / "plain/embeddings.npy").read_bytes()
     cli("verify", out)

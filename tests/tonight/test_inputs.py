@@ -1,6 +1,7 @@
 """Wild values, and columns that are far from the training day's."""
 
 import json
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,11 @@ import torch
 from scipy import sparse
 
 import scalegcl
-from scalegcl.graph.outliers import bounds_of, distinct_values
+from scalegcl.base.settings import InputSettings
+from scalegcl.graph.outliers import bounds_of
 from scalegcl.graph.store import Graph
+from scalegcl.model import drift
+from scalegcl.model.fitting import fit_encoding
 from scalegcl.vectors.model import Model
 from tests.support import RESOURCES, close, random_edges, store
 from tests.tonight.support import SMALL, accuracy, command, customers, links, prepared, trained
@@ -35,8 +39,8 @@ def day_0(tmp_path_factory):
 )
 def test_wild_values_leave_a_column_most_of_its_spread(wild):
     values = np.append(AGES, wild)
-    low, high = bounds_of(distinct_values(values))
-    assert -100 < low <= np.quantile(AGES, 0.03) and AGES.max() <= high < 900
+    low, high = bounds_of(values)
+    assert -100 < low <= np.quantile(AGES, 0.03) and AGES.max() <= high < 400
 
 
 @pytest.mark.parametrize(
@@ -45,8 +49,34 @@ def test_wild_values_leave_a_column_most_of_its_spread(wild):
     ids=["normal", "flags", "exponential", "mostly 0", "lognormal"],
 )
 def test_ordinary_columns_are_kept_whole(values):
-    low, high = bounds_of(distinct_values(values.astype(float)))
+    low, high = bounds_of(values.astype(float))
     assert low < values.min() and values.max() <= high
+
+
+@pytest.mark.parametrize(
+    ("ordinary", "wild"),
+    [(AGES.round(), np.arange(1950, 2000)), (np.arange(4000) % 2, [99999]), (np.arange(4000) % 5 + 1, [9998, 9999])],
+    ids=["years of birth among ages", "a flag", "a rating"],
+)
+def test_a_few_wild_rows_are_found_among_few_distinct_values(ordinary, wild):
+    assert ordinary.max() <= bounds_of(np.append(ordinary, wild).astype(float))[1] <= 4 * ordinary.max()
+
+
+def test_a_sparse_matrixs_column_in_a_larger_unit_is_kept(tmp_path):
+    x = np.hstack([RNG.random((600, 100)) * (RNG.random((600, 100)) < 0.3), NODES[["age"]]]).astype(np.float32)
+    x[3, [5, 100]] = 1e6
+    sparse.save_npz(tmp_path / "x.npz", sparse.csr_array(x))
+    graph = Graph(prepared(tmp_path, EDGES, NODES[["id"]], "--features", tmp_path / "x.npz"))
+    seen = fit_encoding(graph, InputSettings(bounded=True)).view(graph, RESOURCES).features
+    rows = [int(each.as_py()[1:]) for each in graph.ids(0, 600)]
+    assert (seen != x[rows]).sum() == 2 and seen[:, 5].max() < 4 and seen[:, 100].max() < 200
+
+
+def test_a_sampled_category_of_many_values_does_not_drift_as_the_graph_grows(tmp_path, monkeypatch):
+    monkeypatch.setattr("scalegcl.model.raw.SAMPLED_NODES", 600)
+    nodes = customers(6100)[["id", "age"]].assign(employer=[f"firm{number // 4}" for number in range(6100)])
+    then, now = (Graph(prepared(tmp_path / str(count), EDGES, nodes[:count])) for count in (6000, 6100))
+    assert drift.changes(fit_encoding(then, InputSettings()), now) == {}
 
 
 @pytest.mark.parametrize("kind", ["plain table", "mixed table", "array", "wide array", "sparse matrix"])
@@ -106,6 +136,7 @@ HARMLESS = {
     "dates in 9999": with_cells("renewal", "9999-12-31"),
     "a huge cell": with_cells("age", 1e30, 1),
     "a rare category is empty": NODES.assign(coupon=""),
+    "a rare category has one cell": NODES.assign(coupon=["spring"] + [""] * 599),
     "a new category": with_cells("plan", "trial"),
     "inflation": NODES.assign(spend=NODES["spend"] * 1.05),
 }
@@ -116,7 +147,7 @@ HARMFUL = {
     "an offset": ("age", NODES["age"] + 50),
     "all zeros": ("age", 0),
     "all gaps": ("age", np.nan),
-    "years later": ("renewal", NODES["renewal"] + pd.Timedelta(days=1000)),
+    "years earlier": ("renewal", NODES["renewal"] - pd.Timedelta(days=1000)),
     "renamed values": ("plan", NODES["plan"] + " 2026"),
     "one renamed value": ("plan", NODES["plan"].replace("gold", "premium")),
     "a common category is empty": ("plan", ""),
@@ -142,6 +173,20 @@ def test_a_column_far_from_the_training_days_stops_the_job_and_is_named(cli, day
         assert f"spend was mostly from {low:g} to {high:g}, and is now from {100 * low:g} to {100 * high:g}" in said
         cli(*job, "--accept-drift", "age", status=2)
         cli(*job, "--accept-drift", "Spend", "--strict")
+
+
+def test_a_graph_of_other_nodes_stops_a_model_that_has_spectral_columns(cli, day_0, tmp_path):
+    graph = prepared(tmp_path, EDGES.replace("^c", "d", regex=True), NODES.assign(id="d" + NODES["id"].str[1:]))
+    job = "embed", day_0[0], "--graph", graph, "--out", tmp_path / "z.npy", "--strict"
+    assert "--accept-drift nodes" in cli(*job, status=2).err
+    cli(*job, "--accept-drift", "nodes")
+
+
+@pytest.mark.parametrize("name", ["spend [usd]", "features[7]", "it's"])
+def test_the_flag_that_is_named_accepts_the_column(day_0, name):
+    with pytest.raises(scalegcl.InputError) as refusal:
+        drift.refuse_changes({name: "has changed"}, Graph(day_0[0].parent / "graph"), [])
+    assert drift.is_accepted(name, shlex.split(str(refusal.value).rpartition("--accept-drift")[2]))
 
 
 def test_a_refresh_is_compared_too_and_remembers_what_was_accepted(cli, day_0, tmp_path):

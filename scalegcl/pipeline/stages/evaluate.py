@@ -24,7 +24,7 @@ from scalegcl.planning import cache
 from scalegcl.planning.baselines import too_costly
 from scalegcl.planning.disk import Cost
 from scalegcl.planning.inference import plan_inference, plan_probe
-from scalegcl.report.figures import examples, loss_curve, map_points
+from scalegcl.report.figures import examples, loss_curve, scatter_points
 from scalegcl.report.page import Evaluated, write_report
 from scalegcl.report.summary import BASELINES, is_trained
 from scalegcl.report.verdict import model_warnings
@@ -88,7 +88,7 @@ class Evaluate(Stage):
         train = Train(self.folder)
         record = space.workers.on_rank_0(self.folder.trained)["model"]
         assert record is not None
-        models = RunModels(train.initial_model, train.finished_model, record.get("hidden"), is_trained(record))
+        models = RunModels(train.initial_model, train.finished_model, is_trained(record))
         embed = Embed(self.folder)
         exported = space.workers.on_rank_0(lambda: finished_manifest(embed.export.vectors))
         rows = space.kept.pop(exported["key"], None) or embed.rows_to_keep(space.graph, exported["width"])
@@ -132,7 +132,7 @@ class Evaluate(Stage):
         }
         if settings.evaluate.controls and (metrics["test"] or metrics["link_prediction"]):
             metrics["left_out"] = [*too_costly(graph.shape, settings), *scores.get("left_out", [])]
-        figures = Figures(loss=loss_curve(losses), map=map_points(rows, graph))
+        figures = Figures(loss=loss_curve(losses), map=scatter_points(rows, graph))
         figures["neighbours"] = examples(rows, graph, exported["width"])
         with rewriting(self.folder.root, self.figures, self.metrics):
             FIGURES.write(self.figures, figures)

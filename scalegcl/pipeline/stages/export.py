@@ -34,6 +34,10 @@ from scalegcl.vectors.model import Model
 from scalegcl.vectors.space import Space
 
 
+def _runs_own(out: Location, run: Location) -> InputError:
+    return InputError(f"{out} is where the run {run} keeps its own embeddings. Choose another --out.")
+
+
 class Export:
     """An export outside the run. It only reads the run, so it is no `Stage`, and several can go on at once."""
 
@@ -51,6 +55,10 @@ class Export:
     def check(self) -> None:
         """Refuse a destination that would replace something that it must not."""
         if self.destination.is_parquet:
+            owner = self.target.parent
+            is_anothers = is_run(owner) and owner.url != self.folder.home.resolved().url
+            if is_anothers and self.target.name == "embeddings.parquet":
+                raise _runs_own(self.out, owner)
             parquet.check_target(self.target)
         else:
             self._spare_runs()
@@ -69,9 +77,7 @@ class Export:
         runs = [self.folder, *(RunFolder(place.parent.url) for place in places if is_run(place.parent))]
         for run in runs:
             if {file.resolved().url for file in Embed(run).files} & {place.resolved().url for place in places}:
-                raise InputError(
-                    f"{self.out} is where the run {run.root} keeps its own embeddings. Choose another --out."
-                )
+                raise _runs_own(self.out, run.root)
 
     def _history(self) -> History | None:
         if self.destination.earlier:

@@ -24,6 +24,7 @@ from scalegcl.storage.manifests import Column
 SPARSE = "category", "list", "text"
 ENCODINGS = "number", "amount", *SPARSE, "vector", "date"
 FEW_COLUMNS = 32
+FEW_CELLS = 10  # So few cannot show what kind of column theirs is, so it counts as empty.
 
 
 def profiles_of(table: Table, columns: Sequence[int]) -> tuple[dict[int, Profile], int]:
@@ -89,6 +90,7 @@ class FeatureColumns:
         unwanted |= table.only_if_asked - set(asked) - self.encodings.keys()
         self.profiles, self.rows = profiles_of(table, [column for column in asked or others if column not in unwanted])
         self.ignored = {column: "not asked for" for column in others if column not in self.profiles}
+        self.nearly_empty: set[int] = set()
         self.dense: dict[int, _Dense] = {}
         self.sparse: dict[int, tuple[str, int]] = {}  # each one's encoding, and its number of shared items
         self.reasons = {column: self._why_not(column, bool(asked)) for column in self.profiles}
@@ -148,6 +150,8 @@ class FeatureColumns:
                     f"or for dates with --dates, or leave it out."
                 )
             self.ignored[column] = why
+            if look.counts["filled"] < min(FEW_CELLS, self.rows / 10) and not look.counts["opaque"]:
+                self.nearly_empty.add(column)
         elif kind in SPARSE:
             self.sparse[column] = kind, look.sketches[kind].shared
         else:
@@ -286,5 +290,6 @@ class FeatureColumns:
         for column, each in self.dense.items():
             encodings[column] = self._encoding(column) + (", with gaps" if each.spread.gaps else "")
         used = {names[column]: encodings[column] for column in self.profiles if column in encodings}
-        empty = [self._name(column) for column, why in sorted(self.ignored.items()) if why == "empty"]
+        blank = self.nearly_empty | {column for column, why in self.ignored.items() if why == "empty"}
+        empty = list(map(self._name, sorted(blank)))
         return {"features": list(used), "encodings": used, "ignored": ignored, "empty": empty}
