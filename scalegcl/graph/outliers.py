@@ -18,8 +18,8 @@ def _upper_bound(distinct: np.ndarray, bulk: np.ndarray, spread: float, far: flo
     limit = bulk[1] + far * spread
     is_apart = np.diff(tail) > tail[:-1] - bulk[0]
     is_wild = (tail[1:] > fence) & (is_apart | (tail[1:] > limit))
-    if is_wild.any():
-        return max(fence, tail[is_wild.argmax()])
+    if is_wild.any():  # A tail that leads up to wild values is kept only so far, since they all land on its end.
+        return min(max(fence, tail[is_wild.argmax()]), fence + FENCE * spread)
     if highest > limit:
         return max(fence, tail[-1])
     return max(fence, tail[-1], highest)

@@ -113,7 +113,7 @@ def encoding_of(run: RunFolder, model: Model, graph: Graph, accepted: Sequence[s
     return encoding_for_newer(model, trained_on, graph, accepted)
 
 
-def new_encoding(overrides: config.Tree, graph: Graph, accepted: Sequence[str]) -> Encoding:
+def new_encoding(overrides: config.Tree, graph: Graph, accepted: Sequence[str] = ()) -> Encoding:
     """The encoding of a new run: that of `train.init_from`, or else one fitted to the graph."""
     start = overrides.get("train", {}).get("init_from")
     if start:
