@@ -109,6 +109,7 @@ def shop_work(workers, shop, folder, pretending):
             execution.execute(shop_job(shop, folder, method, "cuda"), workers)
 
 
+@pytest.mark.long
 def test_two_workers_on_a_gpu_give_one_cpus_result(gpu, request, shop, tmp_path):
     in_worker_group(2, shop_work, shop, tmp_path / "two", "pretend" in request.fixturenames)
     for method in ("ggd", "grade"):

@@ -22,7 +22,9 @@ from scalegcl.storage.npy import allocate, write_rows
 
 DAY = 86_400
 TIMES = "first time", "last time"
-RELATIVE = 0.0, 1.0  # At this level, a time is its age with a minus sign, and a count is a multiple of the mean.
+# A table without times keeps its counts as they are up to this change in their mean. Then a vector moves only if
+# the graph changes near its node.
+SAME_LEVEL_RATIO = 1.1
 
 Levels = Mapping[str, Sequence[float]]  # by the table's name. A table without one stays at its own.
 
@@ -103,44 +105,51 @@ class _Totals:
         columns = np.array(self.sums[start:stop])
         sums, counts = np.split(columns[:, :, 1:], 2, axis=2)
         counts[:] = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
-        columns[:, :, : 1 + self.width] *= rows / own_rows
+        if self.table["time"] or max(rows / own_rows, own_rows / rows) > SAME_LEVEL_RATIO:
+            columns[:, :, : 1 + self.width] *= rows / own_rows
         days = (self.times[:, start:stop].T + (latest - own_latest)) / DAY
         return np.hstack([columns.reshape(stop - start, -1), days]).clip(-1e37, 1e37)
 
 
-def _summed(graph: Graph, levels: Levels) -> dict[str, np.ndarray]:
-    def build(work: Path) -> None:
-        assert graph.edge_rows is not None
-        totals = {number: _Totals(table, graph.num_nodes, work / str(number)) for number, table in _told(graph)}
-        for start, stop in spans(len(graph.edge_rows), CHUNK_ROWS):
-            rows = np.asarray(graph.edge_rows[start:stop])
-            if len(graph.indices) < graph.shape.edges:
-                rows = rows[graph.has_edges(np.stack(ends_of(rows), 1))]
-            for number, total in totals.items():
-                total.add(rows[rows["table"] == number])
-        runs = spans(graph.num_nodes, 2**16)
-        blocks = (np.hstack([each.block(*run, levels) for each in totals.values()]) for run in runs)
-        write_rows(work / "summaries.npy", blocks, np.float32, (len(summary_names(graph)),))
-        np.save(work / "levels.npy", [each.level for each in totals.values()])
-
-    return derived(Cache.FEATURES.entry("summaries", graph.fingerprint, levels), build)
+def _totals(graph: Graph, work: Path) -> list[_Totals]:
+    assert graph.edge_rows is not None
+    totals = {number: _Totals(table, graph.num_nodes, work / str(number)) for number, table in _told(graph)}
+    for start, stop in spans(len(graph.edge_rows), CHUNK_ROWS):
+        rows = np.asarray(graph.edge_rows[start:stop])
+        if len(graph.indices) < graph.shape.edges:
+            rows = rows[graph.has_edges(np.stack(ends_of(rows), 1))]
+        for number, total in totals.items():
+            total.add(rows[rows["table"] == number])
+    return list(totals.values())
 
 
 def summaries(graph: Graph, levels: Levels) -> np.ndarray:
     """A column for each of `summary_names`, with NaN where there is no row to tell. Held-out edges do not count."""
-    if not summary_names(graph):
+    width = len(summary_names(graph))
+    if not width:
         return np.empty((graph.num_nodes, 0), np.float32)
-    return _summed(graph, levels)["summaries"]
 
+    def build(work: Path) -> None:
+        totals = _totals(graph, work)
+        blocks = (np.hstack([each.block(*run, levels) for each in totals]) for run in spans(graph.num_nodes, 2**16))
+        write_rows(work / "summaries.npy", blocks, np.float32, (width,))
 
-def relative_levels(graph: Graph) -> Levels:
-    """The levels that a new model takes."""
-    return {table["name"]: RELATIVE for _, table in _told(graph)}
+    return derived(Cache.FEATURES.entry("summaries", graph.fingerprint, levels), build)["summaries"]
 
 
 def own_levels(graph: Graph) -> Levels:
     """The levels that a graph's tables have."""
-    names = list(relative_levels(graph))
+    names = [table["name"] for _, table in _told(graph)]
     if not names:
         return {}
-    return dict(zip(names, _summed(graph, {})["levels"].tolist(), strict=True))
+
+    def build(work: Path) -> None:
+        np.save(work / "levels.npy", [each.level for each in _totals(graph, work)])
+
+    levels = derived(Cache.FEATURES.entry("levels", graph.fingerprint), build)["levels"]
+    return dict(zip(names, levels.tolist(), strict=True))
+
+
+def relative_levels(graph: Graph) -> Levels:
+    """The levels that a new model takes. The latest time is 0 there, so a time is its age with a minus sign."""
+    return {name: [0.0, rows] for name, (_, rows) in own_levels(graph).items()}

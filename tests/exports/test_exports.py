@@ -198,7 +198,7 @@ def test_no_link_leads_an_export_onto_the_runs_own(cli, tmp_path):
     (tmp_path / "file.npy").symlink_to(run / "embeddings.npy")
     for out in ("folder", "folder/embeddings.npy", "file.npy", "run/embeddings.ids.npy"):
         error = cli("embed", run, "--ids", write("a\n", "ids.txt"), "--out", tmp_path / out, status=2).err
-        assert "where the run keeps its own" in error
+        assert "keeps its own embeddings" in error
     assert len(by_id(run)) == 4
 
 

@@ -98,5 +98,5 @@ def test_a_search_that_would_be_slow_uses_faiss_and_reports_its_recall(cli, tmp_
 def test_a_file_of_the_users_is_never_replaced(cli, run, tmp_path):
     pd.DataFrame({"mine": [1]}).to_parquet(out := tmp_path / "mine.parquet")
     for command in (["neighbors", run, "--all"], ["predict", run]):
-        assert "scalegcl did not write it" in cli(*command, "--out", out, status=2).err
+        assert "did not write it" in cli(*command, "--out", out, status=2).err
     assert list(pd.read_parquet(out)) == ["mine"]

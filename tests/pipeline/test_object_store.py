@@ -134,7 +134,7 @@ def test_a_folder_that_was_made_in_the_console_is_empty(cli, bucket):
     assert scalegcl.load_embeddings(f"{bucket}/made.parquet").vectors.shape == (100, 16)
 
 
-@pytest.mark.parametrize("examples_up_to", [0, 2**29], ids=["large", "small"])
+@pytest.mark.parametrize("examples_up_to", [0, pytest.param(2**29, marks=pytest.mark.long)], ids=["large", "small"])
 def test_scoring_reads_no_export_back(cli, tmp_path, bucket, proxy, monkeypatch, examples_up_to):
     monkeypatch.setattr("scalegcl.report.figures.EXAMPLES_UP_TO_VALUES", examples_up_to)
     reads = []

@@ -95,10 +95,10 @@ def test_a_column_of_dates_that_moves_with_the_clock_is_taken_as_ages_and_one_th
 
 
 @pytest.mark.parametrize("wild", [253_402_214_400, START + 150 * DAY], ids=["in 9999", "next month"])
-def test_times_are_ages_and_counts_are_multiples_of_the_mean_whatever_one_wild_time_says(tmp_path, wild):
+def test_times_are_ages_and_counts_keep_their_mean_whatever_one_wild_time_says(tmp_path, wild):
     edges = pd.concat([LINKS[:3000], pd.DataFrame({"source": ["x"], "target": ["y"], "time": [wild]})])
     graph = Graph(prepared(tmp_path, edges[edges["source"] != edges["target"]]))
-    found = pd.DataFrame(summaries(graph, relative_levels(graph)), graph.ids(0, graph.num_nodes), summary_names(graph))
+    found = pd.DataFrame(summaries(graph, {"edges": [0, 1]}), graph.ids(0, graph.num_nodes), summary_names(graph))
     found = found.rename(index=str).drop(["x", "y"])
     ends = edges[edges["source"] != edges["target"]].melt("time", value_name="id")
     by_node = ends.groupby("id")["time"]

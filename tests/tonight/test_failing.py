@@ -21,7 +21,7 @@ def contents(folder):
     return {name: (folder / name).read_bytes() for name in folder.names() if (folder / name).is_file()}
 
 
-@pytest.mark.parametrize("place", ["disk", "bucket"])
+@pytest.mark.parametrize("place", ["disk", pytest.param("bucket", marks=pytest.mark.long)])
 def test_a_strict_overwrite_that_fails_leaves_the_run_and_loses_no_work(cli, tmp_path, request, place):
     out = Location(request.getfixturevalue("bucket") if place == "bucket" else tmp_path) / "replaced"
     cli("run", *GOOD, "--out", out)

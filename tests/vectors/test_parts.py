@@ -131,7 +131,8 @@ def test_a_newer_graphs_vectors_land_in_the_models_space(cli, featureless, tmp_p
     new = vectors(tmp_path / "newer.npy")
     assert (old * new[:600]).sum(1).min() > 0.95 and old.shape[1] == 32
     assert ((new[600:] @ old.T).argmax(1) % 6).tolist() == [i % 6 for i in range(12)]
-    other = cli("embed", featureless, "--graph", graph_of(communities() + 1000), "--out", tmp_path / "other.npy")
+    strangers = graph_of(communities() + 1000)
+    other = cli("embed", featureless, "--graph", strangers, "--out", tmp_path / "other.npy", status=2)
     assert "only 0% of the nodes" in other.err
 
 

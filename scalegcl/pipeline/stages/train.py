@@ -10,6 +10,7 @@ from scalegcl.base.progress import say
 from scalegcl.base.settings import Settings
 from scalegcl.base.strict import heed
 from scalegcl.evaluation.holdout import Selection
+from scalegcl.machine.allocator import trim
 from scalegcl.model import tensor_files
 from scalegcl.modelling.models import needs_encoder, untrained_model, with_encoder
 from scalegcl.modelling.refresh import aligned
@@ -159,11 +160,11 @@ class Train(Stage):
         else:
             model = untrained
         del trainer
+        trim()  # The steps' freed memory would otherwise lie beside the check's tiles.
         space.resources.device.release()
+        check = None
         if validator and steps:
             check = validator.check(space, model, untrained)
-        else:
-            check = None
         if check and check["harms"]:
             model = untrained
         refresh = None

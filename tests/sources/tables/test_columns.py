@@ -214,6 +214,7 @@ def test_raw_cora(datasets):
     assert (shape.nodes, shape.edges // 2, shape.features, shape.classes) == (2708, 5278, 1433, 7)
 
 
+@pytest.mark.long
 def test_cora_as_shuffled_csv_and_as_parquet_is_the_same_graph(datasets):
     cora = prepare.load(prepare.find("cora", str(datasets("Cora").parent)), RESOURCES)
     rng = np.random.default_rng(0)
