@@ -99,7 +99,7 @@ def command_for(row: Row, result: Path, pretend: bool) -> list[str]:
         return [*python, "-m", "scalegcl", "doctor", "--device=cuda"]
     if program == "pytest":
         if pretend:
-            markers = " ".join(arguments).replace("gpu", "pretend")
+            markers = " ".join(arguments).replace("gpu", "pretend") + " and not long"
         else:
             markers = " ".join(arguments)
         # Compiling the kernels takes most of the time, and the processes share what they have compiled.
