@@ -34,6 +34,7 @@ CASES = {
     "grade, a step": ("synthetic:arxiv@0.005", GRADE | {"sampler.batch_size": 256}, 8),
     "grade, a refresh": ("synthetic:products@0.004", GRADE | {"sampler.batch_size": 16, "encoder.width": 32}, 8),
 }
+SLOW = "ggd, products", "grade, a step"
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +61,9 @@ def train(space, steps):
 
 
 @pytest.mark.parametrize("pretend", GPUS, indirect=True)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=pytest.mark.long) if case in SLOW else case for case in CASES]
+)
 def test_the_plan_is_within_a_fifth_of_the_peak(pretend, pretend_device, case):
     source, settings, steps = CASES[case]
     space = space_for(source, settings, pretend_device)

@@ -212,6 +212,7 @@ def work(workers, graph, out, pretending):
         execution.execute(RunJob(str(out), str(graph), None, settings), workers)
 
 
+@pytest.mark.long
 def test_two_workers_on_a_gpu_give_one_cpus_vectors(gpu, request, tmp_path, monkeypatch):
     graph = graph_of(communities())
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "one"))
