@@ -15,7 +15,7 @@ from scalegcl.base.progress import quiet
 from scalegcl.graph.features import write_features
 from scalegcl.graph.hashes import id_hashes, structural_features
 from scalegcl.graph.source import Source
-from scalegcl.graph.sparse import ITEM, field_key
+from scalegcl.graph.sparse import ITEM
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
 from scalegcl.machine.host import Host
 from scalegcl.storage.migrations.graphs import earlier_fingerprints
@@ -114,7 +114,7 @@ class PlainFeatures:
         from scipy.sparse import csr_array
 
         rows = self.graph.sparse_rows(nodes)
-        own = rows.keys & ~ITEM == field_key(matrix[0])
+        own = rows.are_of(matrix[0])
         cells = rows.rows()[own], rows.keys[own] & ITEM
         values = clipped_entries(self.bounds, matrix[0], cells[1], rows.values[own])
         return csr_array((values, cells), shape=(len(nodes), matrix[1]), dtype=np.float32)

@@ -60,6 +60,10 @@ class SparseRows:
         """The row of each entry."""
         return np.repeat(np.arange(len(self)), np.diff(self.indptr))
 
+    def are_of(self, name: str) -> np.ndarray:
+        """Whether each entry belongs to the table's column that has this name."""
+        return self.keys & ~ITEM == field_key(name)
+
     def take(self, rows: np.ndarray) -> "SparseRows":
         """These rows. Row -1 is an empty one."""
         starts = self.indptr[rows].astype(np.int64)

@@ -13,7 +13,7 @@ import numpy as np
 from scalegcl.base.errors import InputError
 from scalegcl.graph.outliers import latest_of
 from scalegcl.graph.plain import base_name
-from scalegcl.graph.sparse import ITEM, SparseRows, field_key
+from scalegcl.graph.sparse import ITEM, SparseRows
 from scalegcl.graph.store import Graph
 from scalegcl.graph.summaries import growing_names, summary_names
 from scalegcl.model.encoding import Encoding
@@ -60,7 +60,7 @@ def _of_numbers(values: np.ndarray) -> Usual:
 
 def _shares(name: str, sample: SparseRows) -> tuple[dict[int, float], float]:
     """The share of the nodes that have each of a column's items, and that have any."""
-    is_own = sample.keys & ~ITEM == field_key(name)
+    is_own = sample.are_of(name)
     items, counts = np.unique(sample.keys[is_own] & ITEM, return_counts=True)
     filled = np.count_nonzero(np.bincount(sample.rows()[is_own])) / len(sample)
     return dict(zip(items.tolist(), (counts / len(sample)).tolist(), strict=True)), filled

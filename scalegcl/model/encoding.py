@@ -17,7 +17,7 @@ from scalegcl.graph.features import stored_bytes, write_features
 from scalegcl.graph.hashes import node_hashes, structural_features
 from scalegcl.graph.plain import Bounds, PlainFeatures, clipped_entries, column_order, limits
 from scalegcl.graph.source import Source
-from scalegcl.graph.sparse import ITEM, SparseRows, field_key
+from scalegcl.graph.sparse import ITEM, SparseRows
 from scalegcl.graph.store import STRUCTURAL_NAMES, Graph
 from scalegcl.graph.summaries import Levels
 from scalegcl.kernels import cpu
@@ -140,7 +140,7 @@ class Encoding:
     def _bounded(self, items: SparseRows) -> SparseRows:
         values = items.values.copy()
         for name in self._matrices:
-            is_own = items.keys & ~ITEM == field_key(name)
+            is_own = items.are_of(name)
             values[is_own] = clipped_entries(self.bounds, name, items.keys[is_own] & ITEM, values[is_own])
         return replace(items, values=values)
 

@@ -88,5 +88,5 @@ class Reader:
         for matrix in self.graph.fields:
             if matrix["encoding"] == "matrix" and matrix["name"] in names:
                 items = self.sampled_items(matrix["type"], [])
-                is_own = items.keys & ~ITEM == field_key(matrix["name"])
+                is_own = items.are_of(matrix["name"])
                 yield matrix["name"], items.keys[is_own] & ITEM, items.values[is_own]

@@ -53,6 +53,11 @@ class Export:
         self.work = self.target.parent / f"._{self.target.name}{PARTIAL}"
 
     def check(self) -> None:
+        """Refuse now what `run` would refuse of the destination, or of the exports that --changed-since names."""
+        self._check_destination()
+        self._history()
+
+    def _check_destination(self) -> None:
         """Refuse a destination that would replace something that it must not."""
         if self.destination.is_parquet:
             owner = self.target.parent
@@ -66,7 +71,6 @@ class Export:
         for since in self.destination.earlier:
             if manifest_file(Location(since)).resolved().url == manifest_file(self.target).resolved().url:
                 raise InputError(f"The changes would replace {since}, which they are made from. Choose another --out.")
-        self._history()
         if self.out.remote and "/" not in self.out.url.partition("://")[2]:
             raise InputError(f"{self.out} is a whole bucket. Give a folder in it.")
 
@@ -133,7 +137,7 @@ class Export:
     def run(self, space: Workspace) -> None:
         """Write the export, unless it is current. Every worker calls it."""
         with space.workers.shared_errors():
-            self.check()
+            self._check_destination()
             history = self._history()
         self._write(space, history)
         if history:
