@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy.io
 import tomli_w
 
 from scalegcl import api
@@ -54,17 +55,25 @@ def _unlike(name: str, data: Path, work: Path) -> Toml:
     return {"edges": edges, "nodes": nodes, "features": work / "x.npy", "directed": False}
 
 
-def _heco(name: str, others: dict[str, str], data: Path, work: Path) -> Toml:
-    folder = data / name
+def _heco_labels(folder: Path, work: Path) -> str:
     labels = np.load(folder / "labels.npy")
     parts = [np.load(folder / f"{p}_20.npy") for p in ("train", "val", "test")]
-    columns = {"id": range(len(labels)), "label": labels, "split": _split(len(labels), parts)}
-    papers = {"file": _table(work / "papers.csv", columns), "type": "paper"}
+    return _table(
+        work / "labelled.csv", {"id": range(len(labels)), "label": labels, "split": _split(len(labels), parts)}
+    )
+
+
+def _from_papers(folder: Path, others: dict[str, str]) -> list[Toml]:
+    return [{"file": str(folder / file), "source_type": "paper", "target_type": kind} for file, kind in others.items()]
+
+
+def _heco(name: str, others: dict[str, str], data: Path, work: Path) -> Toml:
+    folder = data / name
+    papers = {"file": _heco_labels(folder, work), "type": "paper"}
     features = folder / "p_feat.npz"
     if features.exists():
         papers["features"] = str(features)
-    edges = [{"file": str(folder / file), "source_type": "paper", "target_type": kind} for file, kind in others.items()]
-    return {"nodes": [papers], "edges": edges}
+    return {"nodes": [papers], "edges": _from_papers(folder, others)}
 
 
 def _twitch(data: Path, work: Path) -> Toml:
@@ -92,6 +101,69 @@ def _cora_text(data: Path, work: Path) -> Toml:
     return {"edges": folder / "graph.txt", "nodes": nodes}
 
 
+def _dblp(data: Path, work: Path) -> Toml:
+    """Only the authors have a table."""
+    folder = data / "heco_dblp"
+    authors = {"file": _heco_labels(folder, work), "type": "author", "features": str(folder / "a_feat.npz")}
+    others = {"pa.txt": "author", "pc.txt": "venue", "pt.txt": "term"}
+    return {"nodes": [authors], "edges": _from_papers(folder, others)}
+
+
+def _coauthors(data: Path, work: Path) -> Toml:
+    lines = (data / "dblp_prone/dblp.cmty").read_text().splitlines()
+    classes = {node: label for label, line in enumerate(lines) for node in line.split()}
+    nodes = _table(work / "nodes.csv", {"id": list(classes), "label": list(classes.values())})
+    return {"edges": data / "dblp_prone/dblp.ungraph", "nodes": nodes, "directed": False}
+
+
+def _arxiv_year(data: Path, work: Path) -> Toml:
+    table = pd.read_parquet(data / "arxiv_year/nodes.parquet")
+    nodes = _table(work / "nodes.csv", {"id": table["id"], "label": table["label"], "split": table["split0"]})
+    return {"edges": data / "ogbn_arxiv_partial/raw/edge.csv.gz", "nodes": nodes, "directed": True}
+
+
+def _wordnet(data: Path, work: Path) -> Toml:
+    files = {"edges": data / "wordnet/edges.parquet", "nodes": data / "wordnet/nodes.parquet"}
+    return files | {"label_column": "lexfile", "directed": True}
+
+
+def _cora_ml(data: Path, work: Path, directed: bool) -> Toml:
+    folder = data / "cora_ml_directed"
+    files = {"edges": folder / "edges.csv.gz", "nodes": folder / "nodes.csv.gz", "features": folder / "features.npz"}
+    return files | {"directed": directed}
+
+
+def _facebook100(data: Path, work: Path) -> Toml:
+    """The label is the gender, where it is known, and five other columns are categories."""
+    arrays = scipy.io.loadmat(data / "facebook100/JohnsHopkins55.mat")
+    names = ["status", "label", "major", "minor", "house", "year"]
+    table = pd.DataFrame(arrays["local_info"][:, :6], columns=names).map("c{}".format).replace({"label": {"c0": ""}})
+    edges = _table(work / "edges.csv", dict(zip(("source", "target"), arrays["A"].nonzero(), strict=True)))
+    return {"edges": edges, "nodes": _table(work / "nodes.csv", table.reset_index(names="id")), "directed": False}
+
+
+def _with_noise(name: str, columns: int, data: Path, work: Path) -> Toml:
+    """A graph without features, whose labelled nodes get columns of Gaussian noise."""
+    tables = GRAPHS[name](data, work)
+    if isinstance(tables["nodes"], list):
+        entry = tables["nodes"][0]
+        key = "file"
+    else:
+        entry = tables
+        key = "nodes"
+    table = pd.read_csv(entry[key])
+    noise = pd.DataFrame(np.random.default_rng(0).standard_normal((len(table), columns))).add_prefix("noise ")
+    entry[key] = _table(work / "noisy.csv", table.join(noise.round(4)))
+    return tables
+
+
+def _with_random_edges(name: str, data: Path, work: Path) -> Toml:
+    tables = GRAPHS[name](data, work)
+    size = len(pd.read_csv(tables["edges"])), 2
+    ends = np.random.default_rng(0).choice(pd.read_csv(tables["nodes"])["id"], size)
+    return tables | {"edges": _table(work / "random.csv", {"source": ends[:, 0], "target": ends[:, 1]})}
+
+
 GRAPHS: dict[str, Callable[[Path, Path], Toml]] = {
     "blogcatalog": lambda data, _: {"edges": data / "blogcatalog/blogcatalog.mat"},
     "ppi": lambda data, _: {"edges": next((data / "ppi").glob("*.mat"))},
@@ -115,7 +187,23 @@ GRAPHS: dict[str, Callable[[Path, Path], Toml]] = {
     "imdb": _imdb,
     "cora-text": _cora_text,
     "bitcoin": lambda data, _: {"edges": data / "bitcoin_otc/soc-sign-bitcoinotc.csv.gz"},
+    "dblp": _dblp,
+    "coauthors": _coauthors,
+    "arxiv-year": _arxiv_year,
+    "wordnet": _wordnet,
+    "cora-ml": partial(_cora_ml, directed=True),
+    "cora-ml-undirected": partial(_cora_ml, directed=False),
+    "facebook100": _facebook100,
+    "fraud": lambda data, _: {"edges": data / "amazon_fraud/edges.csv.gz", "nodes": data / "amazon_fraud/nodes.csv.gz"},
 }
+GRAPHS |= {
+    f"{name}-noise-{columns}": partial(_with_noise, name, columns)
+    for name in ("lastfm", "facebook-edges", "aminer")
+    for columns in (40, 200)
+}
+GRAPHS |= {f"{name}-random-edges": partial(_with_random_edges, name) for name in ("actor", "fraud")}
+# The default recipe is never tuned on these.
+SET_ASIDE = "citeseer", "computers", "cora-text", "twitch", "imdb", "ppi", "coauthors", "squirrel", "acm"
 
 
 def prepared(name: str, data: Path, folder: Path) -> Path:
