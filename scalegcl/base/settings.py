@@ -78,6 +78,7 @@ class EncoderSettings(Section):
     kind: Literal["gcn", "sage"] = setting("gcn", "`gcn`, or `sage` for GraphSAGE with the mean of the neighbours")
     layers: Annotated[int, Field(ge=1, le=1000)] = setting(2, "How many times a node takes in its neighbours' rows")
     width: Count = setting(256, "The number of values in a node's vector")
+    outputs: Whole = setting(0, "The encoder's own number of columns, if other parts fill the rest. 0 is all")
     hidden_ratio: Count = setting(1, "The layers before the last are this many times as wide")
     activation: Literal["prelu", "relu"] = setting("prelu", "`prelu` or `relu`")
     skip: bool = setting(False, "Add an affine map of each layer's input to its output")
@@ -89,7 +90,7 @@ class EncoderSettings(Section):
     @property
     def widths(self) -> list[int]:
         """Each layer's number of output columns."""
-        return [self.width * self.hidden_ratio] * (self.layers - 1) + [self.width]
+        return [self.width * self.hidden_ratio] * (self.layers - 1) + [self.outputs or self.width]
 
 
 class SamplerSettings(Section):
@@ -136,7 +137,7 @@ class OutputSettings(Section):
     """How a model's vectors are put together. Each kind of part, in `vectors`, adds its own keys."""
 
     parts: bool = setting(False, "Put a vector together from [several parts](methods.md#the-parts-of-a-vector)")
-    trim: bool = setting(False, "Leave out columns that no part needs. It is off if you give `encoder.width`")
+    trim: bool = setting(False, "Leave out columns that no part needs. It is off if you change `encoder.width`")
 
 
 class EmbedSettings(Section):

@@ -77,7 +77,9 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
     recipe["inputs"] = inputs_for(overrides, shape).model_dump()
     settings = validate(merge(recipe, asked))
     if name == recipes.DEFAULT and not lightest:
-        settings = validate(merge(recipe, recipes.default.following(settings, shape, graph, asked), asked))
+        recipe = merge(recipe, recipes.default.following(settings, shape, graph))
+        recipe = merge(recipe, recipes.default.last(validate(merge(recipe, asked)), shape))
+        settings = validate(merge(recipe, asked))
     output = dict(settings.output)
     if settings.is_untrained and not lightest and not (output["parts"] and output["spectral"]):
         raise InputError("--method spectral needs output.parts and output.spectral. Leave them out.")

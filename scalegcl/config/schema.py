@@ -10,6 +10,7 @@ from scalegcl.base.settings import InputSettings, ResourceSettings, Settings
 from scalegcl.config import recipes
 from scalegcl.config.tree import Tree, flatten, merge
 from scalegcl.methods.registry import METHODS, is_own, method_class
+from scalegcl.storage.migrations.runs import without_retired_settings
 
 OWN = "options"  # the section of a user's own method. It is stored as it is, so that a run opens without the method.
 
@@ -95,6 +96,7 @@ def _built(schema: Any, tree: Tree, *section: str) -> Any:
 
 def validate(tree: Tree) -> Settings:
     """Turn a tree into settings, or raise an error that names the wrong key."""
+    tree = without_retired_settings(tree)
     method = tree.get("method", Settings().method)
     if not isinstance(method, str) or not (method in METHODS or is_own(method)):
         raise InputError(f"There is no method {method}. {suggestion(str(method), METHODS)}")

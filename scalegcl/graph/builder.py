@@ -33,7 +33,6 @@ from scalegcl.storage.manifests import GRAPH, GraphManifest
 from scalegcl.storage.migrations.graphs import is_of_first_release
 from scalegcl.storage.npy import write_rows
 
-OF_A_VIEW = "spectral", "projected"  # among the fields of a Shape
 STAGING = f".graph{PARTIAL}"
 MAX_FEATURES = 2**17
 ID_BATCH = 2**16
@@ -208,7 +207,7 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
     manifest: GraphManifest = {
         "name": source.name,
         "fingerprint": digest(digests, source.feature_names, source.class_names, *([more] if more else [])),
-        "shape": {key: value for key, value in asdict(shape).items() if key not in OF_A_VIEW},
+        "shape": {key: value for key, value in asdict(shape).items() if key != "spectral"},  # which is a view's
         "counts": counts,
         "notes": source.notes,
         "files": {path.name: path.stat().st_size for path in paths},

@@ -34,6 +34,7 @@ FILES = (
     *("weights.npy", "edge-rows.npy", "memberships.npy", *sparse.FILES),
 )  # in the order in which a fingerprint takes them
 MAX_NODES = 2**31 - 1
+LARGE_FROM_NODES = 2_000_000  # Above this, defaults are half as wide.
 STRUCTURAL_NAMES = [f"structural[{column}]" for column in range(256)]  # of noise that stands in for features
 
 
@@ -51,12 +52,11 @@ class Shape:
     recipe: str = "default"
     weighted: bool = False
     spectral: int = 0  # those of a view's features that are spectral columns
-    projected: bool = False  # whether a view's features are a projection of wider ones
 
     @property
     def usual_spectral(self) -> int:
         """The number of spectral columns that a graph of this size gets."""
-        return 256 if self.nodes <= 2_000_000 else 128
+        return 256 if self.nodes <= LARGE_FROM_NODES else 128
 
     @property
     def edge_bytes(self) -> int:
@@ -261,6 +261,11 @@ class Graph:
     def has_times(self) -> bool:
         """Whether any table of edges has a time."""
         return any(table["time"] for table in self.manifest.get("edge_tables", []))
+
+    @property
+    def is_directed(self) -> bool:
+        """Whether any table of edges has directions."""
+        return any(table["directed"] for table in self.manifest.get("edge_tables", []))
 
     @property
     def labelled_type(self) -> str | None:

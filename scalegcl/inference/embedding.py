@@ -24,6 +24,11 @@ def unit_rows(rows: Tensor) -> Tensor:
     return rows.div_(rows.norm(dim=1, keepdim=True).clamp(min=1e-30))
 
 
+def softly_capped(rows: Tensor) -> Tensor:
+    """Shrink long rows, so that length 1 stays 1 and none exceeds √2. Unlike unit rows, they keep their order."""
+    return rows * (2 / (1 + rows.square().sum(1, keepdim=True))).sqrt_()
+
+
 @dataclass(frozen=True)
 class Embedding:
     """Every node's vector, as a function of that node's rows in a few matrices."""

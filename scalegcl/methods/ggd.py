@@ -35,7 +35,6 @@ class GGD(Method):
         contrast: Annotated[float, Field(ge=0)] = setting(
             0.0, "The weight of [the contrast](methods.md#the-contrast). 0 is the paper's loss"
         )
-        contrast_width: Whole = setting(0, "The contrast takes only so many of the encoder's columns. 0 is all")
         contrast_group: Whole = setting(
             0, "Contrast a seed with the others in a group of at most this many. 0 is the whole batch"
         )
@@ -51,7 +50,7 @@ class GGD(Method):
 
     @classmethod
     def cost(cls, options: Any, settings: Settings, shape: Shape, device: Device) -> Cost:
-        width = settings.encoder.width
+        width = settings.encoder.widths[-1]
         head = 4 * options.projector_layers * width**2
         if not options.contrast:
             return Cost((2,), head)
@@ -66,7 +65,7 @@ class GGD(Method):
         if not options.contrast:
             return loss
         nearby = batch.view(options.feature_drop, options.edge_drop, walk=options.walk).encode(self.encoder)
-        pair = (h[:, : options.contrast_width or None] for h in (halves(rows)[0], nearby))
+        pair = halves(rows)[0], nearby
         # Discrimination gives all real rows one large direction, which would swamp their cosines.
         a, b = (normalize(h - batch.centre(h), eps=SHORTEST_ROW) for h in pair)
         return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature, options.contrast_group)

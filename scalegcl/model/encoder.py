@@ -84,7 +84,7 @@ class Encoder(nn.Module):
     def __init__(self, settings: EncoderSettings, num_features: int) -> None:
         super().__init__()
         self.settings = settings
-        self.width = settings.width
+        self.width = settings.widths[-1]
         self.weighting: Weighting = "mean" if settings.kind == "sage" else "gcn"
         self.scaling = Scaling(settings.scaling, num_features)
         shapes = layer_shapes(settings, num_features)

@@ -269,9 +269,7 @@ class Encoding:
         arrays = derived(folder, lambda work: self._write(graph, work, host, spectral))
         statistics = np.array(arrays["columns"])
         statistics[1:3, self._unscaled()] = [[1], [-np.inf]]  # a deviation of 1, and nothing like a rare flag
-        view = graph.seen_with(arrays["features"], statistics, self.names, self.weighted, self.spectral)
-        view.shape = replace(view.shape, projected=self.projection is not None)
-        return view
+        return graph.seen_with(arrays["features"], statistics, self.names, self.weighted, self.spectral)
 
 
 def squashed(values: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -16,13 +16,23 @@ from scalegcl.model.scaling import Scaling
 SAMPLED_NODES = 2**11
 SAMPLED_VALUES = 2**23
 DRAWS = 16
-NEAR_COLUMNS = 128  # the principal columns that are compared with the neighbours'
+WALKS = 2**14
+COMPARED_AXES = 32
+SURE = 3  # standard errors
 
 
 def some_nodes(graph: Graph, width: int, most: int = SAMPLED_NODES) -> np.ndarray:
     """A fixed sample of the nodes, in ascending order. Wide rows make it smaller."""
     count = min(graph.num_nodes, most, max(SAMPLED_VALUES // max(width, 1), 512))
     return np.sort(np.random.default_rng(0).choice(graph.num_nodes, count, replace=False))
+
+
+def some_edge_ends(graph: Graph) -> np.ndarray:
+    """A fixed sample of nodes, each drawn in proportion to its degree, with repeats."""
+    if not len(graph.indices):
+        return np.empty(0, np.int64)
+    places = np.random.default_rng(0).integers(len(graph.indices), size=WALKS)
+    return np.sort(graph.indices[np.sort(places)])
 
 
 def inverse_size(rows: Tensor) -> float:
@@ -33,10 +43,24 @@ def inverse_size(rows: Tensor) -> float:
     return 1 / size if size > 1e-5 else 0
 
 
+def _projected(graph: Graph, scaling: Scaling, axes: Tensor, nodes: np.ndarray) -> Tensor:
+    pieces = (nodes[slice(*span)] for span in spans(len(nodes), max(1, 2**20 // len(axes))))
+    return torch.cat([scaling(torch.tensor(graph.features[piece])) @ axes for piece in pieces])
+
+
+def _sure_correlation(a: Tensor, b: Tensor) -> float:
+    """The largest correlation between a column of `a` and the same of `b`, of either sign, less what chance gives."""
+    products = normalize(a - a.mean(0), dim=0, eps=1e-3) * normalize(b - b.mean(0), dim=0, eps=1e-3)
+    return float((products.sum(0).abs() - SURE * products.norm(dim=0)).max())
+
+
 @dataclass(frozen=True)
 class Sample:
     """Some nodes' own columns, and the mean over a few neighbours of each, with the log degree last."""
 
+    graph: Graph
+    scaling: Scaling
+    nodes: np.ndarray
     axes: Tensor
     own: Tensor
     near: Tensor
@@ -54,9 +78,8 @@ class Sample:
             axes[columns] = found * inverse_size(rows @ found)
 
         def rows_of(nodes: np.ndarray) -> Tensor:
-            pieces = (nodes[slice(*span)] for span in spans(len(nodes), max(1, 2**20 // len(axes))))
-            own = torch.cat([scaling(torch.tensor(graph.features[piece])) @ axes for piece in pieces])
-            return torch.cat([own, torch.from_numpy(graph.degrees(nodes)).float().log1p()[:, None]], 1)
+            log_degrees = torch.from_numpy(graph.degrees(nodes)).float().log1p()
+            return torch.cat([_projected(graph, scaling, axes, nodes), log_degrees[:, None]], 1)
 
         own = rows_of(nodes)
         degrees = graph.degrees(nodes)
@@ -66,10 +89,23 @@ class Sample:
             have = np.flatnonzero(degrees > draw)
             if len(have):
                 near[have] += rows_of(graph.indices[graph.indptr[nodes[have]] + draw * degrees[have] // draws[have]])
-        return cls(axes, own, near / torch.from_numpy(draws)[:, None])
+        return cls(graph, scaling, nodes, axes, own, near / torch.from_numpy(draws)[:, None])
 
-    @property
-    def likeness(self) -> float:
-        """How many columns' worth of a node's features its neighbours' mean explains, beyond chance."""
-        own, near = (normalize(rows[:, :-1] - rows[:, :-1].mean(0), dim=0, eps=1e-3) for rows in (self.own, self.near))
-        return float((own * near).sum(0).square().sum()) - own.shape[1] / len(own)
+    def correlation(self) -> float:
+        """How much a node's features say of those one or two steps away, on their most telling leading axis.
+
+        The second step is for graphs whose neighbours are of another type.
+        """
+        graph = self.graph
+        random = np.random.default_rng(0)
+        axes = self.axes[:, :COMPARED_AXES]
+        starts = some_nodes(graph, 0, WALKS)
+        starts = ends = starts[graph.degrees(starts) > 0]
+        found = 0.0
+        for _ in range(2):
+            ends = graph.indices[graph.indptr[ends] + random.integers(graph.degrees(ends))]
+            pairs = np.unique(np.sort(np.stack([starts, ends], 1)[starts != ends], 1), axis=0)
+            if len(pairs):
+                rows = (_projected(graph, self.scaling, axes, nodes) for nodes in pairs.T)
+                found = max(found, _sure_correlation(*rows))
+        return found

@@ -20,14 +20,16 @@ from scalegcl.vectors.layout import fit_parts
 from scalegcl.vectors.model import Model
 from scalegcl.vectors.part import Fitting, find
 from scalegcl.vectors.ranking import RankingColumns
-from scalegcl.vectors.spectral import SpectralColumns, spectral_columns
+from scalegcl.vectors.spectral import spectral_columns
 
 CENTRED_SEEDS = 1024
 EDGES_A_RANK = 1500  # Where no edges can be spared to choose a rank, so many support one column.
 
 
 def _fitting(space: Workspace, model: Model) -> Fitting:
-    return Fitting(space.graph, space.encoding, model.encoder, space.spectral, space.settings.output, model.parts)
+    settings = space.settings
+    inputs = space.graph, space.encoding, model.encoder, space.spectral
+    return Fitting(*inputs, settings.output, settings.embed, model.parts)
 
 
 def _with_rank(space: Workspace, model: Model, validator: EdgeValidator | None) -> Model:
@@ -89,7 +91,4 @@ def with_encoder(space: Workspace, model: Model, trainer: Trainer, is_trained: b
 
 def needs_encoder(space: Workspace, model: Model) -> bool:
     """Whether the encoder's part must still be added to an untrained model."""
-    if model.uses_encoder or space.settings.is_untrained or find(model.parts, RankingColumns):
-        return False
-    would_only_blur = model.encoding.spectral and find(model.parts, SpectralColumns)  # with its random weights
-    return not would_only_blur
+    return not (model.uses_encoder or space.settings.is_untrained or find(model.parts, RankingColumns))

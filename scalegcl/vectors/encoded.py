@@ -13,6 +13,7 @@ from scalegcl.inference.embedding import unit_rows
 from scalegcl.inference.powers import Power
 from scalegcl.inference.tiled import TiledPass
 from scalegcl.model.encoder import Alone
+from scalegcl.vectors.local import LocalFeatures
 from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part
 
 
@@ -26,7 +27,7 @@ class EncodedOptions(Section):
 
 @dataclass(frozen=True)
 class Encoded(Part):
-    """The encoder's output at length 1, in the columns that the other parts leave."""
+    """The encoder's output, in the columns that the other parts leave."""
 
     name = "encoded"
     OutputOptions = EncodedOptions
@@ -58,16 +59,20 @@ class Encoded(Part):
         engine = computing.engine
         encoder = computing.encoder.to(engine.device.place)
         centre = engine.device.put(self.centre[:width])
+        length = LocalFeatures.among(computing).agreement
         x = computing.graph.x
         tiled = TiledPass(engine, encoder, x, encoder.scaling.affine(x), width)
 
         def centred(rows: Tensor) -> Tensor:
             return rows[:, :width] - centre
 
+        def at_length(rows: Tensor) -> Tensor:
+            return unit_rows(rows).mul_(length)
+
         def with_node_alone(rows: Tensor, features: Tensor) -> Tensor:
             """Add what training has learnt about a node's own features, which the encoder's first sum blurs."""
             alone = centred(encoder(Alone(features, encoder.weighting)))
-            return unit_rows(unit_rows(rows).add_(unit_rows(alone), alpha=self.alone))
+            return at_length(unit_rows(rows).add_(unit_rows(alone), alpha=self.alone))
 
         if computing.encoding.spectral:  # Plain means suit such inputs better, since their lengths say nothing.
             output = encoder(replace(tiled, finish=lambda rows: unit_rows(centred(rows)), then="mean"))
@@ -76,4 +81,4 @@ class Encoded(Part):
             spread = encoder(replace(tiled, finish=centred, power=Power.of(computing.embed)))
         if self.alone:
             return Columns([spread, computing.features()], with_node_alone)
-        return Columns([spread], unit_rows)
+        return Columns([spread], at_length)

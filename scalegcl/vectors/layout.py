@@ -7,10 +7,10 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from scalegcl.base.settings import EmbedSettings, Settings
+from scalegcl.base.settings import EmbedSettings, EncoderSettings, Settings
 from scalegcl.graph.store import Shape
 from scalegcl.inference.embedding import Embedding
-from scalegcl.vectors.part import Budget, Computing, Cost, Fitting, Part
+from scalegcl.vectors.part import Budget, Computing, Cost, Fitting, Part, find
 from scalegcl.vectors.plain import Plain
 from scalegcl.vectors.registry import PARTS
 
@@ -33,13 +33,17 @@ class VectorLayout:
         return Cost(sum(cost.held for cost in costs), sum(cost.hops for cost in costs))
 
 
-def lay_out(parts: Sequence[Part], total: int, embed: EmbedSettings, trim: bool) -> VectorLayout:
-    """Share `total` columns out among the parts. With `trim`, the vector ends where its parts do."""
+def lay_out(parts: Sequence[Part], encoder: EncoderSettings, embed: EmbedSettings, trim: bool) -> VectorLayout:
+    """Share the vector's columns out among the parts. With `trim`, the vector ends where its parts do."""
+    outputs = encoder.widths[-1]
+    total = outputs if find(parts, Plain) else encoder.width
     is_shared = any(part.uses_encoder for part in parts)
     placed: list[tuple[Part, int]] = []
     left = total
     for part in reversed(parts):
         width = part.width(Budget(total, left, is_shared), embed)
+        if part.uses_encoder:
+            width = min(width, outputs)
         left -= width
         if width:
             placed.insert(0, (part, width))
@@ -58,7 +62,7 @@ def fit_parts(fitting: Fitting) -> tuple[Part, ...]:
 def planned_layout(settings: Settings, shape: Shape) -> VectorLayout:
     """The layout that a run will have, from its settings and its graph's sizes."""
     parts = list(filter(None, (kind.planned(settings, shape) for kind in _kinds(settings.output.parts))))
-    return lay_out(parts, settings.encoder.width, settings.embed, settings.output.trim)
+    return lay_out(parts, settings.encoder, settings.embed, settings.output.trim)
 
 
 def compute_vectors(layout: VectorLayout, computing: Computing, rotation: Tensor | None = None) -> Embedding:

@@ -12,15 +12,19 @@ from torch import Tensor
 
 from scalegcl.base.settings import Positive, Section, Settings, Share, setting
 from scalegcl.graph.store import Shape
+from scalegcl.inference.embedding import softly_capped
 from scalegcl.inference.tiles import ComputedTiles, Span
-from scalegcl.model.sample import DRAWS, NEAR_COLUMNS, Sample, inverse_size
+from scalegcl.model.sample import DRAWS, Sample, inverse_size
 from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part, find
 
 OWN_COLUMNS = 384
+NEAR_COLUMNS = 128
 FEW_FEATURES = 32  # So few often matter only in combination, so they get a random layer.
 MIXED_COLUMNS = 128
 NEAR_MIXED_GAIN = 3  # A mean varies less than what it is taken of.
 DEGREE_LENGTH = 1 / 3  # beside the own features'
+FULL_CORRELATION = 0.25  # Columns that bear on the edges reach 0.4 and more, and noise 0.
+LEAST_AGREEMENT = 0.1
 
 
 class LocalOptions(Section):
@@ -53,6 +57,17 @@ def _mixer_shape(count: int) -> tuple[int, int]:
     return 0, 0
 
 
+def _random_layer(rows: Tensor, mixer: Tensor) -> Tensor:
+    return (rows @ mixer[:-1] + mixer[-1] / 2).relu()
+
+
+def _agreement(fitting: Fitting, sample: Sample) -> float:
+    """The length of the parts that average features over the graph. If the two are unrelated, those are noise."""
+    if fitting.encoding.spectral or fitting.graph.has_noise or not sample.axes.shape[1]:
+        return 1
+    return round(min(max(sample.correlation() / FULL_CORRELATION, LEAST_AGREEMENT), 1), 2)
+
+
 @dataclass(frozen=True)
 class LocalFeatures(Part):
     """The local features, in up to `embed.own_share` of the columns."""
@@ -65,6 +80,16 @@ class LocalFeatures(Part):
     gains: Tensor  # of the neighbours' means, and of the log degrees
     mixer: Tensor  # the random layer, with its bias last
     by_type: bool  # whether users and items have columns of their own, which add nothing to their inner product
+    mixed_centre: Tensor | None = None  # the random layer's mean
+    size: float = 0  # A row of this length gets length 1, and no row more than √2. With 0, rows stay as they are.
+    agreement: float = 1
+
+    @classmethod
+    def among(cls, computing: Computing) -> Self:
+        """The model's local features, on which other parts build."""
+        local = find(computing.parts, cls)
+        assert local is not None
+        return local
 
     @property
     def count(self) -> int:
@@ -79,14 +104,34 @@ class LocalFeatures(Part):
         columns = fitting.encoding.known_columns(fitting.graph)
         sample = Sample.of(fitting.graph, fitting.encoder.scaling, columns, OWN_COLUMNS)
         count = sample.axes.shape[1]
+        near_gain = 1.0  # Many columns' means are left small, since most of them are noise.
         if count <= FEW_FEATURES:
             near_gain = min(inverse_size(sample.near[:, :-1]), DRAWS**0.5)
-        else:  # Many columns that say nothing of the node are noise, which a classifier would learn by heart.
-            near_gain = min(max(sample.likeness, 0.1), 1)
         degrees = torch.stack([sample.own[:, -1], sample.near[:, -1]], 1)
         gains = torch.tensor([near_gain, DEGREE_LENGTH * inverse_size(degrees)]).float()
         mixer = torch.randn(_mixer_shape(count), generator=torch.Generator().manual_seed(0))
-        return cls(sample.axes, sample.own.mean(0), gains, mixer, fitting.ranks_items)
+        part = cls(sample.axes, sample.own.mean(0), gains, mixer, fitting.ranks_items)
+        widths = replace(part, by_type=False)._widths(fitting.encoder.settings.width, fitting.embed)
+        return replace(part._sized(sample, widths), agreement=_agreement(fitting, sample))
+
+    def _sized(self, sample: Sample, widths: Widths) -> Self:
+        """The part with its random layer centred, and with the usual length of the rows of its longest type of node."""
+        if not self.count:
+            return self
+        own = sample.own - self.centre
+        near = (sample.near - self.centre) * torch.from_numpy(sample.graph.degrees(sample.nodes) > 0)[:, None]
+        means = near[:, : widths.near] * self.gains[0]
+        degrees = torch.stack([own[:, -1], near[:, -1]], 1) * self.gains[1]
+        rows = torch.cat([own[:, : widths.own], means, means, degrees], 1)
+        mixed_centre = None
+        if widths.mixed:
+            mixed = _random_layer(rows, self.mixer)
+            mixed_centre = mixed.mean(0)
+            mixed = (mixed - mixed_centre) * MIXED_COLUMNS**-0.5
+            rows = torch.cat([rows, mixed, mixed], 1)
+        types = np.searchsorted([kind["stop"] for kind in sample.graph.types], sample.nodes, "right")
+        squares = np.bincount(types, rows.square().sum(1).numpy()) / np.bincount(types).clip(1)
+        return replace(self, mixed_centre=mixed_centre, size=float(f"{squares.max() ** 0.5:.3g}"))
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> Self:
@@ -122,8 +167,11 @@ class LocalFeatures(Part):
     def compute(self, width: int, computing: Computing) -> Columns:
         engine = computing.engine
         graph = computing.graph
-        widths = self._widths(computing.encoder.width, computing.embed)
+        widths = self._widths(computing.encoder.settings.width, computing.embed)
         axes, centre, gains, mixer = map(engine.device.put, (self.axes, self.centre, self.gains, self.mixer))
+        mixed_centre: Tensor | float = 0
+        if self.mixed_centre is not None:
+            mixed_centre = engine.device.put(self.mixed_centre[: widths.mixed])
         second_type_from = graph.range_of(graph.kinds[0])[1]
 
         def degree_and_type(rows: Span) -> Tensor:
@@ -145,13 +193,14 @@ class LocalFeatures(Part):
             return torch.cat([principal(x, widths.own), means, degrees[:, : widths.degrees]], 1)
 
         def mix(rows: Tensor) -> Tensor:
-            layer = mixer[:, : widths.mixed]
-            return (rows @ layer[:-1] + layer[-1] / 2).relu() * widths.mixed**-0.5
+            return (_random_layer(rows, mixer[:, : widths.mixed]) - mixed_centre) * widths.mixed**-0.5
 
         def join(x: Tensor, facts: Tensor, near: Tensor, far: Tensor, near_mixed: Tensor | None = None) -> Tensor:
             rows = unmixed(x, facts, near, far)
             if near_mixed is not None:
                 rows = torch.cat([rows, mix(rows), near_mixed * NEAR_MIXED_GAIN], 1)
+            if self.size:
+                rows = softly_capped(rows / self.size)
             if self.by_type:
                 is_second = facts[:, 1:]
                 rows = torch.cat([rows * (1 - is_second), rows * is_second], 1)

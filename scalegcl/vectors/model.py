@@ -149,7 +149,7 @@ class Model:
 
     def layout(self, embed: EmbedSettings) -> VectorLayout:
         """Which columns its parts take, with these settings."""
-        return lay_out(self.parts, self.encoder.width, embed, self.trim)
+        return lay_out(self.parts, self.encoder.settings, embed, self.trim)
 
     def space(self, embed: EmbedSettings) -> Space:
         """What decides whether its vectors, with these settings, can be compared with others."""

@@ -30,7 +30,7 @@ def find(parts: Sequence["Part"], kind: type[Kind]) -> Kind | None:
 class Budget:
     """The columns that a part may take."""
 
-    total: int  # the encoder's width
+    total: int  # the vector's width
     left: int
     is_shared: bool  # whether the encoder's own part takes what the others leave
 
@@ -71,6 +71,7 @@ class Fitting(Inputs):
     """What a part may be fitted to. Parts are fitted for the untrained model, and again once the encoder is used."""
 
     output: Any  # the settings of that section
+    embed: Any
     earlier: Sequence["Part"] = ()
     centre: Tensor | None = None  # the mean of the encoder's output. Without it, the encoder is not used.
     is_trained: bool = False

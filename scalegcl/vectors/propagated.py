@@ -22,7 +22,7 @@ class PropagatedOptions(Section):
 
 @dataclass(frozen=True)
 class Propagated(Part):
-    """The features on the local features' axes, spread. An encoder hardly wider than its input loses some of them."""
+    """The features on the local features' axes, spread. They keep what training has no use for."""
 
     name = "propagated"
     EmbedOptions = PropagatedOptions
@@ -50,12 +50,11 @@ class Propagated(Part):
 
     def compute(self, width: int, computing: Computing) -> Columns:
         engine = computing.engine
-        local = find(computing.parts, LocalFeatures)
-        assert local is not None
+        local = LocalFeatures.among(computing)
         axes = engine.device.put(local.axes[:, :width])
         centre = engine.device.put(local.centre[:width])
         scale = engine.scale_for("gcn")
         matrix = engine.map(lambda x: x @ axes - centre, [computing.features()], width, scale, "Principal columns")
         matrix = engine.hops(matrix, FIRST_HOPS, "Averaging them")
         matrix = engine.spread(matrix, Power.of(computing.embed), "Propagating them")
-        return Columns([matrix], lambda rows: unit_rows(rows).mul_(LENGTH))
+        return Columns([matrix], lambda rows: unit_rows(rows).mul_(LENGTH * local.agreement))

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import create_model
 
 from scalegcl.base.settings import EmbedSettings, OutputSettings, Section
+from scalegcl.vectors.directions import Directions
 from scalegcl.vectors.encoded import Encoded
 from scalegcl.vectors.local import LocalFeatures
 from scalegcl.vectors.part import Part
@@ -15,7 +16,7 @@ from scalegcl.vectors.ranking import RankingColumns
 from scalegcl.vectors.spectral import SpectralColumns
 
 # In the order of a vector's columns. Each chooses its width before those ahead of it do.
-PARTS: list[type[Part]] = [Encoded, Propagated, SpectralColumns, RankingColumns, LocalFeatures]
+PARTS: list[type[Part]] = [Encoded, Propagated, SpectralColumns, RankingColumns, Directions, LocalFeatures]
 
 
 def kind_named(name: str) -> type[Part]:

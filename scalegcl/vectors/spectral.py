@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import torch
+from torch import Tensor
+
 from scalegcl.base.settings import Positive, Section, Settings, Whole, setting
 from scalegcl.graph.store import Shape
 from scalegcl.inference.embedding import unit_rows
 from scalegcl.inference.tiles import ComputedTiles
-from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part
+from scalegcl.model.sample import some_edge_ends
+from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part, find
 
 
 class SpectralOutputOptions(Section):
@@ -31,7 +35,7 @@ def spectral_columns(settings: Settings) -> int:
 
 @dataclass(frozen=True)
 class SpectralColumns(Part):
-    """Unit rows of the eigenvectors, averaged over neighbours."""
+    """Unit rows of the eigenvectors, less their mean, averaged over neighbours."""
 
     name = "spectral"
     OutputOptions = SpectralOutputOptions
@@ -39,17 +43,24 @@ class SpectralColumns(Part):
 
     count: int
     means: int
+    centre: Tensor | None  # what every row would tend to under more means, and so says nothing of a node
 
     @classmethod
     def fit(cls, fitting: Fitting) -> Self | None:
         if fitting.spectral is None or not fitting.output.spectral or fitting.ranks_items:
             return None
-        return cls(min(fitting.output.spectral, fitting.spectral.basis.count), fitting.output.means)
+        count = min(fitting.output.spectral, fitting.spectral.basis.count)
+        earlier = find(fitting.earlier, cls)
+        if earlier and earlier.count == count:
+            return cls(count, fitting.output.means, earlier.centre)
+        rows = torch.tensor(fitting.spectral.vectors[some_edge_ends(fitting.graph)]).float()
+        total = unit_rows(rows @ fitting.spectral.tapered(count)).sum(0)
+        return cls(count, fitting.output.means, total / max(len(rows), 1))
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> Self:
         output: Any = settings.output
-        return cls(output.spectral, output.means)
+        return cls(output.spectral, output.means, None)
 
     def width(self, budget: Budget, embed: Any) -> int:
         return min(self.count, budget.most)
@@ -62,6 +73,12 @@ class SpectralColumns(Part):
         assert computing.spectral is not None
         to_columns = engine.device.put(computing.spectral.tapered(width))
         vectors = ComputedTiles.of(computing.spectral.vectors, engine.device)
-        matrix = engine.map(lambda rows: unit_rows(rows @ to_columns), [vectors], width, None, "Spectral columns")
+        centre = engine.device.put(torch.zeros(width) if self.centre is None else self.centre[:width])
+
+        def centred(rows: Tensor) -> Tensor:
+            rows = unit_rows(rows @ to_columns)
+            return rows.sub_(centre * rows.any(1, keepdim=True))  # A node without edges stays at 0.
+
+        matrix = engine.map(centred, [vectors], width, None, "Spectral columns")
         matrix = computing.averaged(matrix, self.means, "Smoothing them")
         return Columns([matrix], lambda rows: unit_rows(rows).mul_(computing.embed.spectral_length))

@@ -20,6 +20,14 @@ def upgrade_run(manifest: Tree) -> Tree:
     return manifest | {"settings": settings}
 
 
+def without_retired_settings(settings: Tree) -> Tree:
+    """Settings less `ggd.contrast_width`. The encoder now has only the columns that it chose."""
+    options = settings.get("ggd")
+    if not isinstance(options, dict):
+        return settings
+    return settings | {"ggd": {key: value for key, value in options.items() if key != "contrast_width"}}
+
+
 def may_be_of_first_release(settings: Tree) -> bool:
     """Whether a run may know its graph by the fingerprint that the first release gave it."""
     return settings["inputs"].items() >= FIRST_INPUTS.items()
