@@ -148,6 +148,9 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
+rounded_product = product
+
+
 def sample_product(a: Tensor, b: Tensor) -> Tensor:
     """a @ b, where a sample's rows are a's rows or its columns. They are cut into pieces whose shapes recur."""
     if len(a) > a.shape[1]:

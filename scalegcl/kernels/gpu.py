@@ -173,6 +173,15 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 sample_product = product
 
 
+def rounded_product(a: Tensor, b: Tensor) -> Tensor:
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")  # TF32
+    try:
+        return a @ b
+    finally:
+        torch.set_float32_matmul_precision(precision)
+
+
 def add_affine(h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
     h, bias = h.addmm_(x, matrix.to(h.dtype)), bias.to(h.dtype)
     if mass is None:

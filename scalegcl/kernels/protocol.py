@@ -46,6 +46,9 @@ class Kernels(Protocol):
     def sample_product(self, a: Tensor, b: Tensor) -> Tensor:
         """a @ b, where one of a's sizes is a sample's, and so differs from step to step."""
 
+    def rounded_product(self, a: Tensor, b: Tensor) -> Tensor:
+        """a @ b in float32. A GPU's tensor cores may round the factors to three decimal digits first."""
+
     def add_affine(self, h: Tensor, x: Tensor, matrix: Tensor, bias: Tensor, mass: Tensor | None = None) -> Tensor:
         """h + x @ matrix + bias, with gradients. Row i gets the bias mass[i] times. It may overwrite h."""
 

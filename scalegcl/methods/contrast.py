@@ -1,16 +1,18 @@
 """The contrastive loss InfoNCE: each seed's two vectors against the other vectors of its group of seeds."""
 
+from functools import reduce
 from itertools import pairwise
-from typing import Annotated
+from operator import add
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from scalegcl import kernels
 from scalegcl.base.parallel import spans
 from scalegcl.base.settings import Settings
 from scalegcl.graph.store import Shape
-from scalegcl.kernels.ops import product
 from scalegcl.machine.device import Device
 from scalegcl.sampling.loader import Batch
 
@@ -40,13 +42,27 @@ def contrast_bytes(settings: Settings, shape: Shape, width: int, device: Device,
     return 4 * (min(anchors * rows, KEPT_VALUES + block) + block + 5 * max(rows, own_rows) * width)
 
 
-def _log_denominators(batch: Batch, own: Tensor, first: int, seeds: int, temperature: float) -> Tensor:
-    """Σ log D over this worker's rows of one group, with those rows' whole gradient.
+class _WithGradient(torch.autograd.Function):
+    """A value whose gradient for some rows is known already."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, value: Tensor, gradient: Tensor) -> Tensor:
+        ctx.save_for_backward(gradient)
+        return value.view_as(value)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return ctx.saved_tensors[0] * grad, None, None
+
+
+def _loss_of_group(batch: Batch, own: Tensor, first: int, seeds: int, temperature: float) -> Tensor:
+    """The summed loss of this worker's rows of one group, with those rows' whole gradient.
 
     The group has `seeds` seeds, and `own` holds the pairs of rows of those from `first` on. With E the symmetric
     matrix of exp(z_i · z_j / τ) less its diagonal, and D its row sums, the gradient of Σ log D for z_i is
     Σ_j E_ij (1 / D_i + 1 / D_j) z_j / τ. So it takes one product, and workers exchange only z and D.
     """
+    product = kernels.backend(own).rounded_product
     places = slice(first, first + len(own))
 
     def of_all_workers(values: Tensor) -> Tensor:
@@ -79,26 +95,26 @@ def _log_denominators(batch: Batch, own: Tensor, first: int, seeds: int, tempera
             else:
                 block = exponentials(start, stop)
             gradient[start:stop] = product(block.mul_(inverse[start:stop, None] + inverse), rows)
+        partners = own.flip(1)
+        gradient = gradient.view(-1, 2, own.shape[2])[places].sub_(partners, alpha=2).div_(temperature)
+        value = sums.log().sum() + (2 * len(own) - (own * partners).sum()) / temperature
+    return _WithGradient.apply(own, value, gradient)
 
-    surrogate = (own * gradient.view(-1, 2, own.shape[2])[places]).sum() / temperature
-    return sums.log().sum() + 2 * len(own) / temperature + (surrogate - surrogate.detach())
 
-
-def contrastive_loss(batch: Batch, a: Tensor, b: Tensor, temperature: float, group_size: int = 0) -> Tensor:
-    """This worker's share of the loss between the unit rows `a` and `b`.
+def contrastive_loss(batch: Batch, pairs: Tensor, temperature: float, group_size: int = 0) -> Tensor:
+    """This worker's share of the loss. `pairs` has two unit rows for each of its seeds.
 
     The groups depend on the batch alone, so any number of workers gives the same loss. A group that one worker has
-    whole needs no exchange. All is in float32, on a GPU too: the exponential multiplies a rounding error by 1 / τ.
+    whole needs no exchange. Similarities stay in float32, since the exponential multiplies an error by 1 / τ.
     """
-    own = torch.stack([a, b], 1)
     mine = batch.own
     cuts = batch.workers.cuts(batch.count)
-    total = (a * b).sum() / -temperature
+    losses = []
     for start, stop in _groups(batch.count, group_size):
         low = min(max(mine.start, start), stop)
         high = max(min(mine.stop, stop), low)
         is_shared = any(start < cut < stop for cut in cuts)
         if is_shared or low < high:
-            rows = own[low - mine.start : high - mine.start]
-            total = total + _log_denominators(batch, rows, low - start, stop - start, temperature) / 2
-    return total / batch.count
+            rows = pairs[low - mine.start : high - mine.start]
+            losses.append(_loss_of_group(batch, rows, low - start, stop - start, temperature))
+    return reduce(add, losses or [pairs.sum()]) / (2 * batch.count)

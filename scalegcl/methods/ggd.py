@@ -4,6 +4,7 @@ from functools import reduce
 from operator import add
 from typing import Annotated, Any, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize, softplus
@@ -65,10 +66,11 @@ class GGD(Method):
         if not options.contrast:
             return loss
         nearby = batch.view(options.feature_drop, options.edge_drop, walk=options.walk).encode(self.encoder)
-        pair = halves(rows)[0], nearby
+        pairs = torch.stack([halves(rows)[0], nearby], 1)
         # Discrimination gives all real rows one large direction, which would swamp their cosines.
-        a, b = (normalize(h - batch.centre(h), eps=SHORTEST_ROW) for h in pair)
-        return loss + options.contrast * contrastive_loss(batch, a, b, options.temperature, options.contrast_group)
+        pairs = normalize(pairs - batch.centre(pairs), dim=2, eps=SHORTEST_ROW)
+        contrast = contrastive_loss(batch, pairs, options.temperature, options.contrast_group)
+        return loss.add(contrast, alpha=options.contrast)
 
     def score(self, h: Tensor) -> Tensor:
         """Each row's logit for being real."""

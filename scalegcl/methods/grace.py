@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -41,5 +42,5 @@ class GRACE(Method):
         )
 
     def loss(self, batch: Batch) -> Tensor:
-        a, b = (normalize(self.projector(view.encode(self.encoder))) for view in self.two_views(batch))
-        return contrastive_loss(batch, a, b, self.options.temperature)
+        views = [self.projector(view.encode(self.encoder)) for view in self.two_views(batch)]
+        return contrastive_loss(batch, normalize(torch.stack(views, 1), dim=2), self.options.temperature)

@@ -43,6 +43,13 @@ def inverse_size(rows: Tensor) -> float:
     return 1 / size if size > 1e-5 else 0
 
 
+def _evening_gains(columns: Tensor) -> Tensor:
+    """Gains that bring the columns' deviations halfway to one size. A faint axis may be the one that matters."""
+    deviations = columns.std(0, correction=0)
+    floor = deviations.square().mean().sqrt() / 5
+    return (deviations + floor).clamp(min=1e-6).rsqrt()
+
+
 def _projected(graph: Graph, scaling: Scaling, axes: Tensor, nodes: np.ndarray) -> Tensor:
     pieces = (nodes[slice(*span)] for span in spans(len(nodes), max(1, 2**20 // len(axes))))
     return torch.cat([scaling(torch.tensor(graph.features[piece])) @ axes for piece in pieces])
@@ -74,6 +81,7 @@ class Sample:
         if len(columns):
             rows = scaling(torch.tensor(graph.features[nodes]))[:, columns]
             found = principal_axes(rows - rows.mean(0), count)
+            found = found * _evening_gains(rows @ found)
             axes = torch.zeros(len(axes), found.shape[1])
             axes[columns] = found * inverse_size(rows @ found)
 

@@ -20,7 +20,7 @@ from scalegcl.vectors.layout import fit_parts
 from scalegcl.vectors.model import Model
 from scalegcl.vectors.part import Fitting, find
 from scalegcl.vectors.ranking import RankingColumns
-from scalegcl.vectors.spectral import spectral_columns
+from scalegcl.vectors.spectral import eigenvector_count
 
 CENTRED_SEEDS = 1024
 EDGES_A_RANK = 1500  # Where no edges can be spared to choose a rank, so many support one column.
@@ -51,7 +51,7 @@ def untrained_model(space: Workspace, validator: EdgeValidator | None) -> tuple[
         source = None
         if settings.train.init_from:
             source = Model.of_run(settings.train.init_from)
-    count = max(space.encoding.spectral, spectral_columns(settings))
+    count = eigenvector_count(space.graph.shape, settings)
     basis = source.basis if source else None
     space = in_basis(space, basis)
     is_foreign = bool(space.spectral and space.spectral.anchored < FEW_ANCHORS)

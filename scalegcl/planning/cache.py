@@ -5,8 +5,9 @@ from scalegcl.graph.store import Shape
 from scalegcl.machine.resources import Resources
 from scalegcl.planning.baselines import baseline_cache_bytes, too_costly
 from scalegcl.planning.disk import Cached
-from scalegcl.planning.inference import eigenvector_count, export_bytes, is_ordered
+from scalegcl.planning.inference import export_bytes, is_ordered
 from scalegcl.planning.stored import feature_bytes, graph_bytes, spectrum_bytes
+from scalegcl.vectors.spectral import eigenvector_count
 
 
 def _structure_bytes(shape: Shape, settings: Settings) -> int:

@@ -17,7 +17,7 @@ from scalegcl.machine.resources import Resources
 from scalegcl.model.shapes import LayerShape, layer_shapes
 from scalegcl.planning.stored import encoder_bytes, graph_bytes
 from scalegcl.vectors.layout import planned_layout
-from scalegcl.vectors.spectral import spectral_columns
+from scalegcl.vectors.spectral import eigenvector_count
 
 MOST_ROWS = 2**16
 MOST_COLUMNS = 256
@@ -199,11 +199,6 @@ def export_bytes(shape: Shape, settings: Settings) -> int:
     else:
         value = 4
     return shape.nodes * (8 + planned_layout(settings, shape).width * value)
-
-
-def eigenvector_count(shape: Shape, settings: Settings) -> int:
-    """How many eigenvectors a run needs, for its encoder or for its vectors."""
-    return max(shape.spectral, spectral_columns(settings))
 
 
 def for_eigenvectors(settings: Settings, nodes: int) -> Settings:

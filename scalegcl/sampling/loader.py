@@ -96,7 +96,9 @@ class Batch:
     def centre(self, rows: Tensor) -> Tensor:
         """The mean of every worker's rows, with gradients."""
         share = rows.sum(0, keepdim=True) / self.count
-        return (share if self.workers.size == 1 else _Gather.apply(share, self.workers, self.workers.size)).sum(0)
+        if self.workers.size == 1:
+            return share.squeeze(0)
+        return _Gather.apply(share, self.workers, self.workers.size).sum(0)
 
     def standardised(self, rows: Tensor) -> Tensor:
         """Every worker's rows, with columns of mean 0 and variance 1. A constant column becomes 0."""

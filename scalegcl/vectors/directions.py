@@ -22,9 +22,7 @@ LEAST_DEVIATION = 0.1  # of a log degree. A column that hardly varies must not b
 class DirectionOptions(Section):
     """This part's settings."""
 
-    directions: bool = setting(
-        False, "Add [means along and against the edges](methods.md#direction)"
-    )
+    directions: bool = setting(False, "Add [means along and against the edges](methods.md#direction)")
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ MIXED_COLUMNS = 128
 NEAR_MIXED_GAIN = 3  # A mean varies less than what it is taken of.
 DEGREE_LENGTH = 1 / 3  # beside the own features'
 FULL_CORRELATION = 0.25  # Columns that bear on the edges reach 0.4 and more, and noise 0.
-LEAST_AGREEMENT = 0.1
+LEAST_AGREEMENT = 0.05
 
 
 class LocalOptions(Section):

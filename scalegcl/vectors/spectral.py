@@ -1,6 +1,6 @@
 """The spectral part of a vector: the graph's leading eigenvectors, which say what communities a node is in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -12,6 +12,9 @@ from scalegcl.inference.embedding import unit_rows
 from scalegcl.inference.tiles import ComputedTiles
 from scalegcl.model.sample import some_edge_ends
 from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part, find
+
+FULL_LEAD = 0.4  # Real graphs reach 0.45 and more, and random ones under 0.2.
+LEAST_STRENGTH = 0.1
 
 
 class SpectralOutputOptions(Section):
@@ -27,10 +30,20 @@ class SpectralEmbedOptions(Section):
     spectral_length: Positive = setting(1.0, "The length of a vector's spectral part, as a multiple of the encoder's")
 
 
-def spectral_columns(settings: Settings) -> int:
-    """The most spectral columns that a vector may have."""
+def eigenvector_count(shape: Shape, settings: Settings) -> int:
+    """The number of eigenvectors to find. The last ones are rough, so a narrow part takes the leading half."""
     output: Any = settings.output
-    return output.spectral
+    if shape.spectral or not output.spectral:
+        return max(shape.spectral, output.spectral)
+    return max(output.spectral, min(2 * output.spectral, shape.usual_spectral))
+
+
+def _strength(values: Tensor) -> float:
+    """1 if the graph has communities. In a random one, the second eigenvalue is hardly above the last."""
+    if len(values) < 3:
+        return 1
+    lead = (values[1] - values[-1]) / (values[0] - values[-1]).clamp(min=1e-3)
+    return round(float((lead / FULL_LEAD).clamp(LEAST_STRENGTH, 1)), 1)
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,7 @@ class SpectralColumns(Part):
     count: int
     means: int
     centre: Tensor | None  # what every row would tend to under more means, and so says nothing of a node
+    strength: float  # the share of its length that it keeps
 
     @classmethod
     def fit(cls, fitting: Fitting) -> Self | None:
@@ -52,15 +66,17 @@ class SpectralColumns(Part):
         count = min(fitting.output.spectral, fitting.spectral.basis.count)
         earlier = find(fitting.earlier, cls)
         if earlier and earlier.count == count:
-            return cls(count, fitting.output.means, earlier.centre)
+            return replace(earlier, means=fitting.output.means)
         rows = torch.tensor(fitting.spectral.vectors[some_edge_ends(fitting.graph)]).float()
         total = unit_rows(rows @ fitting.spectral.tapered(count)).sum(0)
-        return cls(count, fitting.output.means, total / max(len(rows), 1))
+        return cls(
+            count, fitting.output.means, total / max(len(rows), 1), _strength(fitting.spectral.basis.values[:count])
+        )
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> Self:
         output: Any = settings.output
-        return cls(output.spectral, output.means, None)
+        return cls(output.spectral, output.means, None, 1)
 
     def width(self, budget: Budget, embed: Any) -> int:
         return min(self.count, budget.most)
@@ -81,4 +97,4 @@ class SpectralColumns(Part):
 
         matrix = engine.map(centred, [vectors], width, None, "Spectral columns")
         matrix = computing.averaged(matrix, self.means, "Smoothing them")
-        return Columns([matrix], lambda rows: unit_rows(rows).mul_(computing.embed.spectral_length))
+        return Columns([matrix], lambda rows: unit_rows(rows).mul_(computing.embed.spectral_length * self.strength))

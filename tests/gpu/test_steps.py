@@ -77,7 +77,7 @@ def test_the_contrasts_gradient_is_exact_at_the_lowest_temperature(gpu):
     generator = torch.Generator().manual_seed(0)
     h = (torch.randn(64, generator=generator) + 0.3 * torch.randn(2, 16, 64, generator=generator)).requires_grad_()
     batch = trainer_for(labelled_graph(), settings_for(), gpu).loader.batch(0)
-    actual = contrastive_loss(batch, *normalize(h.to(gpu.place), dim=2), 0.03)
+    actual = contrastive_loss(batch, normalize(h.to(gpu.place), dim=2).transpose(0, 1), 0.03)
     expected = dense_loss(*normalize(h.double(), dim=2), 0.03)
     close(*(torch.autograd.grad(loss, h)[0] for loss in (actual, expected)), 1e-3)
 

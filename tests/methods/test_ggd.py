@@ -77,6 +77,6 @@ def test_the_contrast_of_a_large_batch_is_the_mean_over_its_groups():
     rows = a.requires_grad_(), b.requires_grad_()
     groups = slice(0, 13), slice(13, 26), slice(26, 40)
     expected = sum(dense_loss(a[group].double(), b[group].double(), 0.3) * len(a[group]) for group in groups) / 40
-    actual = contrastive_loss(batch, a, b, 0.3, group_size=16)
+    actual = contrastive_loss(batch, torch.stack([a, b], 1), 0.3, group_size=16)
     close(actual, expected)
     close(torch.stack(torch.autograd.grad(actual, rows)), torch.stack(torch.autograd.grad(expected, rows)), 1e-4)

@@ -28,7 +28,9 @@ def test_the_blocked_loss_and_its_gradients_equal_the_dense_ones(monkeypatch, bl
     monkeypatch.setattr(contrast, "BLOCK_VALUES", block)
     monkeypatch.setattr(contrast, "KEPT_VALUES", kept)
     h = torch.randn(2, 40, 5, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    actual = contrast.contrastive_loss(trainer_for(small_graph()).loader.batch(0), *normalize(h, dim=2), temperature)
+    actual = contrast.contrastive_loss(
+        trainer_for(small_graph()).loader.batch(0), normalize(h, dim=2).transpose(0, 1), temperature
+    )
     expected = dense_loss(*normalize(h.double(), dim=2), temperature)
     close(actual, expected)
     close(*(torch.autograd.grad(loss, h)[0] for loss in (actual, expected)))

@@ -18,7 +18,7 @@ FEATURES_MATTER = "ogbn-products", "ogbn-papers100M"
 
 TRAINING = {
     "train.learning_rate": 2e-3,
-    "ggd": {"contrast": 1, "walk": 2, "temperature": 0.25, "edge_drop": 0.2, "contrast_group": LARGEST_BATCH},
+    "options": {"contrast": 1, "walk": 2, "temperature": 0.25, "edge_drop": 0.2, "contrast_group": LARGEST_BATCH},
 }
 
 
@@ -81,7 +81,7 @@ def _users_and_items(settings: Settings, shape: Shape, graph: Graph) -> Tree:
 
 
 def _parts(settings: Settings, shape: Shape, graph: Graph | None) -> Tree:
-    recipe: Tree = {"embed": {"own_share": 0.25, "own_length": 0.5, "spectral_length": 0.7}}
+    recipe: Tree = {"embed": {"own_share": 0.25, "own_length": 0.35, "spectral_length": 0.5}}
     recipe["output.trim"] = settings.encoder.width == _width(shape)  # Another width is one that the user needs.
     if graph and graph.has_users_and_items:
         return recipe | _users_and_items(settings, shape, graph)

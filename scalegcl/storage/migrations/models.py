@@ -40,7 +40,7 @@ def _parts(readout: dict[str, Any], tensors: Tensors) -> dict[str, Any]:
     if readout["ranking"]:
         parts["ranking"] = {"count": readout["spectral"], "gain": readout["ranking"]}
     elif readout["spectral"]:
-        parts["spectral"] = {"count": readout["spectral"], "means": readout["means"], "centre": None}
+        parts["spectral"] = {"count": readout["spectral"], "means": readout["means"], "centre": None, "strength": 1}
     local = {"by_type": bool(readout["ranking"]), "mixed_centre": None, "size": 0, "agreement": 1}
     return parts | {"local": local}
 
