@@ -17,7 +17,7 @@ GRAPHS = [
     Shape(nodes, 20 * nodes, features, labelled=1) for nodes, features in ((1000, 8), (10**5, 1000), (10**8, 128))
 ]
 # The recipe takes these from the graph's content, which those shapes do not have.
-BY_CONTENT = {"embed.own_share", "embed.own_length", "embed.unit_rows"}
+BY_CONTENT = {"embed.unit_rows", "embed.propagated_share", "output.alone", "output.directions", "train.check"}
 
 
 def _shown(value: object) -> str:

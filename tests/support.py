@@ -31,7 +31,7 @@ RESOURCES = Resources(2, 4 * 10**9)
 PLAIN = {
     "encoder": {"width": 8, "layers": 2, "layer_norm": False},
     "train": {"epochs": 1, "holdout": 0},
-    "embed.own_share": 0,
+    "output.parts": False,
 }
 CONTRAST = {"ggd": {"contrast": 1, "walk": 2}}
 PADDED = replace(CPU, padded=True)

@@ -13,7 +13,8 @@ from scalegcl.pipeline.graphs import new_encoding
 from scalegcl.sources import ogb, prepare, pyg, pyg_data
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.vectors.model import Model
-from tests.support import RESOURCES, store
+from tests.sources.tables.support import load
+from tests.support import RESOURCES, small_graph, store
 
 CORA = Shape(2708, 10556, 1433)
 ARXIV = Shape(169_343, 2_315_598, 128)
@@ -32,23 +33,19 @@ def test_every_recipe_is_valid_and_the_papers_for_ogb_are_one_sampled_epoch(meth
             assert (settings.sampler.batch_size, settings.fan_outs) == (2048, [12, 12, 12])
 
 
-def test_ggd_on_ogb_gets_the_default_recipe_and_stops_early_unless_epochs_are_given():
+def test_ggd_on_ogb_gets_one_epoch_of_the_default_recipe():
     papers = Shape(10**8, 3 * 10**9, 128, recipe="ogbn-papers100M")
     usual = config.resolve({}, papers)
-    whole = config.resolve({"train": {"epochs": 1}}, papers)
     assert usual.ggd.contrast and usual.output.parts and usual.embed.precision == "float16"
-    assert (usual.steps(papers.nodes), whole.steps(papers.nodes)) == (4096, -(-papers.nodes // 2048))
-    assert (usual.train.least_gain, whole.train.least_gain) == (0.025, 0)
+    assert usual.steps(papers.nodes) == -(-papers.nodes // 2048)
+    assert (usual.output.spectral, config.resolve({}, HUGE).output.spectral) == (0, 64)
+
+
+def test_asking_for_epochs_or_steps_turns_a_runs_early_stop_off():
+    saved = config.resolve({"train": {"least_gain": 0.025, "max_steps": 4096}}, HUGE).model_dump()
     for exact in ({"epochs": 1}, {"max_steps": 2000}):
-        assert not config.resolve({"train": exact}, papers).train.least_gain
-        assert not config.resume(usual.model_dump(), {"train": exact}).train.least_gain
-    assert config.resume(usual.model_dump(), {"train": {"epochs": 1}}).steps(papers.nodes) == whole.steps(papers.nodes)
-
-
-def test_only_very_large_graphs_get_fewer_hops():
-    assert config.resolve({}, HUGE).embed.fewer_hops and not config.resolve({}, ARXIV).embed.fewer_hops
-    assert not config.resolve({"embed": {"hops": 10}}, HUGE).embed.fewer_hops
-    assert config.resolve({"recipe": "ogbn-papers100M"}, CORA).embed.fewer_hops
+        assert not config.resume(saved, {"train": exact}).train.least_gain
+    assert config.resume(saved, {"train": {"epochs": 1}}).steps(HUGE.nodes) == -(-HUGE.nodes // 2048)
 
 
 def test_asking_for_pygs_sampler_turns_a_full_batch_recipe_into_a_sampled_one():
@@ -66,9 +63,8 @@ SHAPES = [
 def test_the_default_recipe_trains_enough_and_stays_affordable_at_every_size():
     for shape in SHAPES:
         got = config.resolve({}, shape)
-        assert 250 <= got.steps(shape.nodes) <= 4096, shape
-        assert got.encoder.width * shape.features <= 2**25, shape
-        assert got.encoder.width * shape.nodes <= max(2**30, 256 * shape.nodes), shape
+        assert 250 <= got.steps(shape.nodes) <= max(500, got.steps_per_epoch(shape.nodes)), shape
+        assert got.encoder.width <= 512, shape
         larger = config.resolve({}, replace(shape, nodes=10 * shape.nodes, edges=10 * shape.edges))
         assert larger.encoder.width <= got.encoder.width and larger.sampler.batch_size >= got.sampler.batch_size
 
@@ -89,20 +85,15 @@ def test_the_contrast_is_on_at_any_batch_size_and_gives_way_to_the_user(shape):
     [{}, {"encoder.width": 128}, {"embed.own_share": 0.125}, {"embed.own_share": 0.5, "output.spectral": 0}],
     ids=str,
 )
-def test_the_contrast_takes_the_columns_that_are_exported(tmp_path, asked):
+def test_the_encoder_has_the_columns_that_are_exported(tmp_path, asked):
     rng = np.random.default_rng(0)
     graph = store(rng.integers(0, 300, (3000, 2)), rng.normal(size=(300, 128)).astype(np.float32))
-    settings = {"ggd.walk": 1, "train.max_steps": 1, "train.check": False, "evaluate.enabled": False} | asked
+    settings = {"train.max_steps": 1, "evaluate.enabled": False} | asked
     scalegcl.run(graph.folder, tmp_path / "run", device="cpu", settings=settings)
     saved = config.resume(RunFolder(str(tmp_path / "run")).started()["settings"], {})
-    layout = Model.of_run(tmp_path / "run").layout(saved.embed)
-    assert saved.ggd.contrast_width == layout.encoded_width < saved.encoder.width
-
-
-@pytest.mark.parametrize(("walk", "rate"), [(0, 5e-4), (3, 3e-3)])
-def test_the_rate_follows_the_users_walk(walk, rate):
-    for shape in (ARXIV, Shape(1000, 5000, 64)):
-        assert config.resolve({"ggd": {"walk": walk}}, shape).train.learning_rate == rate
+    model = Model.of_run(tmp_path / "run")
+    assert model.encoder.width - 16 < model.layout(saved.embed).encoded_width <= model.encoder.width
+    assert model.encoder.width < scalegcl.load_embeddings(tmp_path / "run").vectors.shape[1] == saved.encoder.width
 
 
 @pytest.mark.parametrize("sampler", [{"batch_size": 1000}, {"full_batch": True}])
@@ -113,7 +104,6 @@ def test_a_small_graph_gets_enough_steps_unless_epochs_are_given(sampler):
 
 def test_the_default_recipe_gives_way_to_what_the_user_implies():
     assert config.resolve({"sampler": {"num_neighbors": [15, 10]}}, CORA).encoder.layers == 2
-    assert config.resolve({"embed": {"hops": 0}}, CORA).embed.own_share == 0 < config.resolve({}, CORA).embed.own_share
     assert config.resolve({"encoder": {"layer_norm": False}}, CORA).ggd.logit == "sum"
 
 
@@ -137,13 +127,44 @@ def test_a_nodes_own_features_survive_unlike_neighbours(tmp_path):
     assert scores["propagated"] + 0.1 < scores["features"] - 0.03 < metrics["test"]["accuracy"]
 
 
-@pytest.mark.parametrize(("alike", "length"), [(True, 0.5), (False, 12)])
-def test_own_columns_count_for_more_the_less_the_neighbours_say(alike, length):
-    rng = np.random.default_rng(0)
-    pairs = np.random.default_rng(1).integers(1000, size=(8000, 2))
-    x = rng.normal(size=(1000, 8)) + 2 * rng.normal(size=(4, 8))[np.arange(1000) % 4]
-    graph = store(pairs[pairs[:, 0] % 4 == pairs[:, 1] % 4] if alike else pairs, x.astype(np.float32))
-    assert config.resolve({}, graph.shape, graph).embed.own_length == length
+EDGES = "".join(f"{u},{v}\n" for u, v in np.random.default_rng(0).integers(200, size=(2000, 2)))
+KINDS = {
+    "features": lambda: small_graph(features=600),
+    "no features": lambda: load(EDGES, directed=False),
+    "directed": lambda: load(EDGES, directed=True),
+    "users and items": lambda: load(EDGES, source_type="user", target_type="item"),
+}
+
+
+@pytest.mark.parametrize("method", ["ggd", "spectral", "grade"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_giving_any_setting_its_resolved_value_changes_nothing(kind, method):
+    graph = KINDS[kind]()
+    asked = {"method": method}
+    view = new_encoding(asked, graph).view(graph, RESOURCES)
+    for shape in (view.shape, replace(view.shape, nodes=10**8, edges=10**9)):
+        usual = config.resolve(asked, shape, view).model_dump()
+        for key, value in config.flatten(usual):
+            given = config.merge(asked, {key: value})
+            assert config.resolve(given, shape, view).model_dump() == usual, key
+            assert config.inputs_for(given, graph.shape) == config.inputs_for(asked, graph.shape), key
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"embed.hops": 0}, {"ggd.walk": 0}, {"ggd.contrast": 0}, {"encoder.layers": 2}, {"train.epochs": 7}],
+    ids=str,
+)
+def test_a_setting_changes_only_itself(given):
+    usual, changed = (
+        dict(config.flatten(config.resolve(config.merge(each), ARXIV).model_dump())) for each in ({}, given)
+    )
+    assert {key: value for key, value in changed.items() if value != usual[key]} == given
+
+
+def test_a_released_config_with_a_retired_key_still_runs(tmp_path):
+    (tmp_path / "config.toml").write_text("[encoder]\nwidth = 384\n[ggd]\ncontrast_width = 160\n")
+    assert config.resolve(config.gather(str(tmp_path / "config.toml"), []), ARXIV).encoder.width == 384
 
 
 def test_a_graph_without_features_gets_one_recipe_as_a_table_and_as_pyg_data(tmp_path):
@@ -153,4 +174,4 @@ def test_a_graph_without_features_gets_one_recipe_as_a_table_and_as_pyg_data(tmp
     graphs = (prepare.load(each, RESOURCES) for each in origins)
     views = (new_encoding({}, graph).view(graph, RESOURCES) for graph in graphs)
     table, data = (config.resolve({}, view.shape, view) for view in views)
-    assert table == data and (data.output.spectral, data.ggd.contrast, data.ggd.walk) == (256, 1, 3)
+    assert table == data and (data.output.spectral, data.ggd.contrast, data.ggd.walk) == (256, 1, 2)

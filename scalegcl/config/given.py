@@ -45,8 +45,6 @@ def gather(config: str | None, assignments: Iterable[str] | Tree, checked: bool 
         assigned = list(map(_assignment, assignments))
     given = {FLAGS[name]: value for name, value in flags.items() if value is not None}
     tree = merge(read_toml(Location(config)) if config else {}, *assigned, given)
-    if "train.epochs" in given:  # --epochs asks for all of them.
-        tree = merge({"train.max_steps": 0}, tree)
     if "method" in tree:
         tree["method"] = registry.load(tree["method"])
     if checked:

@@ -78,7 +78,7 @@ def resolve(overrides: Tree, shape: Shape, graph: Graph | None = None, lightest:
     settings = validate(merge(recipe, asked))
     if name == recipes.DEFAULT and not lightest:
         recipe = merge(recipe, recipes.default.following(settings, shape, graph))
-        recipe = merge(recipe, recipes.default.last(validate(merge(recipe, asked)), shape))
+        recipe = merge(recipe, recipes.default.encoder_outputs(validate(merge(recipe, asked)), shape))
         settings = validate(merge(recipe, asked))
     output = dict(settings.output)
     if settings.is_untrained and not lightest and not (output["parts"] and output["spectral"]):

@@ -16,6 +16,7 @@ from scalegcl.model.scaling import Scaling
 SAMPLED_NODES = 2**11
 SAMPLED_VALUES = 2**23
 DRAWS = 16
+EDGE_ENDS = 2**15
 WALKS = 2**14
 COMPARED_AXES = 32
 SURE = 3  # standard errors
@@ -28,11 +29,8 @@ def some_nodes(graph: Graph, width: int, most: int = SAMPLED_NODES) -> np.ndarra
 
 
 def some_edge_ends(graph: Graph) -> np.ndarray:
-    """A fixed sample of nodes, each drawn in proportion to its degree, with repeats."""
-    if not len(graph.indices):
-        return np.empty(0, np.int64)
-    places = np.random.default_rng(0).integers(len(graph.indices), size=WALKS)
-    return np.sort(graph.indices[np.sort(places)])
+    """A fixed sample of nodes, each of which comes about as often as its degree says."""
+    return np.sort(graph.indices[:: len(graph.indices) // EDGE_ENDS + 1])
 
 
 def inverse_size(rows: Tensor) -> float:

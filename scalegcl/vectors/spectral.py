@@ -68,10 +68,8 @@ class SpectralColumns(Part):
         if earlier and earlier.count == count:
             return replace(earlier, means=fitting.output.means)
         rows = torch.tensor(fitting.spectral.vectors[some_edge_ends(fitting.graph)]).float()
-        total = unit_rows(rows @ fitting.spectral.tapered(count)).sum(0)
-        return cls(
-            count, fitting.output.means, total / max(len(rows), 1), _strength(fitting.spectral.basis.values[:count])
-        )
+        centre = unit_rows(rows @ fitting.spectral.tapered(count)).sum(0) / max(len(rows), 1)
+        return cls(count, fitting.output.means, centre, _strength(fitting.spectral.basis.values[:count]))
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> Self:

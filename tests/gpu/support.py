@@ -13,7 +13,7 @@ OPTIONS = {"ggd": {"ggd.edge_drop": 0.1}, "grade": {"grade": {"warmup_steps": 3,
 MODELS = {
     "papers100M": {"ggd.feature_drop": 0},
     "products": {"encoder.skip": True, "ggd": {"feature_drop": 0, "projector_layers": 4}},
-    "default": {"encoder": {"layers": 2, "layer_norm": True}, "ggd.logit": "mean"} | CONTRAST,
+    "default": {"encoder": {"layers": 1, "layer_norm": True}, "ggd.logit": "mean"} | CONTRAST,
 }
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
+from scalegcl import config
 from scalegcl.methods.contrast import contrastive_loss
 from scalegcl.methods.registry import TRAINED
 from scalegcl.storage.location import Location
@@ -73,13 +74,13 @@ def test_a_resumed_run_takes_the_same_steps(gpu, tmp_path, method, stop):
     assert resumed.replayer.recordings
 
 
-def test_the_contrasts_gradient_is_exact_at_the_lowest_temperature(gpu):
+def test_the_contrasts_gradient_holds_at_the_lowest_temperature(gpu):
     generator = torch.Generator().manual_seed(0)
     h = (torch.randn(64, generator=generator) + 0.3 * torch.randn(2, 16, 64, generator=generator)).requires_grad_()
     batch = trainer_for(labelled_graph(), settings_for(), gpu).loader.batch(0)
     actual = contrastive_loss(batch, normalize(h.to(gpu.place), dim=2).transpose(0, 1), 0.03)
     expected = dense_loss(*normalize(h.double(), dim=2), 0.03)
-    close(*(torch.autograd.grad(loss, h)[0] for loss in (actual, expected)), 1e-3)
+    close(*(torch.autograd.grad(loss, h)[0] for loss in (actual, expected)), 1e-2)  # of TF32
 
 
 @pytest.mark.pretend
@@ -103,3 +104,19 @@ def test_a_replayed_step_neither_waits_nor_copies_and_the_host_launches_next_to_
     assert not pretend.waits and not pretend.moved
     assert [launch.name for launch in pretend.launches if not launch.recorded] == ["fill_"] * 3 + ["clone"]
     assert len(pretend.launches) < 180
+
+
+@pytest.mark.pretend
+def test_a_default_step_has_at_most_150_launches_and_contrasts_on_tensor_cores(pretend, pretend_device, monkeypatch):
+    precisions = []
+    set_precision = torch.set_float32_matmul_precision
+    monkeypatch.setattr(
+        torch, "set_float32_matmul_precision", lambda name: set_precision(name) or precisions.append(name)
+    )
+    graph = labelled_graph()
+    trainer = trainer_for(graph, config.resolve({}, graph.shape).model_dump(), pretend_device)
+    losses(trainer, 4)
+    pretend.launches.clear()
+    trainer.advance()
+    assert trainer.settings.ggd.contrast and len(pretend.launches) <= 150
+    assert precisions[:4] == ["high", "highest"] * 2

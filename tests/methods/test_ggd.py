@@ -29,14 +29,14 @@ def test_the_loss_and_its_gradients_are_the_papers(projector_layers, logit):
         close(one, other, 1e-4)
 
 
-@pytest.mark.parametrize(("walk", "width"), [(0, 0), (2, 0), (2, 5)])
-def test_the_contrast_adds_infonce_on_centred_rows(walk, width):
+@pytest.mark.parametrize("walk", [0, 2])
+def test_the_contrast_adds_infonce_on_centred_rows(walk):
     options = {"contrast": 0.7, "walk": walk, "temperature": 0.3, "feature_drop": 0.2, "edge_drop": 0.4}
-    trainer = trainer_for(small_graph(), {"ggd": options | {"contrast_width": width}})
+    trainer = trainer_for(small_graph(), {"ggd": options})
     method = trainer.method
     parameters = trainer.gradients.parameters
     batch = trainer.loader.batch(0)
-    a, b = (batch.view(0.2, 0.4, walk=steps).encode(method.encoder).double()[:, : width or None] for steps in (0, walk))
+    a, b = (batch.view(0.2, 0.4, walk=steps).encode(method.encoder).double() for steps in (0, walk))
     actual = method.loss(trainer.loader.batch(0))
     method.options = method.options.model_copy(update={"contrast": 0})
     contrast = dense_loss(normalize(a - a.mean(0)), normalize(b - b.mean(0)), 0.3)

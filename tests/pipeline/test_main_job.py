@@ -23,7 +23,9 @@ SMALL = "--set", "encoder.width=16", "--epochs", 1, "--device", "cpu"
 
 def test_the_main_job_writes_exact_embeddings_and_scores_them(cli, tmp_path):
     graph = small_graph(nodes=200, edges=500, labelled=True)
-    printed = cli("run", graph.folder, "--out", tmp_path, *SMALL, "--set", "embed.hops=3", "--set", "embed.own_share=0")
+    printed = cli(
+        "run", graph.folder, "--out", tmp_path, *SMALL, "--set", "embed.hops=3", "--set", "output.parts=false"
+    )
     assert all(row in printed.out for row in ("GGD, trained", "features alone", "propagated", "untrained"))
     assert "\x1b" not in printed.err and "Training: 1/1 steps" in printed.err
 

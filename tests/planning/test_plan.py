@@ -51,7 +51,7 @@ def test_papers100m_is_planned_within_its_budgets(method, gpu_memory, memory, fe
     # What the chosen places must hold at the very least, by plain arithmetic. tests/gpu measures the rest.
     nodes, training, embedding = 111_059_956, *(planned(stage, PAPERS, settings, machine) for stage in (Train, Embed))
     feature_bytes = 2 * nodes * 128
-    tile_bytes = 2 * nodes * 256
+    tile_bytes = 2 * nodes * 192  # The local features need no tiles.
     panel_bytes = 2 * 2 * nodes * layout.columns
     edge_bytes = 0
     if not streamed:
@@ -95,9 +95,10 @@ def test_a_run_that_cannot_fit_is_refused_before_it_prepares(cli, tmp_path, monk
 
 def test_the_contrast_is_planned_for(cli, tmp_path):
     graph = store(random_edges(6000, 20_000), np.random.default_rng(0).normal(size=(6000, 64)).astype(np.float32))
-    job = "train", graph.folder, "--set", "train.max_steps=1", "--device", "cpu", "--memory", "40MB", "--out"
+    job = "train", graph.folder, "--set", "train.max_steps=1", "--device", "cpu", "--memory", "40MB"
+    job += "--set", "sampler.batch_size=2048", "--out"
     assert "Training needs" in cli(*job, tmp_path / "run", status=2).err
-    cli(*job, tmp_path / "light", "--set", "ggd.contrast=0", "--set", "train.check=false")
+    cli(*job, tmp_path / "light", "--set", "ggd.contrast=0")
 
 
 def test_the_graph_without_its_held_out_edges_is_planned_until_it_is_cached(cli, tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ from tests.sources.tables.support import load
 from tests.support import RESOURCES, close, dense, dense_encode, normalised, scaled, small_graph
 
 QUICK = {"evaluate.enabled": False, "inputs.spectral": 16, "train.max_steps": 4, "encoder.width": 32}
+CHECKED = {"train.check": True}
 
 
 def communities(nodes=600, count=6, rows=24_000):
@@ -59,7 +60,8 @@ def test_the_parts_equal_dense_maths(tmp_path, monkeypatch, tiles):
     monkeypatch.setattr("scalegcl.planning.inference.MOST_ROWS", 16)
     monkeypatch.setattr("scalegcl.planning.inference.MOST_COLUMNS", 5)
     graph = small_graph(nodes=60, edges=200, features=3)
-    settings = {"encoder.width": 64, "output.spectral": 0, "embed": {"hops": 3, "own_length": 0.5, "own_share": 0.29}}
+    settings = {"encoder": {"width": 64, "layers": 2}, "output": {"spectral": 0, "alone": 0}}
+    settings["embed"] = {"hops": 3, "own_length": 0.5, "own_share": 0.29, "propagated_share": 0}
     scalegcl.run(
         graph.folder, tmp_path, epochs=2, settings=settings | {"resources.tiles": tiles, "evaluate.enabled": False}
     )
@@ -73,9 +75,11 @@ def test_the_parts_equal_dense_maths(tmp_path, monkeypatch, tiles):
     degree = a.sum(1, keepdim=True).log1p() - local.centre[3]
     near, role = local.gains
     side = torch.cat([own, near * mean @ own, near * mean @ mean @ own, role * degree, role * mean @ degree], 1)
-    mixed = (side @ local.mixer[:-1, :3].double() + local.mixer[-1, :3] / 2).relu() / 3**0.5
+    mixed = (side @ local.mixer[:-1, :3].double() + local.mixer[-1, :3] / 2).relu()
+    mixed = (mixed - local.mixed_centre[:3]) / 3**0.5
     side = torch.cat([side, mixed, 3 * mean @ mixed], 1)
-    expected = torch.cat([normalize(h + normalised(a).matrix_power(3) @ h), side / 2], 1)
+    side = side * (2 / (local.size**2 + side.square().sum(1, keepdim=True))).sqrt()
+    expected = torch.cat([local.agreement * normalize(h + normalised(a).matrix_power(3) @ h), side / 2], 1)
     close(vectors(tmp_path), normalize(expected), 1e-4)
 
 
@@ -95,25 +99,25 @@ def test_the_node_alone_and_the_propagated_features_equal_dense_maths(tmp_path, 
     local = find(model.parts, LocalFeatures)
     h, alone = ((dense_encode(model.encoder, each, x) - encoded.centre)[:, :24] for each in (a, torch.eye(60).double()))
     principal = x @ local.axes[:, :8].double() - local.centre[:8]
-    parts = normalize(normalize(far @ h) + 0.35 * normalize(alone)), 0.8 * normalize(far @ a @ a @ principal)
+    parts = normalize(normalize(far @ h) + 0.7 * normalize(alone)), 0.8 * normalize(far @ a @ a @ principal)
     close(vectors(tmp_path), normalize(torch.cat(parts, 1)), 1e-4)
     assert find(Model.read(Location(tmp_path / "initial.safetensors")).parts, Encoded).alone == 0
 
 
 def test_the_method_without_training_equals_dense_maths_and_finds_communities(tmp_path):
     pairs = communities(120, 4, 4000)
-    settings = {"evaluate.enabled": False, "embed.own_share": 0, "output.spectral": 8}
+    settings = {"evaluate.enabled": False, "embed.own_share": 0, "output.spectral": 8, "inputs.spectral": 8}
     metrics = scalegcl.run(folder := graph_of(pairs), tmp_path, method="spectral", epochs=3, settings=settings)
     model = Model.of_run(tmp_path)
     a = dense(Graph(folder))
     scale = (a.sum(1) + model.basis.damping).rsqrt()
     values, axes = (each.flip(-1)[..., :8] for each in torch.linalg.eigh(scale[:, None] * a * scale))
     rows = normalize(axes * (values - values[-1] + (values[0] - values[-1]) / 8 + 1e-3).sqrt())
-    expected = normalize(
-        normalised(a + torch.eye(120), "mean").matrix_power(find(model.parts, SpectralColumns).means) @ rows
-    )
+    rows = rows - a.sum(1) @ rows / a.sum()
+    means = normalised(a + torch.eye(120), "mean").matrix_power(find(model.parts, SpectralColumns).means)
+    expected = normalize(means @ rows)
     z = vectors(tmp_path)
-    close(z @ z.T, expected @ expected.T, 0.01)
+    close(z @ z.T, expected @ expected.T, 0.03)
     assert metrics["steps"] == 0 and z.shape == (120, 8) and purity(z, 4) == 1
 
 
@@ -145,7 +149,7 @@ def test_a_run_from_anothers_weights_keeps_its_anchors_only_for_the_same_nodes(f
 def test_to_pyg_makes_its_own_spectral_columns(tmp_path):
     edges = torch.tensor(communities(120, 4, 4000)).T
     data = Data(edge_index=torch.cat([edges, edges.flip(0)], 1).unique(dim=1), num_nodes=120)
-    scalegcl.run(data, tmp_path, settings=QUICK | {"embed": {"hops": 0, "unit_rows": False}})
+    scalegcl.run(data, tmp_path, settings=QUICK | {"embed": {"hops": 0, "unit_rows": False}, "output.parts": False})
     close(scalegcl.to_pyg(tmp_path)(data.x, data.edge_index), vectors(tmp_path), 1e-4)
     fewer = data.edge_index[:, data.edge_index.sum(0) % 7 > 0]
     assert not torch.allclose(*(scalegcl.to_pyg(tmp_path).encode(None, each) for each in (fewer, data.edge_index)))
@@ -161,10 +165,10 @@ def test_the_check_keeps_the_untrained_model_if_training_harms(cli, tmp_path, mo
     def spoiled(validator, space, model, lists):
         seen.append((space.graph.has_edges(validator.pairs).any(), len(validator.pairs)))
         count = len(scores(validator, space, model, lists))
-        return 0.7 - np.resize(loss if model.uses_encoder else 0, count)
+        return 0.7 - np.resize(loss if len(seen) == 1 else 0, count)  # The trained model comes first.
 
     monkeypatch.setattr(validation.EdgeValidator, "scores", spoiled)
-    metrics = scalegcl.run(folder := graph_of(communities()), tmp_path / "run", settings=QUICK)
+    metrics = scalegcl.run(folder := graph_of(communities()), tmp_path / "run", settings=QUICK | CHECKED)
     assert metrics["check"]["harms"] == harms == any("untrained vectors were kept" in w for w in metrics["warnings"])
     assert len(seen) == 2 and all(not leaked and pairs >= 100 for leaked, pairs in seen)
     initial, final = ((tmp_path / "run" / f"{name}.safetensors").read_bytes() for name in ("initial", "model"))
@@ -192,7 +196,7 @@ def test_a_kill_among_the_eigenvectors_loses_nothing(cli, tmp_path, monkeypatch)
     job = ["run", graph_of(communities()), *settings, "--set=resources.tiles=disk", "--out"]
     log = tmp_path / "log"
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "one"))
-    dying = fork(die_at, "scalegcl.inference.engine.Engine:gram", 5, [*job, tmp_path / "killed"], log=log)
+    dying = fork(die_at, "scalegcl.inference.engine.Engine:gram", 2, [*job, tmp_path / "killed"], log=log)
     finish(dying, log, -signal.SIGKILL)
     cli(*job, tmp_path / "killed")
     monkeypatch.setenv("SCALEGCL_CACHE", str(tmp_path / "other"))

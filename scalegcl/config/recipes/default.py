@@ -10,7 +10,6 @@ from scalegcl.graph.store import LARGE_FROM_NODES, Graph, Shape
 
 WITH_PARTS = "ggd", "spectral"
 LEAST_STEPS = 250
-MOST_STEPS = 4096
 LARGEST_BATCH = 2048
 HALF_TILES_FROM_NODES = 50_000
 MANY_EDGES = 10**6
@@ -71,10 +70,12 @@ def _without_features(settings: Settings) -> Tree:
 def _users_and_items(settings: Settings, shape: Shape, graph: Graph) -> Tree:
     """Singular vectors, of which held-out edges choose how many. Training can add only what the nodes' columns hold."""
     width = settings.encoder.width
-    is_checked = shape.nodes <= LARGE_FROM_NODES
+    has_many_edges = shape.edges > MANY_EDGES
+    if width == _width(shape) and (settings.is_untrained or not has_many_edges):
+        width = 256
+    is_quick = settings.is_untrained and has_many_edges and width <= 256  # So many edges support every column.
+    is_checked = shape.nodes <= LARGE_FROM_NODES and not is_quick
     recipe: Tree = {"output.spectral": width, "embed.unit_rows": False, "train.check": is_checked}
-    if width == _width(shape) and shape.edges <= MANY_EDGES:
-        recipe["output.spectral"] = 256
     if not (graph.has_node_columns and is_checked):
         recipe["train.epochs"] = 0
     return recipe
@@ -109,16 +110,11 @@ def following(settings: Settings, shape: Shape, graph: Graph | None) -> Tree:
     return recipe
 
 
-def last(settings: Settings, shape: Shape) -> Tree:
-    """The settings that follow from all the others."""
+def encoder_outputs(settings: Settings, shape: Shape) -> Tree:
+    """Only the columns that a vector holds are worth training. Tensor cores take them 16 at a time."""
     from scalegcl.vectors.layout import planned_layout  # It needs torch, and reading settings does not.
 
-    recipe: Tree = {}
-    if settings.method != "ggd":
-        return recipe
-    if settings.train.epochs == 1 and settings.steps_per_epoch(shape.nodes) > MOST_STEPS:
-        recipe["train.max_steps"] = MOST_STEPS
-    if settings.output.parts:  # Columns that no vector holds are not worth training. Tensor cores take 16 at a time.
-        exported = planned_layout(settings, shape).encoded_width
-        recipe["encoder.outputs"] = min(-(-exported // 16) * 16, settings.encoder.width)
-    return recipe
+    if settings.method != "ggd" or not settings.output.parts:
+        return {}
+    exported = planned_layout(settings, shape).encoded_width
+    return {"encoder.outputs": min(-(-exported // 16) * 16, settings.encoder.width)}
