@@ -63,7 +63,8 @@ def test_a_column_of_bytes_that_are_not_text(cli, column):
 )
 @pytest.mark.parametrize("value", [10**12, 10**400], ids=["10^12", "10^400"])
 def test_an_absurd_size(cli, key, value):
-    assert "Error: " in cli("train", "demo@0.01", "--out", "run", "--device=cpu", f"--set={key}={value}", status=2).err
+    job = "train", "demo@0.01", "--out", "run", "--device=cpu", "--set=encoder.layers=2"
+    assert "Error: " in cli(*job, f"--set={key}={value}", status=2).err
 
 
 def within_an_address_space():

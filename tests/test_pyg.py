@@ -63,7 +63,7 @@ def test_edge_weights_reach_the_run_and_the_pyg_model(tmp_path, kind):
     weights = 0.1 + EDGE_INDEX.sum(0) % 7
     data = Data(x=X, edge_index=EDGE_INDEX, edge_weight=weights)
     close(dense(stored(data))[tuple(EDGE_INDEX)], weights)
-    settings = {"encoder": {"kind": kind, "width": 8}, "embed": {"hops": 0, "unit_rows": False}}
+    settings = {"encoder": {"kind": kind, "width": 8}, "output.parts": False, "embed": {"hops": 0, "unit_rows": False}}
     scalegcl.run(data, tmp_path, epochs=2, settings=settings | {"evaluate.enabled": False})
     close(scalegcl.to_pyg(tmp_path)(X, EDGE_INDEX, weights), scalegcl.load_embeddings(tmp_path).vectors)
 
@@ -92,7 +92,12 @@ def test_data_without_features_and_bad_data(tmp_path):
 
 @pytest.mark.parametrize("encoder", ENCODERS, ids=str)
 def test_the_pyg_model_gives_the_same_output_and_can_be_tuned(tmp_path, encoder):
-    settings = {"encoder": encoder | {"width": 8}, "embed": {"hops": 0, "unit_rows": False}, "evaluate.enabled": False}
+    settings = {
+        "encoder": encoder | {"width": 8},
+        "output.parts": False,
+        "embed": {"hops": 0, "unit_rows": False},
+        "evaluate.enabled": False,
+    }
     scalegcl.run(
         Data(x=X, edge_index=EDGE_INDEX), tmp_path, epochs=5, settings=settings | {"train.learning_rate": 0.05}
     )

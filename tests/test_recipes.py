@@ -93,7 +93,8 @@ def test_the_encoder_has_the_columns_that_are_exported(tmp_path, asked):
     saved = config.resume(RunFolder(str(tmp_path / "run")).started()["settings"], {})
     model = Model.of_run(tmp_path / "run")
     assert model.encoder.width - 16 < model.layout(saved.embed).encoded_width <= model.encoder.width
-    assert model.encoder.width < scalegcl.load_embeddings(tmp_path / "run").vectors.shape[1] == saved.encoder.width
+    width = scalegcl.load_embeddings(tmp_path / "run").vectors.shape[1]
+    assert model.encoder.width < width <= saved.encoder.width and (saved.output.trim or width == saved.encoder.width)
 
 
 @pytest.mark.parametrize("sampler", [{"batch_size": 1000}, {"full_batch": True}])

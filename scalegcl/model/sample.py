@@ -16,10 +16,12 @@ from scalegcl.model.scaling import Scaling
 SAMPLED_NODES = 2**11
 SAMPLED_VALUES = 2**23
 DRAWS = 16
-EDGE_ENDS = 2**15
+SAMPLED_EDGES = 2**15
 WALKS = 2**14
 COMPARED_AXES = 32
 SURE = 3  # standard errors
+FULL_CORRELATION = 0.25  # Features that bear on the edges reach 0.4 and more, and noise 0.
+LEAST_AGREEMENT = 0.1
 
 
 def some_nodes(graph: Graph, width: int, most: int = SAMPLED_NODES) -> np.ndarray:
@@ -28,9 +30,9 @@ def some_nodes(graph: Graph, width: int, most: int = SAMPLED_NODES) -> np.ndarra
     return np.sort(np.random.default_rng(0).choice(graph.num_nodes, count, replace=False))
 
 
-def some_edge_ends(graph: Graph) -> np.ndarray:
-    """A fixed sample of nodes, each of which comes about as often as its degree says."""
-    return np.sort(graph.indices[:: len(graph.indices) // EDGE_ENDS + 1])
+def some_edges(graph: Graph) -> np.ndarray:
+    """A fixed sample of places in the graph's `indices`."""
+    return np.arange(0, len(graph.indices), len(graph.indices) // SAMPLED_EDGES + 1)
 
 
 def inverse_size(rows: Tensor) -> float:
@@ -39,13 +41,6 @@ def inverse_size(rows: Tensor) -> float:
     if rows.numel():
         size = float(rows.var(0, correction=0).sum().sqrt())
     return 1 / size if size > 1e-5 else 0
-
-
-def _evening_gains(columns: Tensor) -> Tensor:
-    """Gains that bring the columns' deviations halfway to one size. A faint axis may be the one that matters."""
-    deviations = columns.std(0, correction=0)
-    floor = deviations.square().mean().sqrt() / 5
-    return (deviations + floor).clamp(min=1e-6).rsqrt()
 
 
 def _projected(graph: Graph, scaling: Scaling, axes: Tensor, nodes: np.ndarray) -> Tensor:
@@ -59,12 +54,45 @@ def _sure_correlation(a: Tensor, b: Tensor) -> float:
     return float((products.sum(0).abs() - SURE * products.norm(dim=0)).max())
 
 
+def _axes(graph: Graph, scaling: Scaling, columns: np.ndarray, count: int) -> Tensor:
+    """The map from the scaled features to these columns' leading principal axes, whose variances add up to 1."""
+    if not len(columns):
+        return torch.zeros(graph.shape.features, 0)
+    rows = scaling(torch.tensor(graph.features[some_nodes(graph, graph.shape.features)]))[:, columns]
+    found = principal_axes(rows - rows.mean(0), count)
+    axes = torch.zeros(graph.shape.features, found.shape[1])
+    axes[columns] = found * inverse_size(rows @ found)
+    return axes
+
+
+def agreement(graph: Graph) -> float:
+    """How far a view's features bear on its edges, from LEAST_AGREEMENT to 1.
+
+    It goes by the correlation between the ends of short walks. Two steps are for neighbours of another type.
+    """
+    if graph.shape.spectral or graph.has_noise:
+        return 1
+    scaling = Scaling("auto", graph.shape.features)
+    scaling.fit(graph)
+    axes = _axes(graph, scaling, np.arange(graph.shape.features), COMPARED_AXES)
+    random = np.random.default_rng(0)
+    starts = some_nodes(graph, 0, WALKS)
+    starts = ends = starts[graph.degrees(starts) > 0]
+    correlation = 0.0
+    for _ in range(2):
+        ends = graph.indices[graph.indptr[ends] + random.integers(graph.degrees(ends))]
+        pairs = np.unique(np.sort(np.stack([starts, ends], 1)[starts != ends], 1), axis=0)
+        if len(pairs) and axes.numel():
+            rows = (_projected(graph, scaling, axes, nodes) for nodes in pairs.T)
+            correlation = max(correlation, _sure_correlation(*rows))
+    return round(min(max(correlation / FULL_CORRELATION, LEAST_AGREEMENT), 1), 2)
+
+
 @dataclass(frozen=True)
 class Sample:
     """Some nodes' own columns, and the mean over a few neighbours of each, with the log degree last."""
 
     graph: Graph
-    scaling: Scaling
     nodes: np.ndarray
     axes: Tensor
     own: Tensor
@@ -75,13 +103,7 @@ class Sample:
         """Sample the graph, and take these feature columns onto `count` principal axes."""
         scaling = copy.deepcopy(scaling).cpu()
         nodes = some_nodes(graph, graph.shape.features)
-        axes = torch.zeros(graph.shape.features, 0)
-        if len(columns):
-            rows = scaling(torch.tensor(graph.features[nodes]))[:, columns]
-            found = principal_axes(rows - rows.mean(0), count)
-            found = found * _evening_gains(rows @ found)
-            axes = torch.zeros(len(axes), found.shape[1])
-            axes[columns] = found * inverse_size(rows @ found)
+        axes = _axes(graph, scaling, columns, count)
 
         def rows_of(nodes: np.ndarray) -> Tensor:
             log_degrees = torch.from_numpy(graph.degrees(nodes)).float().log1p()
@@ -95,23 +117,4 @@ class Sample:
             have = np.flatnonzero(degrees > draw)
             if len(have):
                 near[have] += rows_of(graph.indices[graph.indptr[nodes[have]] + draw * degrees[have] // draws[have]])
-        return cls(graph, scaling, nodes, axes, own, near / torch.from_numpy(draws)[:, None])
-
-    def correlation(self) -> float:
-        """How much a node's features say of those one or two steps away, on their most telling leading axis.
-
-        The second step is for graphs whose neighbours are of another type.
-        """
-        graph = self.graph
-        random = np.random.default_rng(0)
-        axes = self.axes[:, :COMPARED_AXES]
-        starts = some_nodes(graph, 0, WALKS)
-        starts = ends = starts[graph.degrees(starts) > 0]
-        found = 0.0
-        for _ in range(2):
-            ends = graph.indices[graph.indptr[ends] + random.integers(graph.degrees(ends))]
-            pairs = np.unique(np.sort(np.stack([starts, ends], 1)[starts != ends], 1), axis=0)
-            if len(pairs):
-                rows = (_projected(graph, self.scaling, axes, nodes) for nodes in pairs.T)
-                found = max(found, _sure_correlation(*rows))
-        return found
+        return cls(graph, nodes, axes, own, near / torch.from_numpy(draws)[:, None])

@@ -37,11 +37,11 @@ def lay_out(parts: Sequence[Part], encoder: EncoderSettings, embed: EmbedSetting
     """Share the vector's columns out among the parts. With `trim`, the vector ends where its parts do."""
     outputs = encoder.widths[-1]
     total = outputs if find(parts, Plain) else encoder.width
-    is_shared = any(part.uses_encoder for part in parts)
+    encoded = outputs if any(part.uses_encoder for part in parts) else 0
     placed: list[tuple[Part, int]] = []
     left = total
     for part in reversed(parts):
-        width = part.width(Budget(total, left, is_shared), embed)
+        width = part.width(Budget(total, left, encoded), embed)
         if part.uses_encoder:
             width = min(width, outputs)
         left -= width

@@ -14,7 +14,7 @@ from scalegcl.base.settings import Positive, Section, Settings, Share, setting
 from scalegcl.graph.store import Shape
 from scalegcl.inference.embedding import softly_capped
 from scalegcl.inference.tiles import ComputedTiles, Span
-from scalegcl.model.sample import DRAWS, Sample, inverse_size
+from scalegcl.model.sample import DRAWS, Sample, agreement, inverse_size
 from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part, find
 
 OWN_COLUMNS = 384
@@ -23,8 +23,6 @@ FEW_FEATURES = 32  # So few often matter only in combination, so they get a rand
 MIXED_COLUMNS = 128
 NEAR_MIXED_GAIN = 3  # A mean varies less than what it is taken of.
 DEGREE_LENGTH = 1 / 3  # beside the own features'
-FULL_CORRELATION = 0.25  # Columns that bear on the edges reach 0.4 and more, and noise 0.
-LEAST_AGREEMENT = 0.05
 
 
 class LocalOptions(Section):
@@ -61,13 +59,6 @@ def _random_layer(rows: Tensor, mixer: Tensor) -> Tensor:
     return (rows @ mixer[:-1] + mixer[-1] / 2).relu()
 
 
-def _agreement(fitting: Fitting, sample: Sample) -> float:
-    """The length of the parts that average features over the graph. If the two are unrelated, those are noise."""
-    if fitting.encoding.spectral or fitting.graph.has_noise or not sample.axes.shape[1]:
-        return 1
-    return round(min(max(sample.correlation() / FULL_CORRELATION, LEAST_AGREEMENT), 1), 2)
-
-
 @dataclass(frozen=True)
 class LocalFeatures(Part):
     """The local features, in up to `embed.own_share` of the columns."""
@@ -82,7 +73,7 @@ class LocalFeatures(Part):
     by_type: bool  # whether users and items have columns of their own, which add nothing to their inner product
     mixed_centre: Tensor | None = None  # the random layer's mean
     size: float = 0  # A row of this length gets length 1, and no row more than √2. With 0, rows stay as they are.
-    agreement: float = 1
+    agreement: float = 1  # the share of their lengths that the parts keep which average features over the graph
 
     @classmethod
     def among(cls, computing: Computing) -> Self:
@@ -104,7 +95,8 @@ class LocalFeatures(Part):
         columns = fitting.encoding.known_columns(fitting.graph)
         sample = Sample.of(fitting.graph, fitting.encoder.scaling, columns, OWN_COLUMNS)
         count = sample.axes.shape[1]
-        near_gain = 1.0  # Many columns' means are left small, since most of them are noise.
+        related = agreement(fitting.graph)
+        near_gain = related  # Many columns that say nothing of the node are noise, which a classifier would learn.
         if count <= FEW_FEATURES:
             near_gain = min(inverse_size(sample.near[:, :-1]), DRAWS**0.5)
         degrees = torch.stack([sample.own[:, -1], sample.near[:, -1]], 1)
@@ -112,7 +104,7 @@ class LocalFeatures(Part):
         mixer = torch.randn(_mixer_shape(count), generator=torch.Generator().manual_seed(0))
         part = cls(sample.axes, sample.own.mean(0), gains, mixer, fitting.ranks_items)
         widths = replace(part, by_type=False)._widths(fitting.encoder.settings.width, fitting.embed)
-        return replace(part._sized(sample, widths), agreement=_agreement(fitting, sample))
+        return replace(part._sized(sample, widths), agreement=related)
 
     def _sized(self, sample: Sample, widths: Widths) -> Self:
         """The part with its random layer centred, and with the usual length of the rows of its longest type of node."""

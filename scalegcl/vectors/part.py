@@ -32,14 +32,12 @@ class Budget:
 
     total: int  # the vector's width
     left: int
-    is_shared: bool  # whether the encoder's own part takes what the others leave
+    encoded: int  # the most that the encoder's own part could take of what the others leave
 
     @property
     def most(self) -> int:
-        """The most that a part may take: no more than it leaves to the encoder's."""
-        if self.is_shared:
-            return self.left // 2
-        return self.left
+        """The most that a part may take. It leaves the encoder's part half, or all that it can use."""
+        return max(self.left // 2, self.left - self.encoded)
 
 
 class Cost(NamedTuple):

@@ -3,18 +3,20 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from scalegcl.base.settings import Positive, Section, Settings, Whole, setting
-from scalegcl.graph.store import Shape
+from scalegcl.graph.store import Graph, Shape
 from scalegcl.inference.embedding import unit_rows
 from scalegcl.inference.tiles import ComputedTiles
-from scalegcl.model.sample import some_edge_ends
+from scalegcl.model.sample import some_edges
 from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part, find
 
 FULL_LEAD = 0.4  # Real graphs reach 0.45 and more, and random ones under 0.2.
 LEAST_STRENGTH = 0.1
+COLUMNS_AT_ONCE = 32
 
 
 class SpectralOutputOptions(Section):
@@ -36,6 +38,17 @@ def eigenvector_count(shape: Shape, settings: Settings) -> int:
     if shape.spectral or not output.spectral:
         return max(shape.spectral, output.spectral)
     return max(output.spectral, min(2 * output.spectral, shape.usual_spectral))
+
+
+def _chance_eigenvalue(graph: Graph, damping: float) -> float:
+    """About the second eigenvalue of a random graph with these degrees: twice the root mean square of M's rows."""
+    places = some_edges(graph)
+    damped = graph.adjacency.degrees().numpy() + damping
+    sources = np.searchsorted(graph.indptr, places, "right") - 1
+    squares = 1 / damped[sources] / damped[graph.indices[places]]
+    if graph.weights is not None:
+        squares *= np.square(graph.weights[places], dtype=np.float64)
+    return 2 * float(squares.sum() / max(len(places), 1) * len(graph.indices) / graph.num_nodes) ** 0.5
 
 
 def _strength(values: Tensor) -> float:
@@ -63,13 +76,19 @@ class SpectralColumns(Part):
     def fit(cls, fitting: Fitting) -> Self | None:
         if fitting.spectral is None or not fitting.output.spectral or fitting.ranks_items:
             return None
-        count = min(fitting.output.spectral, fitting.spectral.basis.count)
         earlier = find(fitting.earlier, cls)
-        if earlier and earlier.count == count:
+        if earlier:
             return replace(earlier, means=fitting.output.means)
-        rows = torch.tensor(fitting.spectral.vectors[some_edge_ends(fitting.graph)]).float()
+        graph = fitting.graph
+        basis = fitting.spectral.basis
+        count = min(fitting.output.spectral, basis.count)
+        strength = _strength(basis.values[:count])
+        if fitting.output.trim and not fitting.encoding.spectral:
+            above_chance = int((basis.values > _chance_eigenvalue(graph, basis.damping)).sum())
+            count = min(count, (above_chance // COLUMNS_AT_ONCE + 1) * COLUMNS_AT_ONCE)
+        rows = torch.tensor(fitting.spectral.vectors[np.sort(graph.indices[some_edges(graph)])]).float()
         centre = unit_rows(rows @ fitting.spectral.tapered(count)).sum(0) / max(len(rows), 1)
-        return cls(count, fitting.output.means, centre, _strength(fitting.spectral.basis.values[:count]))
+        return cls(count, fitting.output.means, centre, strength)
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> Self:

@@ -120,7 +120,12 @@ def test_held_out_edges_reach_only_the_final_export(tmp_path, monkeypatch):
             name,
             lambda topology, *rest, kernel=kernel: seen.append(len(topology.indices)) or kernel(topology, *rest),
         )
-    settings = {"encoder.width": 32, "sampler.batch_size": 1000, "embed.hops": 3, "output.parts": False}
+    settings = {
+        "encoder": {"width": 32, "layers": 2},
+        "sampler.batch_size": 1000,
+        "embed.hops": 3,
+        "output.parts": False,
+    }
     metrics = scalegcl.run(graph.folder, tmp_path, epochs=1, device="cpu", settings=settings)
 
     links = metrics["link_prediction"]

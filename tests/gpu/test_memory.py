@@ -30,7 +30,7 @@ GRADE = {"method": "grade", "grade": {"warmup_steps": 3, "refresh_steps": 4}}
 CASES = {
     "ggd, products": ("synthetic:products@0.0002", {"sampler.batch_size": 80}, 7),
     "ggd, papers100M": ("synthetic:papers100M@0.00002", {"sampler.batch_size": 128}, 3),
-    "ggd, default": ("demo", {"sampler.batch_size": 512}, 3),
+    "ggd, default": ("demo", {"sampler.batch_size": 512, "output.spectral": 0}, 3),
     "grade, a step": ("synthetic:arxiv@0.005", GRADE | {"sampler.batch_size": 256}, 8),
     "grade, a refresh": ("synthetic:products@0.004", GRADE | {"sampler.batch_size": 16, "encoder.width": 32}, 8),
 }

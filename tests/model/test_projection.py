@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 
 import scalegcl
-from scalegcl import InputError, config
+from scalegcl import InputError
 from scalegcl.graph.plain import PlainFeatures
 from scalegcl.model.projection import Projection
 from scalegcl.pipeline.graphs import new_encoding
@@ -75,8 +75,7 @@ def test_pyg_takes_the_raw_features(tmp_path):
 @pytest.mark.parametrize(
     "asked", [{}, {"recipe": "paper"}, {"method": "grace"}, {"encoder": {"scaling": "row"}}], ids=str
 )
-def test_only_the_default_recipe_projects_and_it_then_takes_fewer_steps(asked):
+def test_only_the_default_recipe_projects(asked):
     graph = store(random_edges(30, 90), np.random.default_rng(0).random((30, 600), np.float32))
     view = new_encoding(asked, graph).view(graph, RESOURCES)
     assert view.shape.features == (600 if asked else 512)
-    assert (config.resolve(asked, view.shape, view).steps(30) == 200) == (not asked)

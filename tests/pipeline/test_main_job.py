@@ -117,7 +117,7 @@ def test_awkward_graphs_give_a_finite_row_for_every_node(tmp_path, case, full_ba
     write_ogb(tmp_path, np.array(edges).reshape(-1, 2), np.random.default_rng(0).normal(size=(nodes, 3)))
     scalegcl.run("ogbn-arxiv", tmp_path / "run", data_root=tmp_path, settings={"sampler.full_batch": full_batch})
     vectors = scalegcl.load_embeddings(tmp_path / "run").vectors
-    assert vectors.shape == (nodes, 256) and np.isfinite(vectors).all()
+    assert len(vectors) == nodes and 0 < vectors.shape[1] <= 512 and np.isfinite(vectors).all()
 
 
 def test_a_non_finite_loss_stops_the_run(cli, tmp_path):

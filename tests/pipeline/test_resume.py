@@ -115,7 +115,7 @@ def test_stages_are_redone_only_when_their_own_settings_change(cli, tmp_path, re
     [
         (("demo@0.1", "--seed", 1), "seed is 0, not 1"),
         (("demo@0.1", "--set", "encoder.width=8"), "encoder.width is 16, not 8"),
-        (("demo@0.1", "--set", "ggd.edge_drop=0.1"), "ggd.edge_drop is 0.5, not 0.1"),
+        (("demo@0.1", "--set", "ggd.edge_drop=0.1"), "ggd.edge_drop is 0.2, not 0.1"),
         (("demo@0.1", "--epochs", 1), "has trained for 16 steps"),
         (("demo@0.2",), "its graph is demo@0.1"),
     ],

@@ -98,7 +98,7 @@ def test_the_contrast_is_planned_for(cli, tmp_path):
     job = "train", graph.folder, "--set", "train.max_steps=1", "--device", "cpu", "--memory", "40MB"
     job += "--set", "sampler.batch_size=2048", "--out"
     assert "Training needs" in cli(*job, tmp_path / "run", status=2).err
-    cli(*job, tmp_path / "light", "--set", "ggd.contrast=0")
+    cli(*job, tmp_path / "light", "--set", "ggd.contrast=0", "--set", "output.spectral=0")
 
 
 def test_the_graph_without_its_held_out_edges_is_planned_until_it_is_cached(cli, tmp_path, monkeypatch):

@@ -111,7 +111,12 @@ def test_one_wild_cell_hardly_moves_the_other_nodes_inputs(tmp_path, kind):
 def test_to_pyg_bounds_a_wild_cell_as_the_run_does(tmp_path):
     x = AGES[:400].reshape(100, 4).astype(np.float32)
     x[7, 1] = 1e9
-    settings = {"encoder.width": 8, "embed": {"hops": 0, "unit_rows": False}, "evaluate.enabled": False}
+    settings = {
+        "encoder.width": 8,
+        "output.parts": False,
+        "embed": {"hops": 0, "unit_rows": False},
+        "evaluate.enabled": False,
+    }
     graph = store(random_edges(100, 300), x)
     scalegcl.run(graph.folder, tmp_path, epochs=1, settings=settings)
     edge_index = torch.tensor(np.stack([np.repeat(np.arange(100), np.diff(graph.indptr)), graph.indices]))

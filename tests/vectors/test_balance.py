@@ -53,7 +53,7 @@ def test_columns_of_noise_do_not_drown_the_edges(tmp_path, columns):
     alone = embedded(load(text(edges(0.7)) + text(enumerate(range(NODES))), directed=False), tmp_path / "alone")
     noisy = embedded(store(edges(0.7), random(NODES, columns)), tmp_path / "noisy")
     assert accuracy(noisy) > accuracy(alone) - 0.03 > 0.85
-    assert find(Model.of_run(tmp_path / "noisy").parts, LocalFeatures).agreement < 0.1
+    assert find(Model.of_run(tmp_path / "noisy").parts, LocalFeatures).agreement == 0.1
 
 
 def test_random_edges_do_not_drown_the_table(tmp_path):

@@ -89,7 +89,7 @@ def test_the_node_alone_and_the_propagated_features_equal_dense_maths(tmp_path, 
     monkeypatch.setattr("scalegcl.planning.inference.MOST_COLUMNS", 5)
     graph = small_graph(nodes=60, edges=200, features=12)
     settings = {"encoder": {"width": 32, "layers": 1}, "output.spectral": 0, "evaluate.enabled": False}
-    settings |= {"embed": {"hops": 3, "own_share": 0, "propagated_share": 0.25}, "output.parts": True}
+    settings |= {"embed": {"hops": 3, "own_share": 0, "propagated_share": 0.25}, "output.alone": 0.7}
     scalegcl.run(graph.folder, tmp_path, epochs=2, settings=settings | {"resources.tiles": tiles})
     model = Model.of_run(tmp_path)
     a = normalised(dense(graph))

@@ -5,7 +5,7 @@ Each rule reads the graph and the values of other settings, and never whether th
 
 from scalegcl.base.parallel import power_of_two
 from scalegcl.base.settings import Settings
-from scalegcl.config.tree import Tree
+from scalegcl.config.tree import Tree, merge
 from scalegcl.graph.store import LARGE_FROM_NODES, Graph, Shape
 
 WITH_PARTS = "ggd", "spectral"
@@ -56,10 +56,16 @@ def sized(method: str, shape: Shape) -> Tree:
     return recipe
 
 
-def _with_features(settings: Settings, shape: Shape) -> Tree:
-    """Four quarters: the encoder, the propagated features, the eigenvectors and the node's own features."""
-    spectral = 0 if shape.recipe in FEATURES_MATTER else settings.encoder.width // 4
-    return {"output": {"spectral": spectral, "alone": 0.7}, "embed.propagated_share": 0.25}
+def _with_features(settings: Settings, shape: Shape, graph: Graph | None) -> Tree:
+    """Half is for the features as the graph spreads them. If the two are unrelated, each gets half for itself."""
+    from scalegcl.model.sample import LEAST_AGREEMENT, agreement  # They need torch, and reading settings does not.
+
+    width = settings.encoder.width
+    if shape.recipe in FEATURES_MATTER:
+        return {"output.alone": 0.7, "embed.propagated_share": 0.125}
+    if graph and agreement(graph) == LEAST_AGREEMENT:
+        return {"output.spectral": width // 2, "embed.own_share": 0.4375}
+    return {"output": {"spectral": width // 4, "alone": 0.7}, "embed.propagated_share": 0.125}
 
 
 def _without_features(settings: Settings) -> Tree:
@@ -91,7 +97,7 @@ def _parts(settings: Settings, shape: Shape, graph: Graph | None) -> Tree:
         return recipe | {"output.spectral": settings.encoder.width}
     if shape.spectral or settings.is_untrained:
         return recipe | _without_features(settings)
-    return recipe | _with_features(settings, shape)
+    return merge(recipe, _with_features(settings, shape, graph))
 
 
 def following(settings: Settings, shape: Shape, graph: Graph | None) -> Tree:
@@ -116,5 +122,8 @@ def encoder_outputs(settings: Settings, shape: Shape) -> Tree:
 
     if settings.method != "ggd" or not settings.output.parts:
         return {}
-    exported = planned_layout(settings, shape).encoded_width
-    return {"encoder.outputs": min(-(-exported // 16) * 16, settings.encoder.width)}
+    width = settings.encoder.width
+    least = settings.encoder.model_copy(update={"outputs": max(width // 16, 1)})
+    layout = planned_layout(settings.model_copy(update={"encoder": least}), shape)
+    left = width - sum(columns for part, columns in layout.parts if not part.uses_encoder)
+    return {"encoder.outputs": min(-(-left // 16) * 16, width)}
