@@ -97,8 +97,8 @@ class LocalFeatures(Part):
         count = sample.axes.shape[1]
         related = agreement(fitting.graph)
         near_gain = related  # Many columns that say nothing of the node are noise, which a classifier would learn.
-        if count <= FEW_FEATURES:
-            near_gain = min(inverse_size(sample.near[:, :-1]), DRAWS**0.5)
+        if count <= FEW_FEATURES:  # A few cost little, and may matter though neighbours are unlike.
+            near_gain = min(inverse_size(sample.near[:, :-1]), DRAWS**0.5) * max(related, 0.5)
         degrees = torch.stack([sample.own[:, -1], sample.near[:, -1]], 1)
         gains = torch.tensor([near_gain, DEGREE_LENGTH * inverse_size(degrees)]).float()
         mixer = torch.randn(_mixer_shape(count), generator=torch.Generator().manual_seed(0))

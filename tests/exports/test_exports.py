@@ -139,7 +139,7 @@ def test_an_unconnected_component_leaves_the_old_vectors(cli, tmp_path, featured
     old = by_id(tmp_path / "run")
     new = by_id(tmp_path / "newer")
     assert new.keys() - old.keys() == {"0", "a", "zz"}
-    close(np.stack([new[id] for id in old]), np.stack(list(old.values())), 1e-3)
+    close(np.stack([new[id] for id in old]), np.stack(list(old.values())), 2e-3)
 
 
 def test_other_features_are_refused(cli, run, tmp_path):

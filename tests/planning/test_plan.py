@@ -95,7 +95,7 @@ def test_a_run_that_cannot_fit_is_refused_before_it_prepares(cli, tmp_path, monk
 
 def test_the_contrast_is_planned_for(cli, tmp_path):
     graph = store(random_edges(6000, 20_000), np.random.default_rng(0).normal(size=(6000, 64)).astype(np.float32))
-    job = "train", graph.folder, "--set", "train.max_steps=1", "--device", "cpu", "--memory", "40MB"
+    job = "train", graph.folder, "--set", "train.max_steps=1", "--device", "cpu", "--memory", "80MB"
     job += "--set", "sampler.batch_size=2048", "--out"
     assert "Training needs" in cli(*job, tmp_path / "run", status=2).err
     cli(*job, tmp_path / "light", "--set", "ggd.contrast=0", "--set", "output.spectral=0")

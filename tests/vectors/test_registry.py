@@ -66,11 +66,11 @@ def test_a_registered_part_is_stored_computed_and_set_like_any_other(registered,
 def test_the_plan_counts_a_registered_part(registered, cli):
     def planned(columns):
         job = "plan", "synthetic:arxiv", "--device", "cpu", "--set", f"embed.echo_columns={columns}", "--json"
-        job += "--set", "embed.propagated_share=0", "--set", "embed.own_share=0", "--set", "output.spectral=0"
+        job += "--set", "encoder.outputs=128", "--set", "output.spectral=0"
         return json.loads(cli(*job).out)
 
     without, with_echo = (planned(columns)["stages"]["embed"]["ram"] for columns in (0, 1))
-    assert with_echo - without == pytest.approx(169_343 * 2 * 55, rel=0.2)
+    assert with_echo - without == pytest.approx(169_343 * 2 * 128, rel=0.2)
 
 
 def test_settings_that_only_round_leave_an_export_in_its_space(cli, tmp_path):
