@@ -24,6 +24,7 @@ ORDER = [
     "sampling",
     "model",
     "sources",
+    "columns",
     "graph",
     "machine",
     "kernels",

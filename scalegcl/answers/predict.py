@@ -33,6 +33,11 @@ from scalegcl.storage.run_files import is_run
 
 def _graphs_labels(run: RunFolder, root: str | None, host: Host) -> Labels | None:
     graph = graph_of_run(run, root, host)
+    if graph.targets is not None:
+        raise InputError(
+            f"The label of {graph.name} is a number, and predict learns classes. "
+            "Give classes with --labels, or prepare the graph with --task classes."
+        )
     if graph.labels is None or not graph.shape.labelled:
         return None
     nodes = np.flatnonzero(graph.labels >= 0)

@@ -124,6 +124,9 @@ def _understood(role: str, about: Result) -> None:
     for kind in dict.fromkeys(encodings.values()):
         lines[f"  as {kind}"] = _some([name for name in encodings if encodings[name] == kind])
     lines["ignored"] = _some([f"{name} ({why})" for name, why in about.get("ignored", {}).items()])
+    lines["left out"] = _some([f"{count:,} rows with {why}" for why, count in about.get("left_out", {}).items()])
+    if about.get("without_weight"):
+        lines["weight"] = f"{about['weight']}, and 1 on the {about['without_weight']:,} rows that have none"
     lines["skipped as a title"] = _some(about.get("titles", []))
     for name in filter(lines.get, lines):
         line(f"  {name}: {lines[name]}")
@@ -157,15 +160,13 @@ def graph(result: Result, place: str) -> None:
         line("Features: none, so a run makes structural ones from the edges")
     else:
         line(f"Features: {shape['features']:,} columns{f' from {origin}' if origin else ''}")
-    if "memberships.npy" in result["files"]:
-        several = ", several a node"
+    several = ", several a node" * ("memberships.npy" in result["files"])
+    if "targets" in counts:
+        line(f"Labels: a numeric target on {counts['targets']:,} nodes. If they are classes, add --task classes")
+    elif shape["labelled"]:
+        line(f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes{several}")
     else:
-        several = ""
-    line(
-        f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes{several}"
-        if shape["labelled"]
-        else "Labels: none"
-    )
+        line("Labels: none")
 
 
 def jobs(summaries: list[Result]) -> None:

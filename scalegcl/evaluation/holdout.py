@@ -203,7 +203,7 @@ def _write_rows_before(graph: Graph, cut: float, held: np.ndarray, folder: Path)
 
     runs = earlier(graph.edge_rows)
     if graph.weights is not None:
-        runs = weighed(runs, np.load(folder / "indptr.npy"), folder)
+        runs = weighed(runs, np.load(folder / "indptr.npy"), folder, graph.manifest.get("edge_tables", []))
     write_rows(folder / ROWS, runs, graph.edge_rows.dtype)
 
 

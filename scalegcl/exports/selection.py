@@ -12,7 +12,7 @@ from scalegcl.graph.store import Graph
 from scalegcl.sources.tables.dialect import WHOLE_LINES
 from scalegcl.sources.tables.keyed import checked_ids
 from scalegcl.sources.tables.lookups import find_nodes
-from scalegcl.sources.tables.nodes import id_column
+from scalegcl.sources.tables.node_roles import id_column
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
 

@@ -137,6 +137,19 @@ def _write_labels(source: Source, folder: Path) -> dict[str, int]:
     return counts
 
 
+def _write_targets(source: Source, folder: Path) -> dict[str, int]:
+    """Write a numeric label and its split, and count the nodes that have one."""
+    if source.targets is None:
+        return {}
+    check_row_count(
+        source.label_file, write_rows(folder / "targets.npy", source.targets(), np.float64), source.num_nodes
+    )
+    if source.split is not None:
+        check_row_count("The split", write_rows(folder / "split.npy", source.split(), np.int8), source.num_nodes)
+    targets = np.load(folder / "targets.npy", mmap_mode="r")
+    return {"targets": sum(int((~np.isnan(targets[slice(*span)])).sum()) for span in spans(len(targets), 2**22))}
+
+
 def _write_ids(reader: pa.RecordBatchReader, path: Path) -> None:
     """Write the ids in batches of one size, so that the file depends on them alone."""
     schema = pa.schema([("id", reader.schema.field(0).type)])
@@ -189,6 +202,7 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
             writer.write(source.sparse())
         check_row_count(source.feature_file, writer.rows, source.num_nodes)
     labels: dict[str, Any] = _write_labels(source, work)
+    counts |= _write_targets(source, work)
     if source.ids is not None:
         _write_ids(source.ids(), work / "ids.arrow")
     paths = [work / name for name in FILES if (work / name).exists()]

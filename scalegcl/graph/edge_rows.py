@@ -1,6 +1,6 @@
 """The rows of edge tables that say more than who is linked: their directions, weights, times and amounts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +70,7 @@ def _sorted(rows: np.ndarray) -> np.ndarray:
     return rows[np.concatenate([[True], rows[1:] != rows[:-1]])]
 
 
-def _pair_weights(rows: np.ndarray) -> np.ndarray:
+def _pair_weights(rows: np.ndarray, tables: Sequence[EdgeTable]) -> np.ndarray:
     firsts = np.flatnonzero(is_first(rows))
     sums = np.add.reduceat(rows["weight"].astype(np.float64), firsts)
     counts = np.diff(firsts, append=len(rows))
@@ -78,6 +78,7 @@ def _pair_weights(rows: np.ndarray) -> np.ndarray:
     other = rows[firsts + counts - 1]
     # Once each way with one weight is how PyG stores an undirected edge.
     mirrored = (counts == 2) & (one["reversed"] != other["reversed"]) & (one["weight"] == other["weight"])
+    mirrored &= ~np.isin(one["table"], [number for number, table in enumerate(tables) if table["directed"]])
     if sums.max() > HEAVIEST:
         raise InputError(f"An edge has the weight {sums.max():g}, and the limit is {HEAVIEST:g}. Use a larger unit.")
     return np.where(mirrored, one["weight"], sums)
@@ -92,13 +93,15 @@ def _place(low: np.ndarray, high: np.ndarray, weights: np.ndarray, cursors: np.n
         cursors[high[i]] += 1
 
 
-def weighed(runs: Iterator[np.ndarray], indptr: np.ndarray, folder: Path) -> Iterator[np.ndarray]:
+def weighed(
+    runs: Iterator[np.ndarray], indptr: np.ndarray, folder: Path, tables: Sequence[EdgeTable]
+) -> Iterator[np.ndarray]:
     """Pass on runs of whole pairs' rows, and write those pairs' weights in `folder`."""
     weights = allocate(folder / WEIGHTS, (int(indptr[-1]),), np.float32)
     cursors = np.array(indptr)
     for rows in runs:
         if len(rows):
-            _place(*ends_of(rows[is_first(rows)]), _pair_weights(rows), cursors, weights)
+            _place(*ends_of(rows[is_first(rows)]), _pair_weights(rows, tables), cursors, weights)
         yield rows
 
 
@@ -125,7 +128,7 @@ def write_edge_rows(given: EdgeRows, folder: Path, host: Host, duplicates: int, 
 
     runs = sorter.runs(chunks(), 0, len(indptr) << 32)
     if given.weighted:
-        runs = weighed(runs, indptr, folder)
+        runs = weighed(runs, indptr, folder, given.tables)
     count = write_rows(folder / ROWS, runs, sorter.dtype)
     if undecided:
         kept = LEAST_MUTUAL <= count / pairs - 1 <= 1 - LEAST_MUTUAL

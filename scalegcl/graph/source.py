@@ -64,6 +64,7 @@ class Source:
     sparse: Callable[[], Iterable[SparseRows]] | None = None
     edge_rows: EdgeRows | None = None
     memberships: Callable[[], Iterable[np.ndarray]] | None = None  # nodes × classes, where a node may have several
+    targets: Callable[[], Iterable[np.ndarray]] | None = None  # a numeric label, with NaN for none
     version_1: dict[str, Any] = field(default_factory=dict)  # for `migrations`
 
     @property

@@ -31,7 +31,7 @@ MANIFEST = "graph.json"
 REPAIR = "Prepare the graph again, or remove its folder if that is in the cache"
 FILES = (
     *("indptr.npy", "indices.npy", "features.npy", "columns.npy", "labels.npy", "split.npy", "ids.arrow"),
-    *("weights.npy", "edge-rows.npy", "memberships.npy", *sparse.FILES),
+    *("weights.npy", "edge-rows.npy", "memberships.npy", *sparse.FILES, "targets.npy"),
 )  # in the order in which a fingerprint takes them
 MAX_NODES = 2**31 - 1
 LARGE_FROM_NODES = 2_000_000  # Above this, defaults are half as wide.
@@ -131,6 +131,7 @@ class Graph:
         self.indices = arrays["indices"]
         self.features = arrays["features"]
         self.labels = arrays.get("labels")
+        self.targets = arrays.get("targets")
         self.split = arrays.get("split")
         self.weights, self.edge_rows, self.memberships = map(arrays.get, ("weights", "edge-rows", "memberships"))
         self._sparse: SparseRows | None = None

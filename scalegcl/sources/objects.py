@@ -59,8 +59,7 @@ def find(given: Any) -> Origin:
         return pyg_data.find(given)
     from scalegcl.sources.tables import source  # DuckDB is loaded only for tables.
 
-    # A program that hands over a graph cannot add an option for its attributes' gaps.
-    tables = TableSet(name, [Tables(f"The {name}", fill_missing="median")])
+    tables = TableSet(name, [Tables(f"The {name}")])
     parts = [*whole.nodes, whole.edges]
     return Origin(
         lambda: digest(source.READING, name, whole.directed, list(map(_content, parts))),

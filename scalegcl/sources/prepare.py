@@ -42,15 +42,21 @@ def data_root(given: str | None) -> Path | None:
     return None
 
 
+def table_set(source: str | Tables) -> TableSet:
+    """The tables that `prepare`'s options name, or a GRAPH.toml."""
+    from scalegcl.sources.tables.graph_toml import read_graph_toml
+
+    if isinstance(source, Tables):
+        return TableSet(Location(source.edges).name, [source])
+    return read_graph_toml(Location(source))
+
+
 def find(source: str | Tables, root: str | None = None) -> Origin | Location:
     """The origin of a named graph, or the place of a prepared one."""
     if isinstance(source, Tables) or is_graph_file(source):
         from scalegcl.sources.tables import source as tables  # DuckDB is loaded only for tables.
-        from scalegcl.sources.tables.graph_toml import read_graph_toml
 
-        if isinstance(source, Tables):
-            return tables.find(TableSet(Location(source.edges).name, [source]))
-        return tables.find(read_graph_toml(Location(source)))
+        return tables.find(table_set(source))
     name = source.lower()
     if name in pyg.FOLDERS:
         return pyg.find(name, data_root(root))

@@ -65,9 +65,7 @@ def test_an_amount_loses_its_heavy_tail_and_a_category_becomes_flags():
 def test_a_gap_becomes_the_median_and_a_flag():
     table = accounts()[["id", "age"]]
     table.loc[::10, "age"] = np.nan
-    with pytest.raises(InputError, match="--fill-missing median"):
-        load(RING, table.to_csv(index=False))
-    x = encoded(load(RING, table.to_csv(index=False), fill_missing="median"))
+    x = encoded(load(RING, table.to_csv(index=False)))
     close(x.age.to_numpy(), (table.age - table.age.median()).fillna(0).to_numpy())
     assert x["age is missing"].tolist() == table.age.isna().tolist()
 

@@ -8,35 +8,22 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from scalegcl.base.errors import InputError
+from scalegcl.columns.names import NEUTRAL_WORDS, folded, words
 from scalegcl.graph.builder import MAX_FEATURES
+from scalegcl.sources.tables.end_names import SOURCE_WORDS, TARGET_WORDS
 
 SPACES = " "  # as a separator, any run of blanks
 WHOLE_LINES = "\x1f"  # a separator that no file has, under which quotes mean nothing
 SEPARATORS = ("\t", ";", "|", ",", SPACES)  # A comma comes late, because it may be a decimal mark.
 SPELLED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 COMMENT = r"^#(\s|#|$)"  # Any other line that starts with # could be a row whose id is a hashtag.
+DECORATION = r"^[-=+|\s]*---[-=+|\s]*$|^\(\d+ rows?( affected)?\)$"  # as database shells print around a table
 MATRIX_MARKET = r"(?i)%%?MatrixMarket\s"
 ATTRIBUTES = r"\s+\{('.*)?\}$"  # NetworkX ends an edge's line with a dictionary.
 WEIGHT = r"[{ ]'weight': (?:np\.\w+\()?(?P<weight>[^,})]*)"
 MOST_COLUMNS = MAX_FEATURES + 3
 SAMPLE_ROWS, TITLE_ROWS = 2000, 12
 
-SOURCE_WORDS = {"source", "src", "from", "start", "head", "citing", "follower", "sender", "parent", "origin"}
-TARGET_WORDS = {
-    "target",
-    "tgt",
-    "dst",
-    "dest",
-    "destination",
-    "to",
-    "end",
-    "tail",
-    "cited",
-    "followee",
-    "receiver",
-    "child",
-}
-NEUTRAL_WORDS = {"id", "ids", "node", "vertex", "idx", "index", "key"}
 _HEADER_WORDS = SOURCE_WORDS | TARGET_WORDS | NEUTRAL_WORDS | {"label", "split", "weight", "name", "class"}
 
 Row = tuple[int, list[str]]  # its number in the file, and its cells
@@ -50,14 +37,6 @@ class Dialect:
     skipped_lines: int  # before the data, the header included
     titles: list[str]
     weighted: bool = False  # whether lines end in dictionaries that hold a weight
-
-
-def words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
-
-
-def folded(name: str) -> str:
-    return " ".join(name.casefold().split())
 
 
 def is_number(cell: str) -> bool:
@@ -84,6 +63,14 @@ def _splits_cleanly(line: str, separator: str, rivals: list[str]) -> bool:
     return not any(rival in cell for rival in rivals if rival != SPACES for cell in cells)
 
 
+def _is_shown_by_header(lines: list[str], separator: str) -> bool:
+    """Whether the table's first line is names, with this sign between them and no other."""
+    widths = [len(_cells(line, separator)) for line in lines]
+    first = lines[widths.index(Counter(widths).most_common(1)[0][0])]
+    signs = {sign for sign in SEPARATORS if sign != SPACES and sign in first}
+    return signs == {separator} and not any(map(is_number, first.replace(separator, " ").split()))
+
+
 def _choose_separator(lines: list[str], narrowest: int, file: object) -> str:
     def agreement(separator: str) -> float:
         widths = Counter(len(_cells(line, separator)) for line in lines)
@@ -98,6 +85,9 @@ def _choose_separator(lines: list[str], narrowest: int, file: object) -> str:
     fitting = [separator for separator, score in scores.items() if score >= 0.6 * best]
     if fitting[0] == "\t":
         return "\t"
+    shown = [separator for separator in fitting if scores[separator] == best and _is_shown_by_header(lines, separator)]
+    if len(shown) == 1:
+        return shown[0]
     for separator in fitting:
         if _splits_cleanly(lines[-1], separator, [rival for rival in fitting if rival != separator]):
             return separator
@@ -199,6 +189,13 @@ def _preamble(lines: dict[int, str]) -> list[int]:
     return marked if all(re.match(r"\s*\d+\s+\d", lines[number]) for number in following) else []
 
 
+def _sizes_line(lines: dict[int, str]) -> list[int]:
+    """word2vec's vectors start with a line of their number and their length."""
+    first, second = [line.split() for line in [*lines.values(), "", ""][:2]]
+    are_sizes = len(first) == 2 and all(map(str.isdecimal, first)) and int(first[1][:9]) == len(second) - 1 > 1
+    return list(lines)[:1] if are_sizes else []
+
+
 def _starts_with_row_numbers(rows: list[list[str]]) -> bool:
     """Whether the first column rises, and is not the only one that has ids in common with the second."""
     first, second, third = ([row[column] for row in rows] for column in range(3))
@@ -231,7 +228,8 @@ def sniff(
     """
     lines, last_line = _records(text)
     filled = {number: line for number, line in lines.items() if line.strip(' \t,;|"')}
-    preamble = [filled.pop(number) for number in (_preamble(filled) if narrowest > 1 else [])]
+    filled = {number: line for number, line in filled.items() if not re.match(DECORATION, line.strip())}
+    preamble = [filled.pop(number) for number in (_preamble(filled) if narrowest > 1 else _sizes_line(filled))]
     hashed = {number: line for number, line in filled.items() if comments is not False and line.lstrip()[0] == "#"}
     plain = {number: line for number, line in filled.items() if number not in hashed}
     plain = plain or {number: line for number, line in hashed.items() if not re.match(COMMENT, line.lstrip())}

@@ -1,175 +1,255 @@
-"""Which two columns of an edge table are its ends, and whether their values bear that out."""
+"""Which two columns of an edge table are its ends. Where there is no one plain reading, it asks."""
 
 import re
-from contextlib import closing, suppress
-from itertools import product
-from typing import cast
-
-import pyarrow as pa
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise, permutations
+from shlex import quote
 
 from scalegcl.base.errors import InputError
-from scalegcl.sources.tables.dialect import NEUTRAL_WORDS, SOURCE_WORDS, TARGET_WORDS, is_number, words
+from scalegcl.columns.names import is_row_number, words
+from scalegcl.sources.tables import end_names as names
+from scalegcl.sources.tables.sample import TELLING_ROWS, all_match, is_unique, overlap, sample_of
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
 
-SAMPLE_ROWS, SAMPLE_COLUMNS = 5000, 16
-VAGUE = {"start", "end", "from", "to", "head", "tail"}  # These may as well be times or amounts.
-NAME_THEM = "Give --source-column and --target-column"
-_TIME = r"1[2-9]\d{8}(\d{3})?(\.\d+)?|\d{4}-\d\d-\d\d([T ]\d\d:.*)?"  # since 2008, in seconds or milliseconds
+SAMPLED_COLUMNS = 64
+FEW_VALUES = 12  # A column with so few holds a kind of edge, and not nodes.
+ONE_SET = 0.3  # Two columns that share so many of their values hold the same nodes.
+_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?"
+_FRACTION = r"-?\d*[.,]\d*[1-9]\d*"
 
-Sample = dict[int, list[str]]
-
-
-def is_row_number(name: str) -> bool:
-    return name in ("", "#") or re.match(r"(?i)unnamed: ?\d|__index_level", name) is not None
+Pair = tuple[int, int]
 
 
-def _unclear(table: Table, cause: str = "") -> InputError:
-    names = ", ".join(table.names[:12])
-    return InputError(f"{table}: cannot tell which of {names} are an edge's ends. {cause}{NAME_THEM}.")
+@dataclass(frozen=True)
+class EndFinder:
+    """Reads an edge table's header and first rows for its ends."""
 
+    table: Table
+    spec: Tables
 
-def _is_named(name: str, known: set[str]) -> bool:
-    stem = set(words(name)) - NEUTRAL_WORDS
-    return bool(stem) and stem <= known
+    @cached_property
+    def _usable(self) -> list[int]:
+        return [column for column, name in enumerate(self.table.names) if not is_row_number(name)]
 
+    @cached_property
+    def _sample(self) -> dict[int, list[str]]:
+        return sample_of(self.table, self._usable[:SAMPLED_COLUMNS])
 
-def choose(table: Table, spec: Tables) -> tuple[int, int]:
-    neo4j = [[c for c, name in enumerate(table.names) if f":{end}_ID" in name.upper()] for end in ("START", "END")]
-    if all(neo4j) and not (spec.source_column or spec.target_column):
-        return neo4j[0][0], neo4j[1][0]
-    usable = [column for column, name in enumerate(table.names) if not is_row_number(name)]
-    if len(usable) < 2:
-        raise InputError(f"{table} has one column, and an edge needs two. If that is wrong, set --separator.")
-    kinds = [table.find(kind) if kind and table.has_header else None for kind in (spec.source_type, spec.target_type)]
-    if kinds[0] is not None and kinds[1] not in (None, kinds[0]) and not (spec.source_column or spec.target_column):
-        return kinds[0], cast(int, kinds[1])
-    ends: list[int | None] = []
-    for given, option, known in (
-        (spec.source_column, "--source-column", SOURCE_WORDS),
-        (spec.target_column, "--target-column", TARGET_WORDS),
-    ):
-        named = (column for column in usable if _is_named(table.names[column], known))
-        ends.append(table.column(given, option) if given else next(named, None))
-    rest = [column for column in usable if column not in ends]
-    said = {table.find(name) for name in (spec.weight_column, spec.time_column, *spec.edge_columns) if name}
-    guessed = not spec.source_column and all(end is not None and table.names[end].lower() in VAGUE for end in ends)
-    if guessed and sum(words(table.names[column])[1:][-1:] == ["id"] for column in rest) > 1:
-        raise _unclear(table)
-    if None in ends and len(rest) > ends.count(None) and table.has_header:
-        stems = {column: set(words(table.names[column])) for column in rest}
-        rest = [c for c in rest if stems[c] & NEUTRAL_WORDS and "edge" not in stems[c] and stems[c] != {"id"}]
-        if len(rest) != ends.count(None):
-            measures = {
-                "weight",
-                "time",
-                "timestamp",
-                "date",
-                "rating",
-                "count",
-                "score",
-                "type",
-                "amount",
-                "value",
-                "ts",
-            }
-            rest = [column for column in stems if not stems[column] & measures and column not in said]
-        if len(rest) != ends.count(None):
-            raise _unclear(table)
-    source, target = (rest.pop(0) if end is None else end for end in ends)
-    if source == target:
-        raise InputError(
-            f"Both ends of an edge are column {table.names[source]}. Check --source-column and --target-column."
-        )
-    return source, target
+    def _cells(self, column: int) -> list[str]:
+        return self._sample.get(column, [])
 
+    @cached_property
+    def _candidates(self) -> list[int]:
+        """The columns that may hold ids."""
+        if len(self._usable) == 2:
+            return self._usable
+        spec = self.spec
+        given = spec.weight_column, spec.time_column, spec.link_column, *spec.edge_columns
+        taken = {self.table.find(name) for name in given if name}
+        return [column for column in self._usable if column not in taken and self._may_hold_ids(column)]
 
-def _sample(table: Table, ends: tuple[int, int]) -> Sample:
-    sample: Sample = {}
-    with closing(table.chunks(sorted({*ends, *range(min(len(table.names), SAMPLE_COLUMNS))}))) as chunks:
-        chunk = next(chunks, None)
-    for column, cells in chunk.columns.items() if chunk else ():
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # What is not text cannot be an id either.
-            sample[column] = cells[:SAMPLE_ROWS].cast(pa.string()).fill_null("").to_pylist()
-    return sample
+    def _may_hold_ids(self, column: int) -> bool:
+        cells = self._cells(column)
+        has_fractions = all_match(cells, r"-?[\d.,]+") and any(re.fullmatch(_FRACTION, cell) for cell in cells)
+        return not (names.is_measure(self.table.names[column]) or has_fractions or all_match(cells, _DATE))
 
+    def _named(self, test: Callable[[str], object]) -> list[int]:
+        return [column for column in self._candidates if test(self.table.names[column])]
 
-def _all(cells: list[str], pattern: str) -> bool:
-    return all(re.fullmatch(pattern, cell) for cell in cells)
+    def _pairs(self, test: Callable[[str, str], bool]) -> list[Pair]:
+        pairs = permutations(self._candidates[:SAMPLED_COLUMNS], 2)
+        return [(a, b) for a, b in pairs if test(self.table.names[a], self.table.names[b])]
 
+    def _likelihood(self, column: int) -> tuple[bool, ...]:
+        name = self.table.names[column]
+        cells = self._cells(column)
+        is_thing = bool(names.stem(name) & names.THINGS)
+        return is_thing, not is_unique(cells), len(set(cells)) > FEW_VALUES, names.is_id_named(name)
 
-def _shares(first: list[str], second: list[str]) -> bool:
-    return not set(first).isdisjoint(filter(None, second))
-
-
-def _are_lists(cells: list[str]) -> bool:
-    """p1 p2 beside p2 is a list. New York beside York is not, and neither is route 66 beside 66."""
-    lists = [cell.split() for cell in cells if " " in cell]
-    alike = all(len({re.sub(r"\d+", "9", each) for each in items}) == 1 for items in lists)
-    return alike and _shares(cells, [each for items in lists for each in items])
-
-
-def _check_shape(table: Table, sample: Sample, ends: tuple[int, int]) -> None:
-    """Refuse a file that is no table of edges at all."""
-    anyway = f"If it is right as it is, say which columns are the ends. {NAME_THEM}."
-    source, target = (sample[end] for end in ends)
-    if _all(source, r"[(\[{][^)\]}]*"):
-        raise InputError(f"{table}: ids such as {source[0]} start with a bracket. Remove the brackets. {anyway}")
-    if _are_lists(source) or _are_lists(target):
-        raise InputError(
-            f"{table}: a cell holds several ids. If each line is a node and its neighbours, separated by blanks, end "
-            f"the file's name in .adjlist. {anyway}"
-        )
-    if not table.has_header and len(source) == 2 and len(sample) > 4 and all(_all(c, r"\d+") for c in sample.values()):
-        raise InputError(
-            f"{table} has two long rows, as PyG's edge_index does. Transpose it to a row an edge. {anyway}"
+    def question(self, cause: str = "", likely: Pair | None = None) -> InputError:
+        """Ask for the ends, with all the options that the likeliest answer needs."""
+        table = self.table
+        candidates = self._candidates if self._candidates[1:] else self._usable
+        best = sorted(sorted(candidates, key=self._likelihood, reverse=True)[:2])
+        ends = likely or sorted(best, key=lambda column: not names.stem(table.names[column]) & names.ACTORS)
+        source, target = (table.names[end] if table.has_header else str(end + 1) for end in ends)
+        options = f"--source-column {quote(source)} --target-column {quote(target)}"
+        kinds = names.kinds_of(source, target)
+        if kinds and not self.spec.source_type:
+            options += f" --source-type {kinds[0]} --target-type {kinds[1]}"
+        if any("" in self._cells(end) for end in ends):
+            options += " --unknown-ids drop"
+        listed = ", ".join(table.names[column] for column in candidates[:12])
+        return InputError(
+            f"{table}: cannot tell which of {listed} are an edge's ends. {cause}Name them, as in: {options}"
         )
 
+    def _of_type(self, kind: str | None) -> int | None:
+        if not kind or self.spec.source_type == self.spec.target_type:
+            return None
+        exact = self.table.find(kind)
+        found = self._named(lambda name: names.stem(name) and names.stem(name) == names.stem(kind))
+        if exact is None and len(found) == 1:
+            return found[0]
+        return exact
 
-def _check_times(table: Table, sample: Sample, ends: tuple[int, int]) -> list[str]:
-    """Ten-digit ids look like times too, so only a header's start and end beside two spare columns are refused."""
-    times = {column for column, cells in sample.items() if _all(cells, _TIME)}
-    spare, timed = sample.keys() - times - set(ends), [end for end in ends if end in times]
-    if not timed or _shares(sample[ends[0]], sample[ends[1]]):
-        return []
-    cause = f"The values of {table.names[timed[0]]} look like times. "
-    spans = len(timed) == 2 and all(start <= stop for start, stop in zip(*map(sample.get, ends), strict=True))
-    if spans and len(spare) > 1 and table.has_header:
-        raise _unclear(table, cause)
-    rivalled = any(_shares(sample[end], sample[column]) for end, column in product(ends, spare))
-    return [f"{table}: {cause}If it is no end: {NAME_THEM}."] if rivalled or (spans and len(spare) > 1) else []
+    def _by_neo4j(self) -> Pair | None:
+        for start, end in ((":START_ID", ":END_ID"), ("^_start$", "^_end$")):
+            found = [
+                [c for c, name in enumerate(self.table.names) if re.search(f"(?i){each}", name)]
+                for each in (start, end)
+            ]
+            if all(found):
+                return found[0][0], found[1][0]
+        return None
+
+    def _by_sides(self) -> Pair | None:
+        """Columns that are called just source and target, or src_id and dst_id."""
+        pairs = self._pairs(lambda a, b: names.is_only(a, names.SOURCE_WORDS) and names.is_only(b, names.TARGET_WORDS))
+        literal = [pair for pair in pairs if [self.table.names[end].lower() for end in pair] == ["source", "target"]]
+        alike = [pair for pair in pairs if names.difference(*(self.table.names[end] for end in pair))]
+        found = literal or alike or pairs
+        if len(found) != 1:
+            return None
+        others = [column for column in self._candidates if column not in found[0]]
+        is_vague = all(self.table.names[end].lower() in names.VAGUE_WORDS for end in found[0])
+        have_ids = sum(names.is_id_named(self.table.names[column]) for column in others) > 1
+        if is_vague and others[1:] and (have_ids or self._is_a_span(found[0])):
+            raise self.question(likely=(others[0], others[1]))
+        return found[0]
+
+    def _is_a_span(self, pair: Pair) -> bool:
+        starts, stops = map(self._cells, pair)
+        if not all_match(starts + stops, r"\d+") or overlap(starts, stops) > 0:
+            return False
+        return all(int(start) <= int(stop) for start, stop in zip(starts, stops, strict=True) if start and stop)
+
+    def _is_rival(self, column: int, ends: Pair) -> bool:
+        """Whether a further column holds things of its own: many, which recur, and which no end decides."""
+        cells = self._cells(column)
+        distinct = len(set(cells))
+        if any(is_unique(self._cells(end)) for end in ends):  # That end may be the row's own key.
+            return 2 < distinct < len(cells) and not self._is_decided(column, ends)
+        is_amount = all_match(cells, r"-?[\d.,]+") and not names.stem(self.table.names[column]) & names.THINGS
+        return not is_amount and FEW_VALUES < distinct <= len(cells) / 2 and not self._is_decided(column, ends)
+
+    def _is_decided(self, column: int, ends: Pair) -> bool:
+        """Whether it only describes one end, as an item's title does."""
+        recurring = [self._cells(end) for end in ends if not is_unique(self._cells(end))]
+        return any(len(set(zip(ids, self._cells(column), strict=False))) == len(set(ids)) for ids in recurring)
+
+    def _by_elimination(self) -> Pair | None:
+        """The only two columns that may hold ids, or that are named so."""
+        if len(self._candidates) == 2:
+            return self._candidates[0], self._candidates[1]
+        with_ids = self._named(names.is_id_named)
+        opposite = self._pairs(names.are_opposite)
+        opposite = [pair for pair in opposite if set(pair) <= set(with_ids)] or opposite
+        if len(opposite) == 1 and len(set(with_ids) - set(opposite[0])) < 2 + 2 * (opposite[0][0] in with_ids):
+            return opposite[0]
+        if len(with_ids) == 2:
+            pair = with_ids[0], with_ids[1]
+            others = [column for column in self._candidates if column not in pair]
+            is_plain = pair in self._pairs(names.are_numbered) or not any(self._is_rival(each, pair) for each in others)
+            return pair if is_plain else None
+        numbered = self._pairs(names.are_numbered)
+        if numbered == [tuple(self._candidates[:2])]:
+            return numbered[0]
+        return None
+
+    def _oriented(self, pair: Pair) -> Pair:
+        """The pair, turned round if a name says that it lies the other way."""
+        first, second = pair
+        is_turned = first == self._of_type(self.spec.target_type) or second == self._of_type(self.spec.source_type)
+        is_turned |= names.is_only(self.table.names[first], names.TARGET_WORDS)
+        is_turned |= names.is_only(self.table.names[second], names.SOURCE_WORDS)
+        return (second, first) if is_turned else pair
+
+    def _with_header(self) -> Pair:
+        source = self._of_type(self.spec.source_type)
+        target = self._of_type(self.spec.target_type)
+        if source is not None and target is not None and source != target:
+            return source, target
+        found = self._by_neo4j() or self._by_sides()
+        if found:
+            return found
+        found = self._by_elimination()
+        if found is None or not {source, target} - {None} <= set(found):
+            raise self.question()
+        return self._oriented(found)
+
+    def _without_header(self) -> Pair:
+        """The first two columns, or the outer two of a triple such as `cat eats rat`."""
+        first, second, third = map(self._cells, range(3))
+        if all_match(first, r"[(\[{][^)\]}]*"):
+            raise self.question(f"Ids such as {first[0]} start with a bracket, so remove the brackets. ", (0, 1))
+        if len(first) == 2 and len(self._sample) > 4 and all(all_match(c, r"\d+") for c in self._sample.values()):
+            raise self.question("Transpose it if it is PyG's edge_index, which has two long rows. ", (0, 1))
+        if not third:
+            return 0, 1
+        are_apart = not overlap(first, second)
+        are_numbers = all_match(third, r"[-\d.,e]+")  # Those may be ratings, which some ids equal by chance.
+        if are_apart and overlap(first, third) > ONE_SET * are_numbers:
+            is_a_relation = not overlap(second, third) and len(set(second)) < min(len(set(first)), len(set(third)))
+            if is_a_relation and len(self._usable) == 3 and not all_match(second, r"\d+"):
+                return 0, 2
+            if is_a_relation or not are_numbers:
+                raise self.question("Column 1 has ids in common with column 3, and none with column 2. ", (0, 2))
+        rises = all_match(first, r"\d+") and all(int(a or 0) < int(b or 0) for a, b in pairwise(first))
+        is_telling = rises and (are_apart or len(first) >= TELLING_ROWS)
+        if (are_apart or is_telling) and overlap(second, third) >= ONE_SET:
+            raise self.question("Column 1 may be a time or a row's number. ", (1, 2))
+        return 0, 1
+
+    def _partner_of(self, end: int, side_words: set[str]) -> int:
+        if not self.table.has_header:
+            return next(column for column in self._usable if column != end)
+        for test in (lambda name: names.is_only(name, side_words), lambda _: True, names.is_id_named):
+            found = [column for column in self._named(test) if column != end]
+            if len(found) == 1:
+                return found[0]
+        raise self.question()
+
+    def find(self) -> Pair:
+        """The source's column, and the target's."""
+        table = self.table
+        spec = self.spec
+        if len(self._usable) < 2:
+            raise InputError(f"{table} has one column, and an edge needs two. If that is wrong, set --separator.")
+        if spec.source_column:
+            source = table.column(spec.source_column, "--source-column")
+        if spec.target_column:
+            target = table.column(spec.target_column, "--target-column")
+        if not (spec.source_column or spec.target_column):
+            return self._with_header() if table.has_header else self._without_header()
+        if not spec.source_column:
+            source = self._partner_of(target, names.SOURCE_WORDS)
+        if not spec.target_column:
+            target = self._partner_of(source, names.TARGET_WORDS)
+        if source == target:
+            raise InputError(
+                f"Both ends of an edge are column {table.names[source]}. Check --source-column and --target-column."
+            )
+        return source, target
 
 
-def _check_rivals(table: Table, sample: Sample, ends: tuple[int, int]) -> list[str]:
-    """Where the ends have no id in common, another column that has some with one of them may be the true end."""
-    warnings = []
-    for (kept, end), rival in product((ends, ends[::-1]), sorted(sample.keys() - set(ends))):
-        if not _shares(sample[kept], sample[rival]):
-            continue
-        cause = f"{table.names[kept]} has ids in common with {table.names[rival]}, and none with {table.names[end]}. "
-        text = not table.has_header and not any(map(is_number, sample[rival]))
-        relations = text and len(set(sample[end])) < min(len(set(sample[each])) for each in (kept, rival))
-        if relations or _is_named(table.names[rival], (SOURCE_WORDS if end == ends[0] else TARGET_WORDS) - VAGUE):
-            raise _unclear(table, cause)
-        if text:
-            warnings.append(f"In {table}, {cause}If names hold blanks, use commas. Otherwise check the ends.")
-    return warnings[:1]
-
-
-def check(table: Table, ends: tuple[int, int]) -> list[str]:
-    """Hold a guess to the first rows. It is refused where they contradict it, and doubts come back as warnings."""
-    sample = _sample(table, ends)
-    if not sample.keys() >= set(ends):
-        return []
-    _check_shape(table, sample, ends)
-    names = [table.names[end].lower() for end in ends]
-    if names == ["source", "target"]:
-        return []
-    if (not table.has_header or VAGUE & set(names)) and (warnings := _check_times(table, sample, ends)):
-        return warnings
-    source, target = (sample[end] for end in ends)
-    if not table.has_header and len(sample) > 2 and len(source) > 2 and _all(sample.get(2, [""]), r"\d+"):
-        numbers = [str(number) for number in range(len(source) + 1)]
-        if source in (numbers[:-1], numbers[1:]) and _shares(target, sample[2]):
-            return [f"The first column of {table} counts the rows, and is taken as an end. If it is not: {NAME_THEM}."]
-    return [] if _shares(source, target) else _check_rivals(table, sample, ends)
+def stated_kinds(table: Table, ends: Pair) -> tuple[str, str] | None:
+    """The two kinds of node in the first row whose columns such as source_type and target_type differ."""
+    typing = [column for column, name in enumerate(table.names) if set(words(name)) & names.TYPE_WORDS]
+    pairs = [pair for pair in permutations(typing, 2) if not set(pair) & set(ends)]
+    for pair in pairs:
+        first, second = (table.names[column] for column in pair)
+        if (
+            names.are_opposite(first, second)
+            or names.are_numbered(first, second)
+            or names.difference(first, second) == ("x", "y")
+        ):
+            for chunk in table.chunks(pair):
+                rows = zip(*(chunk.text(column).fill_null("").to_pylist() for column in pair), strict=True)
+                found = next((row for row in rows if row[0].casefold() != row[1].casefold() and all(row)), None)
+                if found:
+                    return found
+    return None

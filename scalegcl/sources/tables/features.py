@@ -54,7 +54,8 @@ def of_columns(keys: Keyed, columns: FeatureColumns | None, kind: str | None) ->
     dense = np.memmap(folder / "values", np.float32, "r", shape=shape).__getitem__ if columns.width else None
     items = SparseRows.read(folder)
     described = columns.columns(kind), columns.names, dense, columns.fields(kind)
-    return Matrix(keys.name, keys.rows, keys, *described, items.take if columns.sparse else None, len(items.keys))
+    sparse = items.take if columns.sparse else None
+    return Matrix(keys.name, keys.rows, keys if keys.id_columns else None, *described, sparse, len(items.keys))
 
 
 @dataclass(frozen=True)
@@ -225,7 +226,9 @@ class FeatureFile:
             return self._array()
         if self.file.name.lower().endswith(".json"):
             return self._json()
-        staged = stage_nodes(str(self.file), self.spec, self.work / "features.parquet", roles=False, prefix=self.prefix)
+        staged = stage_nodes(
+            str(self.file), self.spec, self.work / "features.parquet", is_node_table=False, prefix=self.prefix
+        )
         if (matrix := of_columns(*staged, self.spec.node_type)) is None:
             raise InputError(f"{self.file} has no features beside its ids. Name some with --feature-columns.")
         return matrix

@@ -18,14 +18,16 @@ from scalegcl.base.errors import MOST_NESTED, InputError, first_line
 from scalegcl.base.parallel import spans
 from scalegcl.base.sizes import require
 from scalegcl.graph.builder import check_sizes
+from scalegcl.sources.tables import networkx_files
 from scalegcl.sources.tables.dialect import MATRIX_MARKET
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.sources.tables.streams import suffix, unpacked
+from scalegcl.sources.tables.streams import decoded, suffix, unpacked
+from scalegcl.sources.tables.workbooks import is_workbook
 from scalegcl.storage.location import Location
 
 HEAD_BYTES = 2**20
 # The RAM that each takes for a byte of its file.
-GROWTH = {"npz": 16, "mat": 16, "graphml": 24, "gml": 24, "adjlist": 80}
+GROWTH = {"npz": 16, "mat": 16, "graphml": 24, "gml": 24, "gexf": 24, "pajek": 80, "json": 24, "adjlist": 80}
 UNPACKED_GROWTH = 8  # for a byte of the arrays in an .npz or a .mat
 NODE_BYTES = 64  # of RAM, for each node that a matrix has
 TOO_LARGE = "Raise --memory, or save it as tables"
@@ -61,6 +63,7 @@ def of_matrix(name: object, matrix: Any, memory: int, two_types: bool = False) -
     if hasattr(matrix, "check_format"):
         matrix.check_format()  # SciPy would follow a damaged index out of its memory.
     whole, entries = _numbered(name, matrix.shape, 0, two_types, memory), sparse.coo_array(matrix, copy=True)
+    entries.data[entries.data != entries.data] = 0  # NaN in a pivot table is no entry.
     entries.sum_duplicates()
     entries.eliminate_zeros()
     weights = {"weight": entries.data.astype(float)} if entries.dtype.kind != "c" and (entries.data != 1).any() else {}
@@ -158,7 +161,7 @@ def _parse(
     from scipy import sparse
     from scipy.io import matlab
 
-    if two_types and kind in ("graphml", "gml"):
+    if two_types and kind in networkx_files.FORMATS:
         raise InputError(f"The nodes of {file} share one id space, so leave --source-type and --target-type out.")
     try:
         if kind == "npz":
@@ -168,19 +171,10 @@ def _parse(
         if kind == "mat":
             _check_unpacked(file, _mat_pieces(data.getvalue()), memory)
             return _of_mat(file, matlab.loadmat(data), two_types, memory)
-        if kind == "graphml":
-            if len(re.findall(rb"<graph[\s>]", data.getvalue())) > 1:
-                raise InputError(f"{file} holds several graphs, or nested ones. Save one flat graph.")
-            return of_networkx(networkx.read_graphml(data))
-        lines = data.getvalue().decode("utf-8-sig").splitlines()
         if kind == "adjlist":
+            lines = decoded(file, data.getvalue()).splitlines()
             return _of_adjacency(_adjacency_rows(file, lines, comments), two_types)
-        graph = networkx.parse_gml(lines, label=None)
-        labels = networkx.get_node_attributes(graph, "label")
-        # A GML id is only a number within the file, and a node's name is its label.
-        named = len(set(map(str, labels.values()))) == len(graph)
-        whole = of_networkx(networkx.relabel_nodes(graph, labels) if named else graph)
-        return replace(whole, nodes=[whole.nodes[0].drop_columns(["label"] if named and labels else [])])
+        return of_networkx(networkx_files.parse(file, kind, data.getvalue()))
     except InputError:
         raise
     except RecursionError:
@@ -197,9 +191,12 @@ def _parse(
         SyntaxError,
         NotImplementedError,
         EOFError,
+        StopIteration,
         OSError,
     ) as error:
         cause = first_line(error).replace(f" {data}", "")
+        if isinstance(error, networkx.NetworkXException) and "EOF" not in cause:
+            raise InputError(f"NetworkX cannot read {file} as {networkx_files.FORMATS[kind]}: {cause}") from error
         raise InputError(f"{file} is truncated, or is not a graph in .{kind} format: {cause}") from error
 
 
@@ -216,17 +213,29 @@ def _of_matrix_market(file: Location, head: bytes, two_types: bool, memory: int)
     return replace(whole, edge_count=entries, directed=None if symmetry == "general" else False)
 
 
+def _kind_by_content(text: str) -> str:
+    if re.match(MATRIX_MARKET, text):
+        return "mtx"
+    if re.match(r"(?i)(%[^\n]*\s+)*(\*network[^\n]*\s+)?\*vertices\s+\d", text[:4096]):
+        return "pajek"
+    first_line_is_an_object = re.match(r"\{[^\n]*\}\s*\n\s*\{", text)
+    has_lists = re.search(r'"(nodes|links|edges)"\s*:\s*[\[{]', text)
+    return "json" if text.startswith("{") and has_lists and not first_line_is_an_object else ""
+
+
 def read(spec: Tables, memory: int) -> WholeGraph | None:
     """None if the file is just a table."""
     file, two_types = Location(spec.edges), (spec.source_type or "").casefold() != (spec.target_type or "").casefold()
-    if not file.is_file():
+    if not file.is_file() or is_workbook(file):
         return None
     with unpacked(file) as stream:
         head, kind = stream.read(HEAD_BYTES), suffix(file, stream)
-        if kind not in GROWTH:
-            text = head.decode("utf-8-sig", "replace").lstrip()
-            if re.match(MATRIX_MARKET, text):
-                return _of_matrix_market(file, text.encode(), two_types, memory)
+        text = head.decode("utf-8-sig", "replace").lstrip()
+        if kind not in GROWTH or kind == "json":
+            kind = _kind_by_content(text)
+        if kind == "mtx":
+            return _of_matrix_market(file, text.encode(), two_types, memory)
+        if not kind:
             return None
         data = io.BytesIO()
         while head:  # A packed file does not say how large it is.

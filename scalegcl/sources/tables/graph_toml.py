@@ -29,7 +29,7 @@ def _options(entry: Any, role: str, file: Location) -> dict[str, Any]:
             options[key] = listed(value)
         elif key in _LISTS and isinstance(value, list):
             options[key] = list(map(str, value))
-        elif key.endswith("_column") and type(value) is int:
+        elif key.endswith(("_column", "_label")) and type(value) is int:
             options[key] = str(value)
         elif key in Tables.FILES and isinstance(value, str):
             options[key] = str(

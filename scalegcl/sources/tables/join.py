@@ -14,17 +14,16 @@ import numpy as np
 import pyarrow as pa
 
 from scalegcl.base.errors import InputError, first_line
+from scalegcl.columns.labels import Classes
 from scalegcl.machine.host import Host
 from scalegcl.sources.tables.edges import Edges
 from scalegcl.sources.tables.features import Matrix
 from scalegcl.sources.tables.keyed import Keyed
-from scalegcl.sources.tables.labels import LISTED, MAX_CLASSES, Classes, classes_of
 from scalegcl.sources.tables.spec import Tables
 
 LEAST_MEMORY, MEMORY_PER_THREAD = 128 * 2**20, 256 * 2**20
 ROWS = 2**17
-MOST_LISTS = 2**20  # distinct lists of classes
-_IS_INTEGER = "coalesce(TRY_CAST({0} AS BIGINT)::VARCHAR = {0}, false)"  # 7 is, and 007 and 7.0 are not
+IS_INTEGER = "coalesce(TRY_CAST({0} AS BIGINT)::VARCHAR = {0}, false)"  # 7 is, and 007 and 7.0 are not
 
 
 @contextmanager
@@ -110,7 +109,7 @@ class Numbering(_Queries):
             everyone = " UNION ".join(f"SELECT id FROM {each}" for each in (*listers, "ends"))
         self._run(f"CREATE TABLE everyone AS {everyone}")
         self.num_nodes, self.integer_ids = self._one(
-            f"SELECT count(*), bool_and({_IS_INTEGER.format('id')}) FROM everyone"
+            f"SELECT count(*), bool_and({IS_INTEGER.format('id')}) FROM everyone"
         )
         order = "id::BIGINT" if self.integer_ids else "id"
         self._run(f"CREATE TABLE numbered AS SELECT id, row_number() OVER (ORDER BY {order}) - 1 AS node FROM everyone")
@@ -146,7 +145,7 @@ class Numbering(_Queries):
             return
         rows, by = matrix.rows, "table" if matrix.keys else self.spec.feature_rows
         if nodes and by is None:
-            fits = f"{_IS_INTEGER.format('id')} AND TRY_CAST(id AS BIGINT) BETWEEN 0 AND {rows - 1}"
+            fits = f"{IS_INTEGER.format('id')} AND TRY_CAST(id AS BIGINT) BETWEEN 0 AND {rows - 1}"
             numbers, in_order = self._one(f"SELECT bool_and({fits}), bool_and(id = position::VARCHAR) FROM nodes")
             if numbers and not in_order and nodes.rows == rows:
                 raise InputError(
@@ -207,43 +206,64 @@ class Numbering(_Queries):
             block[lists.value_parent_indices().to_numpy(), lists.flatten().to_numpy()] = True
             yield block
 
-    def classes(self) -> Classes | None:
-        """It also defines the table `labelled`, in which `class` is the first of a node's `classes`."""
-        if not (nodes := self.nodes) or "label" not in nodes.report:
-            return None
-        query = "SELECT count(DISTINCT label), count(label), count(*) FILTER (regexp_matches(label, ?)) FROM nodes"
-        (count, labelled, listed), name = self._one(query, LISTED), nodes.report["label"]
-        if not self.spec.label_column and labelled >= 10 and count > 0.9 * labelled and 2 * listed < labelled:
-            nodes.report["ignored"][nodes.report.pop("label")] = "a name, not a class"
-            nodes.warnings.append(
-                f"{name} is different on nearly every node, so it is not taken as the class. If it is one, name it "
-                "with --label-column."
-            )
-            return None
-        if count <= (MOST_LISTS if listed or nodes.label_encoding else MAX_CLASSES):
-            query = "SELECT label FROM nodes WHERE label IS NOT NULL GROUP BY label ORDER BY count(*) DESC, label"
-            classes = classes_of([label for (label,) in self._run(query)], nodes.label_encoding)
-            count = len(classes.spellings)
-        if count > MAX_CLASSES:
-            raise InputError(
-                f"{nodes.name}: {name} has {count:,} values, and the limit is {MAX_CLASSES:,} classes. "
-                "Choose another --label-column."
-            )
+    def label_count(self) -> int:
+        """The number of distinct labels."""
+        return self._one("SELECT count(DISTINCT label) FROM nodes")[0]
+
+    def distinct_labels(self) -> list[str]:
+        """Those labels, the commonest first."""
+        query = "SELECT label FROM nodes WHERE label IS NOT NULL GROUP BY label ORDER BY count(*) DESC, label"
+        return [label for (label,) in self._run(query)]
+
+    def has_label_like(self, pattern: str) -> bool:
+        """Whether any label has a match of the regular expression."""
+        return bool(self._one("SELECT 1 FROM nodes WHERE regexp_matches(label, ?) LIMIT 1", pattern))
+
+    def label_texts(self) -> Iterator[pa.Array]:
+        """Each node's label, in order."""
+        query = "SELECT label FROM numbered LEFT JOIN nodes USING (id) ORDER BY node"
+        return (batch.column(0) for batch in self._stream(query))
+
+    def define_classes(self, classes: Classes) -> None:
+        """Define the table `labelled`, in which `class` is the first of a node's `classes`."""
         self.db.register("pairs", classes.pairs)
         lists = "SELECT label, min(class) AS class, list(class) AS classes FROM pairs GROUP BY label"
         self._run(
             f"CREATE TABLE labelled AS SELECT id, class{', classes' * classes.several} "
             f"FROM nodes JOIN ({lists}) USING (label)"
         )
-        return classes if count else None
 
-    def odd_ids(self) -> list[str]:
-        """Ids that look like a slip among integers: a total's row, or a column that was saved as floats."""
-        odd = f"FROM numbered WHERE NOT {_IS_INTEGER.format('id')}"
-        few = 3 * self._one(f"SELECT count(*) {odd}")[0] < self.num_nodes
-        pattern = r"\D" if few else r"^\d+\.0$"
-        return [id for (id,) in self._run(f"SELECT id {odd} AND regexp_matches(id, '{pattern}') ORDER BY node LIMIT 3")]
+    @property
+    def edge_files(self) -> str:
+        """The names of the edge tables that have this type."""
+        return " and ".join(each.keyed.name for each in self.edges if self.spec.node_type in each.types)
 
-    def ids_like(self, pattern: str) -> list[str]:
-        query = "SELECT id FROM numbered WHERE regexp_full_match(id, ?) ORDER BY node LIMIT 3"
+    def count_where(self, condition: str, *values: str) -> int:
+        """The number of ids that meet a condition of ours."""
+        return self._one(f"SELECT count(*) FROM numbered WHERE {condition}", *values)[0]
+
+    def ids_like(self, pattern: str, condition: str = "true") -> list[str]:
+        """The first few ids that the regular expression describes, and that meet a condition of ours."""
+        query = f"SELECT id FROM numbered WHERE regexp_full_match(id, ?) AND {condition} ORDER BY node LIMIT 3"
         return [id for (id,) in self._run(query, pattern)]
+
+    def spellings_beside(self, pattern: str) -> list[str]:
+        """A few of the forms that all the other ids have, with 9 for a whole number."""
+        form = "regexp_replace(id, '0|[1-9][0-9]*([.,]0+)?', '9', 'g')"
+        query = f"SELECT DISTINCT {form} FROM numbered WHERE NOT regexp_full_match(id, ?) LIMIT 3"
+        return sorted(form for (form,) in self._run(query, pattern))
+
+    def times_an_end(self, id: str) -> int:
+        """How often the edge tables name this id."""
+        return self._one("SELECT count(*) FROM ends WHERE id = ?", id)[0]
+
+    def twins(self, key: str, condition: str = "true") -> tuple[int, list[str]]:
+        """How many groups of ids have one value of an expression of ours, and two ids of one group."""
+        groups = f"SELECT min(id) a, max(id) b FROM numbered WHERE {condition} GROUP BY {key} HAVING count(*) > 1"
+        count, first, second = self._one(f"SELECT count(*), min(a), arg_min(b, a) FROM ({groups})")
+        return count, [first, second]
+
+    def is_met(self, table: int) -> bool:
+        """Whether another edge table has any of this one's ids."""
+        query = f"SELECT id FROM ends WHERE file = {table} INTERSECT SELECT id FROM ends WHERE file <> {table}"
+        return bool(self._one(f"SELECT id FROM ({query}) LIMIT 1"))

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.progress import track
+from scalegcl.sources.tables.id_cells import as_whole_numbers
 from scalegcl.sources.tables.table import Chunk, Table
 from scalegcl.storage.ids import MAX_ID_BYTES, id_text, is_id_type
 
@@ -47,6 +48,9 @@ class Keyed:
     id_columns: tuple[int, ...] = ()
     id_types: dict[int, pa.DataType] = field(default_factory=dict)  # by column, if the file's format has types
     label_encoding: str | None = None
+    any_case: bool = False  # whether ids that differ only in letter case are one
+    floats: set[int] = field(default_factory=set)  # the columns of ids that spell whole numbers as 1.0
+    pinned: dict[str, str] = field(default_factory=dict)  # the `--encode` that reads each feature as it was read
     rows: int = 0
     report: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -55,10 +59,13 @@ class Keyed:
         return self.table.at(part, line, self.id_columns[end]) if self.table else f"{self.name}, entry {line}"
 
     def ids(self, chunk: Chunk, column: int) -> pa.Array:
-        if chunk.table.typed:
+        if chunk.table.typed and not self.any_case:
             kind = chunk.columns[column].type  # Where the parts' types differ, the ids' own text decides.
             self.id_types[column] = kind if self.id_types.get(column, kind) == kind else pa.null()
-        return checked_ids(chunk, column, ", or add --unknown-ids drop" if len(self.id_columns) == 2 else "")
+        ids = checked_ids(chunk, column, ", or add --unknown-ids drop" if len(self.id_columns) == 2 else "")
+        if column in self.floats:
+            ids = as_whole_numbers(ids)
+        return pc.utf8_lower(ids) if self.any_case else ids
 
     def write(self, schema: pa.Schema, batches: Iterable[list[Any]]) -> None:
         with (

@@ -1,7 +1,7 @@
 """Tables that refer to nodes which exist already: edges to test on, and labels that arrive later."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +12,15 @@ import pyarrow.parquet as pq
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import quiet
+from scalegcl.columns.labels import MAX_CLASSES, classes_of
+from scalegcl.columns.names import folded, is_row_number
 from scalegcl.graph.store import Graph
 from scalegcl.machine.host import Host
 from scalegcl.sources.tables import graph_files
-from scalegcl.sources.tables.dialect import folded
 from scalegcl.sources.tables.edges import stage_edges
-from scalegcl.sources.tables.ends import is_row_number
 from scalegcl.sources.tables.keyed import checked_ids
-from scalegcl.sources.tables.labels import MAX_CLASSES, classes_of
-from scalegcl.sources.tables.nodes import LABEL_NAMES, id_column, labels_of
+from scalegcl.sources.tables.node_roles import LABEL_NAMES, id_column, labels_of
+from scalegcl.sources.tables.sample import all_match, sample_of
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
 from scalegcl.storage.cache import temporary_folder
@@ -73,6 +73,11 @@ def read_pairs(graph: Graph, path: str, host: Host, warnings: list[str]) -> np.n
     columns, relations = _named_ends(graph, table) if table else ([], graph.manifest.get("relations", [[None, None]]))
     (source, target), header = columns or (None, None), table.has_header if table else None
     spec = Tables(path, source_column=source, target_column=target, edge_columns=("none",), header=header)
+    # A file of pairs to test on often lists pairs that are no links too.
+    link = table.find("label", "y", "link") if table and table.names[2:] else None
+    if table and link is not None and all_match(sample_of(table, [link]).get(link, []), r"(?i)-?[01](\.0)?|true|false"):
+        spec = replace(spec, link_column=table.names[link])
+    spec = replace(spec, weight_column="none", shared_ids=True)
     with temporary_folder() as work, quiet():
         ends = pq.read_table(
             stage_edges(spec, Path(work, "edges"), whole, True).keyed.path, columns=["source", "target"]
@@ -139,7 +144,7 @@ def read_labels(
     table.keep_ids_in([key])
     wanted, texts, said = [], [], set()
     for chunk in table.chunks(sorted({key, label, key if typed is None else typed})):
-        known = (text := labels_of(chunk, label)).is_valid()
+        known = (text := labels_of(chunk, label, spec.missing_label)).is_valid()
         wanted.append(checked_ids(chunk, key).filter(known))
         texts.append(text.filter(known).dictionary_encode())
         said |= set() if typed is None else set(pc.utf8_lower(chunk.text(typed).filter(known)).unique().to_pylist())
@@ -155,7 +160,7 @@ def read_labels(
         warnings.append(f"{lost:,} of the ids in {table} are not in the graph, and their labels are not used.")
 
     distinct = coded.dictionary.take(np.argsort(-np.bincount(codes), kind="stable"))
-    classes = classes_of(distinct.to_pylist(), None)
+    classes = classes_of(distinct.to_pylist(), f"{table}, column {table.names[label]}", None, spec.missing_label)
     if len(classes.spellings) > MAX_CLASSES:
         raise InputError(
             f"{table} has over {MAX_CLASSES:,} classes in {table.names[label]}. Name another --label-column."

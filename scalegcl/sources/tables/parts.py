@@ -1,8 +1,13 @@
 """One text file of a table, as batches of cells with their row numbers."""
 
+import csv as strict_csv
+import io
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +19,7 @@ from scalegcl.base.errors import InputError
 from scalegcl.sources.tables.dialect import (
     ATTRIBUTES,
     COMMENT,
+    DECORATION,
     SPACES,
     WEIGHT,
     WHOLE_LINES,
@@ -22,7 +28,8 @@ from scalegcl.sources.tables.dialect import (
     sniff,
 )
 from scalegcl.sources.tables.spec import Tables
-from scalegcl.sources.tables.streams import unpacked
+from scalegcl.sources.tables.streams import encoding_of, not_text, unpacked
+from scalegcl.sources.tables.workbooks import is_workbook, sheet_as_text
 from scalegcl.storage.location import Location
 
 MAX_LINE_BYTES = 2**22
@@ -49,24 +56,22 @@ class TextPart:
         header: bool | None,
         is_id: Callable[[str], bool] | None,
     ) -> None:
-        self.file, self.comments, self.ids_first = file, spec.comments, True
-        self.kept_with_hash: int | None = None  # a row that might have been a comment
-        with self._stream() as stream:
-            head = stream.read(MAX_LINE_BYTES + 1)
-        if len(head) > MAX_LINE_BYTES:
-            head = head[: max(head.rfind(b"\n"), head.rfind(b"\r"), 0)]
-            if head.count(b"\n") + head.count(b"\r") < 1 and len(head) < MAX_LINE_BYTES // 4:
-                raise _too_long(file)
-        try:
-            text = head.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise self._not_utf8(head[: error.start].count(b"\n") + 1) from None
+        self.file = file
+        self.comments = spec.comments
+        self.ids_first = True
+        self.sheet: bytes | None = None
+        self.encoding = "utf_8"
+        separator = spec.separator
+        if is_workbook(file):
+            self.sheet = sheet_as_text(file, spec.sheet, "edges" if narrowest > 1 else "nodes")
+            separator = "\t"
+        text = self._head()
         if "\0" in text:
-            raise self._not_utf8(1)
+            raise not_text(file)
         self.dialect = sniff(
             text,
             file,
-            separator=spec.separator,
+            separator=separator,
             header=header,
             comments=spec.comments,
             expected=expected,
@@ -78,21 +83,35 @@ class TextPart:
         if self.dialect and self.dialect.weighted:
             self.width, self.names = 3, ["source", "target", "weight"]
 
-    def _not_utf8(self, row: object) -> InputError:
-        return InputError(
-            f"{self.file}, row {row}: the file is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet."
-        )
+    def _head(self) -> str:
+        """Settle the file's encoding, and return its first whole lines."""
+        with self._stream() as stream:
+            head = stream.read(MAX_LINE_BYTES + 1)
+        if len(head) > MAX_LINE_BYTES:
+            # UTF-16 has a 0 beside each line break's byte, and must be cut between characters.
+            end = max(head.rfind(b"\n"), head.rfind(b"\r"), 0)
+            head = head[: end - end % 2 * (head[end - 1] == 0)]
+            if head.count(b"\n") + head.count(b"\r") < 1 and len(head) < MAX_LINE_BYTES // 4:
+                raise _too_long(self.file)
+        self.encoding = encoding_of(self.file, head)
+        return head.decode(self.encoding).removeprefix("\ufeff")
 
     @contextmanager
     def _stream(self) -> Iterator[Any]:
-        with unpacked(self.file) as stream:
+        """The file's text, in UTF-8."""
+        with unpacked(self.file) if self.sheet is None else pa.BufferReader(self.sheet) as stream:
             try:
-                yield stream
+                if self.encoding == "utf_8":
+                    yield stream
+                else:
+                    yield pa.transcoding_input_stream(pa.input_stream(stream), self.encoding, "utf_8")
+            except UnicodeError as error:
+                raise not_text(self.file, "unknown") from error
             except pa.ArrowInvalid as error:
                 if "straddl" in str(error):
                     raise _too_long(self.file) from error
                 if "UTF8" in str(error):
-                    raise self._not_utf8([*re.findall(r"Row #(\d+)", str(error)), "unknown"][0]) from error
+                    raise not_text(self.file, [*re.findall(r"Row #(\d+)", str(error)), "unknown"][0]) from error
                 raise
 
     def _parsed(self) -> Iterator[Cells]:
@@ -133,6 +152,8 @@ class TextPart:
         for row in odd:
             if row.text.lstrip().startswith("#") and "\n" in row.text:
                 raise self._unclosed(row.number)
+            if re.match(DECORATION, row.text.strip()):
+                continue
             if row.text.strip(" \t,;|") and not (self.comments is not False and row.text.lstrip().startswith("#")):
                 raise ragged(self.file, row.number, row.actual_columns, self.width)
 
@@ -140,7 +161,7 @@ class TextPart:
         return InputError(f"{self.file}, row {row}: an unclosed quote runs on into the rows below. Close or remove it.")
 
     def _check_quotes(self, rows: np.ndarray, columns: list[pa.Array]) -> None:
-        """A quoted cell may hold line breaks, but not a line that is plainly a row of this table."""
+        """A quoted cell may hold line breaks. One that has swallowed a row of this table was never closed."""
         assert self.dialect is not None
         separator = self.dialect.separator
         for column in columns:
@@ -148,8 +169,23 @@ class TextPart:
                 continue
             for i in np.flatnonzero(_mask(pc.match_substring(column, "\n"))):
                 cells = column[i].as_py().splitlines()[1].split(separator)
-                if len(cells) == self.width and " " not in cells[0]:
+                if len(cells) != self.width:
+                    continue
+                form, own_form = (re.sub(r"\d+", "9", cell) for cell in (cells[0], columns[0][i].as_py()))
+                if ("9" in form and form == own_form) or not self._is_valid_csv:
                     raise self._unclosed(rows[i])
+
+    @cached_property
+    def _is_valid_csv(self) -> bool:
+        """Arrow takes any quotes. Python's reader can be strict, and is slow."""
+        assert self.dialect is not None
+        with self._stream() as stream:
+            lines = islice(io.TextIOWrapper(stream, "utf-8-sig", newline=""), self.dialect.skipped_lines, None)
+            try:
+                deque(strict_csv.reader(lines, delimiter=self.dialect.separator, strict=True), maxlen=0)
+            except strict_csv.Error:
+                return False
+        return True
 
     def _split(self, rows: np.ndarray, lines: pa.Array) -> Cells:
         lines = pc.utf8_trim_whitespace(lines)
@@ -163,14 +199,17 @@ class TextPart:
         cells = pc.utf8_split_whitespace(lines) if spaced else pc.split_pattern(lines, self.dialect.separator)
         widths = pc.list_value_length(cells).to_numpy()
         ignorable = _mask(pc.match_substring_regex(lines, "^$" if self.comments is False else "^(#|$)"))
-        if (uneven := (widths != self.width) & ~ignorable).any():
+        is_decoration = _mask(pc.match_substring_regex(lines, DECORATION))
+        uneven = (widths != self.width) & ~ignorable & ~is_decoration
+        if uneven.any():
             i = uneven.argmax()
             raise ragged(self.file, rows[i], widths[i], self.width)
-        cells = cells.filter(widths == self.width)
-        return rows[widths == self.width], [pc.utf8_trim(pc.list_element(cells, i), '" ') for i in range(self.width)]
+        kept = (widths == self.width) & ~is_decoration
+        cells = cells.filter(kept)
+        return rows[kept], [pc.utf8_trim(pc.list_element(cells, i), '" ') for i in range(self.width)]
 
     def batches(self, wanted: Sequence[int]) -> Iterator[Cells]:
-        if self.dialect is None or not self._has_data():
+        if self.dialect is None or not self.has_data():
             return
         for rows, columns in self._parsed():
             self._check_quotes(rows, columns)
@@ -178,15 +217,17 @@ class TextPart:
                 columns[0] = pc.replace_substring_regex(columns[0], '^\ufeff(?:"(.*)"$)?', r"\1")
             drop = _all(pc.equal(column, "") for column in columns)
             if self.names:  # They repeat their header too.
-                drop |= _all(pc.equal(column, name) for column, name in zip(columns, self.names, strict=True))
-            if (hashed := self._hashed(rows, columns)).any():
+                named = zip(columns, self.names, strict=True)
+                drop |= _all(_is_named(column, name, any_case=self.width > 1) for column, name in named)
+            drop |= _all(pc.starts_with(column, "---") for column in columns)  # a rule under the header
+            if (hashed := self._hashed(columns)).any():
                 sure = _mask(pc.match_substring_regex(columns[0], COMMENT))
                 if not self.comments and (doubtful := hashed & ~sure).any():
                     raise hash_is_ambiguous(self.file, rows[doubtful.argmax()])
                 drop |= hashed
             yield rows[~drop], [columns[i].filter(~drop) if drop.any() else columns[i] for i in wanted]
 
-    def _hashed(self, rows: np.ndarray, columns: list[pa.Array]) -> np.ndarray:
+    def _hashed(self, columns: list[pa.Array]) -> np.ndarray:
         """The rows that may be comments. In a column of free text, # is a character like any other."""
         first = columns[0]
         hashed = _mask(pc.starts_with(first, "#")) & (self.comments is not False)
@@ -196,12 +237,9 @@ class TextPart:
         if not _mask(pc.match_substring_regex(others, r"\pL\pL")).any():
             return hashed
         switched_off = _mask(pc.is_in(pc.utf8_ltrim(first, "# "), others))
-        comments = hashed & (switched_off | _all(pc.equal(column, "") for column in columns[1:]))
-        if (kept := hashed & ~comments).any():
-            self.kept_with_hash = self.kept_with_hash or int(rows[kept.argmax()])
-        return comments
+        return hashed & (switched_off | _all(pc.equal(column, "") for column in columns[1:]))
 
-    def _has_data(self) -> bool:
+    def has_data(self) -> bool:
         """Arrow refuses to skip a header that no line break follows."""
         assert self.dialect is not None
         with self._stream() as stream:
@@ -213,6 +251,12 @@ def _mask(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
+def _is_named(column: pa.Array, name: str, any_case: bool) -> pa.Array:
+    if any_case and name.isascii():
+        return pc.equal(pc.ascii_lower(column), name.lower())
+    return pc.equal(column, name)
+
+
 def _all(tests: Iterator[pa.Array]) -> np.ndarray:
     result = _mask(next(tests))
     while result.any() and (test := next(tests, None)) is not None:
@@ -221,6 +265,8 @@ def _all(tests: Iterator[pa.Array]) -> np.ndarray:
 
 
 def _trimmed(column: pa.Array) -> pa.Array:
+    if pc.any(pc.starts_with(column, '="')).as_py():  # It keeps Excel from taking 007 for a number.
+        column = pc.replace_substring_regex(column, '^="(.*)"$', r"\1")
     trimmed = pc.utf8_trim_whitespace(column)
     if trimmed.equals(column):
         return column

@@ -1,24 +1,22 @@
 """Tables as a source."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from scalegcl.base.errors import InputError
-from scalegcl.base.parallel import spans
 from scalegcl.graph.builder import check_sizes
-from scalegcl.graph.source import UNLABELLED, EdgeRows, RowChunk, Source
+from scalegcl.graph.source import EdgeRows, RowChunk, Source
 from scalegcl.graph.sparse import SparseRows
 from scalegcl.machine.host import Host
 from scalegcl.sources.origin import Origin, content_key
-from scalegcl.sources.tables import doubts
+from scalegcl.sources.tables.dry_run import as_graph_toml
 from scalegcl.sources.tables.graph_files import WholeGraph
 from scalegcl.sources.tables.join import Join, Numbering
+from scalegcl.sources.tables.labelling import add_labels
 from scalegcl.sources.tables.spec import TableSet
 from scalegcl.sources.tables.staging import stage
 from scalegcl.sources.tables.table import files_of
@@ -28,7 +26,7 @@ from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EdgeTable, NodeType
 
 CHUNK_VALUES = 2**21
-READING = 3  # Raise it when a file comes to be read differently, so that no cached store is taken for it.
+READING = 4  # Raise it when a file comes to be read differently, so that no cached store is taken for it.
 
 
 def _stated_id_type(own: Numbering) -> pa.DataType | None:
@@ -109,51 +107,16 @@ def _add_features(source: Source, join: Join) -> None:
     source.sparse = (lambda: _sparse_features(join)) if source.fields else None
 
 
-def _add_labels(source: Source, join: Join) -> list[str]:
-    """It returns warnings."""
-    found = {own: classes for own in join.types.values() if (classes := own.classes())}
-    chosen = [own for own in found if own.spec.label_column] or list(found)
-    if len(chosen) > 1:
-        kinds = " and ".join(str(own.spec.node_type) for own in chosen)
-        raise InputError(f"{kinds} both have labels, and only one type may. Give just that one a label_column.")
-    if not chosen:
-        return []
-    own, classes = chosen[0], found[chosen[0]]
-    for other in found.keys() - {own}:
-        assert other.nodes is not None
-        other.nodes.report["ignored"][other.nodes.report.pop("label")] = f"{own.spec.node_type} has the labels"
-    rows = max(1, CHUNK_VALUES // len(classes.spellings))
-
-    def padded(chunks: Callable[[], Iterator[np.ndarray]], absent: Any) -> Iterator[np.ndarray]:
-        for each in join.types.values():
-            others = (
-                np.broadcast_to(absent, (stop - start, *np.shape(absent)))
-                for start, stop in spans(each.num_nodes, rows)
-            )
-            yield from chunks() if each is own else others
-
-    source.class_names = [spellings[0] for spellings in classes.spellings]
-    source.labels = lambda: padded(lambda: own.column("labelled", "class", UNLABELLED), UNLABELLED)
-    if own.nodes and "split" in own.nodes.report:
-        source.split = lambda: padded(lambda: own.column("nodes", "split", 0), 0)
-    if classes.several:
-        none = np.zeros(len(classes.spellings), bool)
-        source.memberships = lambda: padded(lambda: own.memberships(len(none), rows), none)
-    return list(doubts.about_classes(classes.spellings))
-
-
 def _edge_rows(join: Join) -> EdgeRows:
     tables, seen = [], Counter[str]()
     for edges in join.tables:
         columns, (source, target) = edges.columns, edges.types
         name = f"{source} to {target}".casefold() if source else "edges"
         seen[name] += 1
-        # Between two types, a node's type says which way its edges go.
-        directed = columns.directed if source == target else False
         tables.append(
             EdgeTable(
                 name=name if seen[name] == 1 else f"{name} {seen[name]}",
-                directed=directed if len(join.tables) == 1 else bool(directed),
+                directed=edges.directed if len(join.tables) == 1 else bool(edges.directed),
                 time=None if columns.time is None else columns.name_of(columns.time),
                 numbers=list(map(columns.name_of, columns.numbers)),
             )
@@ -170,7 +133,7 @@ def _edge_rows(join: Join) -> EdgeRows:
     return EdgeRows(tables, chunks, any(edges.columns.weight is not None for edges in join.tables))
 
 
-def _add_notes(source: Source, join: Join, warnings: list[str]) -> None:
+def _add_notes(source: Source, join: Join) -> None:
     described = {f"edges {number + 1}" if number else "edges": each.keyed for number, each in enumerate(join.tables)}
     for edges in join.tables:
         if edges.types[0]:
@@ -186,30 +149,38 @@ def _add_notes(source: Source, join: Join, warnings: list[str]) -> None:
         described |= {
             f"{kind} {role}" if kind else role: each for role, each in ({"nodes": own.nodes} | keyed).items() if each
         }
-        warnings += doubts.about_ids(own, typed=_stated_id_type(own) is not None)
-    warnings = [
-        *doubts.about_edges(join),
-        *warnings,
-        *(each for keyed in described.values() for each in doubts.about_table(keyed)),
-    ]
+    empty = [each.keyed.name for each in join.tables if not each.keyed.rows]
+    warnings = [f"{name} has no rows, so it gives the graph no edges." for name in empty]
+    warnings += [each for keyed in described.values() for each in keyed.warnings]
     tables = {role: {"file": keyed.name, "rows": keyed.rows, **keyed.report} for role, keyed in described.items()}
     files = " and ".join(matrix.name for own in join.types.values() for matrix in own.matrices)
     source.notes = {"tables": tables, "features": files or "structural", "warnings": warnings}
 
 
-def read(tables: TableSet, work: Path, host: Host, loaded: WholeGraph | None = None) -> Source:
-    join = stage(tables, work, host, loaded)
-
+def _of_join(name: str, join: Join) -> Source:
     def edges() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return ((sources, targets) for number in range(len(join.tables)) for sources, targets in join.rows(number))
 
-    source = Source(tables.name, sum(own.num_nodes for own in join.types.values()), 0, edges, list)
+    source = Source(name, sum(own.num_nodes for own in join.types.values()), 0, edges, list)
     source.num_edges, source.edge_rows = sum(each.keyed.rows for each in join.tables), _edge_rows(join)
     source.relations = [(str(each.types[0]), str(each.types[1])) for each in join.tables if each.types[0]]
     _add_ids(source, join)
     _add_features(source, join)
-    _add_notes(source, join, _add_labels(source, join))
+    add_labels(source, join)
+    _add_notes(source, join)
     return source
+
+
+def read(tables: TableSet, work: Path, host: Host, loaded: WholeGraph | None = None) -> Source:
+    """Read the tables. `loaded` stands for the file of the only edge table."""
+    return _of_join(tables.name, stage(tables, work, host, loaded))
+
+
+def reading_of(tables: TableSet, work: Path, host: Host) -> str:
+    """Read the tables, with all the questions that `read` asks, and say how as a GRAPH.toml."""
+    join = stage(tables, work, host)
+    _of_join(tables.name, join)
+    return as_graph_toml(join)
 
 
 def find(tables: TableSet) -> Origin:

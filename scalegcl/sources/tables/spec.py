@@ -43,6 +43,13 @@ class Tables:
     dates: Literal["day-first", "month-first"] | None = None
     encode: tuple[str, ...] = ()
     add_features: str | None = None
+    link_column: str | None = None
+    shared_ids: bool = False
+    id_spelling: Literal["exact", "any-case"] | None = None
+    task: Literal["classes", "number"] | None = None
+    missing_label: str | None = None
+    unreadable_cells: Literal["error", "gap"] = "error"
+    sheet: str | None = None
 
     @property
     def gap(self) -> float:

@@ -6,14 +6,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from scalegcl.base.errors import InputError, suggestion
+from scalegcl.columns.names import words
 from scalegcl.machine.host import Host
 from scalegcl.sources.tables import graph_files
-from scalegcl.sources.tables.dialect import words
 from scalegcl.sources.tables.edges import Edges, id_space, stage_edges
 from scalegcl.sources.tables.features import FeatureFile, of_columns
 from scalegcl.sources.tables.graph_files import WholeGraph
+from scalegcl.sources.tables.id_checks import check_ids, check_two_kinds
 from scalegcl.sources.tables.join import Join
-from scalegcl.sources.tables.nodes import id_column, stage_nodes
+from scalegcl.sources.tables.node_roles import id_column
+from scalegcl.sources.tables.nodes import stage_nodes
 from scalegcl.sources.tables.spec import Tables, TableSet
 from scalegcl.sources.tables.table import Table
 from scalegcl.storage.location import Location
@@ -82,7 +84,7 @@ def _number(join: Join, spec: Tables, listed: pa.Table | None, work: Path, host:
         ends = {each for edges in join.tables for each in edges.some_ids(spec.node_type)}
         own = None if spec.features else prefix
         nodes, columns = stage_nodes(
-            spec.nodes, spec, work / "nodes.parquet", roles=True, prefix=own, loaded=listed, ends=ends
+            spec.nodes, spec, work / "nodes.parquet", is_node_table=True, prefix=own, loaded=listed, ends=ends
         )
         matrices.append(of_columns(nodes, columns, spec.node_type))
     if spec.features:
@@ -92,7 +94,18 @@ def _number(join: Join, spec: Tables, listed: pa.Table | None, work: Path, host:
         matrices.append(
             FeatureFile(Location(spec.add_features), bare, work / "added", host.memory, f"{prefix}added ").read()
         )
-    join.number(spec, nodes, [matrix for matrix in matrices if matrix])
+    numbering = join.number(spec, nodes, [matrix for matrix in matrices if matrix])
+    is_settled = spec.id_spelling or any(each.columns.spec.id_spelling for each in join.tables)
+    if not is_settled and listed is None:
+        check_ids(numbering)
+
+
+def _for_nodes(spec: Tables, edges: Edges) -> Tables:
+    """An edge table's options, less those that it has used up. Neo4j's APOC puts the nodes in the same file."""
+    spec = replace(spec, encode=tuple(entry for entry in spec.encode if entry not in edges.encoded))
+    if edges.columns.table.holds_both and not spec.nodes:
+        return replace(spec, nodes=spec.edges)
+    return spec
 
 
 def stage(tables: TableSet, work: Path, host: Host, loaded: WholeGraph | None = None) -> Join:
@@ -100,6 +113,8 @@ def stage(tables: TableSet, work: Path, host: Host, loaded: WholeGraph | None = 
     wholes = [loaded or graph_files.read(spec, host.memory) for spec in tables.edges]
     alone, places = len(wholes) == 1, enumerate(zip(tables.edges, wholes, strict=True))
     edges = _one_spelling([stage_edges(spec, work / f"edges{i}.parquet", whole, alone) for i, (spec, whole) in places])
+    specs = [_for_nodes(spec, each) for spec, each in zip(tables.edges, edges, strict=True)]
+    tables = replace(tables, edges=specs)
     if alone and not tables.nodes and _is_one_table_for_all(tables.edges[0], edges[0]):
         edges = [replace(edges[0], types=(None, None))]
     kinds = sorted({kind for each in edges for kind in each.types if kind}, key=str.casefold)
@@ -129,6 +144,7 @@ def stage(tables: TableSet, work: Path, host: Host, loaded: WholeGraph | None = 
         _number(join, spec, listed, work / f"type{number}", host)
     if kinds and not given and alone and not (wholes[0] and wholes[0].nodes):
         _check_options(tables.edges[0])
+    check_two_kinds(join)
     return join
 
 

@@ -1,6 +1,7 @@
-"""A file's bytes, whatever it is packed in."""
+"""A file's bytes, whatever it is packed in, and the text that they stand for."""
 
 import lzma
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
+from charset_normalizer import from_bytes
 
 from scalegcl.base.errors import InputError, first_line, is_passing
 from scalegcl.storage.location import Location
@@ -15,6 +17,7 @@ from scalegcl.storage.location import Location
 CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
 ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
 PACKED = {*CODECS, "xz", "zip"}
+TEXT_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Bytes that are valid in several are taken for the first.
 
 
 def suffix(file: Location, stream: object) -> str:
@@ -46,3 +49,25 @@ def unpacked(file: Location) -> Iterator[Any]:
             if is_passing(error):
                 raise
             raise InputError(f"{file} is truncated or damaged: {first_line(error)}") from error
+
+
+def encoding_of(file: Location, head: bytes) -> str:
+    """The encoding of a text file that starts with these bytes."""
+    found = from_bytes(head, cp_isolation=TEXT_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    valid = [name for name in TEXT_ENCODINGS if any(name in match.could_be_from_charset for match in found)]
+    if not valid:
+        raise not_text(file)
+    return valid[0]
+
+
+def decoded(file: Location, data: bytes) -> str:
+    """A whole text file."""
+    return data.decode(encoding_of(file, data)).removeprefix("\ufeff")
+
+
+def not_text(file: Location, row: object = 1) -> InputError:
+    """The error for bytes that are not text."""
+    return InputError(
+        f"{file}, row {row}: the file is not UTF-8, UTF-16 or Windows-1252 text throughout. "
+        "Save it as CSV in UTF-8, or as Parquet."
+    )

@@ -3,18 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from scalegcl.base.errors import InputError, suggestion
-from scalegcl.sources.tables.dialect import folded
+from scalegcl.columns.names import bare, folded
+from scalegcl.sources.tables.foreign import json_array, refuse_if_foreign
 from scalegcl.sources.tables.parts import TextPart
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.streams import unpacked
 from scalegcl.sources.tables.typed_parts import JsonLinesPart, LoadedPart, ParquetPart, TypedPart
+from scalegcl.sources.tables.workbooks import is_workbook
 from scalegcl.storage.location import Location
 
 
@@ -50,14 +54,20 @@ def files_of(location: Location) -> dict[str, Location]:
     _refuse_unsafe(location, paths)
     visible = [path for path in paths if not re.search(r"(^|/)[_.]|\.crc$|_\$folder\$$", path)]
     files = {path: location / path for path in visible if (location / path).is_file()}
+    files = dict(sorted(files.items(), key=lambda item: "header" not in item[1].name.lower()))  # Neo4j's is apart.
     if not files:
         raise InputError(f"{location} holds no data files. Check the path.")
     return files
 
 
 def _typed_part(file: Location) -> TypedPart | None:
+    if is_workbook(file):
+        return None
     with unpacked(file) as stream:
         head = stream.read(64)
+    refuse_if_foreign(file, head)
+    if re.match(rb'(\xef\xbb\xbf)?\s*\[\s*\{\s*"', head):
+        return LoadedPart(str(file), json_array(file), typed=True)
     if file.name.lower().endswith((".parquet", ".pq")) or head.startswith(b"PAR1"):
         return ParquetPart(file)
     return JsonLinesPart(file) if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', head) else None
@@ -79,6 +89,13 @@ class Chunk:
 
     def at(self, index: int, column: int) -> str:
         return self.table.at(self.part, int(self.rows[index]), column)
+
+    def only(self, kept: np.ndarray) -> "Chunk":
+        """The rows that this mask keeps."""
+        if kept.all():
+            return self
+        columns = {column: cells.filter(kept) for column, cells in self.columns.items()}
+        return replace(self, rows=self.rows[kept], columns=columns)
 
     def text(self, column: int) -> pa.Array:
         try:
@@ -104,24 +121,31 @@ class Table:
     ) -> None:
         """`named` are the columns that the user has asked for, which help to find a header."""
         self.location = Location(path)
-        expected = [name for name in named if name and not re.fullmatch(r"-?\d+", name)]
+        expected = [name for name in named if name and not re.fullmatch(r"(?i)-?\d+|none", name)]
         self.parts: list[TextPart | TypedPart] = []
         self.constants: list[dict[str, str | None]] = []
-        self.empty: list[str] = []
+        self.is_loaded = loaded is not None
+        empty = []
         self.title = str(self.location) if loaded is None else path
         for within, file in (files_of(self.location) if loaded is None else {"": self.location}).items():
             header = spec.header
             if self.parts:  # The first part has settled whether there is a header.
-                expected, header = self.parts[0].names or [], None if self.parts[0].names else False
+                expected = self.parts[0].names or []
+                header = None if expected and not self._has_header_file else False
             typed = _typed_part(file) if loaded is None else LoadedPart(path, loaded, typed_ids)
             part = typed or TextPart(file, spec, expected, narrowest, header, is_id)
             if not part.width:
-                self.empty.append(within)
+                empty.append(within)
                 continue
             self.parts.append(part)
             # Beside a text table of edges, one more column could only make its ends unclear.
             self.constants.append(
                 _folder_columns(within, part.names) if part.names and (typed or narrowest < 2) else {}
+            )
+        if empty and self.parts and not (self.location / "_SUCCESS").exists():
+            raise InputError(
+                f"{self} has empty parts, such as {empty[0]}, as a job that failed leaves them. Write them again, "
+                "or if no rows are missing, remove them or add an empty file named _SUCCESS."
             )
         first = self.parts[0] if self.parts else None
         self.has_header, self.typed = bool(first and first.names), bool(first and first.typed)
@@ -139,6 +163,20 @@ class Table:
             counts[folded(self.names[0])] -= 1  # An edge's ends may both be called node_id.
         if name := next((key for key, count in counts.items() if count > 1), None):
             raise InputError(f"{self} has two columns named {name}. Rename one.")
+        # Only the rows that have something in this column are the table's.
+        self._required = None
+        if self.holds_both:
+            self._required = self.find("_start" if narrowest > 1 else "_id")
+
+    @property
+    def _has_header_file(self) -> bool:
+        first = self.parts[0]
+        return isinstance(first, TextPart) and "header" in first.file.name.lower() and not first.has_data()
+
+    @property
+    def holds_both(self) -> bool:
+        """Whether it has rows for nodes and rows for edges, as Neo4j's APOC exports them."""
+        return {"_id", "_labels", "_start", "_end"} <= set(self.names)
 
     def _names_in(self, number: int) -> list[str]:
         part = self.parts[number]
@@ -162,8 +200,24 @@ class Table:
         return f"{self.parts[part].file}, row {row}, column {self.names[column] if self.has_header else column + 1}"
 
     def find(self, *names: str) -> int | None:
-        keys = list(map(folded, self.names))
-        return next((keys.index(folded(name)) for name in names if folded(name) in keys), None)
+        """The first column that has one of these names, with its stated type or without."""
+        return next((self._places[folded(name)] for name in names if folded(name) in self._places), None)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        backwards = list(enumerate(self.names))[::-1]
+        return {folded(spell(name)): column for spell in (bare, str) for column, name in backwards}
+
+    def option_for(self, column: int) -> str:
+        """What names this column in an option."""
+        name = self.names[column]
+        return name if self.has_header and name and self.find(name) == column else str(column + 1)
+
+    def role(self, name: str | None, option: str) -> int | None:
+        """The column that an option names. `none` names none."""
+        if not name or (name.lower() == "none" and self.find(name) is None):
+            return None
+        return self.column(name, option)
 
     def column(self, name: str, option: str) -> int:
         """By name in any case, or by number from 1, or from -1 at the end."""
@@ -177,6 +231,16 @@ class Table:
         return found
 
     def chunks(self, wanted: Sequence[int]) -> Generator[Chunk, None, None]:
+        """The table's rows, some at a time, with these columns."""
+        if self._required is None:
+            yield from self._all_chunks(wanted)
+            return
+        for chunk in self._all_chunks(sorted({*wanted, self._required})):
+            is_own = pc.binary_length(chunk.text(self._required)).fill_null(0).to_numpy() > 0
+            if is_own.any():
+                yield chunk.only(is_own)
+
+    def _all_chunks(self, wanted: Sequence[int]) -> Generator[Chunk, None, None]:
         for number, part in enumerate(self.parts):
             keys = list(map(folded, self._names_in(number) if part.names else self.names))
             same, places = keys == list(map(folded, self.names)), {key: place for place, key in enumerate(keys)}

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from pyarrow import json
 
 from scalegcl.base.errors import InputError, first_line, is_passing
+from scalegcl.columns.vectors import of_spark
 from scalegcl.sources.tables.dialect import MOST_COLUMNS, too_wide
 from scalegcl.sources.tables.parts import MAX_LINE_BYTES, Cells
 from scalegcl.sources.tables.streams import unpacked
@@ -38,7 +39,7 @@ class TypedPart(ABC):
         for batch in self._read(sorted(set(names))):
             columns = [batch[name] for name in names]
             decoded = [each.dictionary_decode() if pa.types.is_dictionary(each.type) else each for each in columns]
-            yield np.arange(done + 1, done + len(batch) + 1), decoded
+            yield np.arange(done + 1, done + len(batch) + 1), list(map(of_spark, decoded))
             done += len(batch)
 
 

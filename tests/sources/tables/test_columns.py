@@ -117,7 +117,7 @@ def test_pickled_and_ragged_features_are_refused(tmp_path):
     np.save(path := str(tmp_path / "x.npy"), np.array([[{}]] * 3, object))
     with pytest.raises(InputError, match="is not an .npy of numbers"):
         load(EDGES, features=path)
-    with pytest.raises(InputError, match="row 2, column x: the list has 1 values, not 2"):
+    with pytest.raises(InputError, match="row 2, column x: .* is not a list of 2 finite numbers"):
         load(EDGES, {"id": [0, 1, 2], "x": [[1.0, 2], [3], [4, 5]]})
 
 
@@ -157,14 +157,14 @@ IDS = (
 @given(st.lists(st.tuples(IDS, IDS), min_size=1, max_size=12), st.sampled_from(",;\t"), st.randoms())
 def test_ids_and_edges_come_back_unchanged_in_any_order(pairs, separator, random):
     frame = pd.DataFrame(pairs, columns=["source", "target"])
-    graph = load(frame.to_csv(index=False, sep=separator), comments=False)
+    graph = load(frame.to_csv(index=False, sep=separator), comments=False, id_spelling="exact")
     assert sorted(map(str, ids_of(graph))) == sorted({id for pair in pairs for id in pair})
     assert {frozenset(map(str, edge)) for edge in edges_of(graph)} == {
         frozenset(pair) for pair in pairs if len(set(pair)) == 2
     }
     assert len(np.unique(node_hashes(graph, 0, graph.num_nodes))) == graph.num_nodes
     random.shuffle(pairs)
-    other = load({"source": [pair[1] for pair in pairs], "target": [pair[0] for pair in pairs]})
+    other = load({"source": [pair[1] for pair in pairs], "target": [pair[0] for pair in pairs]}, id_spelling="exact")
     assert np.array_equal(other.indices, graph.indices) and list(map(str, ids_of(other))) == list(
         map(str, ids_of(graph))
     )
@@ -196,18 +196,6 @@ def test_folders_that_are_not_plain_parquet_are_refused(tmp_path, extra, message
         load(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("text", "warned"),
-    [
-        ("user_id,item_id\n1,2\n2,3\n", True),
-        ("user_id,item_id\n1,7\n2,8\n", False),
-        ("from_user,to_user\n1,2\n2,3\n", False),
-    ],
-)
-def test_two_id_spaces_that_overlap_get_a_warning(cli, tmp_path, text, warned):
-    assert ("two kinds of id" in cli("prepare", "--edges", write(text, "edges.csv"), "--out", tmp_path).err) == warned
-
-
 def test_raw_cora(datasets):
     folder = datasets("cora_linqs")
     shape = load(folder / "cora.cites", folder / "cora.content").shape
@@ -235,7 +223,7 @@ def test_cora_as_shuffled_csv_and_as_parquet_is_the_same_graph(datasets):
 
 @pytest.mark.parametrize(
     ("labels", "expected"),
-    [("1,-1,1", [1, 0, 1]), ("0,-1,1", [0, -1, 1]), ("1,NA,2", [0, -1, 1]), ("EU,NA,", [0, 1, -1])],
+    [("1,-1,1", [1, 0, 1]), ("0,-1,2", [0, -1, 1]), ("go,NA,stay", [0, -1, 1]), ("EU,NA,", [0, 1, -1])],
 )
 def test_what_marks_a_missing_label(labels, expected):
     graph = load(EDGES, "id,label\n" + "".join(f"{i},{label}\n" for i, label in enumerate(labels.split(","))))

@@ -28,9 +28,15 @@ def test_columns_that_are_named_after_the_types_are_the_ends_in_any_order():
     assert {kind["name"]: kind["stop"] - kind["start"] for kind in graph.types} == {"user": 2, "item": 3}
 
 
-def test_an_amount_that_is_no_number_is_counted_in_a_warning():
-    graph = load("from,to,amount\n" + "".join(f"{i},{i + 1},{i * 1.5}\n" for i in range(40)) + "1,3,about 4\n2,5,\n")
-    assert any(each.startswith("1 cells of amount are no numbers") for each in graph.manifest["notes"]["warnings"])
+def test_an_amount_that_is_no_number_is_a_question():
+    text = "from,to,amount\n" + "".join(f"{i},{i + 1},{i * 1.5}\n" for i in range(40)) + "1,3,about 4\n2,5,\n"
+    with pytest.raises(InputError, match="row 42, column amount: about 4 .* --unreadable-cells gap"):
+        load(text)
+    assert np.isnan(load(text, unreadable_cells="gap").edge_rows["value 0"]).sum() == 2
+
+
+def test_equal_payments_both_ways_add_up_in_a_directed_table():
+    assert load("from,to,weight\na,b,100\nb,a,100\n", directed=True).weights.tolist() == [200, 200]
 
 
 @pytest.mark.parametrize("header", ["", "who,whom\n"])
@@ -113,4 +119,4 @@ def test_a_row_without_a_link_is_dropped_only_if_asked():
     with pytest.raises(InputError, match="row 3, column target: the id is empty.*--unknown-ids drop"):
         load(text)
     graph = load(text, unknown_ids="drop")
-    assert graph.shape.edges == 4 and "1 rows" in graph.manifest["notes"]["warnings"][0]
+    assert graph.shape.edges == 4 and graph.manifest["notes"]["tables"]["edges"]["left_out"] == {"an empty end": 1}

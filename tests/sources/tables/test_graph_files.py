@@ -86,7 +86,7 @@ def test_node_attributes_are_columns(tmp_path, kind):
         ("e.edgelist", "1 2 {}\n2 3 {'weight': 3, 'kind': 'a b'}\n", {}),
         ("e.adjlist", "\ufeff# made by us\r\n2 1 3\r\n\r\n", {}),
         ("e.zip", zipped(**{"g.adjlist": "2 1 3 # a hub\n"}), {}),
-        ("e.dat", "1::2::5\n2::3::4\n", {"separator": "::"}),
+        ("e.dat", "1::2::5::978300760\n2::3::4::978300760\n", {"separator": "::"}),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )

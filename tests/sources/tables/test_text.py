@@ -44,6 +44,7 @@ SAVED = {
     "trailing separators": lambda text: text.replace("\n", ",\n"),
     "pandas' index": lambda text: "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(text.splitlines())),
     "reversed rows": lambda text: "\n".join([text.splitlines()[0], *text.splitlines()[:0:-1]]),
+    "UTF-16": lambda text: text.encode("utf-16"),
     "repeated header": lambda text: with_row(text, 3, text.splitlines()[0]),
 }
 
@@ -79,7 +80,7 @@ def test_the_clean_files():
         "1,2,a;b\n2,3,a;b\n10,1,a;b\n3,4,a;b\n",
         'src,dst,tags\n1,2,"a;b"\n2,3,"a;b"\n10,1,"two\nlines, here"\n3,4,"a;b"\n',
         "Export of friends,2024-01-05\nuser,friend\n1,2\n2,3\n10,1\n3,4\n",
-        "alpha,beta\n1,2\n2,3\n10,1\n3,4\n",
+        "who,whom\n1,2\n2,3\n10,1\n3,4\n",
     ],
 )
 def test_edge_lists(text):
@@ -143,14 +144,11 @@ def test_headers_above_text_ids(text, ids):
         ("x|11,x|12\nx|12,x|13\n", None, "--separator", {"separator": ","}),
         ("a_id,b_id,start,end\n1,2,8,9\n", None, "--source-column", {"source_column": "1", "target_column": "2"}),
         ("from,to\na,b\n", "country,2020,2021\na,5,1\nb,7,3\n", "header or data", {"header": True}),
-        (EDGES, 'id,e\n1,\n2,"[1,2]"\n3,"[3,4]"\n', "row 2, column e: the list has", None),
+        (EDGES, 'id,e\n1,"[.1,2]"\n2,"[1,2,3]"\n', "row 3, column e: .* is not a list of 2", None),
         (EDGES, "# x\n" + NODES.replace("41", "old"), "row 4, column age: old is not", {"ignore_columns": ("AGE",)}),
         (EDGES, NODES.replace("41", "inf"), "row 3, column age: inf is not a finite", None),
-        (EDGES, NODES.replace("41", ""), "row 3, column age: .*--fill-missing", {"fill_missing": 0}),
-        (EDGES, NODES.replace("41", "NA"), "row 3, column age: .*--fill-missing", {"fill_missing": 0}),
         (EDGES, "id;x\n1;1,234\n2;5\n3;6\n4;7\n10;8\n", "row 2, column x: 1,234 .*--decimal", {"decimal": ","}),
-        (EDGES.encode("utf-16"), None, "not UTF-8", None),
-        ((EDGES + "é,1\n").encode("cp1252"), None, "row 6: the file is not UTF-8", None),
+        (EDGES.encode("utf-32"), None, "not UTF-8", None),
         ("a,b,c\n1,2,3\n", None, "--source-column", {"source_column": "a", "target_column": "3"}),
         ("source,target\n", None, "0 nodes", None),
     ],
@@ -176,22 +174,21 @@ def test_an_endless_line_is_refused(before):
         load("1,2\n" * before + "1," + "9" * 3 * parts.MAX_LINE_BYTES + "\n")
 
 
-@pytest.mark.parametrize(
-    ("edges", "nodes", "warning"),
-    [
-        (EDGES, NODES + "Total,181,1003,\n", "Ids such as Total"),
-        ("from,to\n1,2.0\n2,3.0\n", None, "Ids such as 2.0, 3.0"),
-        (EDGES, NODES.replace("-2.5,a", "-2.5,A."), "A. and a are taken as one class"),
-        ("1,2\n", "id,price\n1,$5\n2,7.5 kg\n", "price holds numbers with units"),
-    ],
-)
-def test_a_likely_slip_gets_a_warning(edges, nodes, warning):
-    assert load(EDGES, NODES).manifest["notes"]["warnings"] == []
-    (given,) = load(edges, nodes).manifest["notes"]["warnings"]
-    assert warning in given
-
-
-def test_an_empty_part_is_named(tmp_path):
+def test_an_empty_part_is_a_question_unless_its_job_succeeded(tmp_path):
     (tmp_path / "p0.csv").write_text(EDGES)
     (tmp_path / "p1.csv").touch()
-    assert "has empty parts: p1.csv" in load(tmp_path).manifest["notes"]["warnings"][0]
+    with pytest.raises(InputError, match="has empty parts, such as p1.csv"):
+        load(tmp_path)
+    (tmp_path / "_SUCCESS").touch()
+    assert load(tmp_path).fingerprint == load(EDGES).fingerprint
+
+
+def test_a_header_in_a_file_of_its_own_names_the_other_parts(tmp_path):
+    (tmp_path / "knows_0.csv").write_text("1,2,5\n2,3,6\n")
+    (tmp_path / "knows_header.csv").write_text(":START_ID,:END_ID,weight:double\n")
+    assert load(tmp_path).weights.tolist() == [5, 5, 6, 6]
+
+
+def test_a_header_that_shows_its_separator_settles_it():
+    text = "source,target\nNorth Pier 0,Oak Street Books 3\nOak Street Books 3,Lake and Hill 1\n"
+    assert ids_of(load(text)) == ["Lake and Hill 1", "North Pier 0", "Oak Street Books 3"]
