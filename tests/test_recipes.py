@@ -175,4 +175,8 @@ def test_a_graph_without_features_gets_one_recipe_as_a_table_and_as_pyg_data(tmp
     graphs = (prepare.load(each, RESOURCES) for each in origins)
     views = (new_encoding({}, graph).view(graph, RESOURCES) for graph in graphs)
     table, data = (config.resolve({}, view.shape, view) for view in views)
-    assert table == data and (data.output.spectral, data.ggd.contrast, data.ggd.walk) == (256, 1, 2)
+    assert (
+        table == data
+        and data.encoder.outputs == 256
+        and (data.output.spectral, data.ggd.contrast, data.ggd.walk) == (256, 1, 2)
+    )

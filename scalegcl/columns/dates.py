@@ -24,6 +24,8 @@ DAY = 86_400
 ORDERS = "day-first", "month-first"
 YEARS_AHEAD = 10  # A year of two digits is the latest that lies no further ahead than this. A birth never does.
 EPOCH_RANGE = 6e8, 2.2e9  # from 1989 to 2039, in seconds
+SERIAL_RANGE = 30_000, 60_000  # A spreadsheet counts the days since 1900. These are from 1982 to 2064.
+SERIAL_OF_1970 = 25_569
 # Hours east of UTC. Mail's standard gives the American ones, and the others have no second meaning.
 ZONES = {"": 0, "z": 0, "ut": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2}
 ZONES |= {"eest": 3, "msk": 3, "sgt": 8, "hkt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
@@ -205,7 +207,7 @@ class CompactDates(Dates):
 
 
 class Epochs(DenseKind):
-    """Times that are numbers already: seconds since 1970, or its thousandths, millionths or billionths."""
+    """Times that are numbers already: seconds since 1970, a fraction of those, or a spreadsheet's days."""
 
     encoding = "date"
     wanted = "a time"
@@ -227,5 +229,8 @@ class Epochs(DenseKind):
 
     def read(self, cells: pa.Array) -> Values:
         values, unreadable = read_numbers(cells, self.numbers.mark)
+        low, high = SERIAL_RANGE
+        if "date" in words(self.name) and low <= self.numbers.low <= self.numbers.high <= high:
+            return Values(((values - SERIAL_OF_1970) * DAY).round()[:, None], unreadable)
         units = 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], values)
         return Values((values / units)[:, None], unreadable)

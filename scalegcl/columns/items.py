@@ -1,5 +1,6 @@
 """Cells as items: one category, the members of a list, or the words of a text. Only their hashes are kept."""
 
+import unicodedata
 from abc import abstractmethod
 from collections import Counter
 
@@ -32,6 +33,14 @@ def _filled(rows: np.ndarray, text: pa.Array) -> Members:
 def _tidied(rows: np.ndarray, text: pa.Array) -> Members:
     """Without quotes. pandas writes whole numbers as 1.0 once one of them is missing."""
     return _filled(rows, pc.replace_substring_regex(pc.utf8_trim(text, " \t\r\n'\""), r"^(-?\d+)[.,]0+$", r"\1"))
+
+
+def _composed(text: pa.Array) -> pa.Array:
+    """With é as one character. A Mac may write it as e and an accent."""
+    if not matches(text, r"[\x{300}-\x{36f}]").any():
+        return text
+    coded = text.dictionary_encode()
+    return pa.array([unicodedata.normalize("NFC", each) for each in coded.dictionary.to_pylist()]).take(coded.indices)
 
 
 def list_members(cells: pa.Array, by_blanks: bool = False) -> Members:
@@ -78,6 +87,7 @@ class Items(SparseKind):
 
     def read(self, cells: pa.Array, field: int = 0) -> SparseRows:
         rows, text = self.members(cells if is_list(cells) else cells.cast(pa.string()))
+        text = _composed(text)
         hashes = (id_hashes(pc.utf8_lower(text)) >> np.uint64(32)).astype(np.int64)
         pairs, counts = np.unique(rows.astype(np.int64) << 32 | hashes, return_counts=True)
         return SparseRows.of(len(cells), pairs >> 32, pairs & (2**32 - 1) | field, counts)

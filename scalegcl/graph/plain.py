@@ -53,11 +53,13 @@ class PlainFeatures:
 
     graph: Graph
     bounds: Bounds = field(default_factory=dict)
+    fills: Mapping[str, float] = field(default_factory=dict)  # for the gaps of columns that had none in training
 
     @cached_property
     def places(self) -> list[int]:
         """Where the plain columns are among the dense ones."""
-        return [place for place, column in enumerate(self.graph.dense_columns) if column["plain"]]
+        columns = enumerate(self.graph.dense_columns)
+        return [place for place, column in columns if column["plain"] or column["name"] in self.fills]
 
     @property
     def numbers(self) -> list[str]:
@@ -84,7 +86,7 @@ class PlainFeatures:
     @property
     def are_stored(self) -> bool:
         """Whether they are just what features.npy holds."""
-        return 0 < len(self.places) == self.graph.features.shape[1]
+        return 0 < len(self.places) == self.graph.features.shape[1] and not self.fills
 
     @property
     def width(self) -> int:
@@ -110,7 +112,11 @@ class PlainFeatures:
         """These nodes' features in float32. A sparse matrix stays SciPy's."""
         matrix = self.matrix
         if not matrix:
-            return self.graph.features[nodes][:, self.places].astype(np.float32).clip(*self._limits)
+            values = self.graph.features[nodes][:, self.places].astype(np.float32)
+            if self.fills:
+                fills = np.array([self.fills.get(name, 0) for name in self.numbers], np.float32)
+                values = np.where(np.isnan(values), fills, values)
+            return values.clip(*self._limits)
         from scipy.sparse import csr_array
 
         rows = self.graph.sparse_rows(nodes)

@@ -55,6 +55,7 @@ class Encoding:
     given: list[str] = field(default_factory=list)  # the plain features' names, which `to_pyg` takes as x
     levels: Levels = field(default_factory=dict)  # at which it takes the edges' summaries
     bounds: Bounds = field(default_factory=dict)
+    fills: dict[str, float] = field(default_factory=dict)  # for gaps in plain features
     usual: dict[str, Any] | None = None  # each input's distribution on the training day, for `drift`
     bags: list[Bag] = field(default_factory=list)
     projection: Projection | None = None  # of the plain features. It is then the whole input.
@@ -82,7 +83,7 @@ class Encoding:
     def numeric_inputs(self, graph: Graph) -> list[str]:
         """The names of the numeric columns and the sparse matrices that it takes of a store."""
         if self.is_plain or self.projection:
-            return PlainFeatures(graph).numbers
+            return PlainFeatures(graph, fills=self.fills).numbers
         return self.numbers + self._matrices
 
     @property
@@ -193,7 +194,8 @@ class Encoding:
                 adds = ""
             raise InputError(
                 f"The features of {graph.name} are not the model's: it lacks {', '.join(lacking[:5])}{adds}. "
-                "Prepare it with the same columns, and with --directed if the model counts edges in and out."
+                "Prepare it with the same columns in the same roles, and with --directed if the model counts edges in "
+                "and out. `prepare --dry-run` shows the roles."
             )
         for name, kind in self.kinds:
             if kinds.get(name) != kind and name not in graph.empty_columns:
@@ -222,7 +224,7 @@ class Encoding:
 
     def _write(self, graph: Graph, folder: Path, host: Host, spectral: Spectral | None) -> None:
         if self.projection:
-            self._write_projected(self.projection, PlainFeatures(graph, self.bounds), folder, host)
+            self._write_projected(self.projection, PlainFeatures(graph, self.bounds, self.fills), folder, host)
             return
         read = Reader(graph, self.levels)
         width = len(self.names)
@@ -254,12 +256,12 @@ class Encoding:
                 f"The model was trained on weighted edges, and {graph.name} has no weights. "
                 "Prepare it with --weight-column, and with no weight below 0."
             )
-        plain = PlainFeatures(graph, self.bounds)
+        plain = PlainFeatures(graph, self.bounds, self.fills)
         if self.is_plain and plain.are_stored and plain.is_within_bounds:
             return graph.seen_with(graph.features, graph.column_statistics, plain.names, self.weighted)
         graph.check()
         if self.is_plain:
-            arrays = derived(folder_of(graph, "plain", self.bounds), lambda work: plain.write(work, host))
+            arrays = derived(folder_of(graph, "plain", self.bounds, self.fills), lambda work: plain.write(work, host))
             return graph.seen_with(arrays["features"], np.array(arrays["columns"]), plain.names, self.weighted)
         self._check(graph)
         if self.spectral and spectral is None:

@@ -70,12 +70,26 @@ def _unsquashed(values: np.ndarray, unit: float) -> list[float]:
     return (unit * np.sinh(values) if unit else values).tolist()
 
 
+def _with_fills(model: Model, graph: Graph) -> Encoding:
+    """The model's encoding. Where it takes plain numbers that now have gaps, those get the training day's centre."""
+    encoding = model.encoding
+    if encoding.projection:
+        centres = dict(zip(encoding.given, encoding.projection.shift.tolist(), strict=False))
+    elif encoding.is_plain:
+        centres = dict(zip(model.feature_names or [], model.encoder.scaling.shift.tolist(), strict=False))
+    else:
+        return encoding
+    changed = [each["name"] for each in graph.dense_columns if not each["plain"] and each["encoding"] != "date"]
+    return replace(encoding, fills={name: centres[name] for name in changed if name in centres})
+
+
 def encoding_for_newer(model: Model, trained_on: Graph | None, graph: Graph, accepted: Sequence[str]) -> Encoding:
     """The model's encoding for another graph. Inputs that are far from the training day's must have been `accepted`.
 
     `trained_on` is the model's own graph, if that is still there.
     """
     graph.check()
+    model = replace(model, encoding=_with_fills(model, graph))
     encoding = model.encoding
     if encoding.usual is None:
         if trained_on is None:

@@ -14,6 +14,7 @@ from scalegcl.base.settings import Positive, Section, Settings, Share, setting
 from scalegcl.graph.store import Shape
 from scalegcl.inference.embedding import softly_capped
 from scalegcl.inference.tiles import ComputedTiles, Span
+from scalegcl.model.encoding import ROLES
 from scalegcl.model.sample import DRAWS, Sample, agreement, inverse_size
 from scalegcl.vectors.part import Budget, Columns, Computing, Cost, Fitting, Part, find
 
@@ -127,7 +128,8 @@ class LocalFeatures(Part):
 
     @classmethod
     def planned(cls, settings: Settings, shape: Shape) -> Self:
-        count = min(shape.features - shape.spectral, OWN_COLUMNS)
+        structural = shape.spectral + len(ROLES) * bool(shape.spectral)
+        count = min(shape.features - structural, OWN_COLUMNS)
         return cls(torch.empty(0, count), torch.empty(0), torch.empty(0), torch.empty(_mixer_shape(count)), False)
 
     def with_feature_order(self, order: list[int]) -> Self:

@@ -150,3 +150,7 @@ def test_the_classes_of_labels(labels, classes):
 )
 def test_fractions_and_many_whole_numbers_are_a_numeric_target(values, is_number):
     assert is_numeric_target(seen(Numbers("target"), list(values)), len(set(values))) == is_number
+
+
+def test_an_accent_is_one_whether_it_is_composed_or_not():
+    assert seen(Texts("x"), ["K\u00f6ln a", "Ko\u0308ln b"]).width == 1

@@ -14,7 +14,6 @@ from scalegcl.exports import npy, parquet
 from scalegcl.exports.changes import History, changes_since
 from scalegcl.exports.content import Content
 from scalegcl.exports.gone import gone_contents
-from scalegcl.exports.selection import select
 from scalegcl.model.basis import FEW_ANCHORS
 from scalegcl.model.drift import is_accepted
 from scalegcl.modelling.spectra import in_basis
@@ -153,6 +152,8 @@ class Export:
             graph.check()
             nodes = None
             if self.destination.ids:
+                from scalegcl.exports.selection import select  # It needs the libraries that read tables.
+
                 nodes = select(graph, self.destination.ids)
         whole = embedding_key(model.id, graph.fingerprint, settings)
         key = self.key(whole, nodes, history)

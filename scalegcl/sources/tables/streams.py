@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
-from charset_normalizer import from_bytes
 
 from scalegcl.base.errors import InputError, first_line, is_passing
 from scalegcl.storage.location import Location
@@ -53,6 +52,8 @@ def unpacked(file: Location) -> Iterator[Any]:
 
 def encoding_of(file: Location, head: bytes) -> str:
     """The encoding of a text file that starts with these bytes."""
+    from charset_normalizer import from_bytes
+
     found = from_bytes(head, cp_isolation=TEXT_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     valid = [name for name in TEXT_ENCODINGS if any(name in match.could_be_from_charset for match in found)]
     if not valid:

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from scalegcl.base.errors import InputError, suggestion
 from scalegcl.columns.kind import DenseKind
-from scalegcl.columns.names import NEUTRAL_WORDS, is_id_name, last_word, words
+from scalegcl.columns.names import CODE_WORDS, NEUTRAL_WORDS, is_id_name, last_word, words
 from scalegcl.columns.survey import Survey
+from scalegcl.sources.tables.end_names import NUMBERING_WORDS
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Chunk, Table
 
@@ -61,7 +62,8 @@ def why_no_measure(survey: Survey) -> str | None:
     if not numbers.fits:
         return "text" if numbers.others or survey.vectors.matching else "empty"
     is_a_key = numbers.padded or (survey.rows > 20 and numbers.counts_up(survey.rows))
-    return "id-like" if is_a_key else None
+    is_a_code = numbers.others and last_word(survey.name) in NUMBERING_WORDS | CODE_WORDS  # 536365 beside C536379
+    return "id-like" if is_a_key or is_a_code else None
 
 
 def is_misnamed(survey: Survey) -> bool:

@@ -36,6 +36,7 @@ def read_as(graph, role="nodes"):
         {"timestamp_ms": SECONDS * 10**3},
         {"event_timestamp": SECONDS * 10**6},
         {"timestamp:float": SECONDS},
+        {"date": SECONDS // 86_400 + 25_569},
         {"order_date": pd.to_datetime(SECONDS, unit="s").strftime("%Y%m%d")},
         {"birth_date": "1951-03-11", "bought": pd.to_datetime(SECONDS, unit="s")},
     ],
@@ -191,3 +192,11 @@ def test_a_shops_raw_invoices_load_after_one_question(cli, datasets, tmp_path):
     job = "prepare", "--edges", datasets("online_retail") / "transactions.parquet", "--out", tmp_path / "graph"
     options = shlex.split(cli(*job, status=2).err.rpartition("as in: ")[2])
     assert "Types: customer 4,372, stock 3,684" in cli(*job, *options).out
+
+
+def test_a_model_takes_tonights_gap_and_leaves_a_newly_read_column_alone(cli, tmp_path):
+    cli("run", with_nodes(NODES).folder, "--out", tmp_path / "run", "--epochs", 0, "--set", "evaluate.enabled=false")
+    for name, age in (("gap", np.nan), ("mean", NODES.age.mean())):
+        tonight = NODES.assign(age=[age, *NODES.age[1:]], balance="$" + (NUMBERS % 9).astype(str))
+        cli("embed", tmp_path / "run", "--graph", with_nodes(tonight).folder, "--out", tmp_path / f"{name}.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "gap.npy"), np.load(tmp_path / "mean.npy"), atol=1e-5)
