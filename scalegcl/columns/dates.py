@@ -64,7 +64,7 @@ def _day(text: str, order: str, latest_year: int) -> float:
     """When a day begins. dateutil would swap a day and a month that do not fit the order, so that is checked."""
     numeric = re.fullmatch(r"(?:\D+ )?(\d+)(\D+)(\d+)\W+\d+", text)
     is_year_first = bool(numeric and len(numeric[1]) == 4)
-    is_day_first = not is_year_first and (order == "day-first" or bool(numeric and numeric[2] == "."))
+    is_day_first = not is_year_first and order == "day-first"
     calendar = _calendar(is_day_first, latest_year)
     try:
         day, again = (parser.parse(text, calendar, default=datetime(2000 + n, n, n)) for n in (1, 3))
@@ -168,7 +168,9 @@ class Dates(DenseKind):
         times, filled = self._times(cells)
         self.filled += int(filled.sum())
         self.read_as.update({order: int((~np.isnan(times[order])).sum()) for order in ORDERS})
-        self.differing += int((np.abs(times["day-first"] - times["month-first"]) > 0).sum())
+        differ = np.abs(times["day-first"] - times["month-first"]) > 0
+        if differ.any():  # Where nothing else tells, 03.04.2026 has its day first.
+            self.differing += int((~matches(cells.filter(differ), r"^\d\d?\.")).sum())
         self.order = max(ORDERS, key=self.read_as.__getitem__)
 
     @property
@@ -219,18 +221,25 @@ class Epochs(DenseKind):
     def look(self, cells: pa.Array) -> None:
         """Its column's `Numbers` have seen all that it needs."""
 
+    def reach_from(self, lowest: float) -> bool:
+        """Whether all numbers from this one up to the column's highest are times in one unit."""
+        low, high = EPOCH_RANGE
+        units = 1, 1e3, 1e6, 1e9
+        return self.numbers.fits and any(low <= lowest / unit <= self.numbers.high / unit <= high for unit in units)
+
     @property
     def fits(self) -> bool:
-        low, high = EPOCH_RANGE
-        in_range = any(
-            low <= self.numbers.low / unit <= self.numbers.high / unit <= high for unit in (1, 1e3, 1e6, 1e9)
-        )
-        return self.numbers.fits and in_range
+        return self.reach_from(self.numbers.low)
+
+    @property
+    def are_spreadsheet_days(self) -> bool:
+        """Whether they are dates that a spreadsheet has lost the format of."""
+        low, high = SERIAL_RANGE
+        return "date" in words(self.name) and low <= self.numbers.low <= self.numbers.high <= high
 
     def read(self, cells: pa.Array) -> Values:
         values, unreadable = read_numbers(cells, self.numbers.mark)
-        low, high = SERIAL_RANGE
-        if "date" in words(self.name) and low <= self.numbers.low <= self.numbers.high <= high:
+        if self.are_spreadsheet_days:
             return Values(((values - SERIAL_OF_1970) * DAY).round()[:, None], unreadable)
         units = 1000.0 ** np.searchsorted([1e11, 1e14, 1e17], values)
         return Values((values / units)[:, None], unreadable)

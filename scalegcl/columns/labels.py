@@ -18,7 +18,8 @@ MAX_CLASSES = 10_000
 FEW_CLASSES = 20  # So few whole numbers are always classes.
 LEAST_CLASS_SIZE = 4  # on average
 LISTED = r"[|;]|^\[.*\]$|^\{.*\}$|^\d+([, ]+\d+)+$"
-_NO_LABEL = r"(?i)^(|nan|null|n/a|#n/a|\\N|<na>)$"
+_NO_LABEL = r"(?i)^(|nan|null|n/a|#n/a|\\N|<na>|\?)$"
+_REGIONS = {"eu", "emea", "apac", "latam"}
 _YES = {"true", "t", "yes", "y", "1"}
 _NO = {"false", "f", "no", "n", "0"}
 
@@ -78,9 +79,9 @@ def _split(labels: list[str], encoding: str | None) -> list[tuple[str, str]]:
 
 def _without_marks_of_no_label(spellings: dict[str, list[str]], place: str) -> dict[str, list[str]]:
     """NA is how R writes no label, and -1 how PyG does. Among codes such as EU, or beside -2, they are classes."""
-    others = [names[0] for key, names in spellings.items() if key != "na"]
-    are_regions = all(name.isupper() and len(name) <= 5 and name.casefold() not in _YES | _NO for name in others)
-    if not (are_regions and any(len(name) > 1 for name in others)):
+    others = spellings.keys() - {"na"}
+    are_countries = all(len(key) == 2 and spellings[key][0].isupper() for key in others) and bool(others - _NO)
+    if not (are_countries or others & _REGIONS):
         spellings = {key: names for key, names in spellings.items() if key != "na"}
     if spellings.keys() == {"-1", "0", "1"}:
         raise InputError(

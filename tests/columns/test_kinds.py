@@ -61,6 +61,7 @@ MOMENT = datetime(2023, 11, 14, 22, 13, 20, tzinfo=UTC).timestamp()
         "2023-11-14 23:13:20 Europe/Berlin",
         "2023/11/14 22:13:20",
         "14.11.2023 22:13:20",
+        "11.14.2023 22:13:20",
         "11/14/2023 10:13:20 PM",
         "14-Nov-23 22:13:20",
         "November 14th, 2023 at 10:13:20 pm",
@@ -127,7 +128,7 @@ def test_text_without_blanks_shares_pairs_of_characters():
     ("labels", "classes"),
     [
         (["TRUE", "no", "Y", "FALSE", "yes"], ["no", "TRUE"]),
-        (["stay", "NA", "leave"], ["leave", "stay"]),
+        (["SPAM", "NA", "HAM"], ["HAM", "SPAM"]),
         (["-2", "-1", "0"], ["-1", "-2", "0"]),
         (["jazz", "rock,jazz", "folk"], ["folk", "jazz", "rock"]),
         (["{jazz}", "{rock,folk}"], ["folk", "jazz", "rock"]),

@@ -27,9 +27,19 @@ from scalegcl.sources.tables.table import Chunk, Table
 WEIGHT_NAMES = "weight", "weights", "edge_weight", "edge weight"
 # A table's only amount is its weight if it has one of these names, and may be if its name has one among its words.
 STRENGTH_WORDS = word_set("weight w wt score strength similarity sim confidence affinity count cnt freq frequency")
-LINK_WORDS = {"label", "y", "class", "link", "linked", "edge", "exists", "positive", "click", "clicked", "interaction"}
+LINK_WORDS = word_set("label y class target link linked edge exists positive match interaction response converted")
+LINK_WORDS |= word_set("click clicked liked purchased bought")
+# A date with one of these in its name may be a node's, and not the edge's.
+NODE_DATE_WORDS = word_set("signup registered registration joined release released founded expiry expires expiration")
 _DIRECTED_WORDS = {"follower", "citing", "sender", "payer", "buyer", "caller", "parent"}
 MOST_NUMBERS = 32
+
+
+def _may_be_times(survey: Survey) -> bool:
+    """Whether its numbers are as large as times are. Under a time's name, some may be 0 for unknown."""
+    epochs = Epochs(survey.numbers)
+    is_named = bool(MOMENT_WORDS & set(words(survey.name)))
+    return not is_id_name(survey.name) and (epochs.fits or (is_named and epochs.reach_from(survey.numbers.high)))
 
 
 class EdgeColumns:
@@ -86,7 +96,9 @@ class EdgeColumns:
         epochs = Epochs(survey.numbers)
         if survey.may_be_compact_dates and survey.compact_dates.fits:
             return survey.compact_dates
-        if not self.table.has_header or named & MOMENT_WORDS and epochs.fits:
+        if epochs.are_spreadsheet_days:
+            return epochs
+        if not self.table.has_header or (named & MOMENT_WORDS and epochs.fits):
             return epochs if epochs.fits else None
         return epochs if named and named <= TIME_WORDS else None
 
@@ -110,8 +122,10 @@ class EdgeColumns:
         """The one column of times. A date of birth is no edge's."""
         surveys = {c: each for c, each in surveys.items() if not BIRTH_WORDS & set(words(each.name))}
         timed = [column for column, survey in surveys.items() if self._as_time(survey)]
-        unnamed = [c for c, each in surveys.items() if Epochs(each.numbers).fits and not is_id_name(each.name)]
-        doubtful = timed if timed[1:] else [column for column in unnamed if not timed and column not in self.asked]
+        timed = [column for column in timed if words(surveys[column].name) != ["year"]] or timed
+        possible = [c for c, each in surveys.items() if c in timed or (_may_be_times(each) and c not in self.asked)]
+        plain = [column for column in timed if not NODE_DATE_WORDS & set(words(surveys[column].name))]
+        doubtful = [] if possible == plain[:1] else possible
         if doubtful:
             listed = " or ".join(self.table.names[column] for column in doubtful[:6])
             options = ", or ".join(f"--time-column {self._option(column)}" for column in doubtful[:6])

@@ -141,6 +141,20 @@ def _about_ends(table: Table, spec: Tables, ends: Pair) -> tuple[str, ...]:
     )
 
 
+def _kinds(table: Table, spec: Tables, ends: Pair, types: tuple[str | None, str | None]) -> tuple[str, str] | None:
+    """The two kinds of node that a table without types seems to join."""
+    stated = [] if spec.shared_ids else stated_kinds(table, ends)
+    if types[0] != types[1] and stated[1:]:
+        pairs = ", ".join(" to ".join(pair) for pair in stated[:4])
+        raise InputError(
+            f"{table} joins several pairs of types: {pairs}. Split it into a table for each, and list those in a "
+            "GRAPH.toml. If those columns are no types of node, add --shared-ids."
+        )
+    if types[0] or spec.shared_ids:
+        return None
+    return stated[0] if stated else end_names.kinds_of(*(table.names[end] for end in ends))
+
+
 def stage_edges(spec: Tables, target: Path, whole: WholeGraph | None, alone: bool) -> Edges:
     """Stage an edge table's rows. `alone` says that the graph has no other."""
     table = _open(spec, whole)
@@ -180,7 +194,4 @@ def stage_edges(spec: Tables, target: Path, whole: WholeGraph | None, alone: boo
     keyed.report |= {"ends": names, "titles": table.titles, **columns.describe()}
     keyed.report["ignored"] |= dict.fromkeys(whole.unused if whole else [], "not the graph's matrix")
     keyed.warnings += columns.warnings
-    kinds = None
-    if not (types[0] or spec.shared_ids):
-        kinds = stated_kinds(table, ends) or end_names.kinds_of(*names)
-    return Edges(keyed, columns, types, kinds, encoded)
+    return Edges(keyed, columns, types, _kinds(table, spec, ends, types), encoded)

@@ -1,5 +1,6 @@
 """What the names of an edge table's columns say about its ends."""
 
+import re
 from os.path import commonprefix
 
 from scalegcl.columns.names import NEUTRAL_WORDS, TIME_WORDS, last_word, word_set, words
@@ -14,18 +15,22 @@ MEASURE_WORDS = word_set("weight rating stars count score amount value price cos
 MEASURE_WORDS |= TIME_WORDS | TYPE_WORDS | {"split"}
 # Things that users and items are. Two different ones do not share their ids.
 ACTORS = word_set("user customer client member account author person visitor session student patient gene drug")
+ACTORS |= word_set("reviewer viewer reader listener shopper player")
 THINGS = ACTORS | word_set("item product stock sku asin movie film book song track page paper article merchant disease")
+THINGS |= word_set("store shop")
+# What a row itself is
+EVENTS = word_set("order transaction txn invoice review event payment purchase record trip interaction")
 # What one node is to another of its kind
 RELATIVES = word_set(
     "friend neighbor neighbour contact partner peer follow followed following manager supervisor mentor reference "
-    "referrer referred related similar other recipient beneficiary counterparty seller debtor winner whom"
+    "referrer referred related similar other recipient beneficiary counterparty seller debtor winner whom boss"
 )
 
 
 def stem(name: str) -> set[str]:
     """The words that say what a column identifies, in the singular: user for UserIDs."""
     telling = [word for word in words(name) if word not in NEUTRAL_WORDS | NUMBERING_WORDS]
-    return {word.removesuffix("s") for word in telling} - {""}
+    return {re.sub(r"(?<=[^s])s$", "", word) for word in telling}
 
 
 def is_only(name: str, known: set[str]) -> bool:
@@ -76,4 +81,5 @@ def kinds_of(first: str, second: str) -> tuple[str, str] | None:
         return None
     kinds = "_".join(sorted(one)), "_".join(sorted(other))
     are_forms_of_one_word = len(commonprefix(kinds)) >= max(3, min(map(len, kinds)) - 2)
-    return None if are_forms_of_one_word else kinds
+    is_within = kinds[0].endswith(kinds[1]) or kinds[1].endswith(kinds[0])  # author and coauthor
+    return None if are_forms_of_one_word or is_within else kinds

@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import pairwise, permutations
 from shlex import quote
 
+import pyarrow.compute as pc
+
 from scalegcl.base.errors import InputError
 from scalegcl.columns.names import is_row_number, words
 from scalegcl.sources.tables import end_names as names
@@ -18,6 +20,7 @@ SAMPLED_COLUMNS = 64
 FEW_VALUES = 12  # A column with so few holds a kind of edge, and not nodes.
 ONE_SET = 0.3  # Two columns that share so many of their values hold the same nodes.
 _DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?"
+_EPOCH = r"1[2-9]\d{8}(\d{3})?(\.\d+)?"  # since 2008, in seconds or milliseconds
 _FRACTION = r"-?\d*[.,]\d*[1-9]\d*"
 
 Pair = tuple[int, int]
@@ -119,7 +122,17 @@ class EndFinder:
         have_ids = sum(names.is_id_named(self.table.names[column]) for column in others) > 1
         if is_vague and others[1:] and (have_ids or self._is_a_span(found[0])):
             raise self.question(likely=(others[0], others[1]))
+        varied = [column for column in others if self._is_varied(column)]
+        are_channels = not any(map(self._is_varied, found[0])) and not overlap(*map(self._cells, found[0]))
+        if are_channels and varied[1:]:
+            raise self.question(likely=(varied[0], varied[1]))
         return found[0]
+
+    def _is_varied(self, column: int) -> bool:
+        return len(set(self._cells(column))) > FEW_VALUES
+
+    def _is_one_of(self, column: int, kinds: set[str]) -> bool:
+        return bool(names.stem(self.table.names[column]) & kinds)
 
     def _is_a_span(self, pair: Pair) -> bool:
         starts, stops = map(self._cells, pair)
@@ -131,6 +144,10 @@ class EndFinder:
         """Whether a further column holds things of its own: many, which recur, and which no end decides."""
         cells = self._cells(column)
         distinct = len(set(cells))
+        if any(self._is_one_of(end, names.EVENTS) for end in ends):
+            return True
+        if all(self._is_one_of(end, names.THINGS) and not is_unique(self._cells(end)) for end in ends):
+            return False
         if any(is_unique(self._cells(end)) for end in ends):  # That end may be the row's own key.
             return 2 < distinct < len(cells) and not self._is_decided(column, ends)
         is_amount = all_match(cells, r"-?[\d.,]+") and not names.stem(self.table.names[column]) & names.THINGS
@@ -144,7 +161,10 @@ class EndFinder:
     def _by_elimination(self) -> Pair | None:
         """The only two columns that may hold ids, or that are named so."""
         if len(self._candidates) == 2:
-            return self._candidates[0], self._candidates[1]
+            has_key = any(
+                self._is_one_of(each, names.EVENTS) and is_unique(self._cells(each)) for each in self._candidates
+            )
+            return None if has_key and self._usable[2:] else (self._candidates[0], self._candidates[1])
         with_ids = self._named(names.is_id_named)
         opposite = self._pairs(names.are_opposite)
         opposite = [pair for pair in opposite if set(pair) <= set(with_ids)] or opposite
@@ -166,6 +186,11 @@ class EndFinder:
         is_turned = first == self._of_type(self.spec.target_type) or second == self._of_type(self.spec.source_type)
         is_turned |= names.is_only(self.table.names[first], names.TARGET_WORDS)
         is_turned |= names.is_only(self.table.names[second], names.SOURCE_WORDS)
+        types = self.spec.source_type or "", self.spec.target_type or ""
+        wanted = [bool(names.stem(kind) & names.ACTORS) for kind in types]
+        is_turned |= wanted[0] != wanted[1] and wanted == [
+            self._is_one_of(end, names.ACTORS) for end in (second, first)
+        ]
         return (second, first) if is_turned else pair
 
     def _with_header(self) -> Pair:
@@ -200,7 +225,11 @@ class EndFinder:
                 raise self.question("Column 1 has ids in common with column 3, and none with column 2. ", (0, 2))
         rises = all_match(first, r"\d+") and all(int(a or 0) < int(b or 0) for a, b in pairwise(first))
         is_telling = rises and (are_apart or len(first) >= TELLING_ROWS)
-        if (are_apart or is_telling) and overlap(second, third) >= ONE_SET:
+        is_a_key = all_match(first, f"{_DATE}|{_EPOCH}") or (
+            is_unique(first) and not is_unique(third) and not are_numbers
+        )
+        may_be_ids = self._is_varied(2) and self._may_hold_ids(2) and not all_match(third, _EPOCH)
+        if (are_apart and is_a_key and may_be_ids) or ((are_apart or is_telling) and overlap(second, third) >= ONE_SET):
             raise self.question("Column 1 may be a time or a row's number. ", (1, 2))
         return 0, 1
 
@@ -236,20 +265,21 @@ class EndFinder:
         return source, target
 
 
-def stated_kinds(table: Table, ends: Pair) -> tuple[str, str] | None:
-    """The two kinds of node in the first row whose columns such as source_type and target_type differ."""
-    typing = [column for column, name in enumerate(table.names) if set(words(name)) & names.TYPE_WORDS]
-    pairs = [pair for pair in permutations(typing, 2) if not set(pair) & set(ends)]
-    for pair in pairs:
-        first, second = (table.names[column] for column in pair)
-        if (
-            names.are_opposite(first, second)
-            or names.are_numbered(first, second)
-            or names.difference(first, second) == ("x", "y")
-        ):
-            for chunk in table.chunks(pair):
-                rows = zip(*(chunk.text(column).fill_null("").to_pylist() for column in pair), strict=True)
-                found = next((row for row in rows if row[0].casefold() != row[1].casefold() and all(row)), None)
-                if found:
-                    return found
-    return None
+def _are_sides(first: str, second: str) -> bool:
+    is_x_and_y = names.difference(first, second) == ("x", "y")
+    return names.are_opposite(first, second) or names.are_numbered(first, second) or is_x_and_y
+
+
+def stated_kinds(table: Table, ends: Pair) -> list[tuple[str, str]]:
+    """The first few pairs of kinds that columns such as source_type and target_type state, if any two differ."""
+    typing = [c for c, name in enumerate(table.names) if set(words(name)) & names.TYPE_WORDS and c not in ends]
+    pair = next((each for each in permutations(typing, 2) if _are_sides(*(table.names[c] for c in each))), None)
+    found: dict[tuple[str, str], None] = {}
+    for chunk in table.chunks(pair) if pair else ():
+        assert pair is not None
+        sources, targets = (pc.utf8_lower(chunk.text(column).fill_null("")).to_pylist() for column in pair)
+        found |= dict.fromkeys(row for row in zip(sources, targets, strict=True) if all(row))
+        if len(found) > FEW_VALUES:
+            break
+    differing = [row for row in found if row[0] != row[1]]
+    return differing and differing + [row for row in found if row[0] == row[1]]

@@ -13,7 +13,7 @@ TWINS_SHARE = 0.05
 _EXACT = "--id-spelling exact if the ids are right as they are"
 _NO_VALUE = "look like missing values, and would join unrelated nodes. Remove their rows or empty those cells"
 _HEADER = r"(?i)(source|target|src|dst|node)([_ ]?id)?|:(START_|END_)?ID.*"
-_TOTAL = r"(?i)((grand|sub) ?)?(totals?|sum|summe|gesamt)\b[ :\d()]*"
+_TOTAL = r"(?i)((grand|sub) ?)?(totals?|sum|summe|gesamt)\b[ :\d]*(\(.*\))?"
 _ANYWHERE = {
     r"\d([.,]\d+)?E\+(1[1-9]|[2-9]\d)": "look rounded by a spreadsheet, which merges nodes. Export them as text"
 }

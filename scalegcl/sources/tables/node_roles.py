@@ -113,6 +113,13 @@ def labels_of(chunk: Chunk, column: int | None, missing: str | None = None) -> p
     return label_texts(chunk.text(column), missing)
 
 
+def one_hot_of(table: Table, label: int, columns: Collection[int]) -> set[int]:
+    """The columns that are named after the label and one of its values, as pandas' get_dummies names them."""
+    values = set(sample_of(table, [label]).get(label, []))
+    names = {f"{table.names[label]}_{value}".casefold() for value in values}
+    return {column for column in columns if table.names[column].casefold() in names}
+
+
 def restatements(table: Table, label: int, columns: Collection[int]) -> set[int]:
     """The columns that have one value for each label, and one label for each value."""
     seen: dict[int, set[tuple[str, str]]] = {column: set() for column in columns}
@@ -158,8 +165,12 @@ class SplitColumns:
             rest = set(words(name)) - {"mask", "is", "in", "set", "split"}
             if len(rest) == 1 and rest <= PARTS.keys() and column not in unwanted:
                 masks[column] = PARTS[rest.pop()]
-        has_both = {SPLITS["train"], SPLITS["test"]} <= set(masks.values())
-        if has_both and all(all_match(cells, _FLAG) for cells in sample_of(table, masks).values()):
+        is_plain = len(masks) > 1 or any(words(table.names[column])[1:] for column in masks)  # `train` may be a train.
+        if (
+            is_plain
+            and SPLITS["train"] in masks.values()
+            and all(all_match(cells, _FLAG) for cells in sample_of(table, masks).values())
+        ):
             return cls(None, masks)
         return cls(None, {})
 
@@ -181,6 +192,8 @@ class SplitColumns:
                     f"{place}: the node is in two parts of the split. Mend it, or add --split-column none."
                 )
             parts[is_set] = part
+        if self.masks and SPLITS["test"] not in self.masks.values():
+            parts[parts == 0] = SPLITS["test"]
         return parts
 
     @staticmethod

@@ -22,6 +22,7 @@ from scalegcl.sources.tables.node_roles import (
     find_label,
     labels_of,
     lacks_ids,
+    one_hot_of,
     restatements,
 )
 from scalegcl.sources.tables.sample import sample_of
@@ -87,7 +88,8 @@ def _features(table: Table, spec: Tables, roles: Roles, prefix: str, is_node_tab
     if named_as_label is not None and (spec.label_column or "none") == "none" and not spec.feature_columns:
         columns.new_to_features.add(named_as_label)
     if roles.label is not None:
-        for column in restatements(table, roles.label, columns.unasked):
+        one_hot = one_hot_of(table, roles.label, columns.unasked)
+        for column in one_hot | restatements(table, roles.label, columns.unasked):
             columns.ignore(column, "it restates the label")
     columns.settle()
     check_sizes(str(table), 1, max(columns.width, 1))

@@ -72,6 +72,16 @@ QUESTIONS = [
     (rows("order_id,user_id,shop\n", "T{i},u{u},s{v}"), None, "which of order_id, user_id, shop", ENDS),
     (rows("user,item_id,source\n", "u{u},p{v},web{flag}"), None, "--source-column user --target-column item_id", ENDS),
     (rows("", "{i}000 {u} {v}"), None, "--source-column 2 --target-column 3", ENDS | {"weight_column": "none"}),
+    (rows("", "2025-03-14,u{u},p{v}"), None, "may be a time or a row's number", ENDS),
+    (rows("order_id,customer_id,product\n", "{u},c{v},p{flag}"), None, "which of order_id, customer_id", ENDS),
+    (rows("user,item,source,destination\n", "u{u},p{v},web,cart{flag}"), None, "--target-column item", ENDS),
+    (rows("source,target,signup_date\n", "{u},{v},2024-01-02"), None, "signup_date may be", {"time_column": "none"}),
+    (
+        rows("source,target,created_at\n", "{u},{v},{flag}700000000") + "1,2,0\n",
+        None,
+        "created_at may",
+        {"time_column": "3"},
+    ),
     ("[1, 2]\n[2, 3]\n", None, "bracket", ENDS),
     ("0 1 2 3 4\n1 2 3 4 0\n", None, "Transpose", ENDS),
     (rows("user,item\n", "{u},{v}"), None, "--source-type user --target-type item", TYPES),
@@ -133,6 +143,9 @@ def test_two_tables_that_share_no_id_of_a_type_are_a_question(cli, tmp_path):
         "user_id,friend_id,channel\n1,2,web\n2,3,app\n",
         "source,target\n007,7.0\nNA,ann\n",
         "user,item\n1,7\n2,8\n",
+        "author,coauthor\n1,2\n2,3\n",
+        "source,target,date,year\n1,2,2024-01-05,2024\n2,3,2025-01-05,2025\n",
+        rows("userId,movieId,tag\n", "u{u},m{v},tag {v}{flag}"),
         "from,to,amount,fee\n1700000002,1700000001,5,1\n1700000001,1700000003,6,1\n",
         "source,target,origin\nA,x,x\nB,y,z\n",
         "from,to,duration,cost\n1415555010,1415555011,5,1\n1415555011,1415555012,6,1\n",
@@ -166,3 +179,8 @@ def test_folders_give_labels_and_the_null_one_gives_none(tmp_path, kind):
     graph = load(RING, tmp_path)
     assert graph.labels.tolist() == [0, -1, 1]
     assert graph.manifest["feature_names"] == (["f"] if kind == "csv" else ["f", "year"])
+
+
+def test_a_table_of_several_pairs_of_types_is_not_given_one():
+    with pytest.raises(InputError, match="drug to disease, gene to drug. Split it"):
+        load("src,src_type,dst,dst_type\n1,drug,1,disease\n1,gene,2,drug\n", **TYPES)

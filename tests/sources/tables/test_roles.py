@@ -36,7 +36,7 @@ def read_as(graph, role="nodes"):
         {"timestamp_ms": SECONDS * 10**3},
         {"event_timestamp": SECONDS * 10**6},
         {"timestamp:float": SECONDS},
-        {"date": SECONDS // 86_400 + 25_569},
+        {"paid_date": SECONDS // 86_400 + 25_569},
         {"order_date": pd.to_datetime(SECONDS, unit="s").strftime("%Y%m%d")},
         {"birth_date": "1951-03-11", "bought": pd.to_datetime(SECONDS, unit="s")},
     ],
@@ -60,8 +60,9 @@ def test_a_scored_table_that_lists_every_edge_both_ways_is_undirected():
     assert graph.weights.tolist() == [5, 5, 7, 7] and not graph.is_directed
 
 
-def test_the_types_names_say_which_column_is_which():
-    graph = load("item_id,user_id\np1,u1\np1,u2\n", source_type="user", target_type="item")
+@pytest.mark.parametrize("header", ["item_id,user_id", "movie_id,customer_id"])
+def test_the_types_names_say_which_column_is_which(header):
+    graph = load(f"{header}\np1,u1\np1,u2\n", source_type="user", target_type="item")
     assert ids_of(graph) == ["p1", "u1", "u2"] and graph.range_of("user") == (1, 3)
 
 
@@ -80,10 +81,13 @@ def test_rows_labelled_0_are_no_test_edges():
 def test_mask_columns_are_a_split():
     graph = with_nodes(NODES.assign(train_mask=NUMBERS < 20, is_val=NUMBERS // 10 == 2, test=1 * (NUMBERS >= 35)))
     assert np.bincount(graph.split).tolist() == [5, 20, 10, 5] and graph.feature_names == ["age"]
+    assert np.bincount(with_nodes(NODES.assign(is_train=NUMBERS < 30)).split).tolist() == [0, 30, 0, 10]
 
 
 def test_a_column_that_restates_the_label_is_no_feature_unless_it_is_asked_for():
-    table = NODES.assign(churned=NUMBERS % 2, state=NODES.label.str[0], nearly=NUMBERS % 2 * (NUMBERS > 1))
+    table = NODES.assign(
+        churned=NUMBERS % 2, state=NODES.label.str[0], label_stay=NUMBERS % 4 // 3, nearly=NUMBERS % 2 * (NUMBERS > 1)
+    )
     assert read_as(with_nodes(table))["features"] == ["age", "nearly"]
     assert "churned" in with_nodes(table, encode=("churned=number",)).feature_names
 
