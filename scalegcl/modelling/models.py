@@ -16,6 +16,7 @@ from scalegcl.modelling.trainers import new_encoder
 from scalegcl.modelling.validation import EdgeValidator
 from scalegcl.modelling.workspace import Workspace
 from scalegcl.training.trainer import Trainer
+from scalegcl.vectors.encoded import Encoded
 from scalegcl.vectors.layout import fit_parts
 from scalegcl.vectors.model import Model
 from scalegcl.vectors.part import Fitting, find
@@ -85,7 +86,11 @@ def with_encoder(space: Workspace, model: Model, trainer: Trainer, is_trained: b
     model = replace(model, encoder=trainer.method.encoder)
     if model.is_plain:
         return model
-    fitting = replace(_fitting(space, model), centre=_centre(trainer, model.encoder), is_trained=is_trained)
+    centre = _centre(trainer, model.encoder)
+    earlier = find(model.parts, Encoded)
+    if earlier and trainer.gradients.first:  # Another sample's error would move every vector of a refreshed model.
+        centre += earlier.centre - _centre(trainer, trainer.gradients.first)
+    fitting = replace(_fitting(space, model), centre=centre, is_trained=is_trained)
     return replace(model, parts=fit_parts(fitting))
 
 

@@ -156,7 +156,7 @@ def test_a_row_that_changes_only_its_length_has_drifted():
 
 
 def test_strict_refuses_a_doubtful_table_before_it_replaces_the_graph(cli, night):
-    (night / "bought.csv").write_text("user_id,item_id\n1,2\n2,3\n3,1\n")
+    (night / "bought.csv").write_text("from,to,weight\n1,2,-1\n2,3,1\n3,1,2\n")
     before = (night / "now/graph.json").read_bytes()
     command = "prepare", "--edges", night / "bought.csv", "--out", night / "now", "--overwrite"
     assert "--strict" in cli(*command, "--strict", status=2).err and (night / "now/graph.json").read_bytes() == before
