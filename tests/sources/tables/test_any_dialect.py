@@ -53,6 +53,13 @@ def saved(frame, rng):
     return write((title + text).encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])), "table.csv")
 
 
+def contents(graph):
+    """The stored arrays and what they mean. The fingerprint also tells whether numbers were written with a currency."""
+    files = {name: (graph.folder / name).read_bytes() for name in graph.manifest["files"]}
+    columns = [(each["name"], each["encoding"], each["width"]) for each in graph.manifest["columns"]]
+    return files, columns, graph.manifest["fields"], graph.manifest["class_names"]
+
+
 @pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.long)], ids=["few", "many"])
 def test_a_table_in_any_dialect_gives_the_clean_tables_graph_or_a_question(seeds):
     questions = []
@@ -61,7 +68,7 @@ def test_a_table_in_any_dialect_gives_the_clean_tables_graph_or_a_question(seeds
         frames = tables(rng)
         clean = load(*(frame.to_csv(index=False) for frame in frames))
         try:
-            assert load(*(saved(frame, rng) for frame in frames)).fingerprint == clean.fingerprint, seed
+            assert contents(load(*(saved(frame, rng) for frame in frames))) == contents(clean), seed
         except InputError as error:
             questions.append(f"{seed}: {error}")
     assert len(questions) <= len(seeds) // 20, questions
