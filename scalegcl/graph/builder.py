@@ -110,16 +110,20 @@ def staging(folder: Path, format: Format[Any] = GRAPH) -> Iterator[Path]:
                 work.remove()
 
 
+def _write_split(source: Source, folder: Path) -> np.ndarray | None:
+    if source.split is None:
+        return None
+    check_row_count("The split", write_rows(folder / "split.npy", source.split(), np.int8), source.num_nodes)
+    return np.load(folder / "split.npy", mmap_mode="r")
+
+
 def _write_labels(source: Source, folder: Path) -> dict[str, int]:
     counts = {"labelled": 0, "fitted": 0, "classes": 0}
     if source.labels is None:
         return counts
     check_row_count(source.label_file, write_rows(folder / "labels.npy", source.labels(), np.int32), source.num_nodes)
     labels = np.load(folder / "labels.npy", mmap_mode="r")
-    split = None
-    if source.split is not None:
-        check_row_count("The split", write_rows(folder / "split.npy", source.split(), np.int8), source.num_nodes)
-        split = np.load(folder / "split.npy", mmap_mode="r")
+    split = _write_split(source, folder)
     for start, stop in spans(source.num_nodes, 2**22):
         known = labels[start:stop] >= 0
         if split is None:
@@ -144,8 +148,7 @@ def _write_targets(source: Source, folder: Path) -> dict[str, int]:
     check_row_count(
         source.label_file, write_rows(folder / "targets.npy", source.targets(), np.float64), source.num_nodes
     )
-    if source.split is not None:
-        check_row_count("The split", write_rows(folder / "split.npy", source.split(), np.int8), source.num_nodes)
+    _write_split(source, folder)
     targets = np.load(folder / "targets.npy", mmap_mode="r")
     return {"targets": sum(int((~np.isnan(targets[slice(*span)])).sum()) for span in spans(len(targets), 2**22))}
 
