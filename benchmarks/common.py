@@ -2,7 +2,11 @@
 
 import json
 import platform
+import re
+import resource
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -69,6 +73,32 @@ class Peak:
 
 
 PeakMemory = partial(Peak, private_memory)
+
+
+def measured(*arguments: object) -> dict[str, Any]:
+    """Run a scalegcl command in a process of its own. Its memory is that which the kernel cannot take back."""
+    started = time.perf_counter()
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak = 0
+    with tempfile.TemporaryFile("w+") as printed, tempfile.TemporaryFile("w+") as said:
+        command = [sys.executable, "-m", "scalegcl", *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=printed, stderr=said)
+        while process.poll() is None:
+            found = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = max(peak, int(found[1]) if found else 0)
+            time.sleep(0.02)
+        for file in (printed, said):
+            file.seek(0)
+        if process.returncode:
+            raise SystemExit(said.read())
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return {
+            "seconds": time.perf_counter() - started,
+            "cpu_seconds": cpu,
+            "peak_mb": peak * 1024 / 1e6,
+            "printed": printed.read(),
+        }
 
 
 def save(path: Path, results: dict[str, Any]) -> None:

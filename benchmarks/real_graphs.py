@@ -142,6 +142,18 @@ def _facebook100(data: Path, work: Path) -> Toml:
     return {"edges": edges, "nodes": _table(work / "nodes.csv", table.reset_index(names="id")), "directed": False}
 
 
+def _county(label: str, data: Path, work: Path) -> Toml:
+    files = {"edges": data / "county/edges.csv.gz", "nodes": data / "county/nodes_2012.csv.gz"}
+    return files | {"label_column": label, "directed": False}
+
+
+def _traffic(data: Path, work: Path) -> Toml:
+    """The label is the logarithm of a page's traffic, and there is no table."""
+    pages = pd.read_csv(data / "wiki_traffic/squirrel_nodes.csv.gz")
+    nodes = _table(work / "nodes.csv", {"id": pages["id"], "label": np.log(pages["traffic"])})
+    return {"edges": data / "wiki_traffic/squirrel_edges.csv.gz", "nodes": nodes, "directed": True}
+
+
 def _with_noise(name: str, columns: int, data: Path, work: Path) -> Toml:
     """A graph without features, whose labelled nodes get columns of Gaussian noise."""
     tables = GRAPHS[name](data, work)
@@ -194,6 +206,9 @@ GRAPHS: dict[str, Callable[[Path, Path], Toml]] = {
     "cora-ml": partial(_cora_ml, directed=True),
     "cora-ml-undirected": partial(_cora_ml, directed=False),
     "facebook100": _facebook100,
+    "unemployment": partial(_county, "unemployment"),
+    "income": partial(_county, "income"),
+    "traffic": _traffic,
     "fraud": lambda data, _: {"edges": data / "amazon_fraud/edges.csv.gz", "nodes": data / "amazon_fraud/nodes.csv.gz"},
 }
 GRAPHS |= {

@@ -1,1 +1,1 @@
-"""What is asked of finished vectors: classes, and nearest nodes."""
+"""What is asked of finished vectors: predictions, and lists of nodes."""

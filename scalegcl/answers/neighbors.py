@@ -6,8 +6,9 @@ from scalegcl import config
 from scalegcl.base.errors import InputError
 from scalegcl.base.strict import warn
 from scalegcl.exports import lists, neighbors
+from scalegcl.exports.answers import check_answers
 from scalegcl.exports.approximate import faiss_module
-from scalegcl.exports.mapped import Mapped, check_answers
+from scalegcl.exports.mapped import Mapped
 from scalegcl.graph.plain import is_known_as
 from scalegcl.graph.store import Graph
 from scalegcl.machine.gpus import warn_if_passed_over

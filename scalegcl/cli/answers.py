@@ -1,6 +1,6 @@
 """The commands that ask something of finished embeddings."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Option
 
@@ -9,44 +9,77 @@ from scalegcl.base.strict import watching
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
 
+if TYPE_CHECKING:
+    from scalegcl.answers.scored import Question
+
+Newer = Annotated[str | None, Option(help="A newer graph to answer for, in place of the run's own.")]
+
+
+def _question(context: Context) -> "Question":
+    from scalegcl import api
+    from scalegcl.answers.scored import Question
+    from scalegcl.pipeline.folder import RunFolder
+    from scalegcl.storage.location import Location
+
+    given = context.params
+    graph = given["graph"] and str(api.absolute(given["graph"]))
+    root = api.absolute_root(given["data_root"]) if graph or given["data_root"] else None
+    embeddings = Location(given["embeddings"]) if given.get("embeddings") else None
+    return Question(RunFolder(given["run"]), graph, embeddings, root, o.overrides(context), given["accept_drift"] or ())
+
 
 def predict(
     context: Context,
     run: o.Run,
-    out: Annotated[str, Option(help="The .parquet file to write.")],
+    out: Annotated[str, Option(help="The .parquet or .csv file to write.")],
     labels: Annotated[str | None, Option(help="A table of ids and labels. [default: the graph's own]")] = None,
-    id_column: Annotated[str | None, Option(help="Its ids: a name, or a number from 1.")] = None,
+    target: Annotated[str | None, Option(help="The name that it is kept under. [default: its column's]")] = None,
+    graph: Newer = None,
+    threshold: Annotated[float | None, Option(help="Predict yes, or the rarer class, from this probability.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Give each row its three largest reasons.")] = False,
+    task: Annotated[
+        Literal["classes", "number"] | None, Option(help="What the labels are. [default: detected]")
+    ] = None,
+    id_column: Annotated[str | None, Option(help="The ids of --labels: a name, or a number from 1.")] = None,
     label_column: Annotated[str | None, Option(help="Its labels.")] = None,
     kind: Annotated[str | None, Option("--type", help="The type of the nodes that it labels.")] = None,
+    missing_label: Annotated[str | None, Option(help="What stands for no label, or empty. [default: NA, -1]")] = None,
     header: Annotated[bool | None, Option("--header/--no-header", help="[default: detected]")] = None,
     separator: Annotated[str | None, Option(help="[default: detected]")] = None,
-    embeddings: Annotated[
-        str | None, Option(help="Score this export of the run's model, such as a newer graph's.")
-    ] = None,
+    decimal: Annotated[Literal[".", ","] | None, Option(help="The decimal mark. [default: detected]")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
+    embeddings: Annotated[str | None, Option(help="Score this export of the run's model.")] = None,
     data_root: o.DataRoot = None,
     memory: o.Memory = None,
     assignments: o.Set = None,
     strict: o.Strict = False,
+    accept_drift: o.AcceptDrift = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write each node's likeliest class and its probabilities. The classifier is kept in the run."""
-    from scalegcl.answers.predict import predict
-    from scalegcl.pipeline.folder import RunFolder
+    """Predict a class or a number for each node. What is learnt is kept in the run, for newer graphs."""
+    from scalegcl.answers.predict.command import Request, predict
     from scalegcl.sources.tables.spec import Tables
     from scalegcl.storage.location import Location
 
-    if not labels and (id_column or label_column or kind):
-        raise InputError("--id-column, --label-column and --type describe the table of --labels. Give that too.")
     spec = Tables(
-        "", labels, id_column=id_column, label_column=label_column, node_type=kind, header=header, separator=separator
+        "",
+        labels,
+        id_column=id_column,
+        label_column=label_column,
+        node_type=kind,
+        header=header,
+        separator=separator,
+        decimal=decimal,
+        missing_label=missing_label,
+        sheet=sheet,
     )
-    other = None
-    if embeddings:
-        other = Location(embeddings)
-    with watching(strict):
-        result = predict(
-            RunFolder(run), Location(out), spec if labels else None, other, data_root, o.overrides(context)
+    if not labels and (id_column or label_column or kind or missing_label or sheet):
+        raise InputError(
+            "--id-column, --label-column, --type and the like describe the table of --labels. Give that too."
         )
+    request = Request(spec if labels else None, target, task, threshold, explain)
+    with watching(strict):
+        result = predict(_question(context), request, Location(out))
     printing.show(result, as_json, printing.predictions)
     printing.warn(result["warnings"])
 
@@ -58,7 +91,7 @@ def neighbors(
         str | None, Argument(metavar="[ID]", help="A node's original id. Put -- before one that starts with -.")
     ] = None,
     every: Annotated[bool, Option("--all", help="Write every node's list to --out. Run it again to resume.")] = False,
-    out: Annotated[str | None, Option(help="The .parquet file for --all.")] = None,
+    out: Annotated[str | None, Option(help="The .parquet or .csv file for --all.")] = None,
     count: Annotated[int, Option("--count", "-k", min=1, help="The length of a list.")] = 10,
     source: Annotated[str | None, Option("--from", help="The type of the nodes that ask. [default: any]")] = None,
     target: Annotated[str | None, Option("--to", help="The type to look in. [default: each node's own]")] = None,

@@ -14,8 +14,9 @@ from rich.text import Text
 from scalegcl.base.progress import printable
 from scalegcl.base.sizes import human
 from scalegcl.pipeline.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
-from scalegcl.report.summary import SCORES, comparison_table, percent, score_tables
-from scalegcl.report.verdict import left_out, standing, verdict
+from scalegcl.report.predictions import prediction_summary
+from scalegcl.report.summary import comparison_table, percent, score_tables
+from scalegcl.report.verdict import left_out, verdict
 
 Result = dict[str, Any]
 
@@ -57,6 +58,16 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))  # Text, so that users' ids are never read as markup
     Console(width=None if sys.stdout.isatty() else 400).print(grid)
+
+
+def sections(parts: Iterable[str | tuple[list[str], list[list[str]]]]) -> None:
+    """Print sentences and tables."""
+    for part in parts:
+        if isinstance(part, str):
+            line(part)
+        else:
+            table(*part)
+            line("")
 
 
 def _refresh(found: Result | None) -> None:
@@ -161,8 +172,8 @@ def graph(result: Result, place: str) -> None:
     else:
         line(f"Features: {shape['features']:,} columns{f' from {origin}' if origin else ''}")
     several = ", several a node" * ("memberships.npy" in result["files"])
-    if "targets" in counts:
-        line(f"Labels: a numeric target on {counts['targets']:,} nodes. If they are classes, add --task classes")
+    if "targets.npy" in result["files"]:
+        line(f"Labels: a numeric target on {shape['labelled']:,} nodes. If they are classes, add --task classes")
     elif shape["labelled"]:
         line(f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes{several}")
     else:
@@ -258,28 +269,9 @@ def lists(result: Result) -> None:
     line(f"{result['rows']:,} rows are in {result['out']}")
 
 
-def _graph_name(graph: Result | None) -> str:
-    if graph is None:  # An earlier release did not record it.
-        return "the graph that it was fitted on"
-    return f"the graph {graph['name']} ({graph['fingerprint'][:8]})"
-
-
 def predictions(result: Result) -> None:
-    """Print what a classifier learnt, and how well."""
-    classes = len(result["classes"])
-    learnt_on = _graph_name(result.get("graph"))
-    line(f"The classifier learned {classes:,} classes from {result['labelled']:,} labels in {result['labels']}")
-    scores = result["scores"]
-    if scores:
-        line(f"These scores are from those labels, on {learnt_on}:")
-        found = scores["cross_validated"]
-        table(
-            ["Cross-validated %", *map(SCORES.__getitem__, found)],
-            [[f"{scores['nodes']:,} nodes", *map(percent, found.values())]],
-        )
-        line(standing(scores["verdict"], found))
-    if result["predicted_graph"] != result.get("graph"):
-        line(f"The predictions are for {_graph_name(result['predicted_graph'])}, on which nothing was scored.")
+    """Print what a predictor learnt, and how well."""
+    sections(prediction_summary(result))
     line(f"{result['rows']:,} predictions are in {result['out']}")
 
 

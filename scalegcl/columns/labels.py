@@ -20,7 +20,7 @@ LEAST_CLASS_SIZE = 4  # on average
 LISTED = r"[|;]|^\[.*\]$|^\{.*\}$|^\d+([, ]+\d+)+$"
 _NO_LABEL = r"(?i)^(|nan|null|n/a|#n/a|\\N|<na>|\?)$"
 _REGIONS = {"eu", "emea", "apac", "latam"}
-_YES = {"true", "t", "yes", "y", "1"}
+YES = {"true", "t", "yes", "y", "1"}
 _NO = {"false", "f", "no", "n", "0"}
 
 
@@ -93,7 +93,7 @@ def _without_marks_of_no_label(spellings: dict[str, list[str]], place: str) -> d
 
 
 def _with_one_yes_and_no(spellings: dict[str, list[str]]) -> dict[str, list[str]]:
-    groups = [[key for key in spellings if key in answers] for answers in (_YES, _NO)]
+    groups = [[key for key in spellings if key in answers] for answers in (YES, _NO)]
     if not all(groups) or sum(map(len, groups)) < len(spellings):
         return spellings
     return {keys[0]: [name for key in keys for name in spellings[key]] for keys in groups}

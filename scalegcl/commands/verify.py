@@ -14,6 +14,7 @@ from scalegcl.storage.formats import Content, Format
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import EXPORT, GRAPH, RUN
 from scalegcl.storage.migrations.graphs import is_of_first_release, matches_fingerprint
+from scalegcl.storage.predictors import predictor_files
 
 
 @dataclass
@@ -84,7 +85,7 @@ def _export(path: Location, found: Findings) -> None:
 
 
 def _run(folder: Location, found: Findings) -> None:
-    from scalegcl.answers import classifier
+    from scalegcl.answers.predict.predictor import Predictor
     from scalegcl.model.tensor_files import read_checkpoint
     from scalegcl.pipeline.folder import RunFolder
     from scalegcl.pipeline.stages.evaluate import Evaluate
@@ -110,10 +111,9 @@ def _run(folder: Location, found: Findings) -> None:
                         found.note(file, Model.read(file).id == manifest["model"]["id"], "it is not the run's model")
                 except InputError as error:
                     found.note(file, False, str(error).removeprefix(f"{file} "))
-    file = folder / classifier.FILE
-    if file.exists():
+    for file in predictor_files(folder):
         try:
-            found.note(file, bool(classifier.Classifier.read(file)))
+            found.note(file, bool(Predictor.read(file)))
         except InputError as error:
             found.note(file, False, str(error).removeprefix(f"{file} "))
     for path in (folder / "embeddings.npy", folder / "embeddings.parquet"):

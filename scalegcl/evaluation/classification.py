@@ -1,4 +1,4 @@
-"""Node classification: the probe's scores on a split, or on the folds of a cross-validation."""
+"""The probe's scores for the nodes' labels, on a split, or on the folds of a cross-validation."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -11,8 +11,9 @@ import torch
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import quiet, track
 from scalegcl.evaluation.fairness import fairness
-from scalegcl.evaluation.probe import CHUNK_ROWS, FINE, MANY_ROWS, PENALTIES, Mapper, Probe, Problem, threads_by_chunk
-from scalegcl.evaluation.tasks import Answers, Task, precision_recall
+from scalegcl.evaluation.probe import CHUNK_ROWS, FINE, MANY_ROWS, PENALTIES, Mapper, Probe, threads_by_chunk
+from scalegcl.evaluation.scores import precision_recall
+from scalegcl.evaluation.tasks import Answers, Classes, Task, task_of
 from scalegcl.graph.splits import Split
 from scalegcl.graph.store import Graph
 from scalegcl.inference.embedding import Rows
@@ -42,6 +43,8 @@ def _sample_with_every_class(truth: np.ndarray) -> np.ndarray:
     count = min(max(MANY_ROWS, len(truth) // 8), MOST_SAMPLED)
     if truth.ndim > 1:
         firsts = truth.argmax(0)
+    elif truth.dtype.kind == "f":
+        firsts = np.empty(0, np.int64)
     else:
         firsts = np.unique(truth, return_index=True)[1]
     return _union(_sample(np.arange(len(truth)), count), firsts)
@@ -61,7 +64,7 @@ class Classification:
     def task(self) -> Task:
         """The kind of labels, as the training and validation nodes show it."""
         seen = _union(*(nodes for fold in self.folds for nodes in (fold.train, fold.valid)))
-        return Task.of(self.graph.truth(seen), self.graph.shape.classes, "ogb" in self.graph.manifest["notes"])
+        return task_of(self.graph.truth(seen), self.graph.shape.classes, "ogb" in self.graph.manifest["notes"])
 
     @cached_property
     def tested(self) -> np.ndarray:
@@ -75,13 +78,13 @@ class Classification:
         return _union(fold.train, fold.valid, fold.test)
 
     def _answers(self, probe: Probe, nodes: np.ndarray, rows: torch.Tensor) -> Answers:
-        return self.task.answers(self.graph.truth(nodes), probe.of_all(rows, self.graph.shape.classes))
+        return self.task.answers(self.graph.truth(nodes), probe.of_all(rows, self.task.width))
 
     def _fit(self, rows: Rows, fold: Split, unit: bool, each: Mapper = map) -> tuple[Probe, Answers]:
         """A probe, and its answers for the validation nodes, which choose its penalty."""
         truth = self.graph.truth(fold.train)
         sampled = _sample_with_every_class(truth)
-        problem = Problem(rows(fold.train[sampled]).to(self.device), torch.tensor(truth[sampled]), unit, each)
+        problem = self.task.problem(rows(fold.train[sampled]).to(self.device), truth[sampled], unit, each)
         if len(sampled) >= MANY_ROWS:
             choosing = _sample(fold.valid, QUICK_NODES)
         else:
@@ -131,7 +134,7 @@ class Classification:
                 fits.append(self._fit(rows, fold, unit, each))
                 meter.advance()
         scores: dict[str, Any] = {"valid": self.task.scores(Answers.joined([answers for _, answers in fits]))}
-        if (scores["valid"][self.task.score] or 0) <= to_beat:
+        if to_beat > -1 and (scores["valid"][self.task.score] or 0) <= to_beat:  # R² has no floor.
             return scores
         size = max(1, VALUES_AT_ONCE // max(*fits[0][0].weight.shape))
         parts = []
@@ -142,8 +145,14 @@ class Classification:
         penalties = sorted(probe.penalty for probe, _ in fits)
         scores["test"] = self.task.scores(test)
         scores["probe"] = {"penalty": penalties[len(fits) // 2], "converged": all(fit[0].converged for fit in fits)}
-        scores["fairness"] = fairness(self.graph.degrees(self.tested), test.correct, self.tail_threshold)
-        scores["fairness"]["micro_f1"] = scores["test"].get("micro_f1", scores["fairness"]["micro_f1"])
-        if self.task.is_binary or self.task.has_rare_class:
-            scores["precision_recall"] = precision_recall(test.truth == self.task.rarest, test.odds)
+        if isinstance(self.task, Classes):
+            scores |= self._of_classes(self.task, test, scores["test"])
         return scores | self.task.evidence(test)
+
+    def _of_classes(self, task: Classes, test: Answers, found: dict[str, Any]) -> dict[str, Any]:
+        by_degree = fairness(self.graph.degrees(self.tested), test.correct, self.tail_threshold)
+        by_degree["micro_f1"] = found.get("micro_f1", by_degree["micro_f1"])
+        scores: dict[str, Any] = {"fairness": by_degree}
+        if task.is_binary or task.has_rare_class:
+            scores["precision_recall"] = precision_recall(test.truth == task.positive, test.odds)
+        return scores

@@ -121,8 +121,13 @@ class Problem:
         self.x = x.new_ones(len(x), self.axes.shape[1] + 1)
         for rows, target in zip(x.split(2**14), self.x.split(2**14), strict=True):
             target[:, :-1] = recurring_product(rows, self.axes)
-        self.classes = (y.any(0).nonzero()[:, 0] if self.several else y.unique()).to(x.device)
+        self.classes = self._classes_of(y).to(x.device)
         self.y = self._numbered(y)
+
+    def _classes_of(self, y: Tensor) -> Tensor:
+        if self.several:
+            return y.any(0).nonzero()[:, 0]
+        return y.unique()
 
     def _numbered(self, y: Tensor) -> Tensor:
         y = y.to(self.classes.device)
@@ -134,15 +139,22 @@ class Problem:
         weight = self.axes @ w[:-1]
         return Probe(weight, w[-1] - self.centre @ weight, self.classes, penalty, converged, self.unit, w)
 
-    def _start(self) -> Tensor:
+    def start(self) -> Tensor:
+        """Weights of 0, for `solve` to begin from."""
         return self.x.new_zeros(self.x.shape[1], len(self.classes))
 
-    def probes(self, penalties: Iterable[float] = PENALTIES) -> Iterator[Probe]:
-        """Fit a probe to convergence for each penalty, each from the one before."""
-        w = self._start()
+    def solve(self, w: Tensor, penalty: float, rows: Tensor | slice = slice(None)) -> Probe:
+        """Fit a probe to these rows until it converges, from the weights w on."""
+        w, converged = newton.minimise(self.x[rows], self.y[rows], w, penalty)
+        return self._probe(w, penalty, converged)
+
+    def probes(self, penalties: Iterable[float] = PENALTIES, rows: Tensor | slice = slice(None)) -> Iterator[Probe]:
+        """Fit a probe to these rows for each penalty, each from the one before."""
+        w = self.start()
         for penalty in penalties:
-            w, converged = newton.minimise(self.x, self.y, w, penalty)
-            yield self._probe(w, penalty, converged)
+            probe = self.solve(w, penalty, rows)
+            w = probe.solution
+            yield probe
 
     def _preconditioner(self, w: Tensor, penalty: float, share: float, columns: int) -> newton.Map:
         """Roughly the inverse Hessian of a problem of whose rows we hold this share."""
@@ -150,7 +162,7 @@ class Problem:
         solve = newton.preconditioner(self.x, p, share * newton.ridge_for(w, penalty), columns)
         return lambda gradient: newton.centred(solve(newton.centred(gradient, self.several)), self.several) * share
 
-    def _roughly(self, w: Tensor, penalty: float) -> tuple[Tensor, bool]:
+    def _roughly(self, w: Tensor, penalty: float) -> Probe:
         ridge = newton.ridge_for(w, penalty)
 
         def objective(w: Tensor) -> tuple[float, Tensor]:
@@ -158,21 +170,22 @@ class Problem:
             loss, gradient, _ = _pass(chunks, w, 0, self.each)
             return float(loss + (ridge * w * w).sum() / 2), gradient + ridge * w
 
-        return lbfgs.minimise(objective, w, self._preconditioner(w, penalty, 1, ROUGH_BLOCK_COLUMNS), ROUGH)
+        w, converged = lbfgs.minimise(objective, w, self._preconditioner(w, penalty, 1, ROUGH_BLOCK_COLUMNS), ROUGH)
+        return self._probe(w, penalty, converged)
 
     def best(self, score: Callable[[Probe], float], least_gain: float, penalties: Iterable[float] = PENALTIES) -> Probe:
         """The probe with the best score. With many rows, it is only a rough fit, for `on_all` to finish.
 
         Weaker penalties take ever longer, so the search ends at the first that gains less than `least_gain`.
         """
-        w = self._start()
+        w = self.start()
         highest = -math.inf
         for penalty in penalties:
             if len(self.x) >= MANY_ROWS:
-                w, converged = self._roughly(w, penalty)
+                probe = self._roughly(w, penalty)
             else:
-                w, converged = newton.minimise(self.x, self.y, w, penalty)
-            probe = self._probe(w, penalty, converged)
+                probe = self.solve(w, penalty)
+            w = probe.solution
             value = score(probe)
             gain = value - highest
             if gain > 0:

@@ -1,5 +1,6 @@
 """What may be concluded from the scores of an embedding and its baselines."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,11 @@ def compare_with_baselines(score: str, ours: dict[str, Any], baselines: dict[str
     repeated = ours["replicates"]
     if not enough or value is None or not repeated:
         return {"score": score, "outcome": "too few"}
+    least = -math.inf if score == "r2" else 0
     found: dict[str, Any] = {
         "score": score,
         "outcome": "no control",
-        "interval": interval(value, repeated),
+        "interval": interval(value, repeated, least),
         "chance": ours.get("chance"),
     }
     scored = {name: each for name, each in baselines.items() if each}

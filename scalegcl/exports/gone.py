@@ -14,14 +14,14 @@ from scalegcl.storage.manifests import ExportManifest
 FORMULA = r"^([=+\-@\t\r])"
 
 
-def as_spreadsheet(table: pa.Table) -> bytes:
+def as_spreadsheet(table: pa.Table, with_header: bool = True) -> bytes:
     """A table as CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     columns = {
         name: pc.replace_substring_regex(column, FORMULA, r"'\1") if pa.types.is_string(column.type) else column
         for name, column in zip(table.column_names, table.columns, strict=True)
     }
     text = io.BytesIO()
-    pyarrow.csv.write_csv(pa.table(columns), text)
+    pyarrow.csv.write_csv(pa.table(columns), text, pyarrow.csv.WriteOptions(include_header=with_header))
     return text.getvalue()
 
 

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from scalegcl.base.parallel import power_of_two, spans
 from scalegcl.base.progress import track
+from scalegcl.exports.answers import write_answers
 from scalegcl.exports.approximate import Index
-from scalegcl.exports.mapped import Mapped, write_answers
+from scalegcl.exports.mapped import Mapped
 from scalegcl.exports.neighbors import Search, is_arbitrary
 from scalegcl.graph.store import Graph
 from scalegcl.inference.ranking import SCORES_AT_ONCE, Pairs, Ranking, links_of, with_selves

@@ -1,6 +1,5 @@
-"""An export with any row at hand, and a Parquet file of answers about its nodes."""
+"""An export with any row at hand."""
 
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,17 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from scalegcl.base.errors import InputError
 from scalegcl.exports.loading import load_embeddings
 from scalegcl.storage.cache import temporary_folder
 from scalegcl.storage.exports import NpyFiles, blocks_of, manifest_at
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ExportManifest, NodeType
 from scalegcl.storage.npy import write_rows
-
-MARK = b"scalegcl-answers"
 
 
 @dataclass(frozen=True)
@@ -56,39 +51,3 @@ class Mapped:
         if as_text and all(kind and kind["integer_ids"] for kind in kinds):
             return ids.cast(pa.int64())
         return ids
-
-
-def _writer_of(file: Location) -> str | None:
-    """The command that wrote a Parquet file, if one of ours did."""
-    with file.open() as stream:
-        try:
-            about = (pq.read_schema(stream).metadata or {}).get(MARK)
-        except pa.ArrowInvalid:
-            return None
-    if about is None:
-        return None
-    return "neighbors" if "searches" in json.loads(about) else "predict"
-
-
-def check_answers(out: Location, command: str) -> None:
-    """Refuse a target that is not Parquet, or that is a file other than an earlier one of this command's."""
-    if not out.name.lower().endswith(".parquet") or (out.exists() and not out.is_file()):
-        raise InputError(f"--out {out} must be a file whose name ends in .parquet.")
-    if out.exists() and out.size() and _writer_of(out) != command:
-        raise InputError(f"{out} exists, and scalegcl {command} did not write it. Choose another --out, or remove it.")
-
-
-def write_answers(out: Location, tables: Iterable[pa.Table], about: str) -> int:
-    """Write at least one table to a Parquet file, with `about` in its metadata. Return the number of rows."""
-    rows = 0
-    remaining = iter(tables)
-    table: pa.Table | None = next(remaining)
-    out = out.resolved()
-    out.parent.remove_partials(f"{out.name}.")
-    assert table is not None
-    with out.writing() as file, pq.ParquetWriter(file, table.schema.with_metadata({MARK: about})) as writer:
-        while table is not None:
-            writer.write_table(table)
-            rows += len(table)
-            table = next(remaining, None)
-    return rows

@@ -117,40 +117,38 @@ def _write_split(source: Source, folder: Path) -> np.ndarray | None:
     return np.load(folder / "split.npy", mmap_mode="r")
 
 
+def _count_labelled(source: Source, folder: Path, is_known: Callable[[slice], np.ndarray]) -> dict[str, int]:
+    """Write the split, and count the labelled nodes and those that a probe is fitted on."""
+    split = _write_split(source, folder)
+    labelled = 0
+    fitted = 0
+    for start, stop in spans(source.num_nodes, 2**22):
+        known = is_known(slice(start, stop))
+        labelled += int(known.sum())
+        if split is not None:
+            fitted += int((known & np.isin(split[start:stop], [SPLITS["train"], SPLITS["valid"]])).sum())
+    if split is None:
+        fitted = labelled // 5  # A random split fits on a fifth.
+    return {"labelled": labelled, "fitted": fitted}
+
+
 def _write_labels(source: Source, folder: Path) -> dict[str, int]:
-    counts = {"labelled": 0, "fitted": 0, "classes": 0}
+    """Write the classes or the numeric target, and return their counts."""
+    if source.targets is not None:
+        rows = write_rows(folder / "targets.npy", source.targets(), np.float64)
+        check_row_count(source.label_file, rows, source.num_nodes)
+        targets = np.load(folder / "targets.npy", mmap_mode="r")
+        return _count_labelled(source, folder, lambda nodes: ~np.isnan(targets[nodes])) | {"classes": 0}
     if source.labels is None:
-        return counts
+        return {"labelled": 0, "fitted": 0, "classes": 0}
     check_row_count(source.label_file, write_rows(folder / "labels.npy", source.labels(), np.int32), source.num_nodes)
     labels = np.load(folder / "labels.npy", mmap_mode="r")
-    split = _write_split(source, folder)
-    for start, stop in spans(source.num_nodes, 2**22):
-        known = labels[start:stop] >= 0
-        if split is None:
-            fitted = known
-        else:
-            fitted = known & np.isin(split[start:stop], [SPLITS["train"], SPLITS["valid"]])
-        counts["labelled"] += int(known.sum())
-        counts["fitted"] += int(fitted.sum())
-        counts["classes"] = max(counts["classes"], int(labels[start:stop].max()) + 1)
+    classes = int(labels.max(initial=-1)) + 1
     if source.memberships is not None:
-        counts["classes"] = len(source.class_names or ())
+        classes = len(source.class_names or ())
         packed = (np.packbits(chunk, axis=1) for chunk in source.memberships())
-        write_rows(folder / "memberships.npy", packed, np.uint8, (-(-counts["classes"] // 8),))
-    counts["fitted"] //= 5 if split is None else 1  # A random split fits on a fifth.
-    return counts
-
-
-def _write_targets(source: Source, folder: Path) -> dict[str, int]:
-    """Write a numeric label and its split, and count the nodes that have one."""
-    if source.targets is None:
-        return {}
-    check_row_count(
-        source.label_file, write_rows(folder / "targets.npy", source.targets(), np.float64), source.num_nodes
-    )
-    _write_split(source, folder)
-    targets = np.load(folder / "targets.npy", mmap_mode="r")
-    return {"targets": sum(int((~np.isnan(targets[slice(*span)])).sum()) for span in spans(len(targets), 2**22))}
+        write_rows(folder / "memberships.npy", packed, np.uint8, (-(-classes // 8),))
+    return _count_labelled(source, folder, lambda nodes: labels[nodes] >= 0) | {"classes": classes}
 
 
 def _write_ids(reader: pa.RecordBatchReader, path: Path) -> None:
@@ -205,7 +203,6 @@ def write_store(source: Source, work: Path, host: Host, overwrite: bool = False)
             writer.write(source.sparse())
         check_row_count(source.feature_file, writer.rows, source.num_nodes)
     labels: dict[str, Any] = _write_labels(source, work)
-    counts |= _write_targets(source, work)
     if source.ids is not None:
         _write_ids(source.ids(), work / "ids.arrow")
     paths = [work / name for name in FILES if (work / name).exists()]

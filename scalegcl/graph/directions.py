@@ -61,3 +61,15 @@ def direction_columns(graph: Graph) -> np.ndarray:
         (work / "degrees.npy").unlink()
 
     return derived(Cache.FEATURES.entry("directions", graph.fingerprint), build)["directions"]
+
+
+def direction_weights(graph: Graph) -> np.ndarray:
+    """Two flags for each entry of `indices`: whether an edge leads from the row's node to it, and whether back."""
+
+    def build(work: Path) -> None:
+        weights = allocate(work / "ways.npy", (2, len(graph.indices)), np.float32)
+        for sources, targets in _edges(graph):
+            weights[0, graph.places_of(np.stack([sources, targets], 1))] = 1
+            weights[1, graph.places_of(np.stack([targets, sources], 1))] = 1
+
+    return derived(Cache.FEATURES.entry("ways", graph.fingerprint), build)["ways"]

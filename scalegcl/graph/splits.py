@@ -47,8 +47,7 @@ def _shuffled(nodes: np.ndarray, settings: EvaluateSettings) -> np.ndarray:
 
 def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
     """Split the labelled nodes. Only the graph and `split_seed` decide, so all methods and seeds share it."""
-    assert graph.labels is not None
-    labelled = np.flatnonzero(graph.labels >= 0)
+    labelled = graph.labelled_nodes()
     if settings.split != "auto":
         name = settings.split
     else:
@@ -67,7 +66,7 @@ def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
 
     test = nodes[graph.degrees(nodes) < DEGREE_CAP][: min(TEST_NODES, len(nodes) // 2)]
     rest = nodes[~np.isin(nodes, test)]
-    if name == "supervised":
+    if name == "supervised" or graph.labels is None:  # Numbers have no classes to take a few of.
         valid, train = np.split(rest, [max(1, len(rest) // 10)])
     else:
         classes = graph.labels[rest]
@@ -79,7 +78,7 @@ def choose_split(graph: Graph, settings: EvaluateSettings) -> Split:
 def folds_of(graph: Graph, settings: EvaluateSettings) -> list[Split]:
     """The splits that a run is scored on. In a cross-validation, each labelled node is tested in one of them."""
     split = choose_split(graph, settings)
-    labels = graph.labels
+    labels = graph.targets if graph.labels is None else graph.labels
     assert labels is not None
 
     def dealt(nodes: np.ndarray) -> list[np.ndarray]:
@@ -93,6 +92,6 @@ def folds_of(graph: Graph, settings: EvaluateSettings) -> list[Split]:
     few = FOLDS <= graph.shape.labelled < settings.cross_validate_below
     if settings.split != "auto" or split.name == "public" or not few:
         return [split]
-    parts = dealt(np.flatnonzero(labels >= 0))
+    parts = dealt(graph.labelled_nodes())
     turns = (parts[fold:] + parts[:fold] for fold in range(FOLDS))
     return [Split("cross-validated", np.sort(np.concatenate(rest)), valid, test) for test, valid, *rest in turns]

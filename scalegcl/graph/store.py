@@ -48,7 +48,7 @@ class Shape:
     feature_bytes: int = 4
     labelled: int = 0
     fitted: int = 0  # the labelled nodes that a probe holds in memory
-    classes: int = 0
+    classes: int = 0  # A numeric target has none.
     recipe: str = "default"
     weighted: bool = False
     spectral: int = 0  # those of a view's features that are spectral columns
@@ -269,19 +269,38 @@ class Graph:
         return any(table["directed"] for table in self.manifest.get("edge_tables", []))
 
     @property
+    def has_labels(self) -> bool:
+        """Whether it has a column of labels: classes, or a numeric target."""
+        return self.labels is not None or self.targets is not None
+
+    @property
+    def label_name(self) -> str:
+        """The name that the labels' column had."""
+        tables = self.manifest["notes"].get("tables", {})
+        return next((table["label"] for table in tables.values() if table.get("label")), "label")
+
+    def _is_labelled(self, nodes: slice) -> np.ndarray:
+        if self.targets is not None:
+            return ~np.isnan(self.targets[nodes])
+        assert self.labels is not None
+        return self.labels[nodes] >= 0
+
+    @property
     def labelled_type(self) -> str | None:
         """The type whose nodes have labels, in a graph with types."""
-        if self.labels is None:
+        if not self.has_labels:
             return None
-        return next((each["name"] for each in self.types if self.labels[each["start"] : each["stop"]].max() >= 0), None)
+        labelled = (each for each in self.types if self._is_labelled(slice(each["start"], each["stop"])).any())
+        return next((each["name"] for each in labelled), None)
 
     def labelled_nodes(self) -> np.ndarray:
         """The nodes that have a label, in ascending order."""
-        assert self.labels is not None
-        return np.flatnonzero(self.labels >= 0)
+        return np.flatnonzero(self._is_labelled(slice(None)))
 
     def truth(self, nodes: np.ndarray) -> np.ndarray:
-        """These nodes' classes, or a flag for each class if a node may have several."""
+        """These nodes' numbers or classes, or a flag for each class if a node may have several."""
+        if self.targets is not None:
+            return np.array(self.targets[nodes])
         assert self.labels is not None
         if self.memberships is None:
             return np.array(self.labels[nodes], np.int64)

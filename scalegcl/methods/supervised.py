@@ -35,8 +35,10 @@ class Supervised(Method):
 
     @classmethod
     def resolve(cls, options: Any, settings: Settings, shape: Shape) -> Section:
-        if not shape.labelled:
-            raise InputError("--method supervised needs labels. Prepare with --label-column, or choose another method.")
+        if not shape.classes:
+            raise InputError(
+                "--method supervised needs labels of classes. Prepare with --label-column, or choose another method."
+            )
         if settings.evaluate.cross_validate_below:
             raise InputError("--method supervised has one split. Set evaluate.cross_validate_below=0.")
         return options

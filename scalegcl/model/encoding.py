@@ -182,7 +182,8 @@ class Encoding:
             hashes = np.empty(0)
         return self.encode(raw, hashes, (low <= nodes) & (nodes < high))
 
-    def _check(self, graph: Graph) -> None:
+    def check(self, graph: Graph) -> None:
+        """Refuse a graph that lacks a column which it takes."""
         places = Reader(graph, self.levels).places
         kinds = {each["name"]: each["encoding"] for each in graph.fields}
         lacking = [name for name in (*self.numbers, *self.codes) if name not in places]
@@ -263,7 +264,7 @@ class Encoding:
         if self.is_plain:
             arrays = derived(folder_of(graph, "plain", self.bounds, self.fills), lambda work: plain.write(work, host))
             return graph.seen_with(arrays["features"], np.array(arrays["columns"]), plain.names, self.weighted)
-        self._check(graph)
+        self.check(graph)
         if self.spectral and spectral is None:
             waiting = np.empty((0, len(self.names)), f"f{stored_bytes(graph.num_nodes, len(self.names))}")
             return graph.seen_with(waiting, waiting, self.names, self.weighted, self.spectral)

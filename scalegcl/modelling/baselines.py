@@ -1,5 +1,6 @@
 """The baselines' scores. Runs that differ in seed, method or epochs share most of them, through the cache."""
 
+import math
 import uuid
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -74,14 +75,14 @@ def _best(candidates: Candidates, scorer: Scorer) -> dict[str, Any]:
             if "test" in scores:
                 best = scores | choice
                 highest = value if scorer.validated else -1
-            if value < highest * (1 - GIVE_UP_BEHIND) or (choice in USUAL and not scorer.validated):
+            if value < highest - GIVE_UP_BEHIND * abs(highest) or (choice in USUAL and not scorer.validated):
                 break
     return best
 
 
 def _best_by_sample(candidates: Candidates, quick: Callable[[Embedding], float]) -> Candidates:
     """The last candidate before a cheap score falls. Each must stay usable while the next is made."""
-    highest = -1.0
+    highest = -math.inf
     with closing(candidates), quiet():
         for choice, vectors in candidates:
             value = vectors.engine.workers.all_gather(quick(vectors))[0]

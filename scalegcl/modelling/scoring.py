@@ -10,7 +10,8 @@ from scalegcl.base.errors import InputError
 from scalegcl.evaluation.classification import Classification
 from scalegcl.evaluation.holdout import Selection
 from scalegcl.evaluation.links import LinkPrediction, Ranker
-from scalegcl.evaluation.verdict import LEAST_POSITIVES, LEAST_TESTED, bare, compare_with_baselines
+from scalegcl.evaluation.tasks import Classes
+from scalegcl.evaluation.verdict import LEAST_TESTED, bare, compare_with_baselines
 from scalegcl.graph.splits import folds_of
 from scalegcl.inference.embedding import Rows
 from scalegcl.machine.device import HOST
@@ -92,8 +93,8 @@ def score_classification(space: Workspace, models: RunModels, rows: Rows, warnin
     classify = Classification(graph, folds, threshold, _probe_device(space))
     task = classify.task
     names = graph.manifest["class_names"]
-    if len(task.present) < 2:
-        warnings.append("The nodes that the probe would learn from all have one class, so accuracy is not measured.")
+    if not task.varies:
+        warnings.append("The nodes that the probe would learn from all have one label, so nothing is measured.")
         return {}
     scores = space.workers.on_rank_0(lambda: classify(rows))
     scorer = Scorer(lambda vectors, to_beat: classify(vectors.take, to_beat), task.score, "labels")
@@ -104,15 +105,11 @@ def score_classification(space: Workspace, models: RunModels, rows: Rows, warnin
     baselines = _baselines(space, models, scorer, warnings)
     if not all(each["probe"]["converged"] for each in (scores, *baselines.values()) if each):
         warnings.append("A probe stopped short of convergence, so its accuracy may be understated.")
-    if task.is_binary:
-        positives = (graph.truth(classify.tested) == task.rarest).sum()
-    else:
-        positives = LEAST_POSITIVES
-    is_enough = len(classify.tested) >= LEAST_TESTED and positives >= LEAST_POSITIVES
+    is_enough = task.is_enough(graph.truth(classify.tested))
     verdict = compare_with_baselines(task.score, scores, models.rivals(baselines), is_enough)
-    if "precision_recall" in scores:
-        share = float(task.counts[task.rarest] / task.counts.sum())
-        verdict["rarest"] = {"name": names[task.rarest] if names else str(task.rarest), "share": share}
+    if isinstance(task, Classes) and "precision_recall" in scores:
+        share = float(task.counts[task.positive] / task.counts.sum())
+        verdict["rarest"] = {"name": names[task.positive] if names else str(task.positive), "share": share}
     if verdict["outcome"] == "chance" and task.has_rare_class:
         warnings.append("The vectors tell the classes apart no better than chance, whatever the accuracy says.")
     found = cast(Scores, bare(scores))

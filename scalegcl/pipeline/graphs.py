@@ -39,7 +39,8 @@ def as_known_to(manifest: RunManifest | None, graph: Graph, host: Host) -> Graph
     return graph
 
 
-def _has(folder: Path, fingerprint: str) -> bool:
+def has_graph(folder: Path, fingerprint: str) -> bool:
+    """Whether the folder is a store with this fingerprint."""
     with suppress(InputError, OSError):
         manifest = GRAPH.read(Location(folder / MANIFEST))
         return manifest is not None and manifest["fingerprint"] == fingerprint
@@ -54,13 +55,13 @@ def folder_of_graph(run: RunFolder) -> Path:
     if not run.root.remote:
         above = [Path(run.root), *Path(run.root).parents]
     moved = (folder.joinpath(*was.parts[start:]) for folder in above for start in range(1, len(was.parts)))
-    return next((folder for folder in chain([was], moved) if _has(folder, known["fingerprint"])), was)
+    return next((folder for folder in chain([was], moved) if has_graph(folder, known["fingerprint"])), was)
 
 
 def stored_graph(run: Location, fingerprint: str) -> Graph | None:
     """A run's graph, if its store is at hand and has this fingerprint. Nothing is built or downloaded."""
     folder = folder_of_graph(RunFolder(run.url))
-    if _has(folder, fingerprint):
+    if has_graph(folder, fingerprint):
         return Graph(folder)
     return None
 

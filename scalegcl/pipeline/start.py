@@ -15,7 +15,9 @@ from scalegcl.pipeline.job import Job
 from scalegcl.pipeline.schedule import STAGES
 from scalegcl.pipeline.stages.train import Train
 from scalegcl.storage.formats import digest
+from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import RUN, RunManifest
+from scalegcl.storage.predictors import inherit_predictors
 from scalegcl.storage.run_files import MANIFEST, rewriting
 
 
@@ -104,6 +106,8 @@ def begin(run: RunFolder, job: Job, graph: Graph, settings: Settings, afresh: bo
             for file in stale:
                 file.remove()
         run.update(clearing=False)
+    if settings.train.init_from and run.started()["model"] is None:
+        inherit_predictors(Location(settings.train.init_from), run.home)
     run.root.remove_partials()
     with rewriting(run.root, run.config):
         run.config.write_bytes(tomli_w.dumps(tree).encode(errors="replace"))

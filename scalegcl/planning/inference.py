@@ -214,3 +214,15 @@ def eigenvector_usage(shape: Shape, settings: Settings, resources: Resources, nu
         return Usage()
     settings = for_eigenvectors(settings, shape.nodes)
     return plan_inference(shape, settings, resources, num_workers, matrices=Matrices(count, count)).usage
+
+
+def plan_means(nodes: int, matrices: Matrices, memory: int) -> tuple[Layout, int]:
+    """The tiles for means over neighbours on the CPU, and the disk that they take."""
+    column = 4 * nodes
+    rows = min(MOST_ROWS, power_of_two(min(CPU_BLOCK_VALUES, memory // 256) // matrices.width))
+    room = memory * 3 // 4 - 2 * BYTES_PER_NODE * nodes
+    require("Taking means over neighbours", memory - room + 2 * column, memory, "RAM", "Raise --memory")
+    columns = min(matrices.width, MOST_COLUMNS)
+    if column * (2 * columns + matrices.held) <= room:
+        return Layout(rows, columns, "host"), 0
+    return Layout(rows, min(columns, room // (2 * column)), "disk"), column * (matrices.held + matrices.width)

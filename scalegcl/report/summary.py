@@ -18,6 +18,8 @@ SCORES = {
     "average_precision": "average precision",
     "micro_f1": "Micro-F1",
     "macro_f1": "Macro-F1",
+    "r2": "R²",
+    "mae": "mean absolute error",
     "recall": "recall",
     "ndcg": "NDCG",
     "mrr": "MRR",
@@ -31,6 +33,13 @@ def percent(value: float | None) -> str:
     if value is None:
         return "n/a"
     return f"{100 * value:.1f}"
+
+
+def shown(name: str, value: float | None) -> str:
+    """A score as text. All are in percent, but for an error in the label's own unit."""
+    if name != "mae" or value is None:
+        return percent(value)
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 
 def method_title(method: str) -> str:
@@ -70,7 +79,11 @@ def _score_table(title: str, rows: list[tuple[str, dict[str, Any]]], first: str,
     for name, row in rows:
         chosen = "".join(f", {key} {row[key]}" for key in ("depth", "rank") if key in row)
         body.append(
-            [name + chosen, percent((row["valid"] or {}).get(first)), *(percent(row["test"][each]) for each in names)]
+            [
+                name + chosen,
+                percent((row["valid"] or {}).get(first)),
+                *(shown(each, row["test"][each]) for each in names),
+            ]
         )
     return [title, f"valid {head[0]}", f"test {head[0]}", *head[1:]], body
 
@@ -90,7 +103,7 @@ def score_tables(metrics: dict[str, Any]) -> list[Table]:
     """All the tables of a run's scores."""
     tables = []
     if metrics["test"]:
-        tables = _class_tables(metrics)
+        tables = _label_tables(metrics)
     rows = scored_rows(metrics, links=True)
     if rows:
         links = metrics["link_prediction"]
@@ -131,20 +144,26 @@ def side_by_side(names: list[str], runs: list[dict[str, Any]]) -> Table:
     return ["Run", "method", "graph", "score", "valid %", "test %", "tail %", "head %", "link AUC %", "train s"], rows
 
 
-def _class_tables(metrics: dict[str, Any]) -> list[Table]:
-    rows = scored_rows(metrics)
-    fair = []
-    for name, row in rows:
+def _degree_table(metrics: dict[str, Any]) -> Table:
+    rows = []
+    for name, row in scored_rows(metrics):
         by_degree = row["fairness"]
         groups = (percent(by_degree[key]) for key in ("tail_accuracy", "head_accuracy", "group_mean"))
-        fair.append([name, *groups, _beside_chance(by_degree, "bias"), _beside_chance(by_degree, "slope")])
-    tables = [_score_table(f"Classes %, {metrics['split']['name']} split", rows, deciding(metrics))]
+        rows.append([name, *groups, _beside_chance(by_degree, "bias"), _beside_chance(by_degree, "slope")])
+    tail = f"tail (< {metrics['fairness']['threshold']})"
+    return ["Accuracy by degree × 100", tail, "head", "G.Mean", "Bias (chance)", "slope (chance)"], rows
+
+
+def _label_tables(metrics: dict[str, Any]) -> list[Table]:
+    kind = "Numbers, R² in %" if "r2" in metrics["test"] else "Classes %"
+    tables = [_score_table(f"{kind}, {metrics['split']['name']} split", scored_rows(metrics), deciding(metrics))]
     table = metrics.get("table")
     if table:
         both = [("the table alone", table["alone"]), ("the table with the embeddings", table["with_embeddings"])]
         tables.append(_score_table("Beside your columns %", both, deciding(metrics)))
-    tail = f"tail (< {metrics['fairness']['threshold']})"
-    return [*tables, (["Accuracy by degree × 100", tail, "head", "G.Mean", "Bias (chance)", "slope (chance)"], fair)]
+    if metrics["fairness"]:
+        tables.append(_degree_table(metrics))
+    return tables
 
 
 _COLUMNS = {

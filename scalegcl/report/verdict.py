@@ -6,6 +6,7 @@ from typing import Any
 from scalegcl.report.summary import SCORES, TITLES, is_trained, percent, scored_rows
 
 OUTCOMES = {"ahead": "beat", "level": "is level with", "behind": "did not beat"}
+FAILURES = {"recall": "find edges no better than chance", "r2": "predict the number no better than its mean"}
 LEAST_OVERLAP = 0.9
 NO_BASELINES = "The baselines were not scored, so what training bought is unknown."
 
@@ -23,7 +24,7 @@ def standing(found: dict[str, Any], scores: dict[str, Any]) -> str:
     if "interval" in found:
         text += f", with a 95% interval of {_range(found['interval'])}"
     if found["outcome"] == "chance":
-        failure = "find edges no better than chance" if score == "recall" else "cannot tell the classes apart"
+        failure = FAILURES.get(score, "cannot tell the classes apart")
         return f"The vectors {failure}: {text}, and chance gives {percent(found['chance'])}."
     return f"The {text}."
 

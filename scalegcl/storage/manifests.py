@@ -150,20 +150,21 @@ class CheckpointManifest(TypedDict):
 
 
 class ClassifierManifest(TypedDict):
-    """The description in a classifier's file."""
+    """The description in a predictor's file."""
 
     key: str  # of the vectors and the labels that it was fitted on
     model: str
     embed: dict[str, Any]
     type: str | None
-    classes: list[str]
+    classes: list[str]  # A numeric target has none.
     several: bool  # labels a node
     labels: str  # where they came from
     graph: NotRequired[dict[str, str]]  # whose vectors it was fitted on
     labelled: int
-    penalty: float
     scores: dict[str, Any] | None
     warnings: list[str]
+    task: NotRequired[dict[str, Any]]
+    inputs: NotRequired[dict[str, Any]]
     tensors: NotRequired[str]  # their digest
 
 
@@ -268,7 +269,7 @@ GRAPH = Format("graph", 2, GraphManifest)
 RUN = Format("run", 6, RunManifest, upgrade=upgrade_run)
 MODEL = Format("model", 4, ModelManifest, sealed=False)
 CHECKPOINT = Format("checkpoint", 1, CheckpointManifest)
-CLASSIFIER = Format("classifier", 1, ClassifierManifest)
+CLASSIFIER = Format("classifier", 2, ClassifierManifest)
 EXPORT = Format("embeddings", 2, ExportManifest)
 CHANGES_MADE = Format("changes", 1, ChangesMade)
 METRICS = Format("metrics", 2, Metrics, sealed=False, upgrade=upgrade_metrics)

@@ -6,9 +6,9 @@ import torch
 from sklearn import metrics as reference
 
 import scalegcl
-from scalegcl.evaluation import tasks
 from scalegcl.evaluation.intervals import interval, replicates
-from scalegcl.evaluation.tasks import Task
+from scalegcl.evaluation.scores import precision_recall
+from scalegcl.evaluation.tasks import task_of
 from scalegcl.report.verdict import verdict
 from tests.sources.tables.support import load
 from tests.support import random_edges, store
@@ -19,7 +19,7 @@ SMALL = {"epochs": 1, "settings": {"encoder.width": 8}}
 def scored(truth, classes):
     noise = np.random.default_rng(1).normal(size=(len(truth), classes))
     logits = (noise + (truth if truth.ndim > 1 else np.eye(classes)[truth])).round(1).astype(np.float32)
-    task = Task.of(truth, classes)
+    task = task_of(truth, classes)
     answers = task.answers(truth, torch.from_numpy(logits))
     return task, answers, task.scores(answers)
 
@@ -39,13 +39,13 @@ def test_two_classes_with_ties():
     )
     precision, recall, _ = reference.precision_recall_curve(truth, answers.odds)
     curve = set(zip(recall.round(4), precision.round(4), strict=True))
-    assert set(map(tuple, tasks.precision_recall(truth == 1, answers.odds))) <= curve
+    assert set(map(tuple, precision_recall(truth == 1, answers.odds))) <= curve
 
 
 def test_a_rare_class_among_several():
     truth = np.random.default_rng(0).choice(4, 600, p=[0.5, 0.3, 0.18, 0.02])
     task, answers, scores = scored(truth, 4)
-    assert task.score == "balanced_accuracy" and Task.of(truth % 3, 3).score == "accuracy"
+    assert task.score == "balanced_accuracy" and task_of(truth % 3, 3).score == "accuracy"
     assert scores["balanced_accuracy"] == pytest.approx(reference.balanced_accuracy_score(truth, answers.even))
 
 

@@ -90,10 +90,21 @@ def test_predict_and_neighbors_replace_only_their_own_files(cli, tmp_path):
 def test_a_strict_predict_that_fails_keeps_the_classifier(cli, tmp_path):
     nodes = customers(90)[["id", "age", "label"]]
     run = trained(tmp_path, links(90, 400), nodes)
-    before = (run / "classifier.safetensors").read_bytes()
+    before = (run / "predictors/label.safetensors").read_bytes()
     nodes[["id", "label"]].replace("c5", "nobody").to_csv(tmp_path / "labels.csv", index=False)
-    cli("predict", run, "--labels", tmp_path / "labels.csv", "--out", tmp_path / "p.parquet", "--strict", status=2)
-    assert (run / "classifier.safetensors").read_bytes() == before
+    cli(
+        "predict",
+        run,
+        "--labels",
+        tmp_path / "labels.csv",
+        "--target",
+        "label",
+        "--out",
+        tmp_path / "p.parquet",
+        "--strict",
+        status=2,
+    )
+    assert (run / "predictors/label.safetensors").read_bytes() == before
 
 
 def test_a_graphs_files_keep_a_name_while_a_job_has_them_open(tmp_path):

@@ -40,7 +40,7 @@ def provenance(space: Workspace, model: Model, key: str, warnings: list[str]) ->
         "key": key,
         "model": model.id,
         "method": space.settings.method,
-        "graph": {"name": space.graph.name, "fingerprint": space.graph.fingerprint},
+        "graph": {"name": space.graph.name, "fingerprint": space.graph.fingerprint, "folder": str(space.graph.folder)},
         "embed": space.settings.embed.model_dump(),
         "warnings": warnings,
     }

@@ -95,7 +95,7 @@ class Evaluate(Stage):
         warnings: list[str] = []
         scores = Scores(split=None, probe=None, valid=None, test=None, fairness=None, link_prediction=None)
         scores |= {"controls": dict.fromkeys(BASELINES), "table": None, "verdict": None}
-        if settings.evaluate.enabled and space.graph.labels is not None:
+        if settings.evaluate.enabled and space.graph.has_labels:
             scores |= score_classification(space, models, rows, warnings)
         if settings.evaluate.enabled and Selection.for_scoring(settings):
             scores["link_prediction"] = score_links(space, models, warnings)

@@ -1,7 +1,7 @@
-"""Tables that refer to nodes which exist already: edges to test on, and labels that arrive later."""
+"""Tables that refer to nodes which exist already, such as edges to test on."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +12,11 @@ import pyarrow.parquet as pq
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import quiet
-from scalegcl.columns.labels import MAX_CLASSES, classes_of
-from scalegcl.columns.names import folded, is_row_number
+from scalegcl.columns.names import folded
 from scalegcl.graph.store import Graph
 from scalegcl.machine.host import Host
 from scalegcl.sources.tables import graph_files
 from scalegcl.sources.tables.edges import stage_edges
-from scalegcl.sources.tables.keyed import checked_ids
-from scalegcl.sources.tables.node_roles import LABEL_NAMES, id_column, labels_of
 from scalegcl.sources.tables.sample import all_match, sample_of
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
@@ -98,82 +95,3 @@ def read_pairs(graph: Graph, path: str, host: Host, warnings: list[str]) -> np.n
     if lost := len(ends) - len(pairs):
         warnings.append(f"{lost:,} of the edges in {path} have an end that is not in the graph, and are not scored.")
     return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
-
-
-@dataclass(frozen=True)
-class Labels:
-    kind: str | None
-    nodes: np.ndarray  # in ascending order
-    truth: Callable[[np.ndarray], np.ndarray]  # by places in `nodes`: their classes, or a flag for each class
-    names: list[str]
-
-
-def _label_column(table: Table, name: str | None, taken: Iterable[int | None]) -> int:
-    if name:
-        return table.column(name, "--label-column")
-    others = [c for c, title in enumerate(table.names) if c not in set(taken) and not is_row_number(title)]
-    if (column := others[0] if len(others) == 1 else table.find(*LABEL_NAMES)) is None:
-        raise InputError(
-            f"{table} has no column called label. Name one of {', '.join(table.names[:12])} with --label-column."
-        )
-    return column
-
-
-def _type_of(table: Table, matches: dict[str | None, np.ndarray], usual: str | None) -> str | None:
-    counts = {kind: int((nodes >= 0).sum()) for kind, nodes in matches.items()}
-    best = [kind for kind, count in counts.items() if count == max(counts.values())]
-    if not counts[best[0]]:
-        raise InputError(f"No id in {table} is a node's. Ids are matched exactly. Name their column with --id-column.")
-    if best[1:] and usual not in best:
-        raise InputError(f"The ids in {table} may be of the type {' or '.join(map(str, best))}. Say which with --type.")
-    return usual if usual in best else best[0]
-
-
-def read_labels(
-    spec: Tables, ids: Ids, ranges: dict[str | None, tuple[int, int]], usual: str | None, warnings: list[str]
-) -> Labels:
-    """`spec.nodes` is the file. `ranges` are the types that it may be of, and `usual` settles a tie between them."""
-    table = Table(str(spec.nodes), spec, [spec.id_column, spec.label_column], 2)
-    if len(table.names) < 2:
-        raise InputError(f"{table} needs two columns: each node's id, and its label.")
-    key, typed = (
-        id_column(table, spec.id_column),
-        table.find("type") if None not in ranges and table.names[2:] else None,
-    )
-    label = _label_column(table, spec.label_column, [key, typed])
-    table.keep_ids_in([key])
-    wanted, texts, said = [], [], set()
-    for chunk in table.chunks(sorted({key, label, key if typed is None else typed})):
-        known = (text := labels_of(chunk, label, spec.missing_label)).is_valid()
-        wanted.append(checked_ids(chunk, key).filter(known))
-        texts.append(text.filter(known).dictionary_encode())
-        said |= set() if typed is None else set(pc.utf8_lower(chunk.text(typed).filter(known)).unique().to_pylist())
-    ranges = {kind: span for kind, span in ranges.items() if str(kind).lower() in said} or ranges
-    if said and len(ranges) > 1 and len(said) > 1:
-        raise InputError(f"{table} has labels for several types, and a classifier is for one. Keep one type's rows.")
-    if not any(map(len, texts)):
-        raise InputError(f"{table} has no labels in {table.names[label]}. Check the file, and --label-column.")
-    coded = pa.chunked_array(texts, pa.dictionary(pa.int32(), pa.string())).unify_dictionaries().combine_chunks()
-    matches = {kind: find_nodes(ids, span, pa.chunked_array(wanted, pa.string())) for kind, span in ranges.items()}
-    nodes, codes = matches[kind := _type_of(table, matches, usual)], coded.indices.to_numpy().astype(np.int64)
-    if lost := int((nodes < 0).sum()):
-        warnings.append(f"{lost:,} of the ids in {table} are not in the graph, and their labels are not used.")
-
-    distinct = coded.dictionary.take(np.argsort(-np.bincount(codes), kind="stable"))
-    classes = classes_of(distinct.to_pylist(), f"{table}, column {table.names[label]}", None, spec.missing_label)
-    if len(classes.spellings) > MAX_CLASSES:
-        raise InputError(
-            f"{table} has over {MAX_CLASSES:,} classes in {table.names[label]}. Name another --label-column."
-        )
-    flags = np.zeros((len(distinct), len(classes.spellings)), bool)
-    flags[pc.index_in(classes.pairs["label"], coded.dictionary).to_numpy(), classes.pairs["class"].to_numpy()] = True
-    meanings, same = np.unique(flags, axis=0, return_inverse=True)
-    pairs = np.unique((nodes << 32 | same.ravel()[codes])[(nodes >= 0) & flags.sum(1).astype(bool)[codes]])
-    nodes, codes = pairs >> 32, pairs & (2**32 - 1)
-    if (again := np.diff(nodes) == 0).any():
-        node = int(nodes[again.argmax()])
-        raise InputError(
-            f"{table} gives {ids(node, node + 1)[0]} two labels. Keep one, or write several as a|b in one row."
-        )
-    answers = meanings if classes.several or not meanings.size else meanings.argmax(1)
-    return Labels(kind, nodes, lambda places: answers[codes[places]], [each[0] for each in classes.spellings])

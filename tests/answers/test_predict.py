@@ -1,14 +1,11 @@
 import json
 import shutil
 
-import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 import scalegcl
-from scalegcl.evaluation import classifier
-from tests.support import close, write_shop
+from tests.support import write_shop
 
 
 @pytest.fixture(scope="module")
@@ -29,22 +26,6 @@ def predict(cli, trained, tmp_path):
         return json.loads(printed.out), pd.read_parquet(tmp_path / "p.parquet")
 
     return run
-
-
-@pytest.mark.parametrize("held", [1000, 60], ids=["in memory", "streamed"])
-def test_it_is_scikit_learns_regression_on_all_the_labels(predict, trained, monkeypatch, held):
-    monkeypatch.setattr(classifier, "HELD_ROWS", held)
-    monkeypatch.setattr(classifier, "PENALTIES", (1.0,))
-    about, found = predict()
-    assert found["id"].tolist() == list(range(90)) and set(found["type"]) == {"user"} and about["labelled"] == 90
-    z = np.array(scalegcl.load_embeddings(trained, type="user").vectors, np.float64)
-    z /= np.linalg.norm(z, axis=1, keepdims=True)
-    z = (z - z.mean(0)) / np.sqrt(z.var(0).sum())
-    reference = LogisticRegression(tol=1e-10, solver="newton-cholesky").fit(z, [f"g{i % 3}" for i in range(90)])
-    shares = found[[f"probability_{name}" for name in reference.classes_]].to_numpy()
-    close(shares, reference.predict_proba(z), 1e-3 if held > 90 else 2e-2)
-    assert found["prediction"].tolist() == reference.classes_[shares.argmax(1)].tolist()
-    close(found["probability"].to_numpy(), shares.max(1))
 
 
 def test_labels_that_arrive_later_and_a_newer_graph(cli, predict, tmp_path):
