@@ -69,7 +69,7 @@ def by_lightgbm(graph: Graph, train: np.ndarray, valid: np.ndarray, test: np.nda
     kind = lightgbm.LGBMClassifier if graph.shape.classes else lightgbm.LGBMRegressor
     model = kind(n_estimators=2000, learning_rate=0.05, colsample_bytree=0.5, verbosity=-1, n_jobs=1)
     stopping = [lightgbm.early_stopping(50, verbose=False)]
-    model.fit(x[train], graph.truth(train), eval_set=[(x[valid], graph.truth(valid))], callbacks=stopping)
+    model.fit(x[train], graph.truth(train), eval_X=x[valid], eval_y=graph.truth(valid), callbacks=stopping)
     both = np.append(train, valid)
     model.set_params(n_estimators=model.best_iteration_).fit(x[both], graph.truth(both))
     if graph.shape.classes == 2:
@@ -79,8 +79,8 @@ def by_lightgbm(graph: Graph, train: np.ndarray, valid: np.ndarray, test: np.nda
 
 def reliability(truth: np.ndarray, shares: np.ndarray) -> list[list[object]]:
     """The mean probability beside the share that is positive, in bins."""
-    groups = pd.DataFrame({"said": shares, "true": truth}).groupby(pd.cut(shares, BINS, include_lowest=True))
-    return [[len(rows), round(100 * rows["said"].mean(), 1), round(100 * rows["true"].mean(), 1)] for _, rows in groups]
+    groups = pd.DataFrame({"said": shares.astype(float), "true": truth}).groupby(pd.cut(shares, BINS, include_lowest=True))
+    return [[len(rows), *(100 * rows.mean()).round(1).tolist()] for _, rows in groups]
 
 
 def quality(name: str, data: Path, work: Path, shuffled: bool, with_rival: bool) -> dict[str, object]:

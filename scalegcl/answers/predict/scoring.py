@@ -11,6 +11,13 @@ from scalegcl.evaluation.tasks import Classes, Task
 from scalegcl.evaluation.verdict import compare_with_baselines
 
 CUT_OFFS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9)
+# The folds' models share most of their labels, so their errors are not independent (Nadeau and Bengio 2003).
+WIDER = 1.5
+
+
+def _widened(interval: list[float], value: float, task: Task) -> list[float]:
+    low, high = (value + WIDER * (end - value) for end in interval)
+    return [max(low, 0) if isinstance(task, Classes) else low, min(high, 1)]
 
 
 def _cut_offs(is_positive: np.ndarray, shares: np.ndarray, cuts: list[float]) -> list[dict[str, Any]]:
@@ -35,6 +42,8 @@ def scores_of(task: Task, held_out: HeldOut, threshold: float | None = None) -> 
         scores["table_alone"] = task.scores(alone)
         rivals["table"] = {"valid": None, "test": scores["table_alone"]} | task.evidence(alone)
     scores["verdict"] = compare_with_baselines(task.score, ours, rivals, task.is_enough(truth))
+    if "interval" in scores["verdict"]:
+        scores["verdict"]["interval"] = _widened(scores["verdict"]["interval"], ours["test"][task.score], task)
     if isinstance(task, Classes) and task.is_binary:
         shares = task.expected(held_out.outputs)[:, task.positive].numpy()
         cuts = sorted({*CUT_OFFS, 0.5 if threshold is None else threshold})

@@ -12,8 +12,7 @@ from torch import Tensor
 from scalegcl.evaluation.tasks import Task
 
 MOST_ROUNDS = 1000
-PATIENCE = 10  # rounds without a gain on the held-out nodes
-LEAST_GAIN = 3e-4  # of the loss
+LEAST_GAIN = 3e-3  # of the held-out loss, within as many rounds as make one whole step
 MANY_ROWS = 2**15
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows that a model learns from, and those that it is tested on
@@ -92,8 +91,8 @@ def boost(task: Task, rows: np.ndarray, truth: np.ndarray, prior: Tensor, folds:
 
     # LightGBM takes one number as a row's label, so it gets the row's place.
     data = lightgbm.Dataset(rows, np.arange(len(rows)))
-    stopping = lightgbm.early_stopping(PATIENCE, verbose=False, min_delta=LEAST_GAIN * PATIENCE)
     parameters = _parameters(rows, outputs) | {"objective": derivatives, "feature_pre_filter": False}
+    stopping = lightgbm.early_stopping(round(1 / parameters["learning_rate"]), verbose=False, min_delta=LEAST_GAIN)
     found: Any = lightgbm.cv(
         parameters, data, MOST_ROUNDS, folds, feval=loss, callbacks=[stopping], return_cvbooster=True
     )
