@@ -79,7 +79,9 @@ def by_lightgbm(graph: Graph, train: np.ndarray, valid: np.ndarray, test: np.nda
 
 def reliability(truth: np.ndarray, shares: np.ndarray) -> list[list[object]]:
     """The mean probability beside the share that is positive, in bins."""
-    groups = pd.DataFrame({"said": shares.astype(float), "true": truth}).groupby(pd.cut(shares, BINS, include_lowest=True))
+    groups = pd.DataFrame({"said": shares.astype(float), "true": truth}).groupby(
+        pd.cut(shares, BINS, include_lowest=True)
+    )
     return [[len(rows), *(100 * rows.mean()).round(1).tolist()] for _, rows in groups]
 
 

@@ -51,6 +51,7 @@ for command in (
     runs.compare,
     graphs.plan,
     answers.predict,
+    answers.recommend,
     answers.neighbors,
     jobs.submit,
     machine.doctor,

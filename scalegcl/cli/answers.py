@@ -84,6 +84,42 @@ def predict(
     printing.warn(result["warnings"])
 
 
+def recommend(
+    context: Context,
+    run: o.Run,
+    nodes: Annotated[
+        list[str] | None, Argument(metavar="[ID]...", help="Put -- before an id that starts with -.")
+    ] = None,
+    every: Annotated[bool, Option("--all", help="Write every node's list to --out. Run it again to resume.")] = False,
+    pairs: Annotated[str | None, Option(help="A table of pairs of ids to score, in place of lists.")] = None,
+    out: Annotated[str | None, Option(help="The .parquet or .csv file to write. [default: print]")] = None,
+    count: Annotated[int, Option("--count", "-k", min=1, help="The length of a list.")] = 10,
+    source: Annotated[str | None, Option("--from", help="The type that asks. [default: the edges' source]")] = None,
+    target: Annotated[str | None, Option("--to", help="The type that is recommended. [default: their target]")] = None,
+    repeats: Annotated[bool, Option("--repeats", help="Also list the nodes that are linked already.")] = False,
+    among: Annotated[str | None, Option(help="A file of the only ids to recommend, such as those in stock.")] = None,
+    graph: Newer = None,
+    data_root: o.DataRoot = None,
+    memory: o.Memory = None,
+    assignments: o.Set = None,
+    strict: o.Strict = False,
+    accept_drift: o.AcceptDrift = None,
+    as_json: o.Json = False,
+) -> None:
+    """List whom a node is likeliest to link to next, and say how good such lists have been."""
+    from scalegcl.answers.recommend.command import Request, recommend
+    from scalegcl.storage.location import Location
+
+    if bool(nodes) + every + bool(pairs) != 1 or (every and not out):
+        raise InputError("Give some nodes' IDs, or --all with --out FILE, or --pairs FILE.")
+    if pairs and among:
+        raise InputError("--among limits lists, and --pairs scores every pair that it is given. Leave one out.")
+    request = Request(source, target, count, repeats, among)
+    with watching(strict) as watch:
+        result = recommend(_question(context), request, nodes or [], pairs, Location(out) if out else None)
+    printing.show(result | {"warnings": watch.warnings}, as_json, printing.recommendations)
+
+
 def neighbors(
     context: Context,
     run: Annotated[str, Argument(help="A run or an export.")],

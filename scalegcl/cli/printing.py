@@ -15,6 +15,7 @@ from scalegcl.base.progress import printable
 from scalegcl.base.sizes import human
 from scalegcl.pipeline.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 from scalegcl.report.predictions import prediction_summary
+from scalegcl.report.recommendations import recommendation_summary
 from scalegcl.report.summary import comparison_table, percent, score_tables
 from scalegcl.report.verdict import left_out, verdict
 
@@ -267,6 +268,13 @@ def lists(result: Result) -> None:
     if result["without_list"]:
         line(f"{result['without_list']:,} nodes got no rows, having no edges or columns to go by")
     line(f"{result['rows']:,} rows are in {result['out']}")
+
+
+def recommendations(result: Result) -> None:
+    """Print how good the ranker is, and its lists or where they are."""
+    sections(recommendation_summary(result))
+    if "out" in result:
+        line(f"{result['rows']:,} rows are in {result['out']}")
 
 
 def predictions(result: Result) -> None:

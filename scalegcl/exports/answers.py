@@ -18,6 +18,7 @@ MARK = b"scalegcl-answers"
 HEADERS = {
     "predict": (b'"id","prediction","probability"', b'"id","prediction","learnt_from"'),
     "neighbors": (b'"id","neighbor","rank","score"',),
+    "recommend": (b'"id","neighbor","rank","score"', b'"id","neighbor","score","linked"'),
 }
 
 
@@ -33,7 +34,10 @@ def _is_written_by(file: Location, command: str) -> bool:
             about = (pq.read_schema(stream).metadata or {}).get(MARK)
         except pa.ArrowInvalid:
             return False
-    return about is not None and command == ("neighbors" if "searches" in json.loads(about) else "predict")
+    if about is None:
+        return False
+    described = json.loads(about)
+    return command == described.get("command", "neighbors" if "searches" in described else "predict")
 
 
 def check_answers(out: Location, command: str) -> None:

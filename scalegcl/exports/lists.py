@@ -1,23 +1,21 @@
-"""Every node's nearest nodes, as a Parquet file. Finished parts stay in a work folder, so a killed job resumes."""
+"""Every node's nearest nodes, as a file. Finished parts stay in a work folder, so a killed job resumes."""
 
-import io
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch import Tensor
 
 from scalegcl.base.parallel import power_of_two, spans
-from scalegcl.base.progress import track
 from scalegcl.exports.answers import write_answers
 from scalegcl.exports.approximate import Index
 from scalegcl.exports.mapped import Mapped
 from scalegcl.exports.neighbors import Search, is_arbitrary
+from scalegcl.exports.rows import Found, list_table, resumable
 from scalegcl.graph.store import Graph
 from scalegcl.inference.ranking import SCORES_AT_ONCE, Pairs, Ranking, links_of, with_selves
 from scalegcl.machine.resources import Resources
@@ -104,34 +102,24 @@ class Lists:
             return self._index[1]
         return None
 
+    def _find(self, nodes: np.ndarray) -> Found:
+        scores, found = self._through(self._index[0], nodes) if self.approximate else self._exact(nodes)
+        return scores.numpy(), found.numpy()
+
     def parts(self, work: Location) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Search a few queries at a time, and yield them with their scores and their nodes."""
-        first, last = self.search.span(self.search.source)
         width = self.export.manifest["width"]
         size = min(MOST_QUERIES, power_of_two(self._values // (width + 8 * self.count)))
         about = self.export.manifest["key"], self.search.source, self.search.target, self.count, self.approximate
         folder = work / digest(about, self.unlinked)
-        with track("Searching", last - first, "nodes") as meter:
-            for start, stop in spans(last - first, size):
-                nodes = np.arange(first + start, first + stop)
-                file = folder / f"{start}-{stop}.npz"
-                if not file.exists():
-                    if self.approximate:
-                        scores, found = self._through(self._index[0], nodes)
-                    else:
-                        scores, found = self._exact(nodes)
-                    with file.writing() as stream:
-                        np.savez(stream, scores=scores.numpy(), found=found.to(torch.int32).numpy())
-                stored = np.load(io.BytesIO(file.read_bytes()))
-                yield nodes, stored["scores"], stored["found"]
-                meter.advance(len(nodes))
+        return resumable(self._find, self.search.span(self.search.source), size, folder, "Searching")
 
 
 def write_lists(lists: list[Lists], out: Location, work: Location) -> dict[str, Any]:
-    """Run the searches, write their lists to one Parquet file, and return a summary."""
+    """Run the searches, write their lists to one file, and return a summary."""
     export = lists[0].export
-    searches = [each.search for each in lists]
-
+    ids = partial(export.ids, kinds=[each.search.source for each in lists])
+    found_ids = partial(export.ids, kinds=[each.search.target for each in lists])
     without_list = 0
 
     def tables() -> Iterator[pa.Table]:
@@ -141,17 +129,8 @@ def write_lists(lists: list[Lists], out: Location, work: Location) -> dict[str, 
                 is_found = found >= 0
                 arbitrary = is_arbitrary(nodes, np.where(is_found, scores, 0), own.graph) & is_found.any(1)
                 without_list += int(arbitrary.sum())
-                rows, ranks = np.nonzero(is_found & ~arbitrary[:, None])
-                columns = {
-                    "id": export.ids(nodes[rows], (each.source for each in searches)),
-                    "neighbor": export.ids(found[rows, ranks], (each.target for each in searches)),
-                    "rank": pa.array(ranks + 1, pa.int32()),
-                    "score": pa.array(scores[rows, ranks]),
-                }
-                kinds = {"type": own.search.source, "neighbor_type": own.search.target}
-                yield pa.table(
-                    columns | {key: pa.repeat(kind["name"], len(rows)) for key, kind in kinds.items() if kind}
-                )
+                found[arbitrary] = -1
+                yield list_table(nodes, scores, found, own.search, ids, found_ids)
 
     described = [
         {

@@ -15,6 +15,7 @@ from scalegcl.sources.tables.lookups import find_nodes
 from scalegcl.sources.tables.node_roles import id_column
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
+from scalegcl.storage.manifests import NodeType
 
 
 def nodes_of(graph: Graph, wanted: pa.Array, kind: str | None) -> np.ndarray:
@@ -53,11 +54,8 @@ def _read(graph: Graph, path: str, separator: str | None) -> tuple[Table, pa.Arr
     return table, wanted, nodes
 
 
-def select(graph: Graph, path: str) -> np.ndarray:
-    """The nodes that a file of ids names.
-
-    In ascending order. The file is one id a line, or a table. Without a type, an id counts in every type.
-    """
+def _listed(graph: Graph, path: str) -> tuple[pa.Array, np.ndarray]:
+    """A file's ids, and their nodes in each type. The file is one id a line, or a table."""
     nodes = np.empty(0, int)
     with suppress(InputError):  # A table's lines may be longer than any id.
         table, wanted, nodes = _read(graph, path, WHOLE_LINES)
@@ -69,6 +67,23 @@ def select(graph: Graph, path: str) -> np.ndarray:
         warn(f"{table.names[0]} is not a node, so the first line of {path} is taken as a header.")
     if not nodes.size:
         raise InputError(f"{path} lists no ids. Give one id a line.")
+    return wanted, nodes
+
+
+def select_known(graph: Graph, path: str, kind: NodeType | None) -> np.ndarray:
+    """The nodes of one type that a file of ids names, in ascending order. A stock list may be ahead of the graph."""
+    nodes = _listed(graph, path)[1][graph.kinds.index(kind["name"] if kind else None)]
+    name = kind["name"] if kind else "node"
+    if (nodes < 0).all():
+        raise InputError(f"No id in {path} is that of a {name} in {graph.name}. Ids are matched exactly.")
+    if (nodes < 0).any():
+        warn(f"{(nodes < 0).sum():,} of the ids in {path} are not those of a {name} in the graph, and are left out.")
+    return np.unique(nodes[nodes >= 0])
+
+
+def select(graph: Graph, path: str) -> np.ndarray:
+    """The nodes that a file of ids names, in ascending order. Without a type, an id counts in every type."""
+    wanted, nodes = _listed(graph, path)
     if (nodes.max(0) < 0).any():
         missing = int(nodes.max(0).argmin())
         raise InputError(

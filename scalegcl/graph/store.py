@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from scalegcl.base.errors import Damaged, InputError
 from scalegcl.graph import sparse
@@ -17,7 +18,7 @@ from scalegcl.graph.retiring import mark_in_use
 from scalegcl.graph.sparse import SparseRows
 from scalegcl.kernels.jit import serial
 from scalegcl.storage.checksums import SMALL_BYTES, damaged, pieces
-from scalegcl.storage.ids import range_of
+from scalegcl.storage.ids import id_text, range_of
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import GRAPH, Column, GraphManifest, NodeType
 from scalegcl.storage.migrations.graphs import upgrade_graph
@@ -312,3 +313,20 @@ class Graph:
             return self._ids[start:stop].combine_chunks()
         # pa.array would import pandas.
         return pa.Array.from_buffers(pa.int64(), stop - start, [None, pa.py_buffer(np.arange(start, stop))])
+
+    def ids_as_stored(self, text: pa.Array, kind: NodeType | None) -> pa.Array:
+        """Ids that were read as text, as integers if they and all of this type's ids are that."""
+        are_integers = kind["integer_ids"] if kind else pa.types.is_integer(self.ids(0, 1).type)
+        if are_integers and pc.all(pc.match_substring_regex(text, r"^(0|-?[1-9]\d{0,17})$"), min_count=0).as_py():
+            return text.cast(pa.int64())
+        return text
+
+    def ids_of(self, nodes: np.ndarray, kind: NodeType | None) -> pa.Array:
+        """The ids of some nodes of one type, as an export has them: integers, or else text."""
+        if self._ids is None:
+            return pa.array(nodes, pa.int64())
+        ids = self._ids.take(nodes).combine_chunks()
+        if pa.types.is_integer(ids.type):
+            return ids
+        text = id_text(ids)
+        return text.cast(pa.int64()) if kind and kind["integer_ids"] else text

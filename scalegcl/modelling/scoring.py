@@ -94,7 +94,7 @@ def score_classification(space: Workspace, models: RunModels, rows: Rows, warnin
     task = classify.task
     names = graph.manifest["class_names"]
     if not task.varies:
-        warnings.append("The nodes that the probe would learn from all have one label, so nothing is measured.")
+        warnings.append("The nodes that the probe would learn from all have one class or value, so none is scored.")
         return {}
     scores = space.workers.on_rank_0(lambda: classify(rows))
     scorer = Scorer(lambda vectors, to_beat: classify(vectors.take, to_beat), task.score, "labels")

@@ -27,6 +27,7 @@ class Cache(StrEnum):
     ORDERS = "orders"  # nodes and edges in the order by community
     HOLDOUTS = "holdouts"  # graphs less their held-out edges
     BASELINES = "controls"  # the baselines' scores
+    RANKERS = "rankers"  # what `recommend` has learnt of a graph
     DIGESTS = "digests"  # of large input files
     CHECKED = "checked"  # a note for each large file that matched its checksum
     SUSPECTED = "suspected"  # a note for each file that did not

@@ -10,7 +10,7 @@ import numpy as np
 
 from scalegcl.answers.predict.known import FOLDS, Known
 from scalegcl.answers.predict.spreading import WHO, Route, Spreader
-from scalegcl.answers.predict.table import Table
+from scalegcl.answers.table import Table
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track

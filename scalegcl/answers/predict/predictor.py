@@ -8,7 +8,7 @@ import torch
 
 from scalegcl.answers.predict.inputs import Recipe
 from scalegcl.answers.predict.model import Blend
-from scalegcl.answers.predict.table import Table
+from scalegcl.answers.table import Table
 from scalegcl.evaluation.tasks import Task, restored_task
 from scalegcl.model.tensor_files import read_sealed, write_sealed
 from scalegcl.storage.location import Location

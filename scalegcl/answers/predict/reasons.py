@@ -7,7 +7,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from scalegcl.answers.predict.model import Blend
-from scalegcl.answers.predict.table import GAP
+from scalegcl.answers.table import GAP
 from scalegcl.evaluation.tasks import Task
 
 REASONS = 3

@@ -43,7 +43,9 @@ def scores_of(task: Task, held_out: HeldOut, threshold: float | None = None) -> 
         rivals["table"] = {"valid": None, "test": scores["table_alone"]} | task.evidence(alone)
     scores["verdict"] = compare_with_baselines(task.score, ours, rivals, task.is_enough(truth))
     if "interval" in scores["verdict"]:
-        scores["verdict"]["interval"] = _widened(scores["verdict"]["interval"], ours["test"][task.score], task)
+        scores["verdict"]["interval"] = _widened(
+            scores["verdict"]["interval"], scores["cross_validated"][task.score], task
+        )
     if isinstance(task, Classes) and task.is_binary:
         shares = task.expected(held_out.outputs)[:, task.positive].numpy()
         cuts = sorted({*CUT_OFFS, 0.5 if threshold is None else threshold})

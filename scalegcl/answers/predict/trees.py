@@ -91,7 +91,7 @@ def boost(task: Task, rows: np.ndarray, truth: np.ndarray, prior: Tensor, folds:
 
     # LightGBM takes one number as a row's label, so it gets the row's place.
     data = lightgbm.Dataset(rows, np.arange(len(rows)))
-    parameters = _parameters(rows, outputs) | {"objective": derivatives, "feature_pre_filter": False}
+    parameters: dict[str, Any] = _parameters(rows, outputs) | {"objective": derivatives, "feature_pre_filter": False}
     stopping = lightgbm.early_stopping(round(1 / parameters["learning_rate"]), verbose=False, min_delta=LEAST_GAIN)
     found: Any = lightgbm.cv(
         parameters, data, MOST_ROUNDS, folds, feval=loss, callbacks=[stopping], return_cvbooster=True

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import quiet
-from scalegcl.columns.names import folded
+from scalegcl.columns.names import folded, is_row_number
 from scalegcl.graph.store import Graph
 from scalegcl.machine.host import Host
 from scalegcl.sources.tables import graph_files
 from scalegcl.sources.tables.edges import stage_edges
+from scalegcl.sources.tables.keyed import checked_ids
 from scalegcl.sources.tables.sample import all_match, sample_of
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.sources.tables.table import Table
@@ -95,3 +96,22 @@ def read_pairs(graph: Graph, path: str, host: Host, warnings: list[str]) -> np.n
     if lost := len(ends) - len(pairs):
         warnings.append(f"{lost:,} of the edges in {path} have an end that is not in the graph, and are not scored.")
     return np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1), axis=0)
+
+
+def read_ends(graph: Graph, path: str, types: Sequence[str]) -> list[pa.Array]:
+    """The two ids in each row of a table of pairs, as text. `types` are those of the first and the second, if any."""
+    table = _edge_table(graph, path)
+    names, relations = _named_ends(graph, table)
+    columns = [place for place, name in enumerate(table.names) if not is_row_number(name)]
+    ours = [table.find(name) for name in ("id", "neighbor")]
+    if names:
+        columns = [table.column(name, "--pairs") for name in names]
+        if types and not any(list(ends) == list(types) for ends in relations):
+            columns.reverse()
+    elif None not in ours:
+        columns = [place for place in ours if place is not None]
+    if len(columns) != 2:
+        raise InputError(f"{table} must have two columns of ids. Among others, name them id and neighbor.")
+    table.keep_ids_in(columns)
+    chunks = list(table.chunks(sorted(columns)))
+    return [pa.chunked_array([checked_ids(each, c) for each in chunks], pa.string()).combine_chunks() for c in columns]

@@ -1,4 +1,4 @@
-"""The nodes' columns as a predictor takes them. Unlike a model's input, each stays apart and keeps its name."""
+"""The nodes' columns as answers take them. Unlike a model's input, each stays apart and keeps its name."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -42,7 +42,7 @@ def _bag(read: Reader, column: Column, codes: list[str]) -> Bag:
     return Bag(np.sort(keys[commonest[counts[commonest] >= LEAST_MEMBERS]]))
 
 
-def _encoding(graph: Graph, only_numbers: bool) -> tuple[Encoding, list[str]]:
+def _encoding(graph: Graph, only_numbers: bool, with_edges: bool) -> tuple[Encoding, list[str]]:
     """The encoding, and the table's column that each of its outputs comes from."""
     dense = graph.dense_columns
     fields = list(graph.fields)
@@ -50,6 +50,7 @@ def _encoding(graph: Graph, only_numbers: bool) -> tuple[Encoding, list[str]]:
     if only_numbers:
         dense = [column for column in dense if column["plain"] and column["encoding"] != "category"]
         fields = [column for column in fields if column["encoding"] == "matrix"]
+    if only_numbers or not with_edges:
         of_edges = []
     coded = [column for column in dense if "category" in column["encoding"]]
     encoding = Encoding(levels=relative_levels(graph), codes=[column["name"] for column in coded])
@@ -89,9 +90,9 @@ class Table:
     brief_axes: np.ndarray  # of all our columns, if they are more than AXES
 
     @classmethod
-    def of(cls, graph: Graph, only_numbers: bool) -> Self:
-        """Fit it to a sample of the graph's nodes. No label is looked at."""
-        encoding, sources = _encoding(graph, only_numbers)
+    def of(cls, graph: Graph, only_numbers: bool, with_edges: bool = True) -> Self:
+        """Fit it to a sample of the graph's nodes. `with_edges` adds the summaries of its edge tables."""
+        encoding, sources = _encoding(graph, only_numbers, with_edges)
         none = np.empty((0, 0), np.float32)
         rows = _encoded(encoding, Reader(graph, encoding.levels), some_nodes(graph, len(sources), SAMPLED_NODES))
         bases = np.array([base_name(name) for name in sources], str)
