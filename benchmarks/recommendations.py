@@ -36,11 +36,11 @@ pd.DataFrame({{"id": users.repeat({count}), "neighbor": items[found.ravel()]}}).
 """
 
 
-def rows_of(name: str, data: Path) -> pd.DataFrame:
+def rows_of(name: str, data: Path, seed: int) -> pd.DataFrame:
     """A graph's rows, in the order of their times or else at random."""
     if name == "lastfm":
         return pd.read_csv(data / "lastfm_asia/edges.csv", names=["source", "target"], header=0).sample(
-            frac=1, random_state=0
+            frac=1, random_state=np.random.default_rng(seed)
         )
     if name == "bitcoin":
         rows = pd.read_csv(
@@ -69,7 +69,8 @@ def cut(name: str, data: Path, repeats: bool) -> tuple[pd.DataFrame, pd.DataFram
         return pd.DataFrame({"source": train[0], "target": train[1]}), pd.DataFrame(
             {"id": test[0], "neighbor": test[1]}
         )
-    rows = rows_of(name, data).reset_index(drop=True)
+    name, _, seed = name.partition("@")
+    rows = rows_of(name, data, int(seed or 0)).reset_index(drop=True)
     ends = rows[["source", "target"]]
     if name not in TWO_TYPES:
         ends = pd.DataFrame(np.sort(ends, axis=1), columns=ends.columns)
@@ -165,7 +166,9 @@ def at_scale(millions: float, work: Path, memory: str, with_hub: bool) -> dict[s
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", help="bitcoin, collegemsg, lastfm, wikipedia, retail, gowalla, or millions")
+    parser.add_argument(
+        "cases", nargs="+", help="bitcoin, collegemsg, lastfm[@SEED], wikipedia, retail, gowalla, or millions"
+    )
     parser.add_argument("--data-root", type=Path)
     parser.add_argument("--repeats", action="store_true", help="Count repeated pairs among the later links.")
     parser.add_argument("--rivals", action="store_true")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from scalegcl import config
+from scalegcl.answers.names import names_of
 from scalegcl.base.errors import InputError
 from scalegcl.base.strict import warn
 from scalegcl.exports import lists, neighbors
@@ -49,6 +50,15 @@ def _at_hand(path: Location, manifest: ExportManifest) -> Graph | None:
     return None
 
 
+def _named(found: list[dict[str, Any]], graph: Graph | None) -> list[dict[str, Any]]:
+    names = {}
+    if graph and found:
+        names = names_of(graph.manifest, found[0].get("type"), [each["id"] for each in found])
+    if not names:
+        return found
+    return [each | {"name": names.get(str(each["id"]))} for each in found]
+
+
 def _approximately(search: neighbors.Search, width: int, resources: Resources, exact: bool | None) -> bool:
     if exact or (exact is None and not lists.is_too_slow(search, width, resources)):
         return False
@@ -81,7 +91,8 @@ def find_neighbors(
     host = host_share(asked)
     graph = _linked(path, *unlinked, host) if unlinked else _at_hand(path, manifest)
     if isinstance(wanted, str):
-        return neighbors.nearest(path, wanted, searches, count, host.memory, graph, bool(unlinked))
+        found = neighbors.nearest(path, wanted, searches, count, host.memory, graph, bool(unlinked))
+        return _named(found, graph)
     check_answers(wanted, "neighbors")
     resources = Resources.of(asked)
     work = wanted.parent / f"._{wanted.name}{PARTIAL}"

@@ -251,7 +251,11 @@ def neighbors(found: list[Result]) -> None:
         return
     about = found[0]
     head = [about.get("type", "id"), about.get("measure", "cosine")]
-    table(head, [[each["id"], f"{each['similarity']:.4f}"] for each in found])
+    rows = [[each["id"], f"{each['similarity']:.4f}"] for each in found]
+    if "name" in about:
+        head.append("name")
+        rows = [[*row, each["name"] or ""] for row, each in zip(rows, found, strict=True)]
+    table(head, rows)
 
 
 def lists(result: Result) -> None:

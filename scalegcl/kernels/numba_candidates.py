@@ -24,23 +24,34 @@ HUB_SHARE = 4  # One node may take this part of a hop's budget.
 
 
 @uncounted
-def _least_bucket(bits: Array, costs: Array, count: int, allowed: int, totals: Array) -> int:
-    """The lowest bucket of keys such that those above it cost less than is allowed. A key of 0 is in none."""
+def _take_best(bits: Array, costs: Array, count: int, allowed: int, totals: Array, taken: Array) -> int:
+    """Put the places of the highest keys in `taken`, as many as are `allowed` to cost, and return their number.
+
+    Keys within a tenth of each other may count as equal, which needs no sorting. A key of 0 is never taken.
+    """
     highest = 0
     lowest = BUCKETS
     for i in range(count):
         bucket = bits[i] >> BUCKET_SHIFT
-        if bucket:
-            totals[bucket] += costs[i]
-            highest = max(highest, bucket)
-            lowest = min(lowest, bucket)
-    least = lowest
+        totals[bucket] += costs[i]
+        highest = max(highest, bucket)
+        lowest = min(lowest, bucket if bucket else BUCKETS)
+    last = lowest - 1  # the bucket that does not fit whole
     for bucket in range(highest, lowest - 1, -1):
-        if allowed > 0:
-            least = bucket
-        allowed -= totals[bucket]
+        if last < lowest and totals[bucket] > allowed:
+            last = bucket
+        if last < lowest:
+            allowed -= totals[bucket]
         totals[bucket] = 0
-    return least
+    totals[0] = 0
+    size = 0
+    for i in range(count):
+        bucket = bits[i] >> BUCKET_SHIFT
+        if bucket > last or (bucket == last and bucket and costs[i] <= allowed):
+            allowed -= costs[i] * (bucket == last)
+            taken[size] = i
+            size += 1
+    return size
 
 
 @uncounted
@@ -59,8 +70,9 @@ def _push(
     """Add x to so many of a node's neighbours, evenly spaced, and return the new number of nodes reached."""
     start = indptr[node]
     degree = indptr[node + 1] - start
+    stride = degree / max(visits, 1)
     for visit in range(visits):
-        edge = start + (visit if visits == degree else visit * degree // visits)
+        edge = start + int(visit * stride)
         other = indices[edge]
         slot = slots[other] - 1
         if slot < 0:
@@ -92,7 +104,7 @@ def walk(
 
     A hop visits at most `budget` edges. It goes on from the nodes that have most to give each neighbour.
     """
-    slots, reached, sums, counts, keys, bits, costs, totals = scratch
+    slots, reached, sums, counts, keys, bits, costs, totals, taken = scratch
     x = np.empty(sums.shape[2], np.float32)
     counts[:] = 0
     for i in range(len(starts)):
@@ -104,24 +116,17 @@ def walk(
             degree = indptr[reached[hop - 1, i] + 1] - indptr[reached[hop - 1, i]]
             costs[i] = min(degree, budget // HUB_SHARE)
             keys[i] = sums[hop - 1, i, 0] / np.sqrt(np.float32(degree))
-        least = _least_bucket(bits, costs, counts[hop - 1], budget, totals)
-        left = budget
-        for is_last_bucket in (False, True):
-            for i in range(counts[hop - 1]):
-                bucket = bits[i] >> BUCKET_SHIFT
-                if bucket < least or (bucket == least) != is_last_bucket or costs[i] > left:
-                    continue
-                left -= costs[i]
-                node = reached[hop - 1, i]
-                damping = 1 / np.sqrt(np.float32(indptr[node + 1] - indptr[node]))
-                for c in range(len(x)):
-                    x[c] = sums[hop - 1, i, c] * damping
-                x[1] *= damping
-                if hop == 2:
-                    x[2] *= x[2]
-                counts[hop] = _push(
-                    indptr, indices, strengths, node, costs[i], x, slots[:, hop], reached[hop], sums[hop], counts[hop]
-                )
+        for i in taken[: _take_best(bits, costs, counts[hop - 1], budget, totals, taken)]:
+            node = reached[hop - 1, i]
+            damping = 1 / np.sqrt(np.float32(indptr[node + 1] - indptr[node]))
+            for c in range(len(x)):
+                x[c] = sums[hop - 1, i, c] * damping
+            x[1] *= damping
+            if hop == 2:
+                x[2] *= x[2]
+            counts[hop] = _push(
+                indptr, indices, strengths, node, costs[i], x, slots[:, hop], reached[hop], sums[hop], counts[hop]
+            )
 
 
 @uncounted
@@ -139,7 +144,7 @@ def _choose_best(
     hop: int, channels: Array, each: int, appeal: Array, barred: int, scratch: tuple, found: Array, size: int
 ) -> int:
     """Add about the `each` best nodes of a hop, by each of these channels."""
-    slots, reached, sums, counts, keys, bits, costs, totals = scratch
+    slots, reached, sums, counts, keys, bits, costs, totals, taken = scratch
     marks = slots[:, MARK]
     count = counts[hop]
     factors = np.empty(count, np.float32)
@@ -149,14 +154,8 @@ def _choose_best(
     for channel in channels:
         for i in range(count):
             keys[i] = sums[hop, i, channel] * factors[i]
-        least = _least_bucket(bits, costs, count, each, totals)
-        left = each
-        for is_last_bucket in (False, True):
-            for i in range(count):
-                bucket = bits[i] >> BUCKET_SHIFT
-                if bucket >= least and (bucket == least) == is_last_bucket and left:
-                    left -= 1
-                    size = _choose(reached[hop, i], marks, appeal, barred, found, size)
+        for i in taken[: _take_best(bits, costs, count, each, totals, taken)]:
+            size = _choose(reached[hop, i], marks, appeal, barred, found, size)
     return size
 
 
@@ -233,7 +232,8 @@ def new_scratch(nodes: int, channels: int, budget: int) -> tuple:
         keys,
         keys.view(np.int32),
         np.empty(budget, np.int64),  # what each key costs
-        np.zeros(BUCKETS, np.int64),
+        np.zeros(BUCKETS, np.int64),  # what each bucket costs
+        np.empty(budget, np.int32),  # the places of the best keys
     )
 
 

@@ -1,6 +1,6 @@
 """What a graph's edges say beside who is linked: how recent, how heavy and which way each one is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -17,7 +17,8 @@ from scalegcl.storage.npy import allocate
 
 # A row's age is the share of all rows that are later, so no unit of time matters. It fades by e in these shares.
 MEMORIES = (0.1, 0.02)
-SHORTEST_MEMORY = 0.004  # for popularity, which has the rows to support it
+POPULAR_MEMORIES = (*MEMORIES, 0.004)  # A node has the rows to support a shorter one than an edge has.
+REPEATING = 0.05  # the share of the rows that must repeat a pair
 SAMPLED_TIMES = 2**16
 FAINT = 0.01  # of a row. It keeps the logarithm of a recent count finite.
 
@@ -35,18 +36,19 @@ def _rows(graph: Graph) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         yield rows[kept], places[:, kept], firsts[kept]
 
 
-def _add_recency(graph: Graph, strengths: np.ndarray, counts: np.ndarray) -> None:
-    """Add up each edge's and each node's faded rows, and each node's faded new links."""
+def _add_recency(graph: Graph, strengths: np.ndarray, counts: np.ndarray, memories: list[float]) -> None:
+    """Add up each edge's faded rows for these memories, and each node's faded rows and new links."""
     assert graph.edge_rows is not None
     sample = np.sort(graph.edge_rows["time"][:: len(graph.edge_rows) // SAMPLED_TIMES + 1])
     sample = sample[~np.isnan(sample)]
     for rows, places, firsts in _rows(graph):
         ages = 1 - np.searchsorted(sample, rows["time"], side="right") / max(len(sample), 1)
-        faded = np.exp(-ages / np.array([*MEMORIES, SHORTEST_MEMORY])[:, None]).astype(np.float32)
+        of_edges = np.exp(-ages / np.array(memories)[:, None], dtype=np.float32)
+        of_nodes = np.exp(-ages / np.array(POPULAR_MEMORIES)[:, None], dtype=np.float32)
         for side, nodes in enumerate(ends_of(rows)):
-            for column, values in enumerate(faded[: len(MEMORIES)]):
+            for column, values in enumerate(of_edges):
                 np.add.at(strengths[:, column], places[side], values)
-            for column, values in enumerate([*faded, *(faded * firsts)]):
+            for column, values in enumerate([*of_nodes, *(of_nodes * firsts)]):
                 np.add.at(counts[:, column], nodes, values)
 
 
@@ -60,32 +62,45 @@ def _sums(graph: Graph, values: np.ndarray) -> np.ndarray:
     return sums
 
 
-def _build(graph: Graph, work: Path) -> None:
-    has_weights = graph.weights is not None
-    timed = len(MEMORIES) * graph.has_times
-    strengths = allocate(
-        work / "strengths.npy", (len(graph.indices), timed + has_weights + 2 * graph.is_directed), np.float32
-    )
-    recent = 2 * (len(MEMORIES) + 1) * graph.has_times
-    counts = allocate(work / "popularity.npy", (graph.num_nodes, 1 + recent + strengths.shape[1] - timed), np.float32)
-    counts[:, 0] = np.diff(graph.indptr)
-    if graph.has_times:
-        _add_recency(graph, strengths, counts[:, 1:])
-    chunks = [slice(*span) for span in spans(len(graph.indices), 2**20)]
-    if graph.weights is not None:
-        usual = max(float(np.median(graph.weights[:: len(graph.weights) // SAMPLED_TIMES + 1])), 1e-30)
-        for chunk in chunks:
-            strengths[chunk, timed] = np.log1p(graph.weights[chunk] / np.float64(usual))
+def _memories(graph: Graph) -> list[float]:
+    """Where pairs repeat, an edge's number of rows counts too, which is a memory that never fades."""
+    if not graph.has_times:
+        return []
+    counts = graph.manifest["counts"]
+    if counts["duplicates"] > REPEATING * counts["edge_rows"]:
+        return [*MEMORIES, np.inf]
+    return list(MEMORIES)
+
+
+def _other_strengths(graph: Graph) -> list[Callable[[slice], np.ndarray]]:
+    """For some entries of `indices`: their weights, and their flags for each direction."""
+    strengths: list[Callable[[slice], np.ndarray]] = []
+    weights = graph.weights
+    if weights is not None:
+        some = weights[:: len(weights) // SAMPLED_TIMES + 1]
+        usual = np.median(np.append(some[some > 0], 1).astype(np.float64))
+        strengths.append(lambda entries: np.log1p(weights[entries] / usual))
     if graph.is_directed:
-        ways = direction_weights(graph)
-        for chunk in chunks:
-            strengths[chunk, -2:] = ways[:, chunk].T
-    for column in range(timed, strengths.shape[1]):
-        counts[:, 1 + recent + column - timed] = _sums(graph, strengths[:, column])
-    for chunk in chunks:
-        strengths[chunk, :timed] **= 0.5  # A walk takes three such edges.
-    floors = np.ones(counts.shape[1], np.float32)
-    floors[1 : 1 + recent] = FAINT
+        strengths += [way.__getitem__ for way in direction_weights(graph)]
+    return strengths
+
+
+def _build(graph: Graph, work: Path) -> None:
+    memories = _memories(graph)
+    others = _other_strengths(graph)
+    recent = 2 * len(POPULAR_MEMORIES) * graph.has_times
+    strengths = allocate(work / "strengths.npy", (len(graph.indices), len(memories) + len(others)), np.float32)
+    counts = allocate(work / "popularity.npy", (graph.num_nodes, 1 + recent + len(others)), np.float32)
+    counts[:, 0] = np.diff(graph.indptr)
+    if memories:
+        _add_recency(graph, strengths, counts[:, 1:], memories)
+    for start, stop in spans(len(graph.indices), 2**20):
+        strengths[start:stop, : len(memories)] **= 0.5  # A walk takes three such edges.
+        for column, strength in enumerate(others, len(memories)):
+            strengths[start:stop, column] = strength(slice(start, stop))
+    for number in range(len(others)):
+        counts[:, 1 + recent + number] = _sums(graph, strengths[:, len(memories) + number])
+    floors = np.repeat(np.array([1, FAINT, 1], np.float32), [1, recent, len(others)])
     for start, stop in spans(graph.num_nodes, 2**20):
         counts[start:stop] = np.log1p(counts[start:stop] / floors)
 
@@ -95,7 +110,7 @@ class History:
     """A graph at one moment."""
 
     graph: Graph
-    strengths: np.ndarray  # of each entry of `indices`: recent, very recent, weight, out and in, if the graph has them
+    strengths: np.ndarray  # of each entry of `indices`: faded rows, weight, out and in, as far as the graph has them
     popularity: np.ndarray  # each node's log degree, then the logs of its recent rows and links, and of those sums
 
     @classmethod

@@ -8,6 +8,7 @@ import numpy as np
 from scalegcl.answers.recommend.signals import Candidates
 
 PENALTY = 5  # toward the usual weights. It counts as about so many askers.
+LEAST_ASKERS = 20  # Fewer would teach only noise.
 MOST_STEPS = 100
 
 
@@ -54,6 +55,8 @@ def fit_weights(examples: list[Examples], usual: np.ndarray, is_monotone: bool) 
     from scipy.optimize import minimize
 
     examples = [each for each in examples if len(each.credit)]
+    if sum(len(each.ends) - 1 for each in examples) < LEAST_ASKERS:
+        return usual.astype(np.float32)
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         away = weights - usual

@@ -17,7 +17,7 @@ from scalegcl.kernels import numba_candidates as kernel
 
 # The first of each is for any graph. The second is for one that is small enough for its vectors to be searched.
 LEAST_EACH = 40, 100  # candidates from each source
-VISITS_A_DEGREE = 192, 1024  # A hop may visit so many edges for each neighbour of an average node.
+VISITS_A_DEGREE = 96, 1024  # A hop may visit so many edges for each neighbour of an average node.
 MOST_VISITS = 2**17
 FLOOR = 0.03  # of an asker's best signal. Less than that is about as good as nothing.
 HELD_BACK = 0.25  # the power of its degree by which a walk's candidate counts less
@@ -108,9 +108,9 @@ class Signals:
 
     @property
     def usual_weights(self) -> np.ndarray:
-        """What a ranker goes by until it has learnt better: the walks, and a little popularity."""
+        """What a ranker goes by until it has learnt better: the walks, short ones first, and a little popularity."""
         walks = np.zeros((len(self._told), self._channels))
-        walks[:, self._choosing] = 0.5
+        walks[:, self._choosing] = 0.5 / np.arange(1, len(walks) + 1)[:, None]
         popular = np.zeros(self.history.popularity.shape[1])
         popular[self.history.orders] = 0.1
         weights = np.concatenate([walks.ravel(), np.zeros(2 * self.vectors.signals if self.vectors else 0), popular])
@@ -169,10 +169,14 @@ class Signals:
         if self.vectors:
             signals = np.hstack([signals, self.vectors.similarities(askers, ends, nodes)])
         kernel.relative_to_best(signals, ends, ends[1:] - np.diff(forced[0]))
-        parts = [np.log(1 + signals / np.float32(FLOOR))]
-        if self.vectors:
-            parts.append(signals[:, -self.vectors.signals :])
-        features = np.hstack([*parts, self.history.popularity.take(nodes, 0)])
+        width = signals.shape[1]
+        plain = self.vectors.signals if self.vectors else 0
+        features = np.empty((len(nodes), width + plain + self.history.popularity.shape[1]), np.float32)
+        features[:, width : width + plain] = signals[:, width - plain :]
+        features[:, width + plain :] = self.history.popularity.take(nodes, 0)
+        signals *= np.float32(1 / FLOOR)
+        signals += 1
+        features[:, :width] = np.log(signals, out=signals)
         if self._learns_repeats:  # Linking again follows other rules than linking anew.
             features = np.hstack([features, features * is_linked[:, None], is_linked[:, None]])
         return Candidates(ends, nodes, is_linked, features)
