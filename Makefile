@@ -8,6 +8,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 demo: $(VENV)/.runtime
 	$(BIN)/scalegcl run synthetic:customers --out runs/customers
+	$(BIN)/scalegcl predict runs/customers --explain --out runs/customers.csv
+	@head -n 4 runs/customers.csv | cut -d , -f 1-3,11-
 
 # The Ray tests mostly wait, so a third process fills two cores. Their idle threads must sleep, not spin.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder

@@ -20,8 +20,8 @@ import scalegcl
 from scalegcl.cli.printing import table
 from scalegcl.graph.directions import direction_weights
 from scalegcl.graph.store import Graph
+from scalegcl.pipeline.finding import folder_of_graph
 from scalegcl.pipeline.folder import RunFolder
-from scalegcl.pipeline.graphs import folder_of_graph
 
 GRAPHS = [
     *("minesweeper", "facebook100", "fraud", "twitch", "airports", "lastfm", "photo", "arxiv-year"),

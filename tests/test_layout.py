@@ -51,8 +51,8 @@ def test_a_package_imports_only_from_those_below_it():
     assert len(ours) > 50 and not {(owner, other) for owner, other in ours if LEVELS[other] <= LEVELS[owner]}
 
 
-def test_only_three_modules_lie_loose():
-    assert {file.name for file in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py", "api.py"}
+def test_only_two_modules_lie_loose():
+    assert {file.name for file in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py"}
 
 
 def test_ray_and_torch_stay_in_their_places():

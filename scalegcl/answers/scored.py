@@ -22,10 +22,11 @@ from scalegcl.graph.store import Graph
 from scalegcl.machine.resources import Resources
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.pipeline.execution import execute
+from scalegcl.pipeline.finding import graph_of_run, has_graph
 from scalegcl.pipeline.folder import RunFolder
-from scalegcl.pipeline.graphs import graph_of_run, has_graph
 from scalegcl.pipeline.job import Destination, ExportJob
 from scalegcl.sources import prepare
+from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.cache import temporary_folder
 from scalegcl.storage.location import Location
 from scalegcl.storage.run_files import is_run
@@ -36,7 +37,7 @@ class Question:
     """Which nodes an answer is wanted for: the run's own, a newer graph's, or an export's."""
 
     run: RunFolder
-    graph: str | None = None
+    graph: str | Tables | None = None
     embeddings: Location | None = None
     data_root: str | None = None
     overrides: config.Tree | None = None

@@ -10,13 +10,26 @@ MOST_NESTED = 100  # levels in a file. Python's parsers run out of stack some wa
 
 
 class ScaleGCLError(Exception):
-    """A failure that a retry would only repeat, unless it is `Unavailable`."""
+    """The base of all our errors: a failure that a retry would only repeat, unless it is `Unavailable`.
+
+    >>> import scalegcl
+    >>> issubclass(scalegcl.InputError, scalegcl.ScaleGCLError)
+    True
+    """
 
     exit_status = 1
 
 
 class InputError(ScaleGCLError):
-    """A file, a setting or a resource is not what the job needs."""
+    """A file, a setting or a resource is not what the job needs. The message names the cause and the fix.
+
+    >>> import scalegcl
+    >>> try:
+    ...     scalegcl.load("nowhere")
+    ... except scalegcl.InputError as error:
+    ...     print(error)
+    There is no run in ...
+    """
 
     exit_status = 2
 

@@ -6,15 +6,19 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 LOG_EVERY_SECONDS = 10.0
+REMIND_SECONDS = 30.0
 REDRAW_SECONDS = 0.25
 _UNPRINTABLE = re.compile("[\\x00-\\x08\\x0b-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 muted = False  # Set on every worker but the first, so that a worker group speaks with one voice.
+_is_detailed = False
+_stage: "Stage | None" = None
 
 
 def printable(text: object) -> str:
@@ -39,6 +43,54 @@ def quiet() -> Iterator[None]:
         yield
     finally:
         muted = before
+
+
+@contextmanager
+def detailed(is_wanted: bool) -> Iterator[None]:
+    """Show every step within the block, if that is wanted."""
+    global _is_detailed
+    before = _is_detailed
+    _is_detailed = before or is_wanted
+    try:
+        yield
+    finally:
+        _is_detailed = before
+
+
+@dataclass
+class Stage:
+    """A stretch of work that has a name in plain words, under which its steps are hidden."""
+
+    title: str
+    started: float = field(default_factory=time.monotonic)
+    logged: float = field(default_factory=time.monotonic)
+
+    def remind(self) -> None:
+        """Now and then, say that it goes on."""
+        now = time.monotonic()
+        if now - self.logged >= REMIND_SECONDS:
+            self.logged = now
+            say(f"{self.title}: {timedelta(seconds=round(now - self.started))} so far")
+
+
+@contextmanager
+def stage(title: str) -> Iterator[None]:
+    """Say that a stage begins. One within another is only a step of it."""
+    global _stage
+    before = _stage
+    if before is None or _is_detailed:
+        say(title)
+    _stage = before or Stage(title)
+    try:
+        yield
+    finally:
+        _stage = before
+
+
+def detail(message: str) -> None:
+    """Say something that only --verbose shows."""
+    if _is_detailed:
+        say(message)
 
 
 class Meter:
@@ -72,9 +124,13 @@ class Meter:
 
 
 @contextmanager
-def track(label: str, total: int | None, unit: str, done: int = 0) -> Iterator[Meter]:
-    """Show a task's progress for the length of the block."""
+def track(label: str, total: int | None, unit: str, done: int = 0, is_main: bool = False) -> Iterator[Meter]:
+    """Show a step's progress for the length of the block. Within a stage, only its main step shows."""
     meter = Meter(total, unit, done)
+    if _stage and not (is_main or _is_detailed):
+        meter.show = _stage.remind
+        yield meter
+        return
     on_main_thread = threading.current_thread() is threading.main_thread()  # Two bars would draw over each other.
     if sys.stderr.isatty() and on_main_thread and not muted:
         columns = TextColumn("{task.description:<24}", markup=False), BarColumn(20)

@@ -200,6 +200,7 @@ class ResourceSettings(Section):
     features: Place = setting("auto", "Where the features are kept")
     tiles: Place = setting("auto", "Where inference keeps its matrix")
     cuda_graphs: bool = setting(True, "On a GPU, record a step once and replay it")
+    verbose: bool = setting(False, "Show every step's progress, and not just the stages")
 
 
 class Settings(Section):
@@ -244,6 +245,11 @@ class Settings(Section):
     def is_untrained(self) -> bool:
         """Whether the method takes no training step."""
         return self.method == "spectral"
+
+    @property
+    def is_fine_tuning(self) -> bool:
+        """Whether it trains another run's encoder on the labels."""
+        return self.method == "supervised" and bool(self.train.init_from) and not self.train.align
 
     def batch_size(self, num_nodes: int) -> int:
         """The seeds in a step on a graph of so many nodes."""

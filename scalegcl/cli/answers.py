@@ -54,6 +54,7 @@ def predict(
     assignments: o.Set = None,
     strict: o.Strict = False,
     accept_drift: o.AcceptDrift = None,
+    verbose: o.Verbose = None,
     as_json: o.Json = False,
 ) -> None:
     """Predict a class or a number for each node. What is learnt is kept in the run, for newer graphs."""
@@ -63,7 +64,7 @@ def predict(
 
     spec = Tables(
         "",
-        labels,
+        labels and str(Location(labels)),
         id_column=id_column,
         label_column=label_column,
         node_type=kind,
@@ -104,6 +105,7 @@ def recommend(
     assignments: o.Set = None,
     strict: o.Strict = False,
     accept_drift: o.AcceptDrift = None,
+    verbose: o.Verbose = None,
     as_json: o.Json = False,
 ) -> None:
     """List whom a node is likeliest to link to next, and say how good such lists have been."""
@@ -141,13 +143,16 @@ def neighbors(
     assignments: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
-    """Find the nodes whose vectors are most similar: by cosine, or between two types by inner product."""
-    from scalegcl.answers.neighbors import find_neighbors
+    """Find the nodes whose vectors are most similar. For whom a node will link to next, use recommend."""
+    from scalegcl.answers.nearest import Request, nearest
     from scalegcl.storage.location import Location
 
     if every != bool(out) or every == (node is not None):
         raise InputError("Give either a node's ID, or --all with --out FILE.parquet.")
-    wanted = Location(out) if out else str(node)
-    edges = (graph, data_root) if unlinked else None
-    found = find_neighbors(Location(run), wanted, count, (source, target), edges, exact, o.overrides(context))
-    printing.show(found, as_json, printing.lists if every else printing.neighbors)
+    request = Request(Location(run), count, source, target, unlinked, graph, data_root, o.overrides(context))
+    if out:
+        from scalegcl.answers.neighbors import write_neighbors
+
+        printing.show(write_neighbors(request, Location(out), exact), as_json, printing.lists)
+    else:
+        printing.show(nearest(request, str(node)), as_json, printing.neighbors)

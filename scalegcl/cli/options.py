@@ -7,9 +7,9 @@ from typer import Argument, Context, Option
 from scalegcl.methods.registry import METHODS
 
 _SOURCES = (
-    "ogbn-arxiv, ogbn-products, ogbn-papers100M, cora, citeseer, pubmed, photo, computers, demo, "
-    "synthetic:customers, synthetic:[local-]arxiv|products|papers100M[@FRACTION], "
-    "a GRAPH.toml, or a prepared graph's folder or URL."
+    "A table of edges, a GRAPH.toml, a prepared graph's folder or URL, or a name: ogbn-arxiv, ogbn-products, "
+    "ogbn-papers100M, cora, citeseer, pubmed, photo, computers, demo, synthetic:customers, "
+    "synthetic:[local-]arxiv|products|papers100M[@FRACTION]."
 )
 
 Source = Annotated[str, Argument(help=_SOURCES)]
@@ -35,6 +35,7 @@ AcceptDrift = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="Go on though this column is far from the model's training day, or all. Repeatable."),
 ]
+Verbose = Annotated[bool | None, Option("--verbose", "-v", help="Show every step's progress.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

@@ -13,11 +13,13 @@ from rich.text import Text
 
 from scalegcl.base.progress import printable
 from scalegcl.base.sizes import human
-from scalegcl.pipeline.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
+from scalegcl.pipeline.job import AnswerJob, EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
+from scalegcl.report.graphs import graph_summary
+from scalegcl.report.headline import headline, next_steps
 from scalegcl.report.predictions import prediction_summary
 from scalegcl.report.recommendations import recommendation_summary
 from scalegcl.report.summary import comparison_table, percent, score_tables
-from scalegcl.report.verdict import left_out, verdict
+from scalegcl.report.verdict import left_out
 
 Result = dict[str, Any]
 
@@ -41,8 +43,21 @@ def show(result: Any, as_json: bool, describe: Callable[[Any], None]) -> None:
         describe(result)
 
 
+def _answers(job: AnswerJob, results: Result) -> None:
+    if "run" in results:
+        outcome(RunJob(job.folder), dict(results["run"]), as_json=False)
+    if "predict" in results:
+        predictions(results["predict"])
+        warn(results["predict"]["warnings"])
+    if "recommend" in results:
+        recommendations(results["recommend"])
+
+
 def outcome(job: Job, result: Result, as_json: bool) -> None:
     """Print a job's result, and its warnings."""
+    if isinstance(job, AnswerJob):
+        _answers(job, result)
+        return
     describe = {PrepareJob: graph, TrainJob: model, EmbedJob: export, ExportJob: export, RunJob: metrics}[type(job)]
     result = result | {"warnings": result.get("notes", result).get("warnings", [])}
     stored = result["warnings"]
@@ -77,16 +92,11 @@ def _refresh(found: Result | None) -> None:
 
 
 def metrics(result: Result, run: str) -> None:
-    """Print a run's scores and its verdict."""
+    """Print how good a run's vectors are, and what to do with them."""
     graph = result["graph"]
-    kind = ""
-    if result["synthetic"]:
-        kind = "synthetic, "
-    line(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges), {result['steps']:,} steps")
-    for head, rows in score_tables(result):
-        table(head, rows)
-        line("")
-    line(verdict(result))
+    kind = "synthetic, " if result["synthetic"] else ""
+    line(f"{graph['name']} ({kind}{graph['nodes']:,} nodes, {graph['edges']:,} edges)")
+    sections([*headline(result), "", *score_tables(result)])
     _refresh(result.get("refresh"))
     seconds = (f"{stage} {value:.1f}" for stage, value in result["seconds"].items() if value is not None)
     line(f"Seconds: {', '.join(seconds)}")
@@ -95,6 +105,7 @@ def metrics(result: Result, run: str) -> None:
     if exported:
         export(exported, exported["out"])
         warn(exported["warnings"])
+    sections(next_steps(result, run))
 
 
 def model(result: Result, run: str) -> None:
@@ -118,67 +129,9 @@ def export(result: Any, place: str) -> None:
         line(f"The ids that are gone: {gone['gone table']}, and for a spreadsheet {gone['gone']}")
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
-
-
-def _understood(role: str, about: Result) -> None:
-    line(f"Read {about['rows']:,} rows of {role} from {about['file']}")
-    lines = {name: about.get(name) for name in ("id", "label", "split")}
-    ends = about.get("ends", [])
-    types = about.get("types")
-    lines["ends"] = _some([f"{end} ({kind})" for end, kind in zip(ends, types, strict=True)] if types else ends)
-    if ends and not types:
-        lines["ids"] = "shared by both ends. For two kinds of node, add --source-type and --target-type"
-    lines |= {"weight": about.get("weight"), "time": about.get("time"), "summed": _some(about.get("summed", []))}
-    lines["features"] = _some(about.get("features", []))
-    encodings = about.get("encodings", {})
-    for kind in dict.fromkeys(encodings.values()):
-        lines[f"  as {kind}"] = _some([name for name in encodings if encodings[name] == kind])
-    lines["ignored"] = _some([f"{name} ({why})" for name, why in about.get("ignored", {}).items()])
-    lines["left out"] = _some([f"{count:,} rows with {why}" for why, count in about.get("left_out", {}).items()])
-    if about.get("without_weight"):
-        lines["weight"] = f"{about['weight']}, and 1 on the {about['without_weight']:,} rows that have none"
-    lines["skipped as a title"] = _some(about.get("titles", []))
-    for name in filter(lines.get, lines):
-        line(f"  {name}: {lines[name]}")
-
-
 def graph(result: Result, place: str) -> None:
     """Print how a graph was read, and its sizes."""
-    shape = result["shape"]
-    counts = result["counts"]
-    tables = result["notes"].get("tables", {})
-    line(f"Prepared {result['name']} in {place}")
-    for role, about in tables.items():
-        _understood(role, about)
-    line(f"Nodes: {shape['nodes']:,}, of which {counts['isolated_nodes']:,} isolated")
-    types = result.get("types")
-    if types:
-        line("Types: " + ", ".join(f"{kind['name']} {kind['stop'] - kind['start']:,}" for kind in types))
-    line(
-        f"Edges: {shape['edges'] // 2:,} undirected{' and weighted' if shape.get('weighted') else ''}, from "
-        f"{counts['edge_rows']:,} rows less {counts['duplicates']:,} duplicates and {counts['self_loops']:,} self loops"
-    )
-    if tables and (dropped := sum(each["rows"] for each in tables.values() if "ends" in each) - counts["edge_rows"]):
-        line(f"Dropped: {dropped:,} edge rows with unknown ids")
-    if any(each["directed"] for each in result.get("edge_tables", [])):
-        line("Direction: each node's edges in and out are counted apart. If it means nothing, add --undirected")
-    elif tables and not types:
-        line("Direction: not used. If it means something, add --directed")
-    line(f"Degrees: mean {shape['edges'] / shape['nodes']:.1f}, largest {counts['max_degree']:,}")
-    origin = result["notes"].get("features")
-    if origin == "structural":
-        line("Features: none, so a run makes structural ones from the edges")
-    else:
-        line(f"Features: {shape['features']:,} columns{f' from {origin}' if origin else ''}")
-    several = ", several a node" * ("memberships.npy" in result["files"])
-    if "targets.npy" in result["files"]:
-        line(f"Labels: a numeric target on {shape['labelled']:,} nodes. If they are classes, add --task classes")
-    elif shape["labelled"]:
-        line(f"Labels: {shape['classes']:,} classes on {shape['labelled']:,} nodes{several}")
-    else:
-        line("Labels: none")
+    sections(graph_summary(result, place))
 
 
 def jobs(summaries: list[Result]) -> None:

@@ -7,9 +7,12 @@ from typing import Annotated, Literal
 from typer import Context, Option
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.progress import detailed, say
 from scalegcl.cli import options as o
 from scalegcl.cli import printing
+from scalegcl.cli.tables import source_of, with_table_options
 from scalegcl.pipeline.job import MIN_COSINE, Destination, EmbedJob, ExportJob, Job, RunJob, TrainJob
+from scalegcl.report.graphs import graph_summary
 from scalegcl.sources.tables.spec import Tables
 
 
@@ -30,6 +33,21 @@ def perform(make: Callable[..., Job], folder: str, context: Context, source: str
     printing.outcome(job, api.perform(job), given["as_json"])
 
 
+def _show_reading(tables: Tables, context: Context) -> None:
+    """Say how the tables are read before the long work starts. The job then finds the graph in the cache."""
+    from scalegcl import config
+    from scalegcl.machine.host import host_share
+    from scalegcl.sources import prepare
+    from scalegcl.storage.cache import using_cache
+
+    asked = config.resources_of(o.overrides(context))
+    with using_cache(), detailed(asked.verbose):
+        graph = prepare.load(prepare.find(tables), host_share(asked))
+    for line in graph_summary(dict(graph.manifest), str(graph.folder))[1:]:
+        say(line)
+
+
+@with_table_options
 def run(
     context: Context,
     source: o.Source,
@@ -51,10 +69,14 @@ def run(
     overwrite: o.Overwrite = False,
     strict: o.Strict = False,
     accept_drift: o.AcceptDrift = None,
+    verbose: o.Verbose = None,
     as_json: o.Json = False,
 ) -> None:
-    """Prepare, train, embed and evaluate. Run it again to resume."""
-    perform(RunJob, out, context, source)
+    """From tables or a graph to vectors and their scores. Run it again to resume."""
+    given = source_of(context, source)
+    if isinstance(given, Tables):
+        _show_reading(given, context)
+    perform(RunJob, out, context, given)
 
 
 def train(
@@ -75,6 +97,7 @@ def train(
     overwrite: o.Overwrite = False,
     strict: o.Strict = False,
     accept_drift: o.AcceptDrift = None,
+    verbose: o.Verbose = None,
     as_json: o.Json = False,
 ) -> None:
     """Prepare and train, and stop at the model."""
@@ -108,6 +131,7 @@ def embed(
     assignments: o.Set = None,
     strict: o.Strict = False,
     accept_drift: o.AcceptDrift = None,
+    verbose: o.Verbose = None,
     as_json: o.Json = False,
 ) -> None:
     """Export a trained run's embeddings, for its own graph or another."""
@@ -138,6 +162,7 @@ def evaluate(
     config: o.Config = None,
     assignments: o.Set = None,
     strict: o.Strict = False,
+    verbose: o.Verbose = None,
     as_json: o.Json = False,
 ) -> None:
     """Score a trained run's embeddings beside the baselines."""
@@ -167,6 +192,7 @@ def compare(
     assignments: o.Set = None,
     overwrite: o.Overwrite = False,
     strict: o.Strict = False,
+    verbose: o.Verbose = None,
     as_json: o.Json = False,
 ) -> None:
     """Run several methods or settings over several seeds, beside the baselines. Run it again to resume."""

@@ -23,6 +23,7 @@ FLAGS = {
     "workers": "resources.workers",
     "memory": "resources.memory",
     "gpu_memory": "resources.gpu_memory",
+    "verbose": "resources.verbose",
 }
 PATHS = "train.init_from", "train.hidden_edges", "evaluate.test_edges"
 

@@ -14,6 +14,7 @@ from scalegcl.storage.run_files import MANIFEST
 
 FEW_LABELS = 1000
 HOLD = 100.0
+FINE_TUNING_RATE = 2e-3
 # Changing any other setting changes the weights that a step gives.
 NOT_TRAINING = "embed.", "evaluate.", "checkpoint.", "resources.", "train.epochs", "train.max_steps", "train.least_gain"
 
@@ -35,10 +36,17 @@ def _inherited(overrides: Tree) -> Tree:
         )
     refresh: Tree = {"encoder": inherited.model_dump(), "train": {"align": True, "hold": HOLD}}
     saved = (RUN.read(Location(source) / MANIFEST) or {}).get("settings")
-    if not saved or saved["method"] != overrides.get("method", Settings().method):
+    method = overrides.get("method", Settings().method)
+    if not saved or method not in (saved["method"], "supervised"):
         return refresh
     layout = resume(saved, {}).model_dump(include={"output", "embed"})
     del layout["embed"]["precision"]
+    if method != saved["method"]:
+        if not model.uses_encoder:
+            raise InputError(
+                f"The vectors of {source} use no encoder, so none can be fine-tuned. Use scalegcl predict."
+            )
+        return layout | {"encoder": inherited.model_dump(), "train": {"learning_rate": FINE_TUNING_RATE}}
     if not model.uses_encoder:  # Its vectors do without the encoder, so these must too.
         refresh["train"]["epochs"] = 0
     return layout | refresh

@@ -7,7 +7,18 @@ from pydantic import ValidationError
 from scalegcl import config
 from scalegcl.base.errors import InputError, suggestion
 from scalegcl.base.settings import Section
-from scalegcl.pipeline.job import Destination, EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
+from scalegcl.pipeline.job import (
+    AnswerJob,
+    Destination,
+    EmbedJob,
+    ExportJob,
+    Job,
+    Predictions,
+    PrepareJob,
+    Recommendations,
+    RunJob,
+    TrainJob,
+)
 from scalegcl.sources.prepare import find, is_named
 from scalegcl.sources.tables.spec import Tables
 from scalegcl.storage.location import Location, check_url, is_url
@@ -15,6 +26,7 @@ from scalegcl.storage.migrations.runs import upgrade_job_file
 from scalegcl.storage.toml import read_toml
 
 VERSION = 2
+ANSWERS = "predict", "recommend"
 PLACEHOLDER = "YOUR-BUCKET"
 
 
@@ -22,7 +34,7 @@ class JobFile(Section):
     """The content of a job file."""
 
     version: Literal[2]
-    command: Literal["prepare", "run", "train", "embed", "evaluate"] = "run"
+    command: Literal["prepare", "run", "train", "embed", "evaluate", "predict", "recommend"] = "run"
     source: str | None = None
     tables: Tables | None = None
     out: str
@@ -31,12 +43,17 @@ class JobFile(Section):
     strict: bool = False
     accept_drift: list[str] = []
     export: Destination | None = None
+    predict: Predictions | None = None
+    recommend: Recommendations | None = None
     settings: dict[str, Any] = {}
 
     def job(self) -> Job:
         """The job that it describes."""
         source = self.source or self.tables
         common = self.out, source, self.data_root, self.settings, self.overwrite, self.strict, self.accept_drift
+        if self.predict or self.recommend:
+            runs = self.command == "run"
+            return AnswerJob(*common, runs=runs, export=self.export, predict=self.predict, recommend=self.recommend)
         if self.command in ("run", "evaluate"):
             return RunJob(*common, export=self.export)
         if self.export:
@@ -81,6 +98,21 @@ def _parse(tree: dict[str, Any], file: Location) -> JobFile:
         raise InputError(f"{file}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
 
 
+def _check_answers(spec: JobFile, file: Location) -> None:
+    for name in ANSWERS:
+        wanted = getattr(spec, name)
+        if wanted is None and spec.command == name:
+            raise InputError(f'{file}: the command {name} needs a [{name}], with out = "FILE.parquet".')
+        if wanted is None:
+            continue
+        if spec.command not in ("run", *ANSWERS):
+            raise InputError(f"{file}: [{name}] goes with the command run or {name}.")
+        if not wanted.out.lower().endswith((".parquet", ".csv")):
+            raise InputError(f"{file}: {name}.out must end in .parquet or .csv.")
+        for key in ("out", "labels", "among", "pairs"):
+            _check_path(f"{name}.{key}", getattr(wanted, key, None))
+
+
 def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> JobFile:
     """The file with these overrides, checked as far as it can be without the cluster."""
     spec = _parse(upgrade_job_file(read_toml(file)) | ({"out": out} if out else {}), file)
@@ -91,6 +123,7 @@ def read_job(file: Location, overrides: config.Tree, out: str | None = None) -> 
         raise InputError(f"{file}: [export] goes with the command run or embed.")
     if source and (spec.command == "evaluate" or (spec.command == "embed" and not spec.export)):
         raise InputError(f"{file}: the command {spec.command} uses the run's own graph. Remove source.")
+    _check_answers(spec, file)
     if spec.source and is_named(spec.source):
         find(spec.source)
     else:

@@ -29,7 +29,7 @@ def _listen(mailbox: Any, stop: threading.Event, done: threading.Event) -> None:
 
 def work(message: dict[str, Any]) -> None:
     """Do the job as one of its workers, and pass the outcome to the driver."""
-    from scalegcl.pipeline import execution  # Not at the top, or Ray Train's controller would load it all too.
+    from scalegcl.answers.jobs import execute  # Not at the top, or Ray Train's controller would load it all too.
 
     job: Job = message["job"]
     mailbox = message["mailbox"]
@@ -54,7 +54,7 @@ def work(message: dict[str, Any]) -> None:
     try:
         with explained():
             own.unpack(job, message["method"])
-            outcome = dict(execution.execute(job, workers))
+            outcome = dict(execute(job, workers))
     except Unavailable:
         raise  # so that Ray retries
     except ScaleGCLError as error:

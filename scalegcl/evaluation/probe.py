@@ -1,11 +1,12 @@
 """Logistic regression on frozen embeddings, solved to convergence for each of a few penalties."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -118,11 +119,21 @@ class Problem:
         self.several = y.ndim > 1
         spread = (x.sub_(self.centre).norm(dim=1).square().mean().sqrt()).clamp(min=1e-6)
         self.axes = _rotation(x) / spread
-        self.x = x.new_ones(len(x), self.axes.shape[1] + 1)
-        for rows, target in zip(x.split(2**14), self.x.split(2**14), strict=True):
-            target[:, :-1] = recurring_product(rows, self.axes)
+        self.x = self._rotated(x)
         self.classes = self._classes_of(y).to(x.device)
         self.y = self._numbered(y)
+
+    def _rotated(self, centred: Tensor) -> Tensor:
+        x = centred.new_ones(len(centred), self.axes.shape[1] + 1)
+        for rows, target in zip(centred.split(2**14), x.split(2**14), strict=True):
+            target[:, :-1] = recurring_product(rows, self.axes)
+        return x
+
+    def with_rows(self, train: Tensor) -> Self:
+        """The problem for other rows with the same labels, which it overwrites. The two can share solutions."""
+        other = copy.copy(self)
+        other.x = self._rotated(self.centred(train.to(self.axes)))
+        return other
 
     def _classes_of(self, y: Tensor) -> Tensor:
         if self.several:

@@ -84,3 +84,9 @@ def write_answers(out: Location, tables: Iterable[pa.Table], about: str) -> int:
         else:
             _write_parquet(file, counted(), about)
     return rows
+
+
+def copy_answers(file: Location, out: Location) -> None:
+    """Write a local Parquet file of answers again, in the form that `out` asks for."""
+    table = pq.read_table(file.url)
+    write_answers(out, [table], table.schema.metadata[MARK].decode())

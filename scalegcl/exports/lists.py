@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
 from scalegcl.base.parallel import power_of_two, spans
@@ -46,6 +47,7 @@ class Lists:
     unlinked: bool  # whether its edges are barred
     resources: Resources
     approximate: bool
+    askers: np.ndarray | None = None  # None is all the nodes of the type that asks.
 
     @property
     def _values(self) -> int:
@@ -53,7 +55,7 @@ class Lists:
         return max(min(self.resources.memory, self.resources.gpu_room or 2**62) // 64, 1)
 
     def _rows(self, nodes: np.ndarray | slice) -> Tensor:
-        return self.search.prepared(self.export.vectors[nodes])
+        return torch.from_numpy(self.search.prepared(self.export.vectors[nodes]))
 
     def _barred(self, nodes: np.ndarray) -> Pairs:
         return with_selves(nodes, links_of(self.graph, nodes) if self.graph and self.unlinked else None)
@@ -108,6 +110,8 @@ class Lists:
 
     def parts(self, work: Location) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Search a few queries at a time, and yield them with their scores and their nodes."""
+        if self.askers is not None:
+            return iter([(self.askers, *self._find(self.askers))])
         width = self.export.manifest["width"]
         size = min(MOST_QUERIES, power_of_two(self._values // (width + 8 * self.count)))
         about = self.export.manifest["key"], self.search.source, self.search.target, self.count, self.approximate

@@ -1,23 +1,19 @@
-"""The nodes most similar to a few nodes, by an exact scan of an export in blocks."""
+"""The nodes most similar to one node, by an exact scan of an export in blocks. It needs no torch."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from scalegcl.base.errors import InputError
 from scalegcl.graph.store import Graph
-from scalegcl.inference.embedding import unit_rows
-from scalegcl.inference.ranking import Ranking, links_of, with_selves
-from scalegcl.inference.tiles import Span
-from scalegcl.machine.device import CPU
 from scalegcl.storage.exports import blocks_of
 from scalegcl.storage.ids import type_named, type_numbers
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import ExportManifest, NodeType
+
+Span = tuple[int, int]
 
 NOTHING = 1e-6  # A score below this is only rounding.
 
@@ -43,11 +39,12 @@ class Search:
             return "cosine"
         return "inner product"
 
-    def prepared(self, rows: np.ndarray) -> Tensor:
-        """The rows in the form whose inner product is that measure."""
-        vectors = torch.tensor(rows, dtype=torch.float32)
+    def prepared(self, rows: np.ndarray) -> np.ndarray:
+        """A copy of the rows, in the form whose inner product is that measure."""
+        vectors = np.array(rows, np.float32)
         if self.measure == "cosine":
-            return unit_rows(vectors)
+            vectors /= np.abs(vectors).max(1, keepdims=True, initial=1e-30)  # The squares must not overflow.
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30)
         return vectors
 
 
@@ -90,18 +87,20 @@ def _position(ids: np.ndarray, node: str) -> np.ndarray:
     return np.empty(0, int)
 
 
-def _ranked(path: Location, search: Search, ranking: Ranking, memory: int) -> list[list[dict[str, Any]]]:
-    names: dict[int, Any] = {}
-    for first, ids, read in _blocks(path, search.span(search.target), memory):
-        ranking.offer(first, search.prepared(read()))
-        names |= {node: ids[node - first].item() for node in ranking.nodes[ranking.nodes >= first].tolist()}
-    typed = {}
-    if search.target:
-        typed = {"type": search.target["name"], "measure": search.measure}
-    return [
-        [{"id": names[node], "similarity": score, **typed} for score, node in zip(*row, strict=True) if node >= 0]
-        for row in zip(*(each.tolist() for each in ranking.result()), strict=True)
-    ]
+def asker_of(path: Location, node: str, among: list[Search], memory: int) -> tuple[Search, int, np.ndarray]:
+    """The search that a node belongs to, its row and its vector."""
+    found = []
+    for search in among:
+        for first, ids, read in _blocks(path, search.span(search.source), memory):
+            places = _position(ids, node)[:1]
+            if len(places):
+                found.append((search, first + int(places[0]), read()[places]))
+    if not found:
+        raise InputError(f"{path} has no node with the id {node}. Ids are matched exactly, as text.")
+    if found[1:]:
+        kinds = " and ".join(search.source["name"] for search, *_ in found if search.source)
+        raise InputError(f"The types {kinds} each have a node {node}. Say which with --from.")
+    return found[0]
 
 
 def nearest(
@@ -114,21 +113,19 @@ def nearest(
     unlinked: bool = False,
 ) -> list[dict[str, Any]]:
     """A node's most similar nodes, best first. `graph` is the export's, if it is at hand."""
-    found = [
-        (search, first + at[:1], read()[at[:1]])
-        for search in among
-        for first, ids, read in _blocks(path, search.span(search.source), memory)
-        if len(at := _position(ids, node))
-    ]
-    if not found:
-        raise InputError(f"{path} has no node with the id {node}. Ids are matched exactly, as text.")
-    if found[1:]:
-        kinds = " and ".join(search.source["name"] for search, *_ in found if search.source)
-        raise InputError(f"The types {kinds} each have a node {node}. Say which with --from.")
-    search, row, vector = found[0]
-    barred = with_selves(row, links_of(graph, row) if graph and unlinked else None)
-    ranking = Ranking(search.prepared(vector), min(count, search.rows), barred, CPU)
-    listed = _ranked(path, search, ranking, memory)[0]
-    if is_arbitrary(row, np.array([[each["similarity"] for each in listed]]), graph)[0]:
+    search, row, vector = asker_of(path, node, among, memory)
+    query = search.prepared(vector)[0]
+    barred = np.array([row])
+    if graph and unlinked:
+        barred = np.append(barred, graph.indices[graph.edges_of(barred)])
+    best: list[tuple[float, Any]] = []
+    for first, ids, read in _blocks(path, search.span(search.target), memory):
+        scores = search.prepared(read()) @ query
+        places = np.flatnonzero(~np.isin(first + np.arange(len(ids)), barred))
+        places = places[np.argsort(-scores[places], kind="stable")[:count]]
+        best += zip(scores[places].tolist(), ids[places].tolist(), strict=True)
+        best = sorted(best, key=lambda each: -each[0])[:count]
+    if is_arbitrary(np.array([row]), np.array([[score for score, _ in best]]), graph)[0]:
         return []
-    return listed
+    typed = {"type": search.target["name"], "measure": search.measure} if search.target else {}
+    return [{"id": other, "similarity": score, **typed} for score, other in best]

@@ -1,6 +1,7 @@
 """The nodes that a list of ids names."""
 
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.strict import warn
+from scalegcl.columns.names import folded, is_id_name
 from scalegcl.graph.store import Graph
 from scalegcl.sources.tables.dialect import WHOLE_LINES
 from scalegcl.sources.tables.keyed import checked_ids
@@ -34,13 +36,14 @@ def _lookup(graph: Graph, wanted: pa.Array) -> np.ndarray:
     return np.stack([nodes_of(graph, wanted, kind) for kind in graph.kinds])
 
 
-def _read(graph: Graph, path: str, separator: str | None) -> tuple[Table, pa.Array, np.ndarray]:
+def _read(graph: Graph, path: str, separator: str | None, names: list[str]) -> tuple[Table, pa.Array, np.ndarray]:
     """The table, its ids, and their nodes in each type that its column `type` allows."""
     spec = Tables(path, separator=separator, comments=False)
     table = Table(path, spec, [], 1, lambda cell: _lookup(graph, pa.array([cell])).max() >= 0)
     key = 0
     if table.names:
-        key = id_column(table, None)
+        named = table.find(*names)
+        key = id_column(table, None) if named is None else named
     typed = None
     if graph.types:
         typed = table.find("type")
@@ -54,16 +57,17 @@ def _read(graph: Graph, path: str, separator: str | None) -> tuple[Table, pa.Arr
     return table, wanted, nodes
 
 
-def _listed(graph: Graph, path: str) -> tuple[pa.Array, np.ndarray]:
-    """A file's ids, and their nodes in each type. The file is one id a line, or a table."""
+def _listed(graph: Graph, path: str, names: list[str]) -> tuple[pa.Array, np.ndarray]:
+    """A file's ids, and their nodes in each type. The file is one id a line, or a table with one of `names`."""
     nodes = np.empty(0, int)
     with suppress(InputError):  # A table's lines may be longer than any id.
-        table, wanted, nodes = _read(graph, path, WHOLE_LINES)
+        table, wanted, nodes = _read(graph, path, WHOLE_LINES, names)
     if not (nodes >= 0).any():  # No line is an id, so the lines may be rows.
-        table, wanted, nodes = _read(graph, path, None)
+        table, wanted, nodes = _read(graph, path, None, names)
         if len(table.names) > 1 and not table.has_header:
             warn(f"No line of {path} is a node's id, so it is read as a table, with ids in its first column.")
-    if table.has_header and not table.typed:
+    is_plain_header = any(folded(name) in names or is_id_name(name) for name in table.names)
+    if table.has_header and not table.typed and not (names and is_plain_header):
         warn(f"{table.names[0]} is not a node, so the first line of {path} is taken as a header.")
     if not nodes.size:
         raise InputError(f"{path} lists no ids. Give one id a line.")
@@ -72,8 +76,11 @@ def _listed(graph: Graph, path: str) -> tuple[pa.Array, np.ndarray]:
 
 def select_known(graph: Graph, path: str, kind: NodeType | None) -> np.ndarray:
     """The nodes of one type that a file of ids names, in ascending order. A stock list may be ahead of the graph."""
-    nodes = _listed(graph, path)[1][graph.kinds.index(kind["name"] if kind else None)]
     name = kind["name"] if kind else "node"
+    reports = graph.manifest["notes"].get("tables", {}).values()
+    ends = [zip(each["ends"], each.get("types", [name] * 2), strict=True) for each in reports if "ends" in each]
+    names = [folded(column) for column, of_type in chain(*ends) if of_type == name] + [folded(name)]
+    nodes = _listed(graph, path, names)[1][graph.kinds.index(kind["name"] if kind else None)]
     if (nodes < 0).all():
         raise InputError(f"No id in {path} is that of a {name} in {graph.name}. Ids are matched exactly.")
     if (nodes < 0).any():
@@ -83,7 +90,7 @@ def select_known(graph: Graph, path: str, kind: NodeType | None) -> np.ndarray:
 
 def select(graph: Graph, path: str) -> np.ndarray:
     """The nodes that a file of ids names, in ascending order. Without a type, an id counts in every type."""
-    wanted, nodes = _listed(graph, path)
+    wanted, nodes = _listed(graph, path, [])
     if (nodes.max(0) < 0).any():
         missing = int(nodes.max(0).argmin())
         raise InputError(

@@ -35,6 +35,7 @@ class Context:
     install: Callable[[list[Adjacency]], list[Adjacency]]
     # Each node's class, or UNLABELLED unless it is a training node; and the number of classes.
     training_labels: Callable[[], tuple[Tensor, int]]
+    is_fine_tuning: bool = False  # whether the encoder has been pretrained
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,19 @@ class Cost:
 
 
 class Method(nn.Module):
-    """An objective that trains an encoder. Its parameters that require gradients are trained, and all are saved."""
+    """An objective that trains an encoder. Subclass it, write `loss`, and give the class as `method`.
+
+    It is a torch module. Its parameters that require gradients are trained, and all are saved. `self.encoder` is the
+    encoder, and `setup` may add layers. docs/own-method.md has the rest.
+
+    >>> import scalegcl
+    >>> class Agreement(scalegcl.Method):
+    ...     def loss(self, batch):
+    ...         one, other = (batch.view(0.2, 0.2).encode(self.encoder) for _ in range(2))
+    ...         return (one - other).square().sum() / batch.count
+    >>> len(scalegcl.embed("demo@0.05", method=Agreement, epochs=1).vectors)
+    250
+    """
 
     Options: ClassVar[Any] = Section
     trains_on: ClassVar[tuple[str, ...]] = ()  # settings of later stages that change its weights too

@@ -31,6 +31,8 @@ class Supervised(Method):
         super().__init__(encoder, options, context)
         known, classes = context.training_labels()
         self.classifier = nn.Linear(encoder.width, classes)
+        if context.is_fine_tuning:  # A random classifier's first gradients would undo what the encoder has learnt.
+            nn.init.zeros_(self.classifier.weight)
         self.labels = context.inputs.graph_device.put(known)
 
     @classmethod

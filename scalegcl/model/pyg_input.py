@@ -1,7 +1,9 @@
 """From the `x` that a user gives a PyG model to the input that its encoding makes."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +70,27 @@ class PygInput:
         raw = Raw(np.full((count, len(names)), np.nan, np.float32), places, SparseRows.empty(count))
         return encoding.encode(self._with(raw, x), id_hashes(pa.array(range(count))), np.array(False))
 
+    @cached_property
+    def _encoded_width(self) -> int:
+        """The width by which an x that `encoded` gave is known. A column of zeros sets it apart from a plain x."""
+        graph = self._graph()
+        plain = [len(self.encoding.given), *(each["width"] for each in (graph.fields if graph else ()))]
+        return next(width for width in itertools.count(len(self.encoding.names)) if width not in plain)
+
+    def encoded(self, graph: Graph, edge_index: Tensor) -> Tensor:
+        """An x that holds all of the model's input, so that any of its rows can be given without the rest."""
+        raw = Reader(graph, self.encoding.levels)(np.arange(graph.num_nodes))
+        x = self._with_structure(self.encoding.rows(graph, raw, 0, graph.num_nodes), graph, edge_index)
+        return torch.nn.functional.pad(x, (0, self._encoded_width - x.shape[1]))
+
+    def _with_structure(self, rows: np.ndarray, graph: Graph | None, edge_index: Tensor) -> Tensor:
+        if self.encoding.spectral:
+            rows = np.hstack([rows, self.structure(graph, len(rows), edge_index)])
+        return torch.from_numpy(rows)
+
     def __call__(self, x: Tensor | None, edge_index: Tensor) -> Tensor:
+        if x is not None and not x.is_sparse and x.shape[1] == self._encoded_width:
+            return x[:, : len(self.encoding.names)]
         if x is None:
             count = int(edge_index.max()) + 1
         else:
@@ -80,8 +102,4 @@ class PygInput:
         else:
             graph = None
             rows = self._of_x_alone(x, count)
-        if self.encoding.spectral:
-            structure = [self.structure(graph, len(rows), edge_index)]
-        else:
-            structure = []
-        return torch.from_numpy(np.hstack([rows, *structure]))
+        return self._with_structure(rows, graph, edge_index)

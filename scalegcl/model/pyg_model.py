@@ -1,9 +1,12 @@
 """A trained encoder as a model of PyG's own layers, for fine-tuning."""
 
 import copy
+from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
+from torch_geometric.data import Data
 from torch_geometric.nn import GCNConv, SAGEConv
 
 from scalegcl.graph.plain import limits
@@ -82,10 +85,16 @@ class PygEncoder(nn.Module):
     bounds: Tensor
 
     def __init__(
-        self, encoder: Encoder, encoding: Encoding, names: list[str] | None, encode: PygInput | None = None
+        self,
+        encoder: Encoder,
+        encoding: Encoding,
+        names: list[str] | None,
+        read_data: Callable[[], Data],
+        encode: PygInput | None = None,
     ) -> None:
         """`names` are those of the encoder's inputs, if they have any."""
         super().__init__()
+        self.out_channels = encoder.width
         width = len(encoder.scaling.gain)
         if encoding.projection:
             names = encoding.given
@@ -94,12 +103,18 @@ class PygEncoder(nn.Module):
         self.register_buffer("bounds", torch.tensor(bounds), persistent=False)
         self.weighted = encoding.weighted
         self.encode = encode
+        self._read_data = read_data
         self.project: nn.Module = nn.Identity()
         if encoding.projection:
             self.project = PygProjection(encoding.projection)
         self.scaling = copy.deepcopy(encoder.scaling)
         with torch.random.fork_rng(devices=[]):
             self.layers = nn.ModuleList(map(PygLayer, encoder.layers))
+
+    @cached_property
+    def data(self) -> Data:
+        """The run's graph: `x`, `edge_index` and `ids`, and any `edge_weight`, `y` and masks of its split."""
+        return self._read_data()
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         if self.encode:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from scalegcl.base.errors import Damaged, InputError
-from scalegcl.base.progress import quiet, say
+from scalegcl.base.progress import detail, quiet
 from scalegcl.base.sizes import Usage
 from scalegcl.inference import baselines
 from scalegcl.inference.baselines import Candidates, Scored
@@ -158,7 +158,7 @@ def score_baselines(space: Workspace, initial: Model, scorer: Scorer, warnings: 
             if refusal:
                 warnings.append(f"The baseline {BASELINES[name]} is left out. {refusal}")
                 continue
-            say(f"Baseline: {name}")
+            detail(f"Baseline: {name}")
             known = {"scores": _scored(space, make(), scorer, name)}
             space.workers.on_rank_0(partial(BASELINE.write, memo, known))
         scores[name] = known["scores"]

@@ -96,7 +96,9 @@ def new_trainer(space: Workspace, encoder: Encoder) -> Trainer:
     keep: Callable[[Iterator[Tensor]], Tensor] = _keep_whole
     if plan.spilled:
         keep = partial(_keep_mapped, device)
-    context = Context(inputs, space.workers, settings.seed, encode, keep, install, training_labels)
+    context = Context(
+        inputs, space.workers, settings.seed, encode, keep, install, training_labels, settings.is_fine_tuning
+    )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed ^ 0x5EED)
         return Trainer(method_class(settings.method)(copy.deepcopy(encoder), options_of(settings), context), settings)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scalegcl.base.progress import quiet, say
+from scalegcl.base.progress import detail, quiet
 from scalegcl.evaluation.holdout import Selection
 from scalegcl.evaluation.links import LinkPrediction, Ranker
 from scalegcl.graph.store import Graph
@@ -45,7 +45,7 @@ class EdgeValidator:
             if ranking.count < LEAST_RANK:
                 break
         best = tried[np.argmax(scores)]
-        say(f"Held-out edges chose rank {best.count}")
+        detail(f"Held-out edges chose rank {best.count}")
         return best
 
     def check(self, space: Workspace, trained: Model, untrained: Model) -> Check | None:
@@ -54,7 +54,7 @@ class EdgeValidator:
         Users and items get the better lists. Elsewhere edges are only a proxy, so harm must be sure, and large.
         """
         lists = find(untrained.parts, RankingColumns) is not None
-        say("Checking what training bought, on held-out edges")
+        detail("Checking what training bought, on held-out edges")
         ours, theirs = (self.scores(space, model, lists) for model in (trained, untrained))
         if not len(ours):
             return None

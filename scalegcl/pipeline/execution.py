@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from scalegcl import config
+from scalegcl.base import progress
 from scalegcl.base.errors import InputError
 from scalegcl.base.settings import Settings
 from scalegcl.base.strict import heed, watching
@@ -21,8 +22,9 @@ from scalegcl.machine.resources import Resources
 from scalegcl.machine.workers import WorkerGroup
 from scalegcl.modelling.workspace import Workspace
 from scalegcl.pipeline import replacing, start
+from scalegcl.pipeline.finding import as_known_to, graph_of_run
 from scalegcl.pipeline.folder import RunFolder
-from scalegcl.pipeline.graphs import as_known_to, encoding_for, encoding_of, graph_of_run
+from scalegcl.pipeline.graphs import encoding_for, encoding_of
 from scalegcl.pipeline.job import EmbedJob, ExportJob, Job, PrepareJob, RunJob, TrainJob
 from scalegcl.pipeline.locking import exclusive
 from scalegcl.pipeline.schedule import pending, stages_until
@@ -185,7 +187,7 @@ def _export(job: ExportJob, resources: Resources, workers: WorkerGroup) -> Mappi
         raise InputError(f"An export cannot change how {run.root} was trained: {'; '.join(changes)}.")
     graph = _load_graph(job, run, resources, workers)
     export = Export(run, job.export, job.accept_drift)
-    with workers.shared_errors():
+    with workers.shared_errors(), progress.stage("Encoding the columns"):
         encoding = encoding_of(run, Train(run).finished_model(), graph, job.accept_drift)
         graph = encoding.view(graph, resources)
     export.run(Workspace(graph, config.resume(saved, job.overrides), resources, workers, run.scratch, encoding))
@@ -197,7 +199,8 @@ def _run_stages(stages: list[Stage], costs: list[Cost], space: Workspace) -> Non
         if cost.usage.ram + cost.usage.gpu > WORTH_A_COLLECTION:
             release_memory()
         space.resources.device.release()
-        stage.run(space)
+        with progress.stage(stage.title):
+            stage.run(space)
 
 
 def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[str, Any]:
@@ -212,7 +215,7 @@ def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[st
         started = time.monotonic()
         graph = _load_graph(job, home, resources, workers)
         encoding = workers.on_rank_0(lambda: encoding_for(job, home, graph))
-        with workers.shared_errors():
+        with workers.shared_errors(), progress.stage("Encoding the columns"):
             graph = encoding.view(graph, resources)
         prepare_seconds = time.monotonic() - started
         decision = workers.on_rank_0(lambda: _decide(job, home, graph))
@@ -246,7 +249,8 @@ def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[st
 
 def execute(job: Job, workers: WorkerGroup) -> Mapping[str, Any]:
     """Do a job, and return its result. Every worker calls it."""
-    with using_cache(), watching(job.strict) as watch:
+    verbose = config.resources_of(job.overrides).verbose
+    with using_cache(), watching(job.strict) as watch, progress.detailed(verbose):
         result = _execute(job, workers)
     if watch.warnings:
         return {**result, "job_warnings": watch.warnings}

@@ -88,3 +88,49 @@ class ExportJob(Job):
     @property
     def outputs(self) -> list[str]:
         return [self.export.out]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A file of predictions. The fields are `predict`'s options."""
+
+    __pydantic_config__ = {"extra": "forbid"}
+
+    out: str
+    labels: str | None = None
+    target: str | None = None
+    task: Literal["classes", "number"] | None = None
+    threshold: float | None = None
+    explain: bool = False
+    id_column: str | None = None
+    label_column: str | None = None
+    node_type: str | None = None
+
+
+@dataclass(frozen=True)
+class Recommendations:
+    """A file of every node's list, or of some pairs' scores. The fields are `recommend`'s options."""
+
+    __pydantic_config__ = {"extra": "forbid"}
+
+    out: str
+    count: int = 10
+    from_type: str | None = None
+    to_type: str | None = None
+    repeats: bool = False
+    among: str | None = None
+    pairs: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerJob(Job):
+    """Write answers from a run. If it `runs` first, the source is the run's graph, and otherwise a newer one."""
+
+    runs: bool
+    export: Destination | None = None
+    predict: Predictions | None = None
+    recommend: Recommendations | None = None
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.folder, *(each.out for each in (self.export, self.predict, self.recommend) if each)]

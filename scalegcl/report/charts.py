@@ -5,14 +5,11 @@ import io
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context
-from matplotlib.colors import to_hex
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from scalegcl.report.node_map import COLOURS, GREY
 from scalegcl.report.summary import scored_rows
-
-COLOURS = [to_hex(colour) for colour in colormaps["tab10"].colors if len(set(colour)) > 1]  # type: ignore[attr-defined]
-GREY = "#b5b5b5"
 
 
 def _axes(across: str, up: str) -> Any:
@@ -77,17 +74,3 @@ def tail_and_head(metrics: dict[str, Any]) -> str:
     axes.set(ylim=(0, 118), yticks=range(0, 101, 20))
     axes.legend(ncols=2, loc="upper center", frameon=False, borderaxespad=0)
     return _image(axes)
-
-
-def node_map(points: list[dict[str, Any]]) -> dict[str, Any]:
-    """The points of the map, which the page draws itself to show their ids. The commonest labels get colours."""
-    labels = [point["label"] for point in points if point["label"] is not None]
-    legend = dict(zip(sorted(set(labels), key=lambda label: (-labels.count(label), label)), COLOURS, strict=False))
-    places = np.array([point["at"] for point in points])
-    places = 10 + [500, 340] * (places - places.min(0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
-    plain = GREY if legend else COLOURS[0]
-    dots = [
-        point | {"at": at.round(1), "colour": legend.get(point["label"], plain)}
-        for point, at in zip(points, places, strict=True)
-    ]
-    return {"dots": dots, "legend": legend}

@@ -13,7 +13,7 @@ from scalegcl.kernels import cpu
 from scalegcl.kernels.keys import Key
 from scalegcl.machine.device import CPU
 from scalegcl.model.pca import principal_axes
-from scalegcl.storage.ids import id_text
+from scalegcl.storage.ids import id_text, type_numbers
 
 CURVE_POINTS = 300
 SCATTER_NODES = 1500
@@ -23,9 +23,14 @@ EXAMPLES_UP_TO_VALUES = 2**29  # nodes × width
 VALUES_AT_ONCE = 2**20
 
 
-def loss_curve(losses: np.ndarray) -> list[list[float]]:
-    """(step, loss), as means over chunks of steps if there are many."""
+def loss_curve(losses: np.ndarray, short_every: int = 0) -> list[list[float]]:
+    """(step, loss), as means over chunks of steps if there are many.
+
+    With `short_every`, each step that is a multiple of it had a short batch, whose loss is not comparable.
+    """
     points = np.stack([np.arange(1, len(losses) + 1), losses], 1)
+    if short_every > 1:
+        points = points[points[:, 0] % short_every > 0]
     return [chunk.mean(0).round(5).tolist() for chunk in np.array_split(points, CURVE_POINTS) if len(chunk)]
 
 
@@ -59,8 +64,9 @@ def _id_of(graph: Graph, node: int) -> str:
 
 
 def _label_of(graph: Graph, node: int) -> str | None:
+    """The node's class, or else its type."""
     if graph.labels is None or not graph.shape.labelled:
-        return None
+        return graph.kinds[int(type_numbers(graph.types, np.array([node]))[0])]
     names = graph.manifest["class_names"]
     return names[graph.labels[node]] if names else str(graph.labels[node])
 

@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scalegcl.base.errors import InputError
 from scalegcl.report import summary
-from scalegcl.report.verdict import verdict
+from scalegcl.report.headline import headline, next_steps
+from scalegcl.report.node_map import node_map
 from scalegcl.storage.formats import SEAL
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import Comparison, Figures
@@ -28,38 +29,43 @@ class Evaluated:
     figures: Figures
 
 
-def _section(run: Evaluated) -> dict[str, Any]:
-    from scalegcl.report import charts  # matplotlib is slow to load, and a job may stop before its report.
+def _images(run: Evaluated) -> list[tuple[str, str]]:
+    metrics = run.metrics
+    by_degree = summary.shows_degrees(metrics)
+    if not (metrics.get("precision_recall") or run.figures["loss"] or by_degree):
+        return []
+    from scalegcl.report import charts  # matplotlib is slow to load.
 
+    images = []
+    if metrics.get("precision_recall"):
+        caption = f"How many of the nodes that are taken for the class {metrics['verdict']['rarest']['name']} have it"
+        images.append((f"{caption} (precision), as more of it is found (recall)", charts.precision_recall(metrics)))
+    if run.figures["loss"]:
+        images.append(("Training loss", charts.loss(run.figures["loss"])))
+    fairness = metrics["fairness"]
+    if by_degree and fairness["by_degree"]:
+        caption = "Accuracy by degree, with its fitted line. Larger dots hold more nodes."
+        images.append((caption, charts.accuracy_by_degree(fairness)))
+    if by_degree:
+        caption = f"Tail nodes (degree below {fairness['threshold']}) against head nodes"
+        images.append((caption, charts.tail_and_head(metrics)))
+    return images
+
+
+def _section(run: Evaluated) -> dict[str, Any]:
     metrics = run.metrics
     figures = run.figures
     fairness = metrics["fairness"]
-    images = []
-    if figures["loss"]:
-        images.append(("Training loss", charts.loss(figures["loss"])))
-    if fairness and fairness["by_degree"]:
-        images.append(
-            (
-                "Accuracy by degree, with its fitted line. Larger dots hold more nodes.",
-                charts.accuracy_by_degree(fairness),
-            )
-        )
-    if fairness:
-        images.append(
-            (f"Tail nodes (degree below {fairness['threshold']}) against head nodes", charts.tail_and_head(metrics))
-        )
-    if metrics.get("precision_recall"):
-        caption = f"How many of the nodes that are taken for the class {metrics['verdict']['rarest']['name']} have it"
-        images.insert(0, (f"{caption} (precision), as more of it is found (recall)", charts.precision_recall(metrics)))
     nearest = [[each["id"], ", ".join(each["nearest"])] for each in figures.get("neighbours", [])]
     seconds = [[stage, f"{value:.1f}"] for stage, value in metrics["seconds"].items() if value is not None]
     return {
         "name": run.folder.name,
         "metrics": metrics,
-        "verdict": verdict(metrics),
+        "headline": headline(metrics),
+        "next": next_steps(metrics, str(run.folder)),
         "tables": summary.score_tables(metrics),
-        "images": images,
-        "map": charts.node_map(figures["map"]),
+        "images": _images(run),
+        "map": node_map(figures["map"]),
         "details": [
             (["A node", "its nearest, by cosine"], nearest),
             *([summary.bucket_table(fairness)] if fairness else []),

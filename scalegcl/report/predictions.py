@@ -4,6 +4,9 @@ from typing import Any
 
 from scalegcl.report.summary import SCORES, Table, percent, shown
 
+TOO_FEW = "The labels are too few to tell how good the predictions are."
+MANY_CLASSES = 10
+
 Result = dict[str, Any]
 
 
@@ -17,13 +20,13 @@ def _standing(scores: Result) -> str:
     verdict = scores["verdict"]
     score = verdict["score"]
     if "interval" not in verdict:
-        return "The labels are too few to tell how good the predictions are."
+        return TOO_FEW
     low, high = map(percent, verdict["interval"])
     text = (
         f"The {SCORES[score]} is {percent(scores['cross_validated'][score])}, with a 95% interval of {low} to {high}."
     )
     if verdict["outcome"] == "chance":
-        return f"{text} That is no better than chance, which gives {percent(verdict['chance'])}."
+        return f"{text} That cannot be told from chance, which gives {percent(verdict['chance'])}."
     if "margin" not in verdict:
         return text
     low, high = map(percent, verdict["margin_interval"])
@@ -60,6 +63,10 @@ def prediction_summary(result: Result) -> list[str | Table]:
             parts.append(_cut_off_table(result))
         if "verdict" in scores:
             parts.append(_standing(scores))
+    else:
+        parts.append(TOO_FEW)
+    if len(result["classes"]) > MANY_CLASSES and all(name.isdecimal() for name in result["classes"]):
+        parts.append("The classes are whole numbers. If they are amounts, add --task number.")
     if result["predicted_graph"]["fingerprint"] != result.get("graph", {}).get("fingerprint"):
         parts.append(f"The predictions are for {_graph_name(result['predicted_graph'])}, on which nothing was scored.")
     return parts

@@ -29,7 +29,7 @@ def _quality(result: Result) -> list[str | Table]:
         return ["The graph has too few edges to tell how good the lists are."]
     count = result["count"]
     which = "the latest links" if scores["chosen"] == "latest" else "links that were drawn at random"
-    kind = "new or repeated" if result["scores_repeats"] else "new"
+    kind = "new or repeated" if scores["with_repeats"] else "new"
     lists = scores["lists"]
     low, high = map(percent, scores["interval"])
     rows = [[name, percent(each["recall"]), percent(each["ndcg"])] for name, each in lists.items()]

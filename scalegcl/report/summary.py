@@ -60,11 +60,13 @@ def scored_rows(metrics: dict[str, Any], links: bool = False) -> list[tuple[str,
         scores = metrics
     if not scores or not scores["test"]:
         return []
-    baselines = [(TITLES[name], row) for name, row in scores["controls"].items() if row]
-    return [
-        (f"{method_title(metrics['method'])}, {'trained' if is_trained(metrics) else 'untrained'}", scores),
-        *baselines,
-    ]
+    titles = TITLES
+    ours = "these vectors"
+    if metrics.get("fine_tuning"):
+        titles = TITLES | {"untrained": "before fine-tuning"}
+    elif is_trained(metrics):
+        ours = f"{method_title(metrics['method'])}, trained"
+    return [(ours, scores), *((titles[name], row) for name, row in scores["controls"].items() if row)]
 
 
 def deciding(scores: dict[str, Any]) -> str:
@@ -107,7 +109,7 @@ def score_tables(metrics: dict[str, Any]) -> list[Table]:
     rows = scored_rows(metrics, links=True)
     if rows:
         links = metrics["link_prediction"]
-        title = "Link prediction %" + (", latest edges" if links.get("chosen") == "latest" else "")
+        title = "Link prediction by the vectors %" + (", latest edges" if links.get("chosen") == "latest" else "")
         tables.append(_score_table(title, rows, deciding(links), f"@{links.get('k')}"))
     return tables
 
@@ -144,6 +146,11 @@ def side_by_side(names: list[str], runs: list[dict[str, Any]]) -> Table:
     return ["Run", "method", "graph", "score", "valid %", "test %", "tail %", "head %", "link AUC %", "train s"], rows
 
 
+def shows_degrees(metrics: dict[str, Any]) -> bool:
+    """Whether a summary breaks the accuracy down by degree. That is what GRADE is for."""
+    return bool(metrics["fairness"]) and metrics["method"] == "grade"
+
+
 def _degree_table(metrics: dict[str, Any]) -> Table:
     rows = []
     for name, row in scored_rows(metrics):
@@ -161,7 +168,7 @@ def _label_tables(metrics: dict[str, Any]) -> list[Table]:
     if table:
         both = [("the table alone", table["alone"]), ("the table with the embeddings", table["with_embeddings"])]
         tables.append(_score_table("Beside your columns %", both, deciding(metrics)))
-    if metrics["fairness"]:
+    if shows_degrees(metrics):
         tables.append(_degree_table(metrics))
     return tables
 

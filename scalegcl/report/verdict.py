@@ -6,6 +6,7 @@ from typing import Any
 from scalegcl.report.summary import SCORES, TITLES, is_trained, percent, scored_rows
 
 OUTCOMES = {"ahead": "beat", "level": "is level with", "behind": "did not beat"}
+UNTRAINED = {"ahead": "beat", "level": "are level with", "behind": "score below"}
 FAILURES = {"recall": "find edges no better than chance", "r2": "predict the number no better than its mean"}
 LEAST_OVERLAP = 0.9
 NO_BASELINES = "The baselines were not scored, so what training bought is unknown."
@@ -61,11 +62,10 @@ def model_warnings(model: Mapping[str, Any] | None) -> list[str]:
     return []
 
 
-def _against(subject: str, outcome: str, rival: str, ours: float, theirs: float, unit: str) -> str:
-    scores = f"{percent(ours)} against {percent(theirs)} test {unit}"
+def _against(subject: str, verbs: dict[str, str], outcome: str, rival: str, scores: str) -> str:
     if outcome == "too few":
         return f"The test cases are too few to tell these vectors from the best baseline, {TITLES[rival]}: {scores}."
-    return f"{subject} {OUTCOMES[outcome]} the best baseline, {TITLES[rival]}: {scores}."
+    return f"{subject} {verbs[outcome]} the best baseline, {TITLES[rival]}: {scores}."
 
 
 def left_out(names: list[str]) -> str:
@@ -89,15 +89,17 @@ def verdict(metrics: dict[str, Any]) -> str:
     if "rival" in found and found["outcome"] != "chance":
         theirs = scores["controls"][found["rival"]]["test"][score]
         unit = SCORES[score] + (f"@{scores['k']}" if score == "recall" else "")
+        both = f"{percent(test[score])} against {percent(theirs)} test {unit}"
         if is_trained(metrics):
-            subject = "Training"
+            text = _against("Training", OUTCOMES, found["outcome"], found["rival"], both)
         else:
-            subject = "The untrained result"
-        text = _against(subject, found["outcome"], found["rival"], test[score], theirs, unit)
+            text = _against("These vectors took no training, and", UNTRAINED, found["outcome"], found["rival"], both)
         if "margin_interval" in found:
             text += f" The difference has a 95% interval of {_range(found['margin_interval'])}."
     else:
-        text = standing(found, test) + (f" {NO_BASELINES}" if found["outcome"] == "no control" else "")
+        text = standing(found, test)
+        if found["outcome"] == "no control" and is_trained(metrics):
+            text += f" {NO_BASELINES}"
     rarest = found.get("rarest")
     precision = test.get("average_precision")
     if rarest and precision is not None and rarest["share"] < 1 / 3 and found["outcome"] != "too few":

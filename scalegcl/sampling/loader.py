@@ -35,7 +35,19 @@ class _Gather(torch.autograd.Function):
 
 @dataclass
 class Batch:
-    """One worker's seeds in one step. The step's loss is the sum of the workers' losses."""
+    """One worker's seeds in one step, which a `Method` gets. The step's loss is the sum of the workers' losses.
+
+    `seeds` are this worker's nodes, and `count` is the number over all workers. `view` samples their neighbours, and
+    hides some features and edges.
+
+    >>> import scalegcl
+    >>> class Short(scalegcl.Method):
+    ...     def loss(self, batch: scalegcl.Batch):
+    ...         rows = batch.view().encode(self.encoder)
+    ...         assert len(rows) == len(batch.seeds)
+    ...         return rows.square().sum() / batch.count
+    >>> _ = scalegcl.embed("demo@0.05", method=Short, epochs=1)
+    """
 
     inputs: Inputs
     sampler: NeighborSampler | None

@@ -61,7 +61,7 @@ def download(url: str, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.exists():
         return
-    with track(f"Downloading {target.name}", None, "bytes") as meter:
+    with track(f"Downloading {target.name}", None, "bytes", is_main=True) as meter:
         idle = furthest = 0
         while True:
             try:

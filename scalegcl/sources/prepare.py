@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from scalegcl.base.errors import InputError, suggestion
-from scalegcl.base.progress import track
+from scalegcl.base.progress import stage, track
 from scalegcl.base.strict import heed
 from scalegcl.graph.builder import check_target, commit, is_upgrade, staging, write_store
 from scalegcl.graph.store import MANIFEST, Graph
@@ -76,6 +76,8 @@ def find(source: str | Tables, root: str | None = None) -> Origin | Location:
         else:
             advice = suggestion(source, NAMES)
         raise InputError(f"{source} is neither a known graph nor a folder. {advice}")
+    if location.is_file():
+        return find(Tables(str(location)))
     if not (location / MANIFEST).exists():
         raise InputError(
             f"{source} is not a prepared graph: it has no {MANIFEST}. Make one with scalegcl prepare --edges FILE."
@@ -115,7 +117,7 @@ def _copy(source: Location, target: Location, overwrite: bool) -> None:
 
 
 def _build(origin: Origin, work: Path, host: Host, overwrite: bool = False) -> Graph:
-    with tempfile.TemporaryDirectory() as folder:
+    with stage("Reading the graph"), tempfile.TemporaryDirectory() as folder:
         # DuckDB reads a path as a pattern, and Arrow takes only UTF-8, so a source knows the folder by a plain name.
         alias = Path(folder, "work")
         alias.symlink_to(work)

@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from enum import StrEnum
@@ -62,6 +64,14 @@ def temporary_folder() -> Iterator[Path]:
     """A folder on the cache's disk, which is removed after the block."""
     with tempfile.TemporaryDirectory(dir=_existing_root()) as folder:
         yield Path(folder)
+
+
+class LastingFolder:
+    """A folder on the cache's disk, which is removed once nothing refers to it."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(dir=_existing_root()))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def _lock_file() -> IO[bytes]:

@@ -100,6 +100,15 @@ class Refresh(TypedDict):
     overlap: float | None  # the share of a node's ten nearest old vectors that its new vector finds too
 
 
+class FineTuning(TypedDict):
+    """What training on the labels did to the validation score of the run that it started from."""
+
+    score: str
+    start: float
+    best: float
+    step: int  # whose model was kept. At 0, it is the start.
+
+
 class ModelOfRun(TypedDict):
     """A run's record of its finished model."""
 
@@ -108,6 +117,7 @@ class ModelOfRun(TypedDict):
     levelled: NotRequired[float]  # the `train.least_gain` that stopped it short of the steps asked for
     check: NotRequired[Check | None]
     refresh: NotRequired[Refresh]
+    fine_tuning: NotRequired[FineTuning]
     hidden: NotRequired[list[str]]  # the digests of the file of edges that it was not trained on
 
 
@@ -236,6 +246,7 @@ class Metrics(Scores):
     steps: int
     check: NotRequired[Check | None]
     refresh: NotRequired[Refresh | None]
+    fine_tuning: NotRequired[FineTuning]
     seconds: dict[str, float | None]
     training_memory: NotRequired[dict[str, int | None]]
     warnings: list[str]

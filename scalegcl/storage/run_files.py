@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from scalegcl.base.errors import InputError
 from scalegcl.storage.checksums import Checksum, checksum, damaged, pieces
 from scalegcl.storage.location import Location
 from scalegcl.storage.manifests import RUN
@@ -60,3 +61,12 @@ def rewriting(run: Location, *files: Location) -> Iterator[None]:
 def is_run(path: Location) -> bool:
     """Whether this is a run's folder."""
     return not path.is_file() and (path / MANIFEST).exists()
+
+
+def copy_run(run: Location, out: Location) -> None:
+    """Copy a finished run. Its manifest goes last, so that what a kill leaves is not taken for a run."""
+    if out.is_file() or out.names():
+        raise InputError(f"{out} is not empty. Choose another folder.")
+    names = [name for name in run.tree() if not name.startswith((".", "scratch/")) and name != MANIFEST]
+    for name in (*(name for name in names if (run / name).is_file()), MANIFEST):
+        (run / name).copy_to(out / name)

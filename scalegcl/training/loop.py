@@ -47,7 +47,8 @@ def fit(trainer: Trainer, steps: int, checkpoint: Location, telemetry: Telemetry
         telemetry.flush()
 
     try:
-        with deferred(workers.stop), reusing_memory(), track("Training", steps, "steps", trainer.step) as meter:
+        progress = track("Training", steps, "steps", trainer.step, is_main=steps > 0)
+        with deferred(workers.stop), reusing_memory(), progress as meter:
             while not is_over():
                 seeds += trainer.advance()
                 due = every.steps > 0 and trainer.step % every.steps == 0

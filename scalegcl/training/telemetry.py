@@ -45,7 +45,9 @@ class Telemetry:
         self.points.append((self.last, step, values))
 
     def flush(self) -> None:
-        """Write the events so far."""
+        """Write the events so far, if there are any."""
+        if not (self.points or self.records):
+            return
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.record_writer import RecordWriter
 

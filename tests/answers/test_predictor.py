@@ -205,6 +205,8 @@ def test_two_files_of_a_column_called_label_are_two_targets(predict, tmp_path):
         pd.DataFrame({"id": range(60), "label": NODES[column][:60] > 0}).to_csv(tmp_path / f"{name}.csv", index=False)
         predict("--labels", tmp_path / f"{name}.csv")
     assert "churn, label" in predict(status=2)
+    (tmp_path / "other").mkdir()
+    assert "--target" in predict("--labels", (tmp_path / "fraud.csv").rename(tmp_path / "other/churn.csv"), status=2)
 
 
 def test_tonights_vectors_go_with_tonights_table(cli, predict, trained, tmp_path):
@@ -251,3 +253,16 @@ def test_run_scores_a_numeric_label_as_ridge_regression_does(cli, tmp_path):
     expected = Ridge(10 * float(x.var(0, correction=0).sum())).fit(x, y).predict(x)
     for each in (probe, streamed):
         close(task.answers(y, each.of_all(x, 1)).predicted, expected, 1e-4)
+
+
+def test_a_hubs_total_does_not_give_a_tested_label_away(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    edges = pd.DataFrame({"source": np.arange(3000), "target": 3000 + rng.integers(20, size=3000)})
+    nodes = pd.DataFrame({"id": np.arange(3020), "age": rng.normal(size=3020), "label": rng.random(3020) < 0.04})
+    cli("run", prepared(tmp_path, edges, nodes, "--undirected"), "--out", tmp_path / "run", *QUICK)
+    about = json.loads(cli("predict", tmp_path / "run", "--out", tmp_path / "p.parquet", "--json").out)
+    assert about["scores"]["verdict"]["outcome"] == "chance" and about["scores"]["cross_validated"]["auc"] < 0.6
+
+
+def test_a_column_that_nearly_gives_the_label_is_named(predict):
+    assert "--ignore-columns plan" in predict("--strict", status=2, gold=NODES["plan"] == "gold")

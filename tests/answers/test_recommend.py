@@ -173,3 +173,17 @@ def test_a_user_without_edges_or_columns_gets_the_popular_items(cli, recommend, 
     lists = recommend(USERS - 1, run=tmp_path / "run")[1]
     buyers = KNOWN.groupby("item")["user"].nunique()
     assert buyers[lists["neighbor"]].tolist() == sorted(buyers, reverse=True)[:10]
+
+
+@pytest.mark.parametrize("periods", [1, 4])
+def test_coarse_times_still_rank_repeats(cli, recommend, tmp_path, periods):
+    coarse = KNOWN.assign(time=1_700_000_000 + 86_400 * (np.arange(len(KNOWN)) * periods // len(KNOWN)))
+    cli("run", prepared(tmp_path, coarse, None, *TYPES), "--out", tmp_path / "run", *QUICK)
+    lists = recommend("--all", "--repeats", "--count", 3, run=tmp_path / "run")[1]
+    assert (lists["neighbor"] == "i" + (lists["id"] % ITEMS).astype(str)).sum() > 0.8 * ACTIVE
+
+
+@pytest.mark.parametrize("text", ["item_id\ni150\n", "name,Item\nlamp,i150\n"])
+def test_a_stock_file_is_read_by_its_header(recommend, tmp_path, text):
+    (tmp_path / "stock.csv").write_text(text)
+    assert recommend(1, "--among", tmp_path / "stock.csv", "--strict")[1]["neighbor"].tolist() == ["i150"]

@@ -80,7 +80,7 @@ def test_accuracy_is_what_ogbs_evaluator_gives(monkeypatch):
     evaluator = pytest.importorskip("ogb.nodeproppred").Evaluator("ogbn-arxiv")
     truth = np.random.default_rng(0).integers(5, size=200)
     logits = torch.randn(200, 5, generator=torch.Generator().manual_seed(0))
-    task = task_of(truth, 5, official=True)
+    task = task_of(truth, 5, by_accuracy=True)
     theirs = evaluator.eval({"y_true": truth[:, None], "y_pred": logits.argmax(1, keepdim=True).numpy()})
     assert task.scores(task.answers(truth, logits))["accuracy"] == theirs["acc"]
 

@@ -9,7 +9,7 @@ from scalegcl.answers.predict import labels as sources
 from scalegcl.answers.predict.fitting import Applied, key_of, posed
 from scalegcl.answers.predict.predictor import Predictor
 from scalegcl.answers.predict.scoring import scores_at
-from scalegcl.answers.predict.targets import THE_GRAPH, Targets
+from scalegcl.answers.predict.targets import A_FRAME, THE_GRAPH, Targets
 from scalegcl.answers.scored import Question, Scored
 from scalegcl.base.errors import InputError
 from scalegcl.base.strict import heed
@@ -33,11 +33,14 @@ class Request:
     task: str | None = None
     threshold: float | None = None
     explain: bool = False
+    is_frame: bool = False  # whether the file only stands for a DataFrame
 
     def check(self) -> None:
         """Refuse what is wrong whatever the run holds."""
         if self.threshold is not None and not 0 < self.threshold < 1:
             raise InputError(f"--threshold {self.threshold} must be a probability between 0 and 1, such as 0.2.")
+        if self.task not in (None, "classes", "number"):
+            raise InputError(f"--task {self.task} must be classes or number.")
         if self.labels and not Location(str(self.labels.nodes)).exists():
             raise InputError(f"{self.labels.nodes} does not exist. Check --labels.")
 
@@ -80,7 +83,6 @@ class Chooser:
     def _learnt(self, name: str, labels: Labels, scored: Scored, warnings: list[str], work: Path) -> Choice:
         predictor_file(self.targets.run.root, name)
         self.request.check_task(posed(labels)[1], name)
-        heed(warnings)
         return Choice(name, Applied.learnt(labels, name, scored, warnings, work), is_new=True)
 
     def from_file(self, spec: Tables) -> Choice:
@@ -88,9 +90,12 @@ class Chooser:
         warnings: list[str] = []
         target = self.request.target
         labels = sources.of_file(replace(spec, task=self.request.task), target, self.scored, warnings)  # type: ignore[arg-type]
-        name = target.strip().casefold() if target else self.targets.name_for(labels.source, labels.column)
+        if self.request.is_frame:
+            labels = replace(labels, source=A_FRAME)
+        key = key_of(self.scored, labels)
+        name = target.strip().casefold() if target else self.targets.name_for(labels, key)
         stored = self.targets.replaceable(name)
-        if stored and stored.about["key"] == key_of(self.scored, labels) and stored.about["warnings"] == warnings:
+        if stored and stored.about["key"] == key and set(warnings) <= set(stored.about["warnings"]):
             return self._kept(name, stored)
         return self._learnt(name, labels, self.scored, warnings, self.work)
 

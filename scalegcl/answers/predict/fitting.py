@@ -21,6 +21,7 @@ from scalegcl.answers.scored import Scored
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
+from scalegcl.base.strict import heed
 from scalegcl.columns.labels import YES
 from scalegcl.evaluation.tasks import Classes, Task, task_of
 from scalegcl.sources.tables.late_labels import Labels
@@ -54,6 +55,7 @@ def posed(labels: Labels) -> tuple[Labels, Task]:
     yes = [place for place, name in enumerate(names) if name.casefold() in YES]
     is_yes_or_no = task.is_binary and len(yes) == 1 and "2" not in names
     task = replace(task, counts=task.counts[task.present], wanted=yes[0] if is_yes_or_no else None)
+    task = replace(task, by_accuracy=not task.is_binary)  # That is what the likeliest class is best for.
     return replace(labels, truth=truth, names=names), task
 
 
@@ -74,10 +76,11 @@ class Applied:
         graph = scored.graph
         memory = scored.question.resources().memory
         known = Known.dealt(labels.nodes, labels.truth, task)
-        refuse_leaks(graph, labels.kind, known, labels.column)
+        warnings = warnings + refuse_leaks(graph, labels.kind, known, labels.column)
+        heed(warnings)
         recipe = Recipe.of(graph, scored.question.run.trained()["settings"]["inputs"])
         builder = Builder(graph, recipe, graph.range_of(labels.kind), memory, work)
-        inputs = Inputs.built(builder, known, task, name, labels.names)
+        inputs = Inputs.built(builder, known, task, name, labels.names, learns=True)
         blend, held_out = Learner(task, known, scored.vectors, inputs, memory).learn()
         manifest = scored.export.manifest
         about = ClassifierManifest(

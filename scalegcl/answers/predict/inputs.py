@@ -1,8 +1,9 @@
 """What a predictor knows of a node beside its vector: its columns, its neighbours' columns, and their labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import Any, Self
 
@@ -117,11 +118,13 @@ class Builder:
     def _degrees(self, nodes: np.ndarray) -> np.ndarray:
         return np.log1p(self.graph.degrees(nodes), dtype=np.float32)[:, None]
 
-    def _file(self, name: str, width: int) -> np.ndarray:
-        shape = self.wanted[1] - self.wanted[0], width
-        size = 2 * shape[0] * width
+    def _allocated(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        size = 2 * prod(shape)
         check_disk([Cost("predict", Usage(disk=size), size, Location(self.work), LARGER_CACHE)])
         return allocate(self.work / f"{name}.npy", shape, np.float16)
+
+    def _file(self, name: str, width: int) -> np.ndarray:
+        return self._allocated(name, (self.wanted[1] - self.wanted[0], width))
 
     def _reading(self, file: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return lambda nodes: file[nodes - self.wanted[0]]
@@ -170,58 +173,87 @@ class Builder:
         titles = [f"{end} {name} among neighbours" for end in ("highest", "lowest") for name in names]
         return [*groups, Group(titles, extremes)]
 
-    def labels(self, known: Known, task: Task, target: str, classes: Sequence[str]) -> list[Group]:
+    def _label_means(
+        self, known: Known, task: Task, some: np.ndarray, routes: list[Route]
+    ) -> Iterator[tuple[Route, int, np.ndarray]]:
+        """For each route, pieces of nodes × folds × (the sums of some outputs' labels, and then of their weights)."""
+
+        def by_fold(nodes: np.ndarray) -> np.ndarray:
+            places = known.places_of(nodes)
+            (labelled,) = np.nonzero(places >= 0)
+            places = places[labelled]
+            rows = np.zeros((len(nodes), FOLDS, len(some) + 1), np.float32)
+            rows[labelled, known.folds[places], :-1] = task.encoded(known.truth[places])[:, some]
+            rows[labelled, known.folds[places], -1] = 1
+            return rows.reshape(len(nodes), -1)
+
+        for route, first, means in self._spreader.spread(by_fold, FOLDS * (len(some) + 1), routes, self.wanted):
+            yield route, first, means.reshape(len(means), FOLDS, -1)
+
+    def labels(
+        self, known: Known, task: Task, target: str, classes: Sequence[str], hidden: Sequence[list[int]]
+    ) -> tuple[list[Group], np.ndarray]:
         """The mean of the known labels along each route, and the share of its nodes that have one.
 
         Each fold is spread apart, and a node adds up the other folds, so its own label never comes back to it.
+        Also return the same for the known nodes without each set of `hidden` folds: sets × nodes × inputs. A model
+        must learn from those, or it could work a tested label out from a group's total.
         """
         routes = [route for route in WHO if self.recipe.is_directed or not {"in", "out"} & set(route)]
         outputs = _spread_outputs(task)
         usual = task.expected(task.usual[None])[0].numpy()
-        files = {route: self._file("-".join(("labels", *route)), len(outputs) + 1) for route in routes}
+        width = len(outputs) + 1
+        files = {route: self._file("-".join(("labels", *route)), width) for route in routes}
+        without = self._allocated("hidden", (len(hidden), len(known.nodes), len(routes), width))
         for start, stop in spans(len(outputs), CLASSES_AT_ONCE):
             some = outputs[start:stop]
-
-            def by_fold(nodes: np.ndarray, some: np.ndarray = some) -> np.ndarray:
-                places = known.places_of(nodes)
-                (labelled,) = np.nonzero(places >= 0)
-                places = places[labelled]
-                rows = np.zeros((len(nodes), FOLDS, len(some) + 1), np.float32)
-                rows[labelled, known.folds[places], :-1] = task.encoded(known.truth[places])[:, some]
-                rows[labelled, known.folds[places], -1] = 1
-                return rows.reshape(len(nodes), -1)
-
-            for route, first, means in self._spreader.spread(by_fold, FOLDS * (len(some) + 1), routes, self.wanted):
-                is_other = known.folds_of(first + np.arange(len(means)))[:, None] != np.arange(FOLDS)
-                sums = np.einsum("nf,nfc->nc", is_other.astype(np.float32), means.reshape(len(means), FOLDS, -1))
-                mass = sums[:, -1:]
-                target_rows = files[route][first - self.wanted[0] :][: len(means)]
-                target_rows[:, start:stop] = np.where(mass > 1e-12, sums[:, :-1] / mass.clip(1e-12), usual[some])
-                target_rows[:, -1:] = mass * FOLDS / is_other.sum(1, keepdims=True)
+            columns = [*range(start, stop), width - 1]
+            for route, first, sums in self._label_means(known, task, some, routes):
+                sees = known.folds_of(first + np.arange(len(sums)))[:, None] != np.arange(FOLDS)
+                files[route][first - self.wanted[0] :][: len(sums), columns] = _shares(sums, sees, usual[some])
+                places = slice(*np.searchsorted(known.nodes, [first, first + len(sums)]))
+                rows = known.nodes[places] - first
+                for number, folds in enumerate(hidden):
+                    fewer = sees[rows] & ~np.isin(np.arange(FOLDS), folds)
+                    without[number, places, routes.index(route)][:, columns] = _shares(sums[rows], fewer, usual[some])
 
         def names(who: str) -> list[str]:
             means = [f"share of {who} whose {target} is {classes[each]}" for each in outputs] if classes else []
             return [*(means or [f"mean {target} of {who}"]), f"share of {who} whose {target} is known"]
 
-        return [Group(names(WHO[route]), self._reading(file)) for route, file in files.items()]
+        groups = [Group(names(WHO[route]), self._reading(file)) for route, file in files.items()]
+        return groups, without.reshape(len(hidden), len(known.nodes), len(routes) * width)
+
+
+def _shares(sums: np.ndarray, sees: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """The mean label over the folds that each node sees, and their weight as if it saw all."""
+    totals = np.einsum("nf,nfc->nc", sees.astype(np.float32), sums)
+    weight = totals[:, -1:]
+    means = np.where(weight > 1e-12, totals[:, :-1] / weight.clip(1e-12), usual)
+    return np.hstack([means, weight * FOLDS / sees.sum(1, keepdims=True)])
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The groups side by side."""
+    """The groups side by side. Those of the labels come last."""
 
     groups: list[Group]
     of_edges: set[str]  # the table's columns that summarise an edge table
+    without_tested: np.ndarray  # for each model of a cross-validation, the known nodes' inputs from the labels
 
     @classmethod
-    def built(cls, builder: Builder, known: Known, task: Task, target: str, classes: Sequence[str]) -> Self:
-        """Compute all the groups."""
+    def built(
+        cls, builder: Builder, known: Known, task: Task, target: str, classes: Sequence[str], learns: bool = False
+    ) -> Self:
+        """Compute all the groups, and what a model that `learns` needs too."""
         with track("Summarising the neighbours", 2, "parts") as meter:
             groups = builder.own() + builder.summaries()
             meter.advance()
-            groups += builder.labels(known, task, target, classes)
+            of_labels, without = builder.labels(
+                known, task, target, classes, known.tested_folds(task) if learns else []
+            )
             meter.advance()
-        return cls(groups, set(summary_names(builder.graph)))
+        return cls(groups + of_labels, set(summary_names(builder.graph)), without)
 
     @cached_property
     def names(self) -> list[str]:

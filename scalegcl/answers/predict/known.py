@@ -6,12 +6,13 @@ from typing import Self
 import numpy as np
 
 from scalegcl.base.parallel import spans
-from scalegcl.evaluation.tasks import Task
+from scalegcl.evaluation.tasks import Classes, Task
 from scalegcl.exports.earlier import Finder
 from scalegcl.graph.hashes import node_hashes
 from scalegcl.graph.store import Graph
 
 FOLDS = 10
+MANY_LABELS = 2**15  # From so many on, one held-out fold says enough.
 UNKNOWN = FOLDS  # the fold of a node without a label
 
 
@@ -31,6 +32,17 @@ class Known:
         folds = np.empty(len(nodes), np.uint8)
         folds[order] = np.arange(len(nodes)) % FOLDS
         return cls(nodes, truth, folds)
+
+    def tested_folds(self, task: Task) -> list[list[int]]:
+        """The folds that each of a cross-validation's models is tested on."""
+        count = len(self.nodes)
+        if count < FOLDS:
+            return []
+        if isinstance(task, Classes) and task.is_binary:
+            count = min(count, FOLDS * task.counts.min())
+        if count >= MANY_LABELS:
+            return [[0]]
+        return [[fold, fold + FOLDS // 2] for fold in range(FOLDS // 2)]
 
     def places_of(self, nodes: np.ndarray) -> np.ndarray:
         """Each node's place among ours, or -1."""

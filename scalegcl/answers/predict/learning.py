@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from scalegcl.answers.predict.inputs import Inputs
-from scalegcl.answers.predict.known import FOLDS, Known
-from scalegcl.answers.predict.model import TREES, Blend
+from scalegcl.answers.predict.known import Known
+from scalegcl.answers.predict.model import Blend
 from scalegcl.answers.predict.trees import Fold, boost
 from scalegcl.base.parallel import spans
 from scalegcl.base.progress import track
@@ -26,7 +26,6 @@ USUAL_PENALTY = 0.1  # for labels that are too few to hold any out
 CHOOSING_ROWS = 2**10  # So many held-out rows can choose a penalty.
 MOST_ROWS = 2**18
 LEAST_ROWS = 2**11
-MANY_LABELS = 2**15  # From so many on, one held-out fold says enough.
 MOST_SCORED_VALUES = 2**22
 MOST_TREE_OUTPUTS = 50  # Each round grows a tree for every class.
 LEAST_TREE_ROWS = 100
@@ -45,6 +44,27 @@ class HeldOut:
     truth: np.ndarray
     outputs: Tensor
     table_alone: Tensor | None  # of trees on the nodes' own columns
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The labelled nodes that the models are fitted to."""
+
+    places: np.ndarray  # among the known ones
+    truth: np.ndarray
+    vectors: Tensor
+    inputs: np.ndarray
+    folds: list[Fold]
+    without_tested: np.ndarray  # as `Inputs` has it
+
+    def inputs_for(self, number: int) -> np.ndarray:
+        """The inputs for one fold's models. No row that they learn from knows a tested label."""
+        if not self.folds:
+            return self.inputs
+        train = self.folds[number][0]
+        inputs = self.inputs.copy()
+        inputs[train, -self.without_tested.shape[2] :] = self.without_tested[number, self.places[train]]
+        return inputs
 
 
 def _quota(counts: np.ndarray, total: int) -> float:
@@ -81,7 +101,7 @@ class Learner:
         """
         task = self.task
         truth = self.known.truth
-        row_bytes = 4 * (5 * self._width + 12 * task.width)
+        row_bytes = 4 * (6 * self._width + 12 * task.width)
         solver = (
             4 * task.width * block_width(self._width, len(truth), task.width) ** 2
             + 40 * min(self._width, len(truth)) ** 2
@@ -100,34 +120,34 @@ class Learner:
         draws[np.unique(truth, return_index=True)[1]] = 0
         return np.flatnonzero(draws < rates[truth]), -torch.from_numpy(rates).log()
 
-    @cached_property
-    def _tested_folds(self) -> list[list[int]]:
-        """The folds of the known labels that each model is tested on."""
-        count = len(self.known.nodes)
-        if count < FOLDS:
-            return []
-        if isinstance(self.task, Classes) and self.task.is_binary:
-            count = min(count, FOLDS * self.task.counts.min())
-        if count >= MANY_LABELS:
-            return [[0]]
-        return [[fold, fold + FOLDS // 2] for fold in range(FOLDS // 2)]
-
-    def _linear_models(self, problem: Problem, truth: np.ndarray, folds: list[Fold]) -> list[Probe]:
-        """Each fold's, at the penalty with the least loss on the first few folds."""
+    def _linear_models(self, problem_of: Callable[[int], Problem], sample: Sample) -> Iterator[tuple[Probe, Tensor]]:
+        """Each fold's model and its tested rows' outputs, at the penalty with the least loss on the first few folds."""
+        folds = sample.folds
         if not folds:
-            return list(problem.probes([USUAL_PENALTY]))
-        choosing = folds[: -(-CHOOSING_ROWS // len(folds[0][1]))]
-        paths = (problem.probes(PENALTIES, torch.from_numpy(train)) for train, _ in choosing)
+            yield next(problem_of(0).probes([USUAL_PENALTY])), torch.empty(0)
+            return
+        problems = [problem_of(number) for number in range(len(folds))[: -(-CHOOSING_ROWS // len(folds[0][1]))]]
+        paths = (
+            each.probes(PENALTIES, torch.from_numpy(train)) for each, (train, _) in zip(problems, folds, strict=False)
+        )
         least = np.inf
         for probes in zip(*paths, strict=True):
-            tested = zip(probes, (test for _, test in choosing), strict=True)
-            loss = sum(self.task.loss(truth[test], problem.x[test] @ probe.solution) for probe, test in tested)
+            outputs = [
+                each.x[test] @ probe.solution for each, probe, (_, test) in zip(problems, probes, folds, strict=False)
+            ]
+            loss = sum(
+                self.task.loss(sample.truth[test], each) for each, (_, test) in zip(outputs, folds, strict=False)
+            )
             if loss > least:
                 break
             least = loss
-            best = list(probes)
-        others = (torch.from_numpy(train) for train, _ in folds[len(choosing) :])
-        return best + [problem.solve(best[0].solution, best[0].penalty, train) for train in others]
+            best = list(zip(probes, outputs, strict=True))
+        yield from best
+        chosen = best[0][0]
+        for number, (train, test) in list(enumerate(folds))[len(best) :]:
+            problem = problem_of(number)
+            probe = problem.solve(chosen.solution, chosen.penalty, torch.from_numpy(train))
+            yield probe, problem.x[test] @ probe.solution
 
     def _shares(self, truth: np.ndarray, prior: Tensor, parts: Tensor) -> Tensor:
         """The weights of the models' held-out departures from the prior. They also calibrate the blend."""
@@ -165,72 +185,77 @@ class Learner:
             offset=torch.zeros(self.task.width),
         )
 
-    def _with_linear_models(
-        self, blend: Blend, rows: Tensor, truth: np.ndarray, folds: list[Fold]
-    ) -> tuple[Blend, Tensor]:
-        """The blend with its linear models, and their outputs. A tested row's are of the model that held it out."""
+    def _with_linear_models(self, blend: Blend, sample: Sample) -> tuple[Blend, Tensor]:
+        """The blend with its linear models, and their outputs for the tested rows."""
         sizes = [len(group.names) for group in self.inputs.groups]
-        vector_width = rows.shape[1] - sum(sizes)
-        spread = float(rows[:, :vector_width].var(0, correction=0).sum().sqrt().clamp(min=1e-3))
+        some = unit_rows(sample.vectors[:: len(sample.truth) // 2**12 + 1])
+        spread = float(some.var(0, correction=0).sum().sqrt().clamp(min=1e-3))
         variances = [min(INPUT_VARIANCE, GROUP_VARIANCE / max(size, 1)) for size in sizes]
-        scale = torch.tensor(np.repeat([1 / spread, *np.sqrt(variances)], [vector_width, *sizes])).float()
-        problem = self.task.problem(rows.mul_(scale), truth, unit=False)
-        probes = self._linear_models(problem, truth, folds)
-        outputs = problem.x @ probes[0].solution
-        for probe, (_, test) in zip(probes, folds, strict=False):
-            outputs[test] = problem.x[test] @ probe.solution
+        scale = torch.tensor(np.repeat([1 / spread, *np.sqrt(variances)], [some.shape[1], *sizes])).float()
+
+        def rows(number: int) -> Tensor:
+            return blend.linear_rows(sample.vectors, sample.inputs_for(number)).mul_(scale)
+
+        first = self.task.problem(rows(0), sample.truth, unit=False)
+        fitted = self._linear_models(lambda number: first.with_rows(rows(number)) if number else first, sample)
+        probes, outputs = zip(*fitted, strict=True)
         weights = torch.stack([probe.weight * scale[:, None] for probe in probes]).float()
-        return replace(
-            blend, weights=weights, biases=torch.stack([probe.bias for probe in probes]).float()
-        ), outputs.float()
+        biases = torch.stack([probe.bias for probe in probes]).float()
+        return replace(blend, weights=weights, biases=biases), torch.cat(outputs).float()
+
+    def _with_trees(self, blend: Blend, sample: Sample, prior: Tensor) -> Blend:
+        """The blend with both kinds of trees, as far as the labels and the table allow them."""
+        if self.task.width > MOST_TREE_OUTPUTS or len(sample.truth) < LEAST_TREE_ROWS:
+            return blend
+
+        def rows(number: int) -> np.ndarray:
+            return blend.tree_rows(sample.vectors, sample.inputs_for(number))
+
+        blend = replace(blend, trees=boost(self.task, rows, sample.truth, prior, sample.folds))
+        table = sample.inputs[:, blend.table_columns.numpy()]
+        if not np.ptp(table, axis=0).any():
+            return blend
+        return replace(blend, table_trees=boost(self.task, lambda _: table, sample.truth, prior, sample.folds))
+
+    def _by_trees(self, blend: Blend, sample: Sample) -> Tensor:
+        """What each kind of trees adds to the tested rows' outputs: rows × outputs × 2."""
+        parts = []
+        for number, (_, test) in enumerate(sample.folds):
+            own = blend.of_fold(number)
+            part = torch.zeros(len(test), self.task.width, 2)
+            if own.trees:
+                part[:, :, 0] = own.trees[0](own.tree_rows(sample.vectors[test], sample.inputs[test]))
+            if own.table_trees:
+                part[:, :, 1] = own.by_table(sample.inputs[test])
+            parts.append(part)
+        return torch.cat(parts)
+
+    def _sampled(self, places: np.ndarray) -> Sample:
+        nodes = self.known.nodes[places]
+        masks = (np.isin(self.known.folds[places], tested) for tested in self.known.tested_folds(self.task))
+        folds = [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+        inputs = np.concatenate([self.inputs(batch) for batch in self._batches(nodes)])
+        return Sample(places, self.known.truth[places], self.vectors(nodes), inputs, folds, self.inputs.without_tested)
 
     def learn(self) -> tuple[Blend, HeldOut | None]:
         """Fit the blend, and say what it makes of nodes that it has not learnt from."""
         task = self.task
         places, correction = self._sample
-        nodes = self.known.nodes[places]
-        truth = self.known.truth[places]
-        masks = (np.isin(self.known.folds[places], tested) for tested in self._tested_folds)
-        folds = [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
-        vectors = self.vectors(nodes)
-        inputs = np.concatenate([self.inputs(batch) for batch in self._batches(nodes)])
-        blend = self._untrained(vectors, inputs)
-        tree_rows = blend.tree_rows(vectors, inputs)
-        linear_rows = blend.linear_rows(vectors, inputs)
-        del vectors, inputs
+        sample = self._sampled(places)
         with track("Learning", 2, "models") as meter:
-            blend, linear = self._with_linear_models(blend, linear_rows, truth, folds)
-            del linear_rows
+            blend, linear = self._with_linear_models(self._untrained(sample.vectors, sample.inputs), sample)
             meter.advance()
-            if not folds:
+            if not sample.folds:
                 return blend, None
-            prior = task.link(torch.from_numpy(task.encoded(truth)).mean(0))
-            parts = torch.zeros(*linear.shape, 3)
-            parts[:, :, 0] = linear - prior
-            if task.width <= MOST_TREE_OUTPUTS and len(truth) >= LEAST_TREE_ROWS:
-                blend = self._with_trees(blend, tree_rows, truth, folds, prior, parts)
+            prior = task.link(torch.from_numpy(task.encoded(sample.truth)).mean(0))
+            blend = self._with_trees(blend, sample, prior)
             meter.advance()
-        tested = np.concatenate([test for _, test in folds])
-        shares = self._shares(truth[tested], prior, parts[tested])
+        parts = torch.cat([(linear - prior)[:, :, None], self._by_trees(blend, sample)], 2)
+        shares = self._shares(np.concatenate([sample.truth[test] for _, test in sample.folds]), prior, parts)
         blend = replace(blend, shares=shares, offset=(1 - shares[0]) * prior + correction)
         held_out = self._held_out(blend, prior + correction)
-        unused = [name for name, share in zip(TREES, shares[1:], strict=True) if not share]
-        return replace(blend, **dict.fromkeys(unused, [])), held_out  # type: ignore[arg-type]
-
-    def _with_trees(
-        self, blend: Blend, rows: np.ndarray, truth: np.ndarray, folds: list[Fold], prior: Tensor, parts: Tensor
-    ) -> Blend:
-        """The blend with both kinds of trees. Their held-out outputs go into `parts`, beside the linear model's."""
-        table = rows[:, blend.axes.shape[1] + blend.table_columns.numpy()]
-        trees = boost(self.task, rows, truth, prior, folds)
-        for each, (_, test) in zip(trees, folds, strict=True):
-            parts[test, :, 1] = each(rows[test])
-        if not np.ptp(table, axis=0).any():
-            return replace(blend, trees=trees)
-        table_trees = boost(self.task, table, truth, prior, folds)
-        for each, (_, test) in zip(table_trees, folds, strict=True):
-            parts[test, :, 2] = each(table[test])
-        return replace(blend, trees=trees, table_trees=table_trees)
+        trees = blend.trees if shares[1] else []
+        return replace(blend, trees=trees, table_trees=blend.table_trees if shares[2] else []), held_out
 
     def _held_out(self, blend: Blend, prior: Tensor) -> HeldOut:
         """Predict the tested folds' nodes as the file's are, each by the models that did not learn from it."""
@@ -238,9 +263,10 @@ class Learner:
         truth = []
         outputs = []
         alone = []
-        for number, tested in enumerate(self._tested_folds):
+        tested_folds = known.tested_folds(self.task)
+        for number, tested in enumerate(tested_folds):
             places = np.flatnonzero(np.isin(known.folds, tested))
-            most = MOST_SCORED_VALUES // self.task.width // len(self._tested_folds)
+            most = MOST_SCORED_VALUES // self.task.width // len(tested_folds)
             places = np.sort(np.random.default_rng(0).permutation(places)[:most])
             truth.append(known.truth[places])
             for nodes in self._batches(known.nodes[places]):

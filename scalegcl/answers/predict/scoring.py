@@ -15,8 +15,9 @@ CUT_OFFS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9)
 WIDER = 1.5
 
 
-def _widened(interval: list[float], value: float, task: Task) -> list[float]:
+def _widened(interval: list[float], value: float, task: Task, count: int) -> list[float]:
     low, high = (value + WIDER * (end - value) for end in interval)
+    low = min(low, 1 - 3 / count)  # Without one error in n, a rate of 3 / n is still likely enough.
     return [max(low, 0) if isinstance(task, Classes) else low, min(high, 1)]
 
 
@@ -43,9 +44,8 @@ def scores_of(task: Task, held_out: HeldOut, threshold: float | None = None) -> 
         rivals["table"] = {"valid": None, "test": scores["table_alone"]} | task.evidence(alone)
     scores["verdict"] = compare_with_baselines(task.score, ours, rivals, task.is_enough(truth))
     if "interval" in scores["verdict"]:
-        scores["verdict"]["interval"] = _widened(
-            scores["verdict"]["interval"], scores["cross_validated"][task.score], task
-        )
+        value = scores["cross_validated"][task.score]
+        scores["verdict"]["interval"] = _widened(scores["verdict"]["interval"], value, task, len(truth))
     if isinstance(task, Classes) and task.is_binary:
         shares = task.expected(held_out.outputs)[:, task.positive].numpy()
         cuts = sorted({*CUT_OFFS, 0.5 if threshold is None else threshold})

@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from shlex import quote
 
 from scalegcl.answers.predict.predictor import Predictor
 from scalegcl.base.errors import Damaged, InputError, suggestion
 from scalegcl.columns.names import folded
+from scalegcl.pipeline.finding import stored_graph
 from scalegcl.pipeline.folder import RunFolder
-from scalegcl.pipeline.graphs import stored_graph
+from scalegcl.sources.tables.late_labels import Labels
 from scalegcl.sources.tables.node_roles import LABEL_NAMES
 from scalegcl.storage.location import Location
 from scalegcl.storage.migrations.classifiers import unnamed_classifier
 from scalegcl.storage.predictors import named_predictors, predictor_file
 
 THE_GRAPH = "the graph"  # as the source of labels
+A_FRAME = "a DataFrame"
 
 
 def _stem(path: str) -> str:
@@ -69,17 +72,28 @@ class Targets:
             raise InputError(f"{self.run.root} has the targets {', '.join(names)}. Say which with --target.")
         return next(iter(names), None)
 
-    def name_for(self, path: str, column: str) -> str:
-        """The name for labels from a file: their column's. If that is only `label` and is taken, it is the file's."""
-        name = column.strip().casefold()
-        if folded(column) not in LABEL_NAMES and not name.startswith("column "):
-            return name
+    def _is_free(self, name: str, labels: Labels, key: str, is_telling: bool) -> bool:
+        """Whether these labels would replace nothing but an earlier form of themselves."""
         stored = self.replaceable(name)
-        if stored:
-            is_taken = Location(stored.about["labels"]).name != Location(path).name
-        else:
-            is_taken = name == self.of_graph
-        return _stem(path) if is_taken else name
+        if stored is None:
+            return is_telling or name != self.of_graph
+        about = stored.about
+        is_alike = about["type"] == labels.kind and bool(about["classes"]) == bool(labels.names)
+        has_same_file = about["labels"] == labels.source != A_FRAME
+        return about["key"] == key or (is_alike and is_telling) or has_same_file
+
+    def name_for(self, labels: Labels, key: str) -> str:
+        """The name for labels from a file: their column's. If that is only `label` and is taken, it is the file's."""
+        name = labels.column.strip().casefold()
+        is_telling = folded(name) not in LABEL_NAMES and not name.startswith("column ")
+        if self._is_free(name, labels, key, is_telling):
+            return name
+        if not is_telling and labels.source != A_FRAME and self._is_free(_stem(labels.source), labels, key, False):
+            return _stem(labels.source)
+        raise InputError(
+            f"{self.run.root} has another target called {name}. Give these labels a name with --target, "
+            f"or add --target {quote(name)} to replace it."
+        )
 
     def replaceable(self, name: str) -> Predictor | None:
         """The predictor that has this name, if it is whole."""

@@ -1,6 +1,6 @@
 """Gradient-boosted trees, by LightGBM, for any task's loss. They are stored in LightGBM's text format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from scalegcl.evaluation.tasks import Task
 
 MOST_ROUNDS = 1000
 LEAST_GAIN = 3e-3  # of the held-out loss, within as many rounds as make one whole step
+NEGLIGIBLE_LOSS = 1e-3
 MANY_ROWS = 2**15
 
 Fold = tuple[np.ndarray, np.ndarray]  # the rows that a model learns from, and those that it is tested on
@@ -52,7 +53,9 @@ def _parameters(rows: np.ndarray, outputs: int) -> dict[str, Any]:
 
     is_large = len(rows) >= MANY_ROWS
     return {
+        "objective": "none",
         "num_class": outputs,
+        "feature_pre_filter": False,
         "learning_rate": 0.1 if outputs == 1 else 0.2,
         "num_leaves": 63 if is_large else 10,
         "min_data_in_leaf": 50 if is_large else 15,
@@ -67,16 +70,18 @@ def _parameters(rows: np.ndarray, outputs: int) -> dict[str, Any]:
     }
 
 
-def boost(task: Task, rows: np.ndarray, truth: np.ndarray, prior: Tensor, folds: Sequence[Fold]) -> list[Trees]:
-    """Trees for each fold, which go on from the outputs `prior`. All stop at the round that is best over the folds."""
+def boost(
+    task: Task, rows_of: Callable[[int], np.ndarray], truth: np.ndarray, prior: Tensor, folds: Sequence[Fold]
+) -> list[Trees]:
+    """Trees for each fold's rows, which add to the outputs `prior`. All stop at the best round over the folds."""
     import lightgbm
 
     outputs = 1 if task.is_binary else task.width
     encoded = torch.from_numpy(task.encoded(truth))
 
     def state(raw: np.ndarray, data: Any) -> tuple[np.ndarray, Tensor]:
-        places = data.get_label().astype(np.int64)
-        return places, prior + _as_outputs(raw, task.width)
+        """LightGBM takes one number as a row's label, so it has been given the row's place."""
+        return data.get_label().astype(np.int64), prior + _as_outputs(raw, task.width)
 
     def derivatives(raw: np.ndarray, data: Any) -> tuple[np.ndarray, np.ndarray]:
         places, values = state(raw, data)
@@ -87,14 +92,26 @@ def boost(task: Task, rows: np.ndarray, truth: np.ndarray, prior: Tensor, folds:
 
     def loss(raw: np.ndarray, data: Any) -> tuple[str, float, bool]:
         places, values = state(raw, data)
-        return "log of the loss", float(np.log(task.loss(truth[places], values) / len(places) + 1e-3)), False
+        return "loss", task.loss(truth[places], values) / len(places), False
 
-    # LightGBM takes one number as a row's label, so it gets the row's place.
-    data = lightgbm.Dataset(rows, np.arange(len(rows)))
-    parameters: dict[str, Any] = _parameters(rows, outputs) | {"objective": derivatives, "feature_pre_filter": False}
-    stopping = lightgbm.early_stopping(round(1 / parameters["learning_rate"]), verbose=False, min_delta=LEAST_GAIN)
-    found: Any = lightgbm.cv(
-        parameters, data, MOST_ROUNDS, folds, feval=loss, callbacks=[stopping], return_cvbooster=True
-    )
-    boosters = found["cvbooster"]
-    return [Trees(each.model_to_string(boosters.best_iteration), task.width) for each in boosters.boosters]
+    boosters = []
+    for number, (train, test) in enumerate(folds):
+        rows = rows_of(number)
+        parameters = _parameters(rows, outputs)
+        data = lightgbm.Dataset(rows[train], train, params=parameters)
+        booster = lightgbm.Booster(parameters, data)
+        boosters.append(booster.add_valid(data.create_valid(rows[test], test, params=parameters), "tested"))
+
+    patience = round(1 / parameters["learning_rate"])
+    least = np.inf
+    best = 0
+    for done in range(1, MOST_ROUNDS + 1):
+        for booster in boosters:
+            booster.update(fobj=derivatives)
+        value = np.mean([booster.eval_valid(loss)[0][2] for booster in boosters]) + NEGLIGIBLE_LOSS
+        if value < (1 - LEAST_GAIN) * least:
+            least = value
+            best = done
+        if done - best >= patience:
+            break
+    return [Trees(booster.model_to_string(best), task.width) for booster in boosters]

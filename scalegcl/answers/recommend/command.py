@@ -28,7 +28,7 @@ from scalegcl.exports.selection import select_known
 from scalegcl.graph.derived import derived
 from scalegcl.graph.store import Graph
 from scalegcl.machine.workers import WorkerGroup
-from scalegcl.pipeline.graphs import graph_of_run
+from scalegcl.pipeline.finding import graph_of_run
 from scalegcl.pipeline.locking import exclusive
 from scalegcl.sources import prepare
 from scalegcl.sources.tables.lookups import find_nodes, read_ends
@@ -120,9 +120,14 @@ class Recommender:
 
     def _moment(self, selection: Selection, graph: Graph, among: np.ndarray | None = None) -> Moment:
         request = self.request
-        repeats = request.repeats and (graph.has_times or not selection)
         return Moment.of(
-            graph, self._embed(selection, graph), self.search, request.count, repeats, self.question.resources(), among
+            graph,
+            self._embed(selection, graph),
+            self.search,
+            request.count,
+            request.repeats,
+            self.question.resources(),
+            among,
         )
 
     @cached_property
@@ -159,7 +164,6 @@ class Recommender:
             "to": search.target and search.target["name"],
             "count": self.request.count,
             "repeats": self.request.repeats,
-            "scores_repeats": self.request.repeats and self.graph.has_times,
             "scores": self._learnt[1],
         }
 

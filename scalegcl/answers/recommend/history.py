@@ -1,5 +1,6 @@
 """What a graph's edges say beside who is linked: how recent, how heavy and which way each one is."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -125,9 +126,21 @@ class History:
         return list(range(1 + len(MEMORIES) * self.graph.has_times))
 
 
+def _row_counts(rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The number of rows that each of some pairs has. Both are in the order of the pairs."""
+    pairs = rows["pair"]
+    near = np.array(pairs[bisect_left(pairs, keys[0]) : bisect_right(pairs, keys[-1])])
+    return np.searchsorted(near, keys, side="right") - np.searchsorted(near, keys)
+
+
 def repeated_pairs(later: Graph, earlier: Graph) -> np.ndarray:
-    """The pairs that the earlier graph has, and that have a row in the later one which is after all of its rows."""
-    cut = max((rows["time"].max(initial=-np.inf) for rows, _, _ in _rows(earlier)), default=-np.inf)
-    keys = np.unique(np.concatenate([np.unique(rows["pair"][rows["time"] > cut]) for rows, _, _ in _rows(later)]))
-    pairs = np.stack(np.divmod(keys, 2**32), 1)
-    return pairs[earlier.has_edges(pairs)]
+    """The pairs that the earlier graph has, and that have more rows in the later one."""
+    if not later.has_times:
+        return np.empty((0, 2), np.int64)
+    assert later.edge_rows is not None and earlier.edge_rows is not None
+    repeated = [np.empty(0, np.int64)]
+    for start, stop in spans(len(later.edge_rows), CHUNK_ROWS):
+        keys = np.unique(later.edge_rows["pair"][start:stop])
+        now, before = (_row_counts(rows, keys) for rows in (later.edge_rows, earlier.edge_rows))
+        repeated.append(keys[(before > 0) & (before < now)])
+    return np.stack(np.divmod(np.unique(np.concatenate(repeated)), 2**32), 1)

@@ -5,7 +5,7 @@ The scores are of weights that know only the earlier cut. The weights that are u
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -88,7 +88,7 @@ class Cut:
 
     def _by_popularity(self, askers: np.ndarray, column: int) -> np.ndarray:
         signals = self.moment.linked
-        plain = Signals(signals.history, signals.search, signals.count, signals.repeats, lookalikes=_nobody)
+        plain = Signals(signals.history, signals.search, signals.count, signals.lists_linked, lookalikes=_nobody)
 
         def of_batch(some: np.ndarray) -> np.ndarray:
             found = plain(some)
@@ -115,6 +115,7 @@ class Cut:
             "askers": len(askers),
             "new_askers": int((self.moment.graph.degrees(askers) == 0).sum()),
             "chosen": "latest" if self.moment.graph.has_times else "at random",
+            "with_repeats": self.moment.linked.lists_linked,
             "interval": interval(float(recalls.mean()), repeated),
             "lists": {
                 name: dict(zip(("recall", "ndcg"), rows.mean(0).tolist(), strict=True)) for name, rows in each.items()
@@ -132,9 +133,13 @@ def _cut(selection: Selection, later: Graph, graph: Graph, moment_at: Callable[[
         moment = moment_at(selection, holdout.graph)
     pairs = np.concatenate([holdout.valid, holdout.test])
     pairs = pairs[later.has_edges(pairs)]
-    if moment.linked.repeats:
-        pairs = np.concatenate([pairs, repeated_pairs(later, holdout.graph)])
-    return Cut(moment, pairs)
+    if not moment.linked.repeats:
+        return Cut(moment, pairs)
+    repeated = repeated_pairs(later, holdout.graph)
+    if len(repeated):
+        return Cut(moment, np.concatenate([pairs, repeated]))
+    # Without times, or with coarse ones, a cut may show no repeat. That must not teach that there are none.
+    return Cut(replace(moment, linked=replace(moment.linked, bars_linked=True)), pairs)
 
 
 def learn(graph: Graph, moment_at: Callable[[Selection, Graph], Moment]) -> tuple[Weights, dict[str, Any] | None]:

@@ -54,6 +54,7 @@ class Signals:
     vectors: Vectors | None = None
     lookalikes: Starts | None = None
     among: np.ndarray | None = None
+    bars_linked: bool = False  # even with `repeats`, whose signals it keeps
     _threads: threading.local = field(default_factory=threading.local, init=False)
 
     @property
@@ -68,16 +69,16 @@ class Signals:
         return min(VISITS_A_DEGREE[self.vectors is not None] * -(-shape.edges // shape.nodes), MOST_VISITS)
 
     @property
-    def _learns_repeats(self) -> bool:
-        """Only times tell which pairs repeat. Without them, a linked node is ranked as any other."""
-        return self.repeats and self.history.graph.has_times
+    def lists_linked(self) -> bool:
+        """Whether the nodes that an asker is linked to are candidates."""
+        return self.repeats and not self.bars_linked
 
     @cached_property
     def _told(self) -> np.ndarray:
         """The hops, from 0, that can end at a candidate."""
         if self.lookalikes:
             return np.array([0])
-        return np.flatnonzero([self._learns_repeats, not self.history.graph.has_users_and_items, True])
+        return np.flatnonzero([self.repeats, not self.history.graph.has_users_and_items, True])
 
     @cached_property
     def _choosing(self) -> np.ndarray:
@@ -111,10 +112,12 @@ class Signals:
         """What a ranker goes by until it has learnt better: the walks, short ones first, and a little popularity."""
         walks = np.zeros((len(self._told), self._channels))
         walks[:, self._choosing] = 0.5 / np.arange(1, len(walks) + 1)[:, None]
+        if self.repeats:  # Whatever tells of an asker's own edge speaks for it.
+            walks[0, kernel.PLAIN_CHANNELS :] = 0.5
         popular = np.zeros(self.history.popularity.shape[1])
         popular[self.history.orders] = 0.1
         weights = np.concatenate([walks.ravel(), np.zeros(2 * self.vectors.signals if self.vectors else 0), popular])
-        if self._learns_repeats:
+        if self.repeats:
             return np.concatenate([weights, np.zeros(len(weights)), [0.0]])
         return weights
 
@@ -132,7 +135,7 @@ class Signals:
     def _nearest(self, askers: np.ndarray) -> np.ndarray:
         nearest = [np.empty((len(askers), 0), np.int32)]
         for scores in self.vectors.scores(askers, self._searched) if self.vectors else ():
-            if not self.repeats:
+            if not self.lists_linked:
                 owners, linked = links_of(self.history.graph, askers)
                 places = np.searchsorted(self._allowed, linked).clip(max=len(self._allowed) - 1)
                 is_allowed = self._allowed[places] == linked
@@ -160,7 +163,7 @@ class Signals:
             self.budget,
             self.each,
             self._appeal,
-            self.repeats,
+            self.lists_linked,
             self._popular,
             self._nearest(askers),
             *forced,
@@ -177,6 +180,6 @@ class Signals:
         signals *= np.float32(1 / FLOOR)
         signals += 1
         features[:, :width] = np.log(signals, out=signals)
-        if self._learns_repeats:  # Linking again follows other rules than linking anew.
+        if self.repeats:  # Linking again follows other rules than linking anew.
             features = np.hstack([features, features * is_linked[:, None], is_linked[:, None]])
         return Candidates(ends, nodes, is_linked, features)

@@ -14,13 +14,13 @@ __all__ = ["Answers", "Classes", "Numbers", "SeveralLabels", "Task", "restored_t
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Classes, SeveralLabels, Numbers)}
 
 
-def task_of(truth: np.ndarray, classes: int, official: bool = False) -> Task:
-    """The task that these labels pose. `official` says that the graph's makers score it by accuracy."""
+def task_of(truth: np.ndarray, classes: int, by_accuracy: bool = False) -> Task:
+    """The task that these labels pose."""
     if not classes:
         return Numbers(float(truth.mean()), float(truth.std()))
     if truth.ndim > 1:
         return SeveralLabels(truth.sum(0))
-    return Classes(np.bincount(truth, minlength=classes), official)
+    return Classes(np.bincount(truth, minlength=classes), by_accuracy)
 
 
 def restored_task(description: dict[str, Any]) -> Task:

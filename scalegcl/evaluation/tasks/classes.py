@@ -39,7 +39,7 @@ class Classes(Task):
     name = "classes"
 
     counts: np.ndarray  # of each class, among the nodes that a model may learn from
-    official: bool = False  # whether the graph's makers score it by accuracy
+    by_accuracy: bool = False  # whether a verdict goes by that whatever the classes' sizes, as OGB's does
     wanted: int | None = None  # the class that is looked for, if that is not the rarest
 
     def __post_init__(self) -> None:
@@ -76,11 +76,11 @@ class Classes(Task):
     @property
     def has_rare_class(self) -> bool:
         shares = self.counts[self.present] / self.counts.sum()
-        return not self.official and (shares.max() > DOMINANT or shares.min() < RARE / len(shares))
+        return not self.by_accuracy and (shares.max() > DOMINANT or shares.min() < RARE / len(shares))
 
     @property
     def score(self) -> str:
-        if self.is_binary and not self.official:
+        if self.is_binary and not self.by_accuracy:
             return "auc"
         if self.has_rare_class:
             return "balanced_accuracy"

@@ -31,6 +31,7 @@ class Stage(ABC):
     """A step of a run, which is skipped if its result is current."""
 
     name: ClassVar[str]
+    title: ClassVar[str]  # for its line of progress
     needs: ClassVar[tuple[str, ...]] = ()  # the stages whose results it reads
 
     def __init__(self, run: RunFolder) -> None:

@@ -53,6 +53,7 @@ class Embed(Stage):
     """The stage that computes every node's vector, and writes embeddings.npy."""
 
     name = "embed"
+    title = "Computing the vectors"
     needs = ("train",)
 
     def __init__(self, run: RunFolder) -> None:

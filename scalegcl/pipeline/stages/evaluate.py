@@ -42,6 +42,7 @@ class Evaluate(Stage):
     """The stage that scores the vectors, and writes metrics.json and the report."""
 
     name = "evaluate"
+    title = "Scoring the vectors, and writing the report"
     needs = "embed", "holdout"
 
     def __init__(self, run: RunFolder) -> None:
@@ -132,7 +133,11 @@ class Evaluate(Stage):
         }
         if settings.evaluate.controls and (metrics["test"] or metrics["link_prediction"]):
             metrics["left_out"] = [*too_costly(graph.shape, settings), *scores.get("left_out", [])]
-        figures = Figures(loss=loss_curve(losses), map=scatter_points(rows, graph))
+        if "fine_tuning" in manifest["model"]:
+            metrics["fine_tuning"] = manifest["model"]["fine_tuning"]
+        has_short_batch = graph.num_nodes % settings.batch_size(graph.num_nodes) > 0
+        curve = loss_curve(losses, has_short_batch * settings.steps_per_epoch(graph.num_nodes))
+        figures = Figures(loss=curve, map=scatter_points(rows, graph))
         figures["neighbours"] = examples(rows, graph, exported["width"])
         with rewriting(self.folder.root, self.figures, self.metrics):
             FIGURES.write(self.figures, figures)

@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from scalegcl.base.errors import InputError
+from scalegcl.base.progress import stage
 from scalegcl.base.settings import EmbedSettings
 from scalegcl.base.strict import heed, warn
 from scalegcl.exports import npy, parquet
@@ -138,7 +139,8 @@ class Export:
         with space.workers.shared_errors():
             self._check_destination()
             history = self._history()
-        self._write(space, history)
+        with stage("Exporting the vectors"):
+            self._write(space, history)
         if history:
             space.workers.on_rank_0(lambda: history.record(self.result()["key"], self.out))
 

@@ -15,6 +15,7 @@ class HoldOut(Stage):
     """The stage that draws the held-out edges. Its result is in the cache, and not in the run."""
 
     name = "holdout"
+    title = "Setting some edges aside to test on"
 
     def is_current(self, settings: Settings) -> bool:
         return Selection.for_training(settings).is_cached(self.folder.started()["graph"]["fingerprint"])

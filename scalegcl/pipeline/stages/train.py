@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from scalegcl.base.errors import Damaged
@@ -12,6 +13,7 @@ from scalegcl.base.strict import heed
 from scalegcl.evaluation.holdout import Selection
 from scalegcl.machine.allocator import trim
 from scalegcl.model import tensor_files
+from scalegcl.modelling.fine_tuning import FineTuner
 from scalegcl.modelling.models import needs_encoder, untrained_model, with_encoder
 from scalegcl.modelling.refresh import aligned
 from scalegcl.modelling.spectra import in_basis
@@ -26,7 +28,7 @@ from scalegcl.planning.inference import eigenvector_usage, plan_inference
 from scalegcl.planning.training import plan_training
 from scalegcl.report.verdict import model_warnings
 from scalegcl.storage.location import Location
-from scalegcl.storage.manifests import ModelOfRun, RunManifest
+from scalegcl.storage.manifests import FineTuning, ModelOfRun, RunManifest
 from scalegcl.storage.run_files import forget, remember, rewriting
 from scalegcl.training.loop import fit
 from scalegcl.training.telemetry import Telemetry
@@ -38,6 +40,7 @@ class Train(Stage):
     """The stage that trains the encoder, and writes the model."""
 
     name = "train"
+    title = "Building the model"
     needs = ("holdout",)
 
     def __init__(self, run: RunFolder) -> None:
@@ -134,6 +137,21 @@ class Train(Stage):
             workers.on_rank_0(lambda: self._write(model, self.initial))
         return space, model, trainer
 
+    def _fine_tuned(
+        self, space: Workspace, start: Model, trainer: Trainer, telemetry: Telemetry
+    ) -> tuple[Model, FineTuning]:
+        def earlier() -> tuple[int, Model] | None:
+            record = self.folder.started()["model"]
+            if record and "fine_tuning" in record and self.finished_steps() is not None:
+                return record["fine_tuning"]["step"], self.finished_model()
+            return None
+
+        tuner = FineTuner(space, start, space.scratch / "fine-tuning" / start.id)
+        train_to = partial(fit, trainer, checkpoint=self.checkpoint, telemetry=telemetry)
+        return tuner.run(
+            trainer, space.settings.steps(space.graph.num_nodes), train_to, space.workers.on_rank_0(earlier)
+        )
+
     def run(self, space: Workspace) -> None:
         workers = space.workers
         asked = space.settings.steps(space.graph.num_nodes)
@@ -151,14 +169,16 @@ class Train(Stage):
                 say(f"Resuming at step {trainer.step} of {asked}")
         workers.on_rank_0(lambda: forget(self.folder.root, self.checkpoint, self.tensorboard))
         around = time.monotonic() - started
-        fit(trainer, asked, self.checkpoint, telemetry)
+        tuning = None
+        if space.settings.is_fine_tuning:
+            model, tuning = self._fine_tuned(space, untrained, trainer, telemetry)
+            started = time.monotonic()
+        else:
+            fit(trainer, asked, self.checkpoint, telemetry)
+            started = time.monotonic()
+            model = with_encoder(space, untrained, trainer, is_trained=True) if trainer.step else untrained
         steps = trainer.step
         seconds = trainer.seconds
-        started = time.monotonic()
-        if steps:
-            model = with_encoder(space, untrained, trainer, is_trained=True)
-        else:
-            model = untrained
         del trainer
         trim()  # The steps' freed memory would otherwise lie beside the check's tiles.
         space.resources.device.release()
@@ -179,6 +199,8 @@ class Train(Stage):
                 record["levelled"] = space.settings.train.least_gain
             if refresh:
                 record["refresh"] = refresh
+            if tuning:
+                record["fine_tuning"] = tuning
             heed(model_warnings(record))
             self._write(model, self.model)
             remember(self.folder.root, self.checkpoint, self.tensorboard)

@@ -15,7 +15,8 @@ _KEYS = [field.name for field in fields(Tables)]
 _LISTS = "feature_columns", "ignore_columns", "edge_columns", "encode"
 
 
-def _options(entry: Any, role: str, file: Location) -> dict[str, Any]:
+def options_of(entry: Any, role: str, file: Location) -> dict[str, Any]:
+    """An entry's keys as the fields of `Tables`. Its paths start from the file's folder."""
     if not isinstance(entry, dict):
         raise InputError(f"{file}: each of [[{role}]] must be a table, with a key `file`.")
     short = {"file": role, "path": role, "type": "node_type"}
@@ -27,7 +28,7 @@ def _options(entry: Any, role: str, file: Location) -> dict[str, Any]:
             options[key] = [f"{name}={kind}" for name, kind in value.items()]
         elif key in _LISTS and isinstance(value, str):
             options[key] = listed(value)
-        elif key in _LISTS and isinstance(value, list):
+        elif key in _LISTS and isinstance(value, list | tuple):
             options[key] = list(map(str, value))
         elif key.endswith(("_column", "_label")) and type(value) is int:
             options[key] = str(value)
@@ -38,7 +39,8 @@ def _options(entry: Any, role: str, file: Location) -> dict[str, Any]:
     return options
 
 
-def _validated(options: dict[str, Any], file: Location) -> Tables:
+def validated(options: dict[str, Any], file: object) -> Tables:
+    """These options, if their values are of the right kinds. `file` names them in an error."""
     try:
         return TypeAdapter(Tables).validate_python({"edges": ""} | options)
     except ValidationError as error:
@@ -53,11 +55,11 @@ def read_graph_toml(file: Location) -> TableSet:
         raise InputError(f"{file} has version {version}, newer than this release's {VERSION}. Upgrade scalegcl.")
     entries = {role: tree.pop(role) for role in ("nodes", "edges") if isinstance(tree.get(role), list | dict)}
     entries = {role: each if isinstance(each, list) else [each] for role, each in entries.items()}
-    common = _options(tree.pop("tables", {}), "edges", file) | _options(tree, "edges", file)
+    common = options_of(tree.pop("tables", {}), "edges", file) | options_of(tree, "edges", file)
     if not entries and common.get("edges"):
-        return TableSet(file.name, [_validated(common, file)])
+        return TableSet(file.name, [validated(common, file)])
     nodes, edges = (
-        [_validated(common | _options(each, role, file), file) for each in entries.get(role, [])]
+        [validated(common | options_of(each, role, file), file) for each in entries.get(role, [])]
         for role in ("nodes", "edges")
     )
     if not edges or not all(each.edges for each in edges) or not all(each.nodes or each.features for each in nodes):
