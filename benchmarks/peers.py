@@ -74,20 +74,8 @@ def embedded(method: str, graph: Graph, options: argparse.Namespace, work: Path)
         else:
             types = []
         settings = f"--set=resources.threads={options.threads}", "--set=train.holdout=0", "--device=cpu"
-        commands = [
-            [*us, "prepare", "--edges", edges, "--undirected", *types, "--out", work / "graph"],
-            [
-                *us,
-                "run",
-                work / "graph",
-                "--method",
-                method,
-                *settings,
-                "--set=evaluate.enabled=false",
-                "--out",
-                work / "run",
-            ],
-        ]
+        options_of_ours = "--undirected", *types, "--method", method, *settings, "--set=evaluate.enabled=false"
+        commands = [[*us, "run", edges, *options_of_ours, "--out", work / "run"]]
         cost = measured(commands, options.threads, work)
         export = scalegcl.load_embeddings(work / "run")
         rows = export.vectors

@@ -12,6 +12,7 @@ from pathlib import Path
 COMMANDS = {
     "prepare": ["-m", "scalegcl", "prepare", "--edges", "edges.csv", "--out", "graph-{}"],
     "run": ["-m", "scalegcl", "run", "demo@0.05", "--epochs", "1", "--out", "run-{}"],
+    "neighbors": ["-m", "scalegcl", "neighbors", "run-{}", "3"],
     "load_embeddings": ["-c", "import scalegcl; scalegcl.load_embeddings('run-{}')"],
 }
 

@@ -11,6 +11,7 @@ NEVER = {"scipy.stats", "torch._dynamo", "torch_geometric", "ray", "aiohttp"}
 PROGRAMS = {
     "load": ("import scalegcl; scalegcl.load_embeddings('old')", "numpy", {"torch", "numba", "pydantic"}),
     "prepare": (COMMAND.format("prepare --edges edges.csv --out graph --memory 1GB"), "duckdb", {"torch"}),
+    "neighbors": (COMMAND.format("neighbors old 3 --unlinked"), "numpy", {"torch", "duckdb"}),
     "train": (COMMAND.format("train demo@0.01 --epochs 1 --out new"), "torch", {"matplotlib", "duckdb"}),
 }
 

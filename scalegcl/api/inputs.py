@@ -24,7 +24,7 @@ KEYWORDS = {"from": "from_type", "to": "to_type", "type": "node_type", "set": "s
 
 
 def _in_python(message: str) -> str:
-    message = re.sub(rf"\S*/([^/\s]+){re.escape(objects.ENDING)}", r"the DataFrame of \1", message)
+    message = objects.without_files(message)
     flags = dict.fromkeys(re.findall(r"(?<![\w-])--(?:no-)?([a-z]+(?:-[a-z]+)*)", message))
     keywords = [KEYWORDS.get(flag, flag.replace("-", "_")) + "=" for flag in flags]
     if not keywords or "In Python" in message:

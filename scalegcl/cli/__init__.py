@@ -1,11 +1,14 @@
 """The command line. It only parses and prints, and imports torch only for the commands that need it."""
 
+import atexit
 import gc
 import json
+import os
 import signal
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 import typer
@@ -88,14 +91,27 @@ def exit_statuses() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+def _leave(status: int) -> None:
+    """End the process without taking the interpreter apart. That is slow, and makes nanobind list what is left."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+
+
 def program() -> None:
     """`main` as a whole process."""
-    # Our libraries make a million objects that stay. Python would walk them often as they load, and again at the end.
-    gc.set_threshold(200_000)
+    gc.set_threshold(200_000)  # Our libraries make a million objects that stay, which Python would walk often.
+    if not sys.warnoptions:  # Our own warnings are plain lines. Python's are about our libraries, and help no user.
+        warnings.simplefilter("ignore")
+    status = 1
+    atexit.register(lambda: _leave(status))  # It runs after the handlers that libraries register from here on.
     try:
         main()
-    finally:
-        gc.freeze()
+        status = 0
+    except SystemExit as stopped:
+        status = int(stopped.code or 0)
+        raise
 
 
 def main(arguments: list[str] | None = None) -> None:

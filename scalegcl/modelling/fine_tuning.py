@@ -62,9 +62,7 @@ class FineTuner:
             model = with_encoder(self.space, self.start, trainer, is_trained=True)
             model = replace(model, encoder=copy.deepcopy(model.encoder))
             score = self._score(model)[1]
-            say(
-                f"Step {look:,}: the validation {SCORES[name]} is {percent(score)}, and was {percent(first)} at the start"
-            )
+            say(f"Step {look:,}: the validation {SCORES[name]} is {percent(score)}, from {percent(first)}")
             if score > max(highest, first + LEVEL_WITHIN):
                 best_step = look
                 best = model

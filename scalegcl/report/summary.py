@@ -60,13 +60,16 @@ def scored_rows(metrics: dict[str, Any], links: bool = False) -> list[tuple[str,
         scores = metrics
     if not scores or not scores["test"]:
         return []
+    baselines = dict(scores["controls"])
+    if not is_trained(metrics):  # It would be its own baseline.
+        baselines.pop("untrained", None)
     titles = TITLES
     ours = "these vectors"
     if metrics.get("fine_tuning"):
         titles = TITLES | {"untrained": "before fine-tuning"}
     elif is_trained(metrics):
         ours = f"{method_title(metrics['method'])}, trained"
-    return [(ours, scores), *((titles[name], row) for name, row in scores["controls"].items() if row)]
+    return [(ours, scores), *((titles[name], row) for name, row in baselines.items() if row)]
 
 
 def deciding(scores: dict[str, Any]) -> str:

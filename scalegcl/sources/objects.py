@@ -1,5 +1,7 @@
 """Python objects as sources. A DataFrame, a SciPy matrix and a NetworkX graph are read as their files would be."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +25,11 @@ from scalegcl.storage.formats import digest
 NAMES = "SciPy matrix", "NetworkX graph", "DataFrame", "Data", "HeteroData"  # of the graphs that they become
 ENDING = ".frame.parquet"  # of a DataFrame's file
 NO_OPTIONS = Tables("")
+
+
+def without_files(text: str) -> str:
+    """A text in which the files that stood for DataFrames are called so."""
+    return re.sub(rf'[^\s"]*/([a-z]+)(-\d+)?{re.escape(ENDING)}', r"the DataFrame of \1", text)
 
 
 def _is_frame(given: Any) -> bool:
@@ -180,6 +187,8 @@ def find(given: Any, spec: Tables = NO_OPTIONS, others: Mapping[str, Any] | None
         return digest(files.key(), edges, {role: _digest_of(each, role) for role, each in others.items()})
 
     def read(work: Path, host: Host) -> Source:
-        return source.read(_table_set(name, spec, others, work), work, host, whole)
+        found = source.read(_table_set(name, spec, others, work), work, host, whole)
+        found.notes = json.loads(without_files(json.dumps(found.notes)))
+        return found
 
     return Origin(key, read)

@@ -47,7 +47,7 @@ def sheet_as_text(file: Location, asked: str | None, usual: str) -> bytes:
             raise InputError(f"{file} unpacks to more than the limit of {human(MOST_BYTES)}. Save it as CSV.")
         content.seek(0)
         workbook = load_workbook(content)
-        sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
+        sheets = {name: workbook.get_sheet_by_name(name, load_merged_cells=False) for name in workbook.sheet_names}
         filled = [name for name, sheet in sheets.items() if sheet.height]
         rows = sheets[_chosen(file, filled, asked, usual)].to_python(skip_empty_area=True) if filled else []
     except (CalamineError, zipfile.BadZipFile) as error:
