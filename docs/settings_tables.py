@@ -14,7 +14,8 @@ START = "<!-- From here on, settings_tables.py writes this page. -->\n"
 END = "<!-- Up to here. -->\n"
 # Graphs that differ in all that the default recipe goes by.
 GRAPHS = [
-    Shape(nodes, 20 * nodes, features, labelled=1) for nodes, features in ((1000, 8), (10**5, 1000), (10**8, 128))
+    Shape(nodes, 20 * nodes, features, labelled=1, classes=2)
+    for nodes, features in ((1000, 8), (10**5, 1000), (10**8, 128))
 ]
 # The recipe takes these from the graph's content, which those shapes do not have.
 BY_CONTENT = {"embed.unit_rows", "embed.propagated_share", "output.alone", "output.directions", "train.check"}

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Install the committed code outside the checkout, and run the tutorial from a wheel and prepare a graph from a git URL.
+# Install the committed code outside the checkout, and run the README's example from a wheel and from a git URL.
 # The dependencies are borrowed from $PYTHON's environment, since torch alone is gigabytes.
 set -euo pipefail
 checkout=$(git rev-parse --show-toplevel)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-export SCALEGCL_CACHE=$work/cache
+export SCALEGCL_CACHE=$work/cache NUMBA_CACHE_DIR=$work/numba
 
 git clone --quiet "$checkout" clone
 "$PYTHON" -m build --wheel --outdir dist clone > build.log 2>&1 || { cat build.log; exit 1; }
@@ -22,8 +22,8 @@ install() {
 export PATH=$work/venv/bin:$PATH
 
 install dist/*.whl
-python clone/tests/tutorial.py
+python clone/tests/readme.py
 
 install "git+file://$checkout"
-scalegcl prepare synthetic:customers --out demo > demo.log 2>&1 || { cat demo.log; exit 1; }
-scalegcl verify demo
+python clone/tests/readme.py
+scalegcl --version

@@ -1,6 +1,7 @@
 """Small graphs, and the plain dense float64 maths that the fast paths are held to."""
 
 import gzip
+import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -240,3 +241,10 @@ def write_shop(folder, users=90, items=60, rows=900, seed=0):
         '[[nodes]]\nfile = "users.csv"\ntype = "user"\n[[nodes]]\nfile = "items.csv"\ntype = "item"\n'
     )
     return folder / "shop.toml"
+
+
+def blocks_of_page(name):
+    """A page of the manual as (language, text), up to any later section that is named after a #."""
+    page, _, stop = name.partition("#")
+    text = (Path(__file__).parents[1] / "docs" / page).read_text()
+    return re.findall(r"(?s)```(\w+)\n(.*?)```", text.partition(f"## {stop}\n")[0] if stop else text)

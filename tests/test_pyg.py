@@ -10,7 +10,17 @@ import scalegcl
 from scalegcl.sources import prepare, pyg_data
 from tests.sampling.test_views import ENCODERS, assert_equals_dense_maths
 from tests.sources.tables.support import features_of
-from tests.support import RESOURCES, adjacency, close, dense, normalised, random_edges, small_graph, trainer_for
+from tests.support import (
+    RESOURCES,
+    adjacency,
+    blocks_of_page,
+    close,
+    dense,
+    normalised,
+    random_edges,
+    small_graph,
+    trainer_for,
+)
 
 A = adjacency(random_edges(50, 200), 50)
 EDGE_INDEX = A.nonzero().T
@@ -150,3 +160,12 @@ def test_without_either_library_the_error_says_how_to_install_one(cli, tmp_path,
     monkeypatch.setattr(typing, "WITH_PYG_LIB", False)
     monkeypatch.setattr(typing, "WITH_TORCH_SPARSE", False)
     assert "conda install" in cli("run", "demo@0.1", "--out", tmp_path, "--set", "sampler.backend=pyg", status=2).err
+
+
+def test_the_manuals_fine_tuning_loop_learns(tmp_path, monkeypatch):
+    pytest.importorskip("pyg_lib", reason="needs pyg_lib; run make test-pyg")
+    monkeypatch.chdir(tmp_path)
+    scalegcl.run("demo@0.3", "runs/start", epochs=2, controls=False, split="supervised")
+    names = {"scalegcl": scalegcl}
+    exec(blocks_of_page("python.md")[-1][1], names)
+    assert names["accuracy"] > 1.5 * names["data"].y.bincount().max() / names["data"].num_nodes

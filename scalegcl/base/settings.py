@@ -97,7 +97,9 @@ class SamplerSettings(Section):
     """How a step's seeds and their neighbours are drawn."""
 
     full_batch: bool = setting(False, "Take one step an epoch, on the whole graph")
-    backend: Literal["native", "pyg"] = setting("native", "`native`, or `pyg` for [PyG's sampler](own-graph.md#pyg)")
+    backend: Literal["native", "pyg"] = setting(
+        "native", "`native`, or `pyg` for [PyG's sampler](python.md#pyg-as-a-source)"
+    )
     batch_size: Count = setting(2048, "The seeds in a step, over all workers")
     run_length: Count = setting(
         1, "Seeds come in runs of this many [from one community](methods.md#sampling), which share their neighbours"

@@ -46,6 +46,9 @@ def headline(metrics: Metrics) -> list[str]:
     elif scored_rows(metrics, links=True):
         lines.append(_on_links(metrics["link_prediction"]))
     lines.append(verdict(metrics))
+    check = metrics.get("check")
+    if check and check["harms"] and check["score"] == "ndcg":
+        lines.append("Held-out edges chose the graph's singular vectors alone, as they often do for users and items.")
     if metrics.get("fine_tuning"):
         lines.append(_fine_tuning(metrics["fine_tuning"]))
     return lines

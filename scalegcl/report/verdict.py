@@ -31,8 +31,8 @@ def standing(found: dict[str, Any], scores: dict[str, Any]) -> str:
 
 
 def check_warnings(check: Mapping[str, Any] | None) -> list[str]:
-    """Warn if training harmed, so that the untrained model was kept."""
-    if not check or not check["harms"]:
+    """Warn if training harmed, so that the untrained model was kept. For users and items that is a usual outcome."""
+    if not check or not check["harms"] or check["score"] == "ndcg":
         return []
     scores = (
         f"{SCORES[check['score']]} on held-out edges from {percent(check['untrained'])} to {percent(check['trained'])}"

@@ -187,7 +187,8 @@ def find(given: Any, spec: Tables = NO_OPTIONS, others: Mapping[str, Any] | None
         return digest(files.key(), edges, {role: _digest_of(each, role) for role, each in others.items()})
 
     def read(work: Path, host: Host) -> Source:
-        found = source.read(_table_set(name, spec, others, work), work, host, whole)
+        (work / "given").mkdir()
+        found = source.read(_table_set(name, spec, others, work / "given"), work, host, whole)
         found.notes = json.loads(without_files(json.dumps(found.notes)))
         return found
 

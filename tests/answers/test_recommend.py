@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from scalegcl import api
 from scalegcl.answers.recommend.history import History, repeated_pairs
 from scalegcl.answers.recommend.recommender import Moment
-from scalegcl.base.errors import Interrupted
+from scalegcl.base.errors import InputError, Interrupted
+from scalegcl.distributed.job_file import read_job
 from scalegcl.evaluation.holdout import hold_out
 from scalegcl.graph.store import Graph
+from scalegcl.storage.location import Location
 from tests.support import close
 from tests.tonight.support import command, prepared
 
@@ -187,3 +190,19 @@ def test_coarse_times_still_rank_repeats(cli, recommend, tmp_path, periods):
 def test_a_stock_file_is_read_by_its_header(recommend, tmp_path, text):
     (tmp_path / "stock.csv").write_text(text)
     assert recommend(1, "--among", tmp_path / "stock.csv", "--strict")[1]["neighbor"].tolist() == ["i150"]
+
+
+def test_a_job_file_serves_tonights_tables(run, tmp_path):
+    ORDERS.to_csv(tmp_path / "orders.csv", index=False)
+    PEOPLE.to_csv(tmp_path / "users.csv", index=False)
+    tables = (
+        f'edges = "{tmp_path}/orders.csv"\nnodes = "{tmp_path}/users.csv"\nsource_type = "user"\ntarget_type = "item"'
+    )
+    text = f'version = 2\ncommand = "recommend"\nout = "{run}"\n[tables]\n{tables}\n'
+    (file := tmp_path / "job.toml").write_text(text)
+    with pytest.raises(InputError, match=r"needs a \[recommend\]"):
+        read_job(Location(file), {})
+    file.write_text(f'{text}[recommend]\nout = "{tmp_path}/r.csv"\n')
+    api.perform(read_job(Location(file), {}).job())
+    lists = pd.read_csv(tmp_path / "r.csv")
+    assert len(lists) == 10 * USERS and not pairs_of(lists) & pairs_of(ORDERS)

@@ -27,7 +27,7 @@ from scalegcl.pipeline.job import RunJob
 from scalegcl.storage.location import Location
 from tests.methods.test_own import EXAMPLE
 from tests.processes import SECRET, checkpoint_step, finish, fork, free_port, in_worker_group, start, wait_for
-from tests.support import close, random_edges
+from tests.support import blocks_of_page, close, random_edges
 
 pytestmark = pytest.mark.ray
 TOKEN = "0123456789abcdef" * 4
@@ -314,6 +314,17 @@ def test_the_shipped_job_goes_from_parquet_on_s3_to_parquet_on_s3_with_our_own_m
     assert sorted(exported.id) == sorted(ids)
     close(np.stack(exported.embedding), scalegcl.load_embeddings(f"{bucket}/runs/customers").vectors)
     assert_no_secret(cluster, f"{bucket}/runs/customers", said)
+
+
+def test_the_manuals_job_exports_and_can_end_in_answers(client, tmp_path):
+    (_, job), (_, command) = blocks_of_page("pretrain.md")[-2:]
+    job = job.replace("ogbn-arxiv", "synthetic:arxiv@0.002").replace("~/scalegcl-runs", str(tmp_path))
+    answers = f'[predict]\nout = "{tmp_path}/p.csv"\n[recommend]\nout = "{tmp_path}/r.parquet"\ncount = 2\n'
+    (tmp_path / "arxiv.toml").write_text(f"{job}evaluate.controls = false\n{answers}")
+    said = client(*command.replace("arxiv.toml", str(tmp_path / "arxiv.toml")).split()[1:])
+    nodes = len(pd.read_parquet(tmp_path / "arxiv.parquet"))
+    assert f"{nodes} predictions are in" in said and len(pd.read_csv(tmp_path / "p.csv")) == nodes
+    assert len(pd.read_parquet(tmp_path / "r.parquet")) == 2 * nodes
 
 
 @pytest.mark.long

@@ -38,7 +38,7 @@ GRAPH_PLACES = {
     "grade-products": "gpu",
     "grade-papers100M": "disk",
 }
-OTHERS = {"export", "laptop", "own-tables", "prepare-papers100M"}
+OTHERS = {"export", "laptop", "nightly", "own-tables", "prepare-papers100M"}
 
 
 def requested(what):
