@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from scalegcl.base import progress
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
@@ -77,6 +79,12 @@ def loopback_only(monkeypatch):
 def no_charts(request, monkeypatch):
     if request.path.parent.name != "report":
         skip_charts(monkeypatch.setattr)
+
+
+@pytest.fixture(autouse=True)
+def every_step_shown(monkeypatch):
+    """Tests tell from the log which steps were done."""
+    monkeypatch.setattr(progress, "_is_detailed", True)
 
 
 def pytest_itemcollected(item):

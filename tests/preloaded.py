@@ -7,9 +7,10 @@ import numba.np.arraymath  # noqa: F401
 import pandas  # noqa: F401
 import tensorboardX  # noqa: F401
 
+import scalegcl.answers.jobs
 import scalegcl.api
 import scalegcl.cli
-import scalegcl.pipeline.execution  # noqa: F401
+import scalegcl.pipeline.execution
 from tests.support import skip_charts
 
 with suppress(ImportError):
@@ -17,4 +18,5 @@ with suppress(ImportError):
     import ray.train.torch  # noqa: F401
 
 skip_charts(setattr)
+scalegcl.base.progress._is_detailed = True  # Tests tell from the log which steps were done.
 gc.freeze()

@@ -71,6 +71,7 @@ def within_an_address_space():
     room = psutil.Process().memory_info().vms + 2 * 10**9
     resource.setrlimit(resource.RLIMIT_AS, (room, room))
     wide = "encoder.width=16384", "encoder.layers=1", "ggd.projector_layers=0", "sampler.full_batch=true"
+    wide += ("output.parts=false",)  # Thousands of eigenvectors would take minutes before the first step.
     main(["train", "demo@2", "--out=run", "--device=cpu", "--epochs=1", *(f"--set={each}" for each in wide)])
 
 

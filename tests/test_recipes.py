@@ -25,7 +25,7 @@ HUGE = Shape(10**8, 3 * 10**9, 768)
 def test_every_recipe_is_valid_and_the_papers_for_ogb_are_one_sampled_epoch(method):
     for recipe in (*ogb.NAMES, *pyg.FOLDERS, "default"):
         settings = config.resolve(
-            {"method": method, "recipe": "paper"}, Shape(10**6, 10**7, 100, labelled=10, recipe=recipe)
+            {"method": method, "recipe": "paper"}, Shape(10**6, 10**7, 100, labelled=10, classes=2, recipe=recipe)
         )
         assert settings.sampler.full_batch == (recipe in pyg.FOLDERS)
         assert (settings.train.epochs > 1) == (recipe in pyg.FOLDERS)

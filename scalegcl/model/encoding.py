@@ -12,6 +12,7 @@ import xxhash
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import ordered_map, spans
+from scalegcl.base.progress import stage
 from scalegcl.graph.derived import derived
 from scalegcl.graph.features import stored_bytes, write_features
 from scalegcl.graph.hashes import node_hashes, structural_features
@@ -223,6 +224,7 @@ class Encoding:
 
         write_features(Source(graph.name, graph.num_nodes, width, list, chunks), folder, host)
 
+    @stage("Encoding the columns")
     def _write(self, graph: Graph, folder: Path, host: Host, spectral: Spectral | None) -> None:
         if self.projection:
             self._write_projected(self.projection, PlainFeatures(graph, self.bounds, self.fills), folder, host)

@@ -187,7 +187,7 @@ def _export(job: ExportJob, resources: Resources, workers: WorkerGroup) -> Mappi
         raise InputError(f"An export cannot change how {run.root} was trained: {'; '.join(changes)}.")
     graph = _load_graph(job, run, resources, workers)
     export = Export(run, job.export, job.accept_drift)
-    with workers.shared_errors(), progress.stage("Encoding the columns"):
+    with workers.shared_errors():
         encoding = encoding_of(run, Train(run).finished_model(), graph, job.accept_drift)
         graph = encoding.view(graph, resources)
     export.run(Workspace(graph, config.resume(saved, job.overrides), resources, workers, run.scratch, encoding))
@@ -215,7 +215,7 @@ def _advance(job: Job, resources: Resources, workers: WorkerGroup) -> Mapping[st
         started = time.monotonic()
         graph = _load_graph(job, home, resources, workers)
         encoding = workers.on_rank_0(lambda: encoding_for(job, home, graph))
-        with workers.shared_errors(), progress.stage("Encoding the columns"):
+        with workers.shared_errors():
             graph = encoding.view(graph, resources)
         prepare_seconds = time.monotonic() - started
         decision = workers.on_rank_0(lambda: _decide(job, home, graph))

@@ -104,7 +104,7 @@ def test_a_whole_run_on_types_does_not_show_it(monkeypatch, tmp_path):
     monkeypatch.setattr("scalegcl.planning.inference.ORDERED_FROM_NODES", 0)
     ordered = scalegcl.embed(shop, epochs=1, settings=settings)
     assert list(tmp_path.glob("cache/orders/*/places.npy"))
-    assert ordered.to_dataframe().equals(plain.to_dataframe()) and ordered.manifest["graph"] == plain.manifest["graph"]
+    assert ordered.to_dataframe().equals(plain.to_dataframe()) and ordered.manifest["key"] == plain.manifest["key"]
 
 
 @pytest.mark.parametrize("weighted", [False, True])

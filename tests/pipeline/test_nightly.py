@@ -166,8 +166,8 @@ def test_strict_refuses_a_doubtful_table_before_it_replaces_the_graph(cli, night
 
 def test_strict_fails_a_run_that_loses_to_a_baseline_each_time(cli, tmp_path):
     command = "run", "demo@0.2", "--out", tmp_path, "--epochs", 0, "--set", "encoder.width=2", "--set", "embed.hops=0"
-    assert "did not beat" in cli(*command, "--strict", status=2).err
-    assert "did not beat" in cli(*command).out and "did not beat" in cli(*command, "--strict", status=2).err
+    assert "score below" in cli(*command, "--strict", status=2).err
+    assert "score below" in cli(*command).out and "score below" in cli(*command, "--strict", status=2).err
 
 
 @pytest.mark.parametrize("command", [["embed", "nowhere"], ["run", "demo"], ["plan", "demo", "--epochs", "x"]])

@@ -26,7 +26,7 @@ def test_a_strict_overwrite_that_fails_leaves_the_run_and_loses_no_work(cli, tmp
     out = Location(request.getfixturevalue("bucket") if place == "bucket" else tmp_path) / "replaced"
     cli("run", *GOOD, "--out", out)
     before = contents(out)
-    assert "did not beat" in cli("run", *BAD, "--out", out, "--overwrite", "--strict", status=2).err
+    assert "score below" in cli("run", *BAD, "--out", out, "--overwrite", "--strict", status=2).err
     assert contents(out) == before
     assert "Exporting" not in cli("run", *BAD, "--out", out, "--overwrite").err
     assert scalegcl.load_embeddings(out).vectors.shape[1] == 2 and ".replacement" not in out.names()
