@@ -169,3 +169,6 @@ def test_the_manuals_fine_tuning_loop_learns(tmp_path, monkeypatch):
     names = {"scalegcl": scalegcl}
     exec(blocks_of_page("python.md")[-1][1], names)
     assert names["accuracy"] > 1.5 * names["data"].y.bincount().max() / names["data"].num_nodes
+    batch = names["batch"]
+    nodes = batch.n_id.numpy()
+    assert batch.ids[nodes].tolist() == scalegcl.load_embeddings("runs/start").ids[nodes].tolist()

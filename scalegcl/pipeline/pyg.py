@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import torch
 from torch_geometric.data import Data
 
@@ -33,7 +34,7 @@ def _data(run: RunFolder, model: Model, encode: PygInput | None) -> Data:
     adjacency = graph.adjacency
     edge_index = torch.stack([adjacency.edge_rows(), adjacency.indices.long()])
     data = Data(x=encode.encoded(graph, edge_index) if encode else _plain_features(model, graph), edge_index=edge_index)
-    data.ids = ids_to_numpy(graph.ids(0, graph.num_nodes)).tolist()
+    data.ids = pd.Index(ids_to_numpy(graph.ids(0, graph.num_nodes)))  # PyG's loaders fail on a list or on text.
     if model.encoding.weighted:
         data.edge_weight = torch.tensor(graph.weights)
     if graph.shape.labelled:

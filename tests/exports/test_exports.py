@@ -1,10 +1,8 @@
 import csv
 import json
 import os
-import re
 import shutil
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,7 @@ import pytest
 import scalegcl
 from scalegcl.exports import parquet
 from tests.sources.tables.support import load, write
-from tests.support import close, random_edges
+from tests.support import blocks_of_page, close, random_edges
 
 IDS = ["007", "7", "NA", "null", str(2**53 + 1), str(2**53), "[red]<b>", *(f"n{i}" for i in range(193))]
 EDGES = pd.DataFrame(np.array(IDS)[random_edges(200, 900)], columns=["source", "target"])
@@ -232,10 +230,11 @@ def test_one_long_id_among_many_gets_a_warning_in_npy_alone(cli, tmp_path):
 
 def test_the_manuals_snippets_read_an_export(cli, tmp_path, monkeypatch):
     duckdb, _ = map(pytest.importorskip, ("duckdb", "faiss"))
-    page = (Path(__file__).parents[2] / "docs/using-vectors.md").read_text()
+    blocks = blocks_of_page("python.md")
     monkeypatch.chdir(tmp_path)
     cli("train", "demo@0.02", "--epochs", 1, "--out", "run")
     cli("embed", "run", "--out", "mine.parquet")
-    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), names := {})
-    by_sql = duckdb.sql(re.search(r"(?s)```sql\n(.*?)```", page)[1]).fetchall()
+    names = {"embeddings": scalegcl.load_embeddings("mine.parquet")}
+    exec(next(text for _, text in blocks if "import faiss" in text), names)
+    by_sql = duckdb.sql(dict(blocks)["sql"]).fetchall()[:2]
     assert [row[0] for row in by_sql] == names["embeddings"].ids[names["rows"][0]].tolist()
