@@ -17,6 +17,7 @@ from scalegcl.columns.numbers import Numbers
 MAX_CLASSES = 10_000
 FEW_CLASSES = 20  # So few whole numbers are always classes.
 LEAST_CLASS_SIZE = 4  # on average
+MOST_SLIPS = 0.1  # So little text among amounts gets a question, and does not make each amount a class.
 LISTED = r"[|;]|^\[.*\]$|^\{.*\}$|^\d+([, ]+\d+)+$"
 _NO_LABEL = r"(?i)^(|nan|null|n/a|#n/a|\\N|<na>|\?)$"
 _REGIONS = {"eu", "emea", "apac", "latam"}
@@ -38,7 +39,7 @@ def label_texts(cells: pa.Array, missing: str | None = None) -> pa.Array:
     if is_list(cells):
         return pc.binary_join_element_wise("[", pc.binary_join(cells.cast(pa.list_(pa.string())), "|"), "]", "")
     # pandas writes whole numbers as 1.0 once one of them is missing.
-    text = pc.replace_substring_regex(cells, r"^(-?\d+)(\.0+|,00?)$", r"\1")
+    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), r"^(-?\d+)(\.0+|,00?)$", r"\1")
     is_missing = matches(text, _NO_LABEL)
     if missing and missing.lower() != "empty":
         is_missing |= pc.equal(pc.utf8_lower(text), missing.lower()).fill_null(False).to_numpy(zero_copy_only=False)
@@ -47,7 +48,8 @@ def label_texts(cells: pa.Array, missing: str | None = None) -> pa.Array:
 
 def is_numeric_target(numbers: Numbers, distinct: int) -> bool:
     """Whether labels are amounts: fractions, or many whole numbers that do not look like the numbers of classes."""
-    if numbers.others or numbers.padded or not numbers.numbers:
+    are_slips = distinct > FEW_CLASSES and numbers.others <= MOST_SLIPS * numbers.numbers
+    if (numbers.others and not are_slips) or numbers.padded or not numbers.numbers:
         return False
     if numbers.has_fractions or numbers.units:
         return True
@@ -57,6 +59,13 @@ def is_numeric_target(numbers: Numbers, distinct: int) -> bool:
         return True
     are_numbered = -1 <= numbers.low <= 1 and 0.9 * (numbers.high - numbers.low) <= distinct
     return not (are_numbered or last_word(numbers.name) in CODE_WORDS | {"class", "label", "id"})
+
+
+def text_among_amounts(place: str) -> InputError:
+    """The question about a numeric target that has text in it."""
+    return InputError(
+        f"{place} holds text, so it is no numeric target. Mend or empty those cells, or add --task classes."
+    )
 
 
 def _split(labels: list[str], encoding: str | None) -> list[tuple[str, str]]:

@@ -44,6 +44,7 @@ def _read(graph: Graph, path: str, separator: str | None, names: list[str]) -> t
     if table.names:
         named = table.find(*names)
         key = id_column(table, None) if named is None else named
+    table.keep_ids_in([key])
     typed = None
     if graph.types:
         typed = table.find("type")
@@ -82,7 +83,7 @@ def select_known(graph: Graph, path: str, kind: NodeType | None) -> np.ndarray:
     names = [folded(column) for column, of_type in chain(*ends) if of_type == name] + [folded(name)]
     nodes = _listed(graph, path, names)[1][graph.kinds.index(kind["name"] if kind else None)]
     if (nodes < 0).all():
-        raise InputError(f"No id in {path} is that of a {name} in {graph.name}. Ids are matched exactly.")
+        raise InputError(f"No id in {path} is that of any {name} in {graph.name}. Ids are matched exactly.")
     if (nodes < 0).any():
         warn(f"{(nodes < 0).sum():,} of the ids in {path} are not those of a {name} in the graph, and are left out.")
     return np.unique(nodes[nodes >= 0])

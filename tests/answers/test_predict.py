@@ -58,6 +58,7 @@ def test_several_labels_a_node_give_lists(predict, tmp_path):
         ("id,label\n1,a\n2,a\n", "at least two classes"),
         ("id,label\nx,a\ny,b\n", "No id in"),
         ("id,label\n1,a\n1,b\n2,b\n", "two labels"),
+        pytest.param("id,spend\n0,about 5\n" + "".join(f"{i},{i}.5\n" for i in range(1, 40)), "holds text", id="slip"),
         ("id,colour,size\n1,a,b\n2,b,c\n", "--label-column"),
     ],
 )

@@ -10,7 +10,7 @@ from itertools import pairwise, takewhile
 from scalegcl.base.errors import InputError
 from scalegcl.columns.names import NEUTRAL_WORDS, folded, words
 from scalegcl.graph.builder import MAX_FEATURES
-from scalegcl.sources.tables.end_names import SOURCE_WORDS, TARGET_WORDS
+from scalegcl.sources.tables.end_names import ACTORS, RELATIVES, SOURCE_WORDS, TARGET_WORDS, THINGS, are_opposite, stem
 
 SPACES = " "  # as a separator, any run of blanks
 WHOLE_LINES = "\x1f"  # a separator that no file has, under which quotes mean nothing
@@ -117,6 +117,15 @@ def _pattern(cell: str) -> str:
     return re.sub(r"[\da-f]+", lambda run: run[0] if run[0].isalpha() else "9", cell.lower())
 
 
+def _names_the_ends(ends: list[str], rest: list[list[str]]) -> bool:
+    """Whether two words are like user and item, or stand above ids that all have digits, such as u12."""
+    if len(ends) < 2 or re.search(r"\d", "".join(ends)):
+        return False
+    are_things = any(stem(name) & ACTORS for name in ends) and all(stem(name) & (THINGS | RELATIVES) for name in ends)
+    are_above_codes = bool(rest) and all(re.search(r"\d", cell) for row in rest for cell in row[:2])
+    return are_things or are_above_codes or are_opposite(*ends)
+
+
 def _is_header(first: list[str], rest: list[list[str]], is_id: Callable[[str], bool] | None) -> bool | None:
     """None if the rows do not tell."""
     if is_id:  # A word that is no id is a name. With a digit in it, it is more likely a wrong id.
@@ -141,7 +150,7 @@ def _is_header(first: list[str], rest: list[list[str]], is_id: Callable[[str], b
         return None  # Columns are often named by year or by number.
     if any(numeric):
         return not any(is_number(cell) for cell, is_numeric in zip(first, numeric, strict=True) if is_numeric)
-    return True if _is_named(first, ()) else None
+    return True if _is_named(first, ()) or _names_the_ends(first[:2], rest) else None
 
 
 def _first_row(rows: list[Row], separator: str, header: bool | None, expected: Sequence[str]) -> int:

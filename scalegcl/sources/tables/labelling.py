@@ -8,7 +8,7 @@ import numpy as np
 
 from scalegcl.base.errors import InputError
 from scalegcl.base.parallel import spans
-from scalegcl.columns.labels import LISTED, MAX_CLASSES, Classes, classes_of, is_numeric_target
+from scalegcl.columns.labels import LISTED, MAX_CLASSES, Classes, classes_of, is_numeric_target, text_among_amounts
 from scalegcl.columns.numbers import Numbers
 from scalegcl.columns.survey import Survey, settle_decimal_marks
 from scalegcl.graph.source import UNLABELLED, Source
@@ -36,7 +36,7 @@ def _as_numbers(own: Numbering, distinct: int) -> Numbers | None:
     if own.spec.task is None and not is_numeric_target(survey.numbers, distinct):
         return None
     if survey.numbers.others:
-        raise InputError(f"{_place(own)} holds text, so it is no numeric target. Mend it, or add --task classes.")
+        raise text_among_amounts(_place(own))
     settle_decimal_marks([survey], own.spec.decimal)
     return survey.as_numbers()
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scalegcl.base.errors import InputError
-from scalegcl.columns.labels import MAX_CLASSES, classes_of, is_numeric_target
+from scalegcl.columns.labels import MAX_CLASSES, classes_of, is_numeric_target, text_among_amounts
 from scalegcl.columns.names import is_row_number
 from scalegcl.columns.survey import Survey, settle_decimal_marks
 from scalegcl.sources.tables.keyed import checked_ids
@@ -51,10 +51,6 @@ def _label_column(table: Table, name: str | None, target: str | None, taken: Ite
 def _type_of(table: Table, matches: dict[str | None, np.ndarray], usual: str | None) -> str | None:
     counts = {kind: int((nodes >= 0).sum()) for kind, nodes in matches.items()}
     best = [kind for kind, count in counts.items() if count == max(counts.values())]
-    if not counts[best[0]]:
-        raise InputError(
-            f"No id in {table} is in the graph. Ids are matched exactly. Name their column with --id-column."
-        )
     if best[1:] and usual not in best:
         raise InputError(f"The ids in {table} may be of the type {' or '.join(map(str, best))}. Say which with --type.")
     return usual if usual in best else best[0]
@@ -90,7 +86,7 @@ def _numbers(coded: pa.DictionaryArray, column: str, place: str, spec: Tables) -
         return None
     survey.first_look(coded.dictionary)
     if survey.numbers.others:
-        raise InputError(f"{place} holds text, so it is no numeric target. Mend it, or add --task classes.")
+        raise text_among_amounts(place)
     settle_decimal_marks([survey], spec.decimal)
     return survey.as_numbers().read(coded.dictionary).numbers[:, 0]
 
@@ -123,6 +119,12 @@ def read_labels(
     if len(ranges) > 1 and len(said) > 1:
         raise InputError(f"{table} has labels for several types, and a target is of one. Keep one type's rows.")
     matches = {kind: find_nodes(ids, span, wanted) for kind, span in ranges.items()}
+    if all((nodes < 0).all() for nodes in matches.values()):
+        first = min(start for start, _ in ranges.values())
+        raise InputError(
+            f"No id in {table} is in the graph. Its column {table.names[key]} has ids such as {wanted[0]}, and the "
+            f"graph has {ids(first, first + 1)[0]}. Spell them alike, or name their column with --id-column."
+        )
     kind = _type_of(table, matches, usual)
     nodes = matches[kind]
     lost = int((nodes < 0).sum())

@@ -17,6 +17,7 @@ from scalegcl.graph.store import Graph
 from scalegcl.machine.host import Host
 from scalegcl.sources.tables import graph_files
 from scalegcl.sources.tables.edges import stage_edges
+from scalegcl.sources.tables.end_names import are_opposite
 from scalegcl.sources.tables.keyed import checked_ids
 from scalegcl.sources.tables.sample import all_match, sample_of
 from scalegcl.sources.tables.spec import Tables
@@ -114,4 +115,21 @@ def read_ends(graph: Graph, path: str, types: Sequence[str]) -> list[pa.Array]:
         raise InputError(f"{table} must have two columns of ids. Among others, name them id and neighbor.")
     table.keep_ids_in(columns)
     chunks = list(table.chunks(sorted(columns)))
-    return [pa.chunked_array([checked_ids(each, c) for each in chunks], pa.string()).combine_chunks() for c in columns]
+    ends = [pa.chunked_array([checked_ids(each, c) for each in chunks], pa.string()).combine_chunks() for c in columns]
+    if table.has_header and not names and None in ours and len(set(types)) == 2:
+        _check_order(graph, table, [table.names[column] for column in columns], types, ends)
+    return ends
+
+
+def _check_order(graph: Graph, table: Table, names: list[str], types: Sequence[str], ends: list[pa.Array]) -> None:
+    """Ask about columns whose names do not say which type they hold, if they fit as well the other way round."""
+
+    def known(sides: list[pa.Array]) -> int:
+        found = [find_nodes(graph.ids, graph.range_of(kind), ids) for kind, ids in zip(types, sides, strict=True)]
+        return int((np.minimum(*found) >= 0).sum())
+
+    if not are_opposite(*names) and known(ends[::-1]) >= max(known(ends), 1):
+        raise InputError(
+            f"{table}: cannot tell which of {' and '.join(names)} is the {types[0]}. "
+            f"Name the two columns {' and '.join(types)}."
+        )

@@ -85,7 +85,7 @@ def _is_display_name(cells: list[str]) -> bool:
     """Whether it is text that differs on nearly every node, as Gephi's Label does."""
     filled = list(filter(None, cells))
     is_listed = 2 * sum(bool(re.search(LISTED, cell)) for cell in filled) >= len(filled)
-    is_amount = all_match(filled, r"\W{0,2}[-\d.,e ]+\W?|(?i:nan?)")
+    is_amount = 2 * sum(bool(re.fullmatch(r"\W{0,2}[-\d.,e ]+\W?", cell)) for cell in filled) > len(filled)
     return len(filled) >= 10 and len(set(filled)) > 0.9 * len(filled) and not (is_listed or is_amount)
 
 

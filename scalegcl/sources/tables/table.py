@@ -21,6 +21,8 @@ from scalegcl.sources.tables.typed_parts import JsonLinesPart, LoadedPart, Parqu
 from scalegcl.sources.tables.workbooks import is_workbook
 from scalegcl.storage.location import Location
 
+ROUNDED_FROM = 10**11  # A spreadsheet rounds numbers of twelve digits.
+
 
 def _refuse_unsafe(folder: Location, paths: list[str]) -> None:
     steps = {step for path in paths for step in path.split("/")}
@@ -108,6 +110,18 @@ class Chunk:
             ) from None
 
 
+def _as_whole_numbers(ids: pa.Array) -> pa.Array:
+    """pandas turns whole ids into floats once one is missing. Turn them back, unless they may have been rounded."""
+    if not pa.types.is_float64(ids.type):
+        return ids
+    values = ids.to_numpy(zero_copy_only=False)
+    is_missing = np.isnan(values)
+    values = np.where(is_missing, 0, values)
+    if (abs(values) >= ROUNDED_FROM).any() or (values % 1).any():
+        return ids
+    return pa.array(values.astype(np.int64), mask=is_missing)
+
+
 class Table:
     def __init__(
         self,
@@ -125,6 +139,7 @@ class Table:
         self.parts: list[TextPart | TypedPart] = []
         self.constants: list[dict[str, str | None]] = []
         self.is_loaded = loaded is not None
+        self._id_columns: set[int] = set()
         empty = []
         self.title = str(self.location) if loaded is None else path
         for within, file in (files_of(self.location) if loaded is None else {"": self.location}).items():
@@ -183,6 +198,7 @@ class Table:
         return [*(part.names or [f"column {i + 1}" for i in range(part.width)]), *self.constants[number]]
 
     def keep_ids_in(self, columns: Sequence[int]) -> None:
+        self._id_columns = set(columns)
         for part in self.parts:
             if isinstance(part, TextPart):
                 part.ids_first = 0 in columns
@@ -250,5 +266,7 @@ class Table:
                 columns = dict(zip(stored, cells, strict=True))
                 for i in where.keys() - columns.keys():
                     columns[i] = pa.repeat(pa.scalar(constants[where[i] - part.width], pa.string()), len(rows))
+                for i in self._id_columns & columns.keys():
+                    columns[i] = _as_whole_numbers(columns[i])
                 if len(rows):
                     yield Chunk(self, number, rows, columns)

@@ -140,9 +140,16 @@ def test_a_parquet_id_keeps_its_type(ids):
     assert edges_of(graph) == {frozenset(ids[:2].to_pylist()), frozenset(ids[1:].to_pylist())}
 
 
-def test_float_ids_are_refused():
+@pytest.mark.parametrize("ids", [[1.5], [1.23456e15], pa.array([1], pa.float32())])
+def test_float_ids_that_may_have_been_rounded_are_refused(ids):
     with pytest.raises(InputError, match="may have been rounded"):
-        load({"src": [1.0], "dst": [2.0]})
+        load({"src": ids, "dst": [2.0]})
+
+
+def test_whole_ids_that_a_gap_has_made_floats_are_whole_numbers():
+    edges = {"payer": [1.0, 2.0, float("nan")], "payee": [2, 3, 1], "amount": [5.0, 2.5, 1.0]}
+    graph = load(edges, {"id": [1.0, 2.0, 3.0], "age": [30, 40, 50]})
+    assert edges_of(graph) == {frozenset([1, 2]), frozenset([2, 3])}
 
 
 TEXT = st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1, max_size=6).filter(
@@ -239,3 +246,11 @@ def test_numbered_columns_are_a_header_and_structs_are_refused():
     assert load("from,to\na,b\n", "node_id,0,1\na,.1,.2\nb,.3,.4\n").num_nodes == 2
     with pytest.raises(InputError, match="column v: its struct.* values are not"):
         load(EDGES, {"id": [0, 1, 2], "v": [{"size": 1}] * 3}, feature_columns=("v",))
+
+
+def test_a_word_among_amounts_does_not_make_them_classes():
+    nodes = "id,label\n0,pending\n" + "".join(f"{node},{node}.5\n" for node in range(1, 40))
+    with pytest.raises(InputError, match="holds text"):
+        load("source,target\n0,1\n", nodes)
+    assert load("source,target\n0,1\n", nodes.replace("pending", "n/a")).truth([3]).tolist() == [3.5]
+    assert load("source,target\n0,1\n", nodes, missing_label="pending").truth([3]).tolist() == [3.5]

@@ -112,6 +112,9 @@ def test_gzip_and_a_folder_of_parts(tmp_path):
         ("cat dog\ndog bird\nbird head\nhead cat\n", ["bird", "cat", "dog", "head"]),
         ("Head Office,Leeds\nLeeds,York\n", ["Head Office", "Leeds", "York"]),
         ("src,dst\nx|1,x|2\n", ["x|1", "x|2"]),
+        ("User,Item\nann,tea\nbob,jam\n", ["ann", "bob", "jam", "tea"]),
+        ("payer,payee\nann,bob\ncy,di\n", ["ann", "bob", "cy", "di"]),
+        ("Kunde,Artikel\nK1,B07X\nK2,B08Y\n", ["B07X", "B08Y", "K1", "K2"]),
         ("007,7\n7,7.0\n", ["007", "7", "7.0"]),
     ],
 )
@@ -123,6 +126,8 @@ def test_headers_above_text_ids(text, ids):
     ("edges", "nodes", "message", "option"),
     [
         ("ann,bob\ncy,di\n", None, "edges.csv, row 1: .* header or data", {"header": False}),
+        ("book,paper\ncat,dog\n", None, "header or data", {"header": False}),
+        ("admin,home\nu1,about\nu2,p7\n", None, "header or data", {"header": False}),
         ("from,to\n#ai,#ml\nx,y\n", None, "row 2, column 1: .*--no-comments", {"comments": False}),
         (
             EDGES + "\n4,99\n",
