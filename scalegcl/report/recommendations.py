@@ -50,6 +50,8 @@ def _quality(result: Result) -> list[str | Table]:
 def recommendation_summary(result: Result) -> list[str | Table]:
     """How good the lists are, and any rows that were asked for."""
     parts = _quality(result)
+    if result["among"] and result["scores"]:
+        parts.append(f"That test could list any node. Your lists are drawn from the {result['among']:,} that you gave.")
     if "found" in result:
         parts.append(_rows(result))
     return parts

@@ -95,6 +95,8 @@ def test_among_limits_the_lists(recommend, tmp_path):
     about, lists = recommend("--all", "--among", tmp_path / "stock.csv")
     wanted = {(user, f"i{item}") for user in range(USERS) for item in (150, 151, 152)} - pairs_of(KNOWN)
     assert pairs_of(lists) == wanted and "1 of the ids" in about["warnings"][-1]
+    lists[["id", "neighbor"]].to_csv(tmp_path / "pairs.csv", index=False)
+    close(lists["score"].to_numpy(), recommend("--pairs", tmp_path / "pairs.csv")[1]["score"].to_numpy(), 1e-4)
     assert "--strict" in recommend(1, "--among", tmp_path / "stock.csv", "--strict", status=2)
 
 
@@ -107,6 +109,13 @@ def test_a_pair_has_the_score_that_it_has_in_a_list(recommend, tmp_path):
     close(scored["score"][:30].to_numpy(), lists["score"].to_numpy(), 1e-4)
     assert scored["score"][30] < lists.query("id == 5")["score"].min() and np.isnan(scored["score"][32])
     assert scored["linked"].tolist() == [False] * 31 + [True, False]
+
+
+def test_pairs_whose_columns_could_be_either_way_round_get_a_question(recommend, tmp_path):
+    (tmp_path / "pairs.csv").write_text("product,customer\ni5,7\n")
+    assert "Name the two columns user and item" in recommend("--pairs", tmp_path / "pairs.csv", status=2)
+    (tmp_path / "pairs.csv").write_text("customer,product\n7,i5\n")
+    assert recommend("--pairs", tmp_path / "pairs.csv")[1]["neighbor"].tolist() == ["i5"]
 
 
 def test_a_newer_graph_is_served_without_training(recommend, run, tmp_path):

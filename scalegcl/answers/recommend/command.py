@@ -38,7 +38,7 @@ from scalegcl.storage.ids import type_named
 from scalegcl.storage.location import PARTIAL, Location
 from scalegcl.storage.npy import raw
 
-RANKER_VERSION = 1  # Raise it when the signals change, so that no ranker comes from the cache.
+RANKER_VERSION = 2  # Raise it when the signals change, so that no ranker comes from the cache.
 MOST_COUNT = 1000
 LISTS_A_PART = 2**18  # rows
 BYTES_A_NODE = 100
@@ -164,6 +164,7 @@ class Recommender:
             "to": search.target and search.target["name"],
             "count": self.request.count,
             "repeats": self.request.repeats,
+            "among": None if self._among is None else len(self._among),
             "scores": self._learnt[1],
         }
 
@@ -215,7 +216,8 @@ class Recommender:
             )
         moment, weights = self._ready()
         scores = np.zeros(len(pairs), np.float32)
-        scores[is_known] = moment.pair_scores(pairs[is_known], weights)
+        is_possible = is_known & (pairs[:, 0] != pairs[:, 1])
+        scores[is_possible] = moment.pair_scores(pairs[is_possible], weights)
         is_linked = np.zeros(len(pairs), bool)
         is_linked[is_known] = graph.has_edges(pairs[is_known])
         ids, others = (graph.ids_as_stored(texts, kind) for kind, texts in zip(kinds, ends, strict=True))

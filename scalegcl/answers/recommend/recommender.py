@@ -83,14 +83,12 @@ class Moment:
         scores = np.zeros((len(askers), count), np.float32)
         nodes = np.full((len(askers), count), -1, np.int32)
         for places, signals, own in self.kinds(askers, weights):
-            found = signals(askers[places])
-            logits = found.features @ own
-            best = best_rows(logits, found.ends, count)
+            found, log_shares = _with_shares(signals, askers[places], own)
+            best = best_rows(log_shares, found.ends, count)
             rows, ranks = np.nonzero(best >= 0)
             chosen = best[rows, ranks]
-            log_shares = logits[chosen] - log_totals(logits, found.ends)[rows]
             nodes[places[rows], ranks] = found.nodes[chosen]
-            scores[places[rows], ranks] = self._chances(askers[places[rows]], log_shares, weights)
+            scores[places[rows], ranks] = self._chances(askers[places[rows]], log_shares[chosen], weights)
         return scores, nodes
 
     def lists(self, askers: np.ndarray, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
@@ -115,6 +113,17 @@ class Moment:
 
         list(self.in_batches(score, np.unique(sources)))
         return scores
+
+
+def _with_shares(signals: Signals, askers: np.ndarray, weights: np.ndarray) -> tuple[Candidates, np.ndarray]:
+    """The askers' candidates, and the logarithm of the share of its asker's next links that each will get."""
+    found = signals(askers)
+    if signals.among is None:
+        logits = found.features @ weights
+        return found, logits - np.repeat(log_totals(logits, found.ends), np.diff(found.ends))
+    # A node is no likelier because others may not be listed.
+    beside_all = signals.unrestricted(askers, (found.ends, found.nodes.astype(np.int64)))
+    return found, _forced_shares(beside_all, beside_all.features @ weights, found.ends)
 
 
 def _forced_shares(found: Candidates, logits: np.ndarray, forced_ends: np.ndarray) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -56,6 +57,11 @@ class Signals:
     among: np.ndarray | None = None
     bars_linked: bool = False  # even with `repeats`, whose signals it keeps
     _threads: threading.local = field(default_factory=threading.local, init=False)
+
+    @cached_property
+    def unrestricted(self) -> Self:
+        """The same without `among`."""
+        return replace(self, among=None)
 
     @property
     def each(self) -> int:
