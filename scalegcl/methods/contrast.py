@@ -39,7 +39,7 @@ def contrast_bytes(settings: Settings, shape: Shape, width: int, device: Device,
     own_rows = -(-2 * seeds // settings.resources.workers)
     anchors = min(rows, own_rows)
     block = min(anchors, _block_rows(rows, device)) * rows
-    return 4 * (min(anchors * rows, KEPT_VALUES + block) + block + 5 * max(rows, own_rows) * width)
+    return 4 * (min(anchors * rows, KEPT_VALUES + block) + block + 4 * max(rows, own_rows) * width)
 
 
 class _WithGradient(torch.autograd.Function):

@@ -141,7 +141,7 @@ def test_grades_views_take_the_graphs_room_where_both_do_not_fit(pretend, preten
     small = {"sampler": {"batch_size": 4, "num_neighbors": 2}, "grade.sketch_width": 2}
     roomy = workspace(graph, config.merge(GRADE, small), support.in_float32(pretend_device))
     whole = plan_training(graph.shape, roomy.settings, roomy.resources).usage.gpu
-    tight = replace(roomy, resources=replace(roomy.resources, gpu_memory=int(0.8 * whole)))
+    tight = replace(roomy, resources=replace(roomy.resources, gpu_memory=int(0.9 * whole)))
     plan = plan_training(graph.shape, tight.settings, tight.resources)
     assert plan.graph == "gpu" and plan.views_replace_graph
 
