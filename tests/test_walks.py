@@ -4,10 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -35,7 +33,7 @@ def walk(cli, capsys, tmp_path, monkeypatch):
                 exec(text, names)
                 printed = capsys.readouterr().out
             elif language == "sql":
-                assert duckdb.sql(text).fetchall()
+                assert pytest.importorskip("duckdb").sql(text).fetchall()
             else:
                 assert words(text.splitlines()[0]) == words(printed.splitlines()[0])
                 assert len(text.splitlines()) == len(printed.splitlines())
@@ -62,7 +60,7 @@ def test_pretraining(walk):
 
 def test_scoring_risk(walk):
     tables = walk("predict.md")
-    payments = pl.from_pandas(tables["payments"])
+    payments = pytest.importorskip("polars").from_pandas(tables["payments"])
     accounts = tables["accounts"].set_index("id")
     model = scalegcl.fit(payments, nodes=accounts, controls=False)
     risk = model.predict(tables["known"].set_index("id")["fraud"], explain=True)
@@ -91,3 +89,16 @@ def test_recommending(walk):
 def test_the_page_about_python(walk):
     names = walk("python.md#Fine-tuning")
     assert names["churn"]["prediction"].tolist()[::2] == ["yes", "no"] and len(names["nearest"]) == 2
+
+
+def test_slips_in_a_notebook(tmp_path):
+    model = scalegcl.fit("demo@0.05", epochs=0, settings={"evaluate.enabled": False})
+    guesses = model.predict({0: "yes", 1: "Yes ", 2: "no", 3: "no", 4: "yes", 5: " "}, target="churn")
+    assert guesses.attrs["classes"] == ["no", "yes"] and guesses["learnt_from"].sum() == 5
+    assert model.score([(3, 3)])["score"].tolist() == [0]
+    with pytest.raises(scalegcl.InputError, match="Did you mean threshold"):
+        model.predict(treshold=0.2)
+    with pytest.raises(scalegcl.InputError, match="such as N3, and the graph has 0"):
+        model.predict({"N3": "yes", "N4": "no"})
+    with pytest.raises(scalegcl.InputError, match="not written as text"):
+        model.export(tmp_path / "vectors.csv")

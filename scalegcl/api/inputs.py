@@ -1,8 +1,9 @@
 """From what a Python caller gives to what the commands take: DataFrames become files, and keywords options."""
 
+import inspect
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -43,6 +44,14 @@ def calling() -> Iterator[None]:
         raise
 
 
+def check_keywords(options: Mapping[str, Any], function: Callable[..., Any] | None = None) -> None:
+    """Refuse what is no option of a table. The nearest of those, or of the function's own, is suggested."""
+    unknown = min(options.keys() - TABLE_OPTIONS, default=None)
+    if unknown:
+        own = inspect.signature(function).parameters if function else ()
+        raise InputError(f"There is no option {unknown}. {suggestion(unknown, [*own, *TABLE_OPTIONS])}")
+
+
 @dataclass(frozen=True)
 class Given:
     """A graph as a caller gives it."""
@@ -51,9 +60,7 @@ class Given:
     options: Mapping[str, Any]  # `prepare`'s
 
     def __post_init__(self) -> None:
-        unknown = min(self.options.keys() - TABLE_OPTIONS, default=None)
-        if unknown:
-            raise InputError(f"There is no option {unknown}. {suggestion(unknown, TABLE_OPTIONS)}")
+        check_keywords(self.options)
 
     @property
     def _said(self) -> dict[str, Any]:

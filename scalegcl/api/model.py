@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scalegcl.api.inputs import Given, as_file, calling, is_path, overrides_of
+from scalegcl.api.inputs import Given, as_file, calling, check_keywords, is_path, overrides_of
 from scalegcl.api.performing import absolute, absolute_root, perform
 from scalegcl.base.errors import InputError
 from scalegcl.base.progress import say
@@ -229,10 +229,13 @@ class Model:
         >>> risk = model.predict({node: node % 2 == 0 for node in range(40)}, target="even")
         >>> list(risk.columns)
         ['id', 'prediction', 'probability', 'probability_false', 'probability_true', 'learnt_from']
+        >>> risk["prediction"].dtype
+        dtype('bool')
         """
         from scalegcl.answers.predict import command
 
         def predict(file: Location, work: Path) -> dict[str, Any]:
+            check_keywords(options, Model.predict)
             if options and labels is None:
                 raise InputError(f"{min(options)} describes the table of labels. Give that too.")
             spec = None
@@ -241,7 +244,11 @@ class Model:
             request = command.Request(spec, target, task, threshold, explain, is_frame=not is_path(labels))
             return command.predict(self._question(graph, memory, accept_drift), request, file)
 
-        return _answer(predict, out, strict, prediction_summary)
+        frame = _answer(predict, out, strict, prediction_summary)
+        classes = {name: name.lower() == "true" for name in frame.attrs["classes"]}
+        if frame.attrs["task"] == "classes" and set(map(str.lower, classes)) == {"false", "true"}:
+            frame["prediction"] = frame["prediction"].map(classes).astype(bool)  # As text, "false" would be true.
+        return frame
 
     def recommend(
         self,

@@ -196,8 +196,8 @@ class Encoding:
                 adds = ""
             raise InputError(
                 f"The features of {graph.name} are not the model's: it lacks {', '.join(lacking[:5])}{adds}. "
-                "Prepare it with the same columns in the same roles, and with --directed if the model counts edges in "
-                "and out. `prepare --dry-run` shows the roles."
+                "Prepare it with the same tables and columns in the same roles, and with --directed if the model "
+                "counts edges in and out. `prepare --dry-run` shows the roles."
             )
         for name, kind in self.kinds:
             if kinds.get(name) != kind and name not in graph.empty_columns:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from scalegcl.base.errors import InputError
 from scalegcl.sources.tables.spec import Tables
 
 MIN_COSINE = 0.999
@@ -33,7 +34,10 @@ class Destination:
         """Whether the export is Parquet, and not .npy."""
         if self.format:
             return self.format == "parquet"
-        return self.out.lower().rstrip("/").endswith(".parquet")
+        name = self.out.lower().rstrip("/")
+        if name.endswith((".csv", ".tsv")):
+            raise InputError(f"Vectors are not written as text. In place of {self.out}, name a .parquet or an .npy.")
+        return name.endswith(".parquet")
 
 
 @dataclass(frozen=True)

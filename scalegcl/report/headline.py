@@ -48,7 +48,7 @@ def headline(metrics: Metrics) -> list[str]:
     lines.append(verdict(metrics))
     check = metrics.get("check")
     if check and check["harms"] and check["score"] == "ndcg":
-        lines.append("Held-out edges chose the graph's singular vectors alone, as they often do for users and items.")
+        lines.append("The vectors come from the links alone, without training, as is often best for users and items.")
     if metrics.get("fine_tuning"):
         lines.append(_fine_tuning(metrics["fine_tuning"]))
     return lines

@@ -91,7 +91,7 @@ def test_summaries_and_labels_equal_dense_maths_and_no_label_returns_to_its_node
     sees = known.folds_of(np.arange(COUNT))[:, None] != known.folds
     walks = {
         "neighbours": MEAN,
-        "nodes nearby": np.linalg.matrix_power((MEAN + np.eye(COUNT)) / 2, 4) @ MEAN @ MEAN,
+        "nodes within a few links": np.linalg.matrix_power((MEAN + np.eye(COUNT)) / 2, 4) @ MEAN @ MEAN,
         "the nodes that link to the same nodes": means(OUT) @ means(OUT.T),
     }
     for who, walk in walks.items():

@@ -246,6 +246,7 @@ class Learner:
             blend, linear = self._with_linear_models(self._untrained(sample.vectors, sample.inputs), sample)
             meter.advance()
             if not sample.folds:
+                meter.total = meter.done
                 return blend, None
             prior = task.link(torch.from_numpy(task.encoded(sample.truth)).mean(0))
             blend = self._with_trees(blend, sample, prior)

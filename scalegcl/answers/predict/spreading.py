@@ -32,7 +32,7 @@ WALK = [Hop(gain=0.5, own=0.5)] * 4
 WHO: dict[Route, str] = {
     ("any",): "neighbours",
     ("any", "any"): "neighbours' neighbours",
-    ("walk", "any", "any"): "nodes nearby",
+    ("walk", "any", "any"): "nodes within a few links",
     ("out",): "the nodes that it links to",
     ("in",): "the nodes that link to it",
     ("out", "in"): "the nodes that link to the same nodes",
