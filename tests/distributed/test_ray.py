@@ -175,7 +175,7 @@ def test_two_workers_on_a_private_ray_give_one_workers_result_though_one_is_kill
     workers_of(process)[0].kill()
     said = finish(process, log)
     assert "Starting a local Ray" in said and "Resuming at step" in said
-    assert said.count("Exporting the vectors") == 1 and "State API" not in said
+    assert said.count("Computing the vectors") == 1 and "State API" not in said
     assert_same_run(out, one_worker(tmp_path, 3), 1e-4)
     wait_for(lambda: not any(map(title, started)), "our Ray to end", 60)
     assert "Ray" not in finish(start(*job, log=log), log)
