@@ -41,6 +41,11 @@ def test_ggd_on_ogb_gets_one_epoch_of_the_default_recipe():
     assert (usual.output.spectral, config.resolve({}, HUGE).output.spectral) == (0, 64)
 
 
+@pytest.mark.parametrize(("degree", "hops"), [(0, 48), (1, 48), (3, 40), (11, 8), (200, 2)])
+def test_a_sparser_graph_is_averaged_over_more_hops(degree, hops):
+    assert config.resolve({}, Shape(1000, 1000 * degree, 8)).output.means == hops
+
+
 def test_asking_for_epochs_or_steps_turns_a_runs_early_stop_off():
     saved = config.resolve({"train": {"least_gain": 0.025, "max_steps": 4096}}, HUGE).model_dump()
     for exact in ({"epochs": 1}, {"max_steps": 2000}):

@@ -26,8 +26,11 @@ def _within(value: int, low: int, high: int) -> int:
 
 
 def _hops(shape: Shape, reach: int, most: int) -> int:
-    """With more neighbours, a walk forgets its start in fewer hops."""
-    return _within(round(reach * shape.nodes / max(shape.edges, 1)), 2, most)
+    """A walk forgets its start in fewer hops where it has more ways on, besides the edge that it came by."""
+    ways_on = shape.edges / max(shape.nodes, 1) - 1
+    if ways_on <= 0:
+        return most
+    return _within(round(reach / ways_on), 2, most)
 
 
 def _width(shape: Shape) -> int:
@@ -49,8 +52,8 @@ def sized(method: str, shape: Shape) -> Tree:
     if method not in WITH_PARTS:
         return recipe
     recipe["encoder"] = {"layers": 1, "width": _width(shape), "layer_norm": True}
-    recipe["output"] = {"parts": True, "means": _hops(shape, 80, 32)}
-    recipe["embed.hops"] = _hops(shape, 80, 32) if shape.spectral else _hops(shape, 40, 10)
+    recipe["output"] = {"parts": True, "means": _hops(shape, 80, 48)}
+    recipe["embed.hops"] = _hops(shape, 80, 48) if shape.spectral else _hops(shape, 40, 10)
     if method == "ggd":
         recipe |= TRAINING
     return recipe
