@@ -77,12 +77,13 @@ class Classification:
         fold = self.folds[0]
         return _union(fold.train, fold.valid, fold.test)
 
-    def _answers(self, probe: Probe, nodes: np.ndarray, rows: torch.Tensor) -> Answers:
-        return self.task.answers(self.graph.truth(nodes), probe.of_all(rows, self.task.width))
+    def _answers(self, probe: Probe, learnt: Task, nodes: np.ndarray, rows: torch.Tensor) -> Answers:
+        return learnt.answers(self.graph.truth(nodes), probe.of_all(rows, learnt.width))
 
     def _fit(self, rows: Rows, fold: Split, unit: bool, each: Mapper = map) -> tuple[Probe, Answers]:
         """A probe, and its answers for the validation nodes, which choose its penalty."""
         truth = self.graph.truth(fold.train)
+        learnt = self.task.as_learnt_from(truth)
         sampled = _sample_with_every_class(truth)
         problem = self.task.problem(rows(fold.train[sampled]).to(self.device), truth[sampled], unit, each)
         if len(sampled) >= MANY_ROWS:
@@ -92,7 +93,7 @@ class Classification:
         valid = rows(choosing)
 
         def score(probe: Probe) -> float:
-            return self.task.measure(self.task.tuned_by, self._answers(probe, choosing, valid)) or 0
+            return self.task.measure(self.task.tuned_by, self._answers(probe, learnt, choosing, valid)) or 0
 
         if problem.x.numel() > LARGE:
             least_gain = WORTHWHILE
@@ -100,7 +101,7 @@ class Classification:
             least_gain = -1
         probe = problem.best(score, least_gain, ROUGH_PENALTIES if self.is_rough else PENALTIES)
         if self.is_rough or len(sampled) < MANY_ROWS:
-            return probe, self._answers(probe, choosing, valid)
+            return probe, self._answers(probe, learnt, choosing, valid)
         train = problem.centred(rows(fold.train).to(self.device))
         if self.device == HOST:
             size = CHUNK_ROWS
@@ -109,7 +110,7 @@ class Classification:
         chunks = list(zip(train.split(size), torch.tensor(truth).to(self.device).split(size), strict=True))
         with quiet():
             probe = problem.on_all(lambda: chunks, len(train), probe, FINE)
-        return probe, self._answers(probe, fold.valid, rows(fold.valid))
+        return probe, self._answers(probe, learnt, fold.valid, rows(fold.valid))
 
     def quick(self) -> "Classification | None":
         """The same on a sample of the nodes, to choose among embeddings, if that is much cheaper."""
@@ -140,7 +141,8 @@ class Classification:
         parts = []
         for (probe, _), fold in zip(fits, self.folds, strict=True):
             chunks = (fold.test[start:stop] for start, stop in spans(len(fold.test), size))
-            parts += [self._answers(probe, nodes, rows(nodes)) for nodes in chunks]
+            learnt = self.task.as_learnt_from(self.graph.truth(fold.train))
+            parts += [self._answers(probe, learnt, nodes, rows(nodes)) for nodes in chunks]
         test = Answers.joined(parts)
         penalties = sorted(probe.penalty for probe, _ in fits)
         scores["test"] = self.task.scores(test)

@@ -28,7 +28,7 @@ from scalegcl.storage.manifests import BASELINE, BaselineScores
 from scalegcl.vectors.model import Model
 
 # Raise it when a baseline's score changes, so that none comes from the cache. A test holds the scores to it.
-SCORES_VERSION = 1
+SCORES_VERSION = 2
 GIVE_UP_BEHIND = 0.02  # the share of the best validation score by which a deeper candidate must fall short
 USUAL = {"depth": 2}, {"rank": baselines.RANKS[-1]}  # without validation data
 

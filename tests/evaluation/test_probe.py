@@ -82,6 +82,15 @@ def test_the_validation_nodes_choose_the_penalty():
     assert penalties[0] < penalties[1] == 10
 
 
+def test_balanced_accuracy_is_right_where_the_training_nodes_are_even_and_the_others_are_not():
+    y = torch.cat([torch.arange(60) % 3, torch.tensor([0] * 6 + [1] * 3 + [2]).repeat(60)])
+    x = torch.eye(3)[y] + 0.05 * torch.randn(len(y), 3, generator=torch.Generator().manual_seed(0))
+    graph = store(random_edges(len(y), 900), x.numpy(), y.numpy())
+    split = Split("public", np.arange(60), np.arange(60, 360), np.arange(360, 660))
+    scores = Classification(graph, [split], 2, x.device)(lambda nodes: x[nodes])
+    assert scores["test"]["accuracy"] == scores["test"]["balanced_accuracy"] == 1
+
+
 def test_constant_rows_give_the_majority_class():
     fitted = next(probe.Problem(torch.ones(4, 5), torch.tensor([3, 3, 1, 3])).probes())
     assert fitted.of_all(torch.ones(2, 5), 4).argmax(1).tolist() == [3, 3]

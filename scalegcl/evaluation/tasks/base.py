@@ -93,6 +93,10 @@ class Task(ABC):
     def usual(self) -> Tensor:
         """The outputs of a model that knows nothing of the node."""
 
+    def as_learnt_from(self, truth: np.ndarray) -> "Task":
+        """The task as a model saw it that had only these labels."""
+        return self
+
     @abstractmethod
     def strata(self, truth: np.ndarray) -> np.ndarray:
         """A value for each node, by which folds are made alike."""

@@ -105,6 +105,11 @@ class Classes(Task):
     def usual(self) -> Tensor:
         return torch.from_numpy(np.log(self.counts + 1e-9)).float()
 
+    def as_learnt_from(self, truth: np.ndarray) -> "Classes":
+        """A model leans toward the classes that were common among its own labels, whatever the others' shares."""
+        counts = np.maximum(np.bincount(truth, minlength=self.width), self.counts > 0)
+        return replace(self, counts=counts, wanted=self.positive)
+
     def strata(self, truth: np.ndarray) -> np.ndarray:
         return truth
 

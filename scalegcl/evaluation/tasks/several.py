@@ -37,6 +37,9 @@ class SeveralLabels(Classes):
     def score_names(self) -> list[str]:
         return ["accuracy", "macro_f1", "micro_f1"]
 
+    def as_learnt_from(self, truth: np.ndarray) -> "SeveralLabels":
+        return self
+
     def strata(self, truth: np.ndarray) -> np.ndarray:
         return truth.argmax(1)
 
