@@ -150,7 +150,7 @@ def test_the_baselines_are_remembered_under_a_version_that_their_scores_are_held
     job = "run", "demo@0.1", *SMALL, "--json", "--out"
     first = cli(*job, tmp_path / "first")
     scores = {name: each["test"]["macro_f1"] for name, each in json.loads(first.out)["controls"].items()}
-    expected = {1: {"features": 0.389, "propagated": 0.886, "stack": 0.823, "spectral": 0.880, "untrained": 0.735}}
+    expected = {2: {"features": 0.389, "propagated": 0.886, "stack": 0.823, "spectral": 0.880, "untrained": 0.681}}
     assert scores == pytest.approx(expected[baselines.SCORES_VERSION], abs=0.006), "raise SCORES_VERSION"
     assert "Baseline: features" in first.err and "Baseline: features" not in cli(*job, tmp_path / "second").err
     monkeypatch.setattr(baselines, "SCORES_VERSION", baselines.SCORES_VERSION + 1)
