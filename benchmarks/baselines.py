@@ -122,7 +122,7 @@ class StockWithLoader(Stock):
         from torch_geometric.loader import NeighborLoader
 
         super().__init__(loader, widths, fan_outs)
-        topology = loader.inputs.topology.to(torch.device("cpu"))
+        topology = loader.inputs.topology.moved(Tensor.cpu)
         edges = torch.stack([topology.indices.long(), topology.edge_rows()])
         data = Data(x=self.x.float().cpu(), edge_index=edges, scale=topology.left)
         neighbours = NeighborLoader(data, fan_outs, batch_size=loader.batch_size, shuffle=True, is_sorted=True)

@@ -7,6 +7,7 @@ from torch_geometric import typing
 from torch_geometric.data import Data, HeteroData
 
 import scalegcl
+from benchmarks.baselines import StockWithLoader
 from scalegcl.sources import prepare, pyg_data
 from tests.sampling.test_views import ENCODERS, assert_equals_dense_maths
 from tests.sources.tables.support import features_of
@@ -129,6 +130,16 @@ def test_neighbor_loader_at_full_fan_out_is_exact(neighbor_loader, encoder, seed
     graph = small_graph(weighted=not walk)
     sampler = {"backend": "pyg", "batch_size": seeds, "num_neighbors": 39}
     assert_equals_dense_maths(graph, trainer_for(graph, {"encoder": encoder, "sampler": sampler}), walk)
+
+
+@pytest.mark.parametrize("neighbor_loader", ["pyg_lib"], indirect=True)
+def test_the_speed_benchmarks_stock_rival_trains_on_neighbor_loader(neighbor_loader):
+    trainer = trainer_for(small_graph(), {"encoder.scaling": "none", "sampler": {"batch_size": 8}})
+    rival = StockWithLoader(trainer.loader, [6, 8, 8], [3, 3])
+    assert [group.shape for group in rival.groups(0)] == [(8, 8), (8, 8)]
+    before = rival.projector.weight.clone()
+    next(rival.steps())
+    assert not torch.equal(rival.projector.weight, before)
 
 
 # torch-sparse's own draw favours some neighbours, so only pyg-lib can be held to this.
