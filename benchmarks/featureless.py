@@ -1,6 +1,7 @@
 """A large synthetic graph without features: within a budget, through a kill, and on one worker and two."""
 
 import argparse
+import signal
 import subprocess
 import sys
 import tempfile
@@ -42,8 +43,8 @@ def run(command: list[object], cache: Path, kill_at: str | None = None) -> tuple
             print(line, end="", file=sys.stderr)
             if kill_at and line.startswith(kill_at):
                 process.kill()
-    if process.wait() and not kill_at:
-        raise SystemExit(f"{command} failed")
+    if process.wait() != (-signal.SIGKILL if kill_at else 0):
+        raise SystemExit(f"{command} failed, or ended before its kill")
     return time.perf_counter() - started, memory.peak
 
 
@@ -60,7 +61,7 @@ def main() -> None:
         write_edges(work / "edges.parquet", options.nodes, options.degree)
         run(["prepare", "--edges", work / "edges.parquet", "--undirected", "--out", work / "graph"], work / "cache")
         job = ["run", work / "graph", "--memory", options.memory, "--device=cpu", "--set=evaluate.enabled=false"]
-        job += [f"--set=train.max_steps={options.steps}", "--out"]
+        job += [f"--set=train.max_steps={options.steps}", "--verbose", "--out"]
         costs = {
             "until the kill": run([*job, work / "one"], work / "cache", kill_at="Propagating"),
             "resumed": run([*job, work / "one"], work / "cache"),
